@@ -1,0 +1,3 @@
+//! SQL text to rows.
+
+mod dialect;
