@@ -1,0 +1,157 @@
+//! The parse pass: runs a node's Jinja with `execute` false, to learn its references, its config and so its name.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use minijinja::Value;
+
+use super::config::Setting;
+use super::load::Loader;
+use super::node::{Body, Draft, Node, Resource};
+use super::render::Renderer;
+use super::strategy::SQL_CONFIGS;
+use crate::format::RelationName;
+use crate::template::{Excerpt, Observed, Phase, Place, Reference, Relation, calls, with_kind};
+use crate::{Error, ErrorKind, Result};
+
+type Relations = HashMap<Reference, Result<Relation>>;
+
+impl Loader {
+    /// Completes a draft. An error is one that stops the whole project from loading.
+    pub(super) fn parse(&self, draft: &mut Draft) -> Result<()> {
+        let (observed, outcome) = self.observe(&draft.node, false, Relations::new());
+        draft.node.configure(inline_settings(&draft.node, &observed));
+        draft.references.extend(observed.references);
+        let node = &mut draft.node;
+        draft.enabled = node.flag("enabled").map_err(for_project)?.unwrap_or(true);
+        node.config.insert("enabled".to_owned(), draft.enabled.into());
+        node.tags = node.texts("tags").map_err(for_project)?.into_iter().unique().collect();
+        if !draft.enabled {
+            return Ok(());
+        }
+        if let Body::Sql(sql) = &node.body {
+            node.calls_is_incremental = observed.calls_is_incremental || mentions_is_incremental(sql);
+        }
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Project && observed.missing_var.is_none() => return Err(error),
+            Err(error) => {
+                if let Body::Sql(sql) = &node.body {
+                    // So that selecting a parent's descendants reaches the node, and reports the error.
+                    draft.references.extend(calls(sql).iter().filter_map(|call| call.reference()));
+                }
+                let place = error.location().cloned().unwrap_or_else(|| node.place.location());
+                draft.refuse(observed.missing_var.unwrap_or(error).at(place));
+            }
+            // dbt misses a `ref` under `is_incremental()`, and fails on the second run.
+            Ok(())
+                if node.calls_is_incremental
+                    && node.setting("materialized").is_some_and(|kind| kind == "incremental") =>
+            {
+                draft.references.extend(self.observe(node, true, Relations::new()).0.references);
+            }
+            Ok(()) => {}
+        }
+        draft.references = draft.references.drain(..).unique().collect();
+        if matches!(draft.node.resource, Resource::Model | Resource::Seed | Resource::Snapshot) {
+            draft.node.relation = self.relation_name(&draft.node).map_err(for_project)?;
+        }
+        Ok(())
+    }
+
+    /// The configs that hold SQL, once `this` and `ref()` mean what they will when the node runs.
+    pub(super) fn sql_configs(&self, node: &Node, nodes: &[Node]) -> Vec<Setting> {
+        if !SQL_CONFIGS.iter().any(|key| node.config.contains_key(*key)) {
+            return Vec::new();
+        }
+        let (observed, _) = self.observe(node, false, self.renderer().relations(node, nodes));
+        inline_settings(node, &observed).into_iter().filter(|setting| SQL_CONFIGS.contains(&&*setting.key)).collect()
+    }
+
+    fn renderer(&self) -> Renderer<'_> {
+        Renderer { jinja: &self.jinja, dialect: self.target.dialect }
+    }
+
+    fn observe(&self, node: &Node, is_incremental: bool, relations: Relations) -> (Observed, Result<()>) {
+        let renderer = self.renderer();
+        let session = renderer.session(node, Phase::Parse, is_incremental, relations);
+        let outcome = match &node.body {
+            Body::Sql(sql) => session.render(sql).map(drop),
+            Body::Generic(test) => renderer.test_macro(node, test).and_then(|(name, is_built_in)| {
+                // Only its arguments can give a built-in test another parent, and most tests are built in.
+                if is_built_in {
+                    test.arguments(&session).map(drop)
+                } else {
+                    test.call(node, &name, &session).map(drop)
+                }
+            }),
+            Body::Nothing | Body::Files(_) => Ok(()),
+        };
+        (session.take_observed(), outcome)
+    }
+
+    /// dbt's rules for a relation's three parts, or the project's macros that replace them.
+    fn relation_name(&self, node: &Node) -> Result<RelationName> {
+        let target = &self.target;
+        let part = |key: &str, default: &dyn Fn(Option<&str>) -> String| {
+            let custom = node.text(key)?;
+            let own = self.jinja.globals.macros.replacement(&format!("generate_{key}_name"), target.dialect);
+            let name = match own {
+                None => default(custom.map(str::trim).filter(|name| !name.is_empty())),
+                Some(own) => {
+                    let session = self.renderer().session(node, Phase::Parse, false, Relations::new());
+                    let arguments = vec![Value::from(custom), node.to_value()];
+                    let named = Value::from_pairs::<_, &str, Value>([]);
+                    session.call(&own, arguments, named, &node.place)?.to_string().trim().to_owned()
+                }
+            };
+            if name.is_empty() {
+                return Err(
+                    node.config_error(key, format!("`generate_{key}_name` gives `{}` an empty name", node.name))
+                );
+            }
+            Ok(name)
+        };
+        let schema = match node.text("target_schema")?.filter(|_| node.resource == Resource::Snapshot) {
+            Some(schema) => schema.to_owned(),
+            None => part("schema", &|custom| [target.schema.as_str()].into_iter().chain(custom).join("_"))?,
+        };
+        Ok(RelationName {
+            database: part("database", &|custom| custom.unwrap_or(&target.database).to_owned())?,
+            schema,
+            name: part("alias", &|custom| custom.unwrap_or(&node.name).to_owned())?,
+        })
+    }
+}
+
+/// A fault in a config that the graph depends on concerns the whole project.
+fn for_project(error: Error) -> Error {
+    with_kind(&error, ErrorKind::Project)
+}
+
+/// Finds a call that parsing does not reach, such as one under `execute`.
+fn mentions_is_incremental(sql: &Excerpt) -> bool {
+    sql.text().contains("is_incremental") && calls(sql).iter().any(|call| call.name == "is_incremental")
+}
+
+/// What `config()` calls set, each at its keyword in the node's own file where it has one.
+fn inline_settings(node: &Node, observed: &Observed) -> Vec<Setting> {
+    let mut written = match &node.body {
+        Body::Sql(sql) if !observed.config.is_empty() => calls(sql),
+        _ => Vec::new(),
+    };
+    written.retain(|call| call.name == "config");
+    // What YAML says about one use of a generic test beats the defaults in its macro.
+    let is_set_by_use = |key: &str| {
+        let is_here = |place: &Place| place.file.path == node.path;
+        matches!(node.body, Body::Generic(_))
+            && key != "tags"
+            && node.origins.iter().any(|(set, at)| set == key && is_here(at))
+    };
+    let settings = observed.config.iter().filter(|(key, _)| !is_set_by_use(key)).map(|(key, value)| {
+        let keyword = written.iter().flat_map(|call| &call.keywords).rfind(|(name, _)| name == key);
+        let offset = keyword.map(|&(_, offset)| offset).or_else(|| written.first().map(|call| call.offset));
+        let place = offset.map_or_else(|| node.place.clone(), |offset| node.place.file.at(offset));
+        Setting { key: key.clone(), value: value.clone(), place }
+    });
+    settings.collect()
+}

@@ -1,0 +1,176 @@
+//! The profile. Only the few settings that incx uses are evaluated, so credentials need not even be set.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use minijinja::Value;
+
+use super::files::read_optional;
+use super::settings::{ProjectOptions, Settings};
+use super::yaml::Yaml;
+use crate::format::Dialect;
+use crate::template::{Jinja, Record, Session, SourceFile};
+use crate::{Error, Result};
+
+/// Where a project is built, and in which dialect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The project's folder, as an absolute path.
+    pub root: PathBuf,
+    /// The target's name in the profile, or `default`.
+    pub name: String,
+    /// The profile's name, if one was found.
+    pub profile: Option<String>,
+    /// The dialect of the project's SQL.
+    pub dialect: Dialect,
+    /// The database of nodes that name none.
+    pub database: String,
+    /// The schema of nodes that name none.
+    pub schema: String,
+    /// How many nodes may run at once, if the profile says.
+    pub threads: Option<usize>,
+    /// The lake's path or URL, unless the caller has another.
+    pub lake: String,
+}
+
+impl Target {
+    /// Reads a project's target without loading its nodes. Gives `None` if no project is named or found.
+    pub fn load(options: &ProjectOptions) -> Result<Option<Self>> {
+        Settings::find(options)?.map(|settings| Self::read(&settings, options)).transpose()
+    }
+
+    pub(super) fn read(settings: &Settings, options: &ProjectOptions) -> Result<Self> {
+        let jinja = &settings.jinja;
+        let defaults = Self {
+            root: settings.root.clone(),
+            name: "default".to_owned(),
+            profile: None,
+            dialect: Dialect::default(),
+            database: "lake".to_owned(),
+            schema: "main".to_owned(),
+            threads: None,
+            lake: settings.root.join("lake").display().to_string(),
+        };
+        let Some((profile_name, profile)) = find_profile(settings, options)? else {
+            return match &options.target {
+                // Building it with the defaults would replace the tables that it was meant to leave alone.
+                Some(name) if *name != defaults.name => {
+                    Err(Error::project(format!("there is no profile to define target `{name}`"))
+                        .with_hint("set `profile:` in dbt_project.yml, and list its targets in profiles.yml"))
+                }
+                _ => Ok(defaults),
+            };
+        };
+        let name = match &options.target {
+            Some(name) => name.clone(),
+            None => profile.string("target", jinja)?.unwrap_or_else(|| defaults.name.clone()),
+        };
+        let outputs = profile
+            .get("outputs")
+            .ok_or_else(|| profile.error(format!("profile `{profile_name}` has no `outputs:`")))?;
+        let Some(output) = outputs.get(&name) else {
+            let error = outputs.error(format!("profile `{profile_name}` has no target `{name}`"));
+            return Err(error.with_hint(format!("its targets are {}", key_list(outputs)?)));
+        };
+        Self { name, profile: Some(profile_name), ..defaults }.with_output(output, jinja)
+    }
+
+    fn with_output(mut self, output: &Yaml, jinja: &Arc<Jinja>) -> Result<Self> {
+        let setting = |key| Ok::<_, Error>(output.string(key, jinja)?.filter(|text| !text.is_empty()));
+        let fault = |key, message: String| output.get(key).unwrap_or(output).error(message);
+        match setting("type")?.unwrap_or_default().as_str() {
+            "snowflake" => self.dialect = Dialect::Snowflake,
+            "duckdb" => {
+                self.dialect = Dialect::DuckDb;
+                self.database = duckdb_database(output, jinja)?.unwrap_or(self.database);
+            }
+            "incx" => {
+                if let Some(dialect) = setting("dialect")? {
+                    let place = &output.get("dialect").unwrap_or(output).place;
+                    self.dialect = dialect.parse().map_err(|error: Error| error.at(place.location()))?;
+                }
+                if let Some(lake) = setting("lake")? {
+                    self.lake = if lake.contains("://") { lake } else { self.root.join(lake).display().to_string() };
+                }
+            }
+            other => {
+                return Err(fault("type", format!("incx cannot run a target of type `{other}`"))
+                    .with_hint("set `type:` to `snowflake`, `duckdb` or `incx`, or choose another `--target`"));
+            }
+        }
+        self.database = setting("database")?.unwrap_or(self.database);
+        self.schema = setting("schema")?.unwrap_or(self.schema);
+        if let Some(threads) = setting("threads")? {
+            let count = threads.parse().ok().filter(|&count: &usize| count > 0);
+            self.threads = Some(count.ok_or_else(|| fault("threads", "`threads` must be a number above 0".into()))?);
+        }
+        Ok(self)
+    }
+
+    /// Jinja's `target`. Its type is the dialect, since that is what projects branch on.
+    pub(super) fn to_value(&self) -> Value {
+        Record::value(
+            "target",
+            [
+                ("name", Value::from(&self.name)),
+                ("target_name", Value::from(&self.name)),
+                ("profile_name", Value::from(&self.profile)),
+                ("type", Value::from(self.dialect.to_string())),
+                ("database", Value::from(&self.database)),
+                ("schema", Value::from(&self.schema)),
+                ("threads", Value::from(self.threads.unwrap_or(1))),
+            ],
+        )
+    }
+}
+
+/// The stem of `path`. What follows a `?` can be a token, and is dropped unread.
+fn duckdb_database(output: &Yaml, jinja: &Arc<Jinja>) -> Result<Option<String>> {
+    let Some(path) = output.get("path") else { return Ok(None) };
+    let written = path.text().unwrap_or_default();
+    let written = written
+        .split_once('?')
+        .filter(|(before, _)| before.matches("{{").count() == before.matches("}}").count())
+        .map_or(written.as_str(), |(before, _)| before);
+    let rendered = Session::new(jinja, None).evaluate(written, &path.place)?.to_string();
+    let file = rendered.split('?').next().unwrap_or_default().trim_start_matches("md:");
+    Ok(Path::new(file).file_stem().filter(|stem| *stem != ":memory:").map(|stem| stem.to_string_lossy().into_owned()))
+}
+
+fn find_profile(settings: &Settings, options: &ProjectOptions) -> Result<Option<(String, Yaml)>> {
+    let name = match &options.profile {
+        Some(name) => Some(name.clone()),
+        None => settings.yaml.string("profile", &settings.jinja)?,
+    };
+    let Some(name) = name else { return Ok(None) };
+    let folders = match &options.profiles_dir {
+        Some(folder) => vec![std::path::absolute(folder).ok()],
+        None => {
+            let home = settings.jinja.globals.env_var("HOME")?.map(|home| Path::new(&home).join(".dbt"));
+            vec![Some(settings.root.clone()), std::env::current_dir().ok(), home]
+        }
+    };
+    // A shared file that lacks the profile belongs to other projects, but the project's own file should have it.
+    let mut missing = (options.profile.is_some() || options.profiles_dir.is_some()).then(|| {
+        Error::project(format!("found no profiles.yml with profile `{name}`"))
+            .with_hint("`--profiles-dir` takes the folder that holds profiles.yml")
+    });
+    for folder in folders.into_iter().flatten() {
+        let Some(file) = read_optional(&settings.root, &folder.join("profiles.yml"))? else { continue };
+        let profiles = Yaml::parse(&Arc::new(SourceFile { holds_secrets: true, ..file }))?;
+        if let Some(profile) = profiles.get(&name) {
+            return Ok(Some((name, profile.clone())));
+        }
+        if folder == settings.root || options.profiles_dir.is_some() {
+            let error = profiles.error(format!("there is no profile `{name}`"));
+            missing = Some(error.with_hint(format!("this file has {}", key_list(&profiles)?)));
+        }
+    }
+    missing.map_or(Ok(None), Err)
+}
+
+fn key_list(map: &Yaml) -> Result<String> {
+    let keys = map.entries("this part of profiles.yml")?.iter().map(|(key, _)| format!("`{key}`")).join(", ");
+    Ok(if keys.is_empty() { "none".to_owned() } else { keys })
+}

@@ -1,0 +1,87 @@
+//! What all renders of a project share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use minijinja::value::ValueKind;
+use minijinja::{AutoEscape, Environment, State, Value};
+
+use super::Macros;
+use super::failure::raise;
+use crate::{Error, Result};
+
+const SECRET_PREFIX: &str = "DBT_ENV_SECRET";
+
+/// The facts about a project that any template can read.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Globals {
+    pub project_name: String,
+    pub vars: HashMap<String, Value>,
+    /// The environment variables, unless they are the process's.
+    pub environment: Option<HashMap<String, String>>,
+    /// Absent while the profile is being read.
+    pub target: Option<Value>,
+    pub full_refresh: bool,
+    pub macros: Arc<Macros>,
+    pub docs: HashMap<String, String>,
+}
+
+impl Globals {
+    /// An environment variable. No secret is ever read, so none can reach SQL, a message or an artifact.
+    pub fn env_var(&self, name: &str) -> Result<Option<String>> {
+        if name.to_uppercase().starts_with(SECRET_PREFIX) {
+            return Err(Error::project(format!("`{name}` is a secret, and here it would reach SQL and messages"))
+                .with_hint(format!("if it is not secret, give it a name that does not start with `{SECRET_PREFIX}`")));
+        }
+        Ok(match &self.environment {
+            Some(environment) => environment.get(name).cloned(),
+            None => std::env::var(name).ok(),
+        })
+    }
+}
+
+/// A Jinja engine for one project.
+#[derive(Debug)]
+pub(crate) struct Jinja {
+    pub(super) env: Environment<'static>,
+    pub globals: Globals,
+}
+
+impl Jinja {
+    pub fn new(globals: Globals) -> Arc<Self> {
+        let mut env = Environment::new();
+        env.set_debug(false);
+        env.set_auto_escape_callback(|_| AutoEscape::None);
+        env.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        let macros = globals.macros.clone();
+        env.set_loader(move |id| Ok(macros.template(id)));
+        env.add_function("__keep", |state: &mut State, key: Value, value: Value| {
+            state.set_temp(&key.to_string(), value);
+        });
+        env.add_filter("as_text", |value: Value| value.to_string());
+        env.add_filter("as_native", as_native);
+        env.add_filter("as_bool", |value: Value| as_kind(value, ValueKind::Bool));
+        env.add_filter("as_number", |value: Value| as_kind(value, ValueKind::Number));
+        env.add_filter("is_list", |value: Value| value.kind() == ValueKind::Seq);
+        Arc::new(Self { env, globals })
+    }
+}
+
+/// Text that spells a literal becomes that value.
+fn as_native(value: Value) -> Value {
+    let env = Environment::empty();
+    let literal = value.as_str().and_then(|text| {
+        let expression = env.compile_expression(text.trim()).ok()?;
+        let is_arithmetic =
+            text.trim().starts_with(|c: char| c.is_ascii_digit()) && text.trim().parse::<f64>().is_err();
+        (!is_arithmetic && expression.undeclared_variables(false).is_empty()).then(|| expression.eval(()).ok())?
+    });
+    literal.unwrap_or(value)
+}
+
+fn as_kind(value: Value, kind: ValueKind) -> Result<Value, minijinja::Error> {
+    match as_native(value) {
+        native if native.kind() == kind => Ok(native),
+        other => Err(raise(Error::query(format!("`{other}` is not a {kind}")))),
+    }
+}

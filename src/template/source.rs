@@ -1,0 +1,113 @@
+//! The user's files, places in them, and the way back from rendered text to those places.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use minijinja::{OutputSpan, OutputSpanKind};
+
+use crate::{Location, Position};
+
+/// One of the user's files.
+#[derive(Debug)]
+pub(crate) struct SourceFile {
+    pub path: PathBuf,
+    pub text: Arc<str>,
+    /// Whether its text must stay out of messages.
+    pub holds_secrets: bool,
+}
+
+impl SourceFile {
+    pub fn new(path: impl Into<PathBuf>, text: &str) -> Arc<Self> {
+        Arc::new(Self { path: path.into(), text: text.into(), holds_secrets: false })
+    }
+
+    /// The place at a byte offset.
+    pub fn at(self: &Arc<Self>, offset: usize) -> Place {
+        Place { file: self.clone(), offset: Some(offset) }
+    }
+
+    /// The file as a whole.
+    pub fn whole(self: &Arc<Self>) -> Place {
+        Place { file: self.clone(), offset: None }
+    }
+}
+
+/// A [`Location`] whose line is counted only if an error needs it.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    pub file: Arc<SourceFile>,
+    pub offset: Option<usize>,
+}
+
+impl Place {
+    pub fn location(&self) -> Location {
+        let SourceFile { path, text, holds_secrets } = &*self.file;
+        let position = self.offset.and_then(|offset| text.get(..offset)).map(|before| Position {
+            line: before.matches('\n').count() + 1,
+            column: before.chars().rev().take_while(|&c| c != '\n').count() + 1,
+        });
+        Location { path: path.clone(), position, text: (!holds_secrets).then(|| text.clone()) }
+    }
+}
+
+/// The part of a file that is one template.
+#[derive(Clone, Debug)]
+pub(crate) struct Excerpt {
+    pub file: Arc<SourceFile>,
+    pub range: Range<usize>,
+}
+
+impl Excerpt {
+    pub fn whole(file: &Arc<SourceFile>) -> Self {
+        Self { file: file.clone(), range: 0..file.text.len() }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.file.text[self.range.clone()]
+    }
+
+    /// The template that minijinja compiles.
+    pub(super) fn template(&self, prefix: &str, suffix: &str) -> String {
+        [prefix, self.text(), suffix].concat()
+    }
+
+    /// The place of an offset in the template that was made with `prefix`.
+    pub(super) fn place(&self, prefix: &str, offset: usize) -> Place {
+        self.file.at((self.range.start + offset.saturating_sub(prefix.len())).min(self.range.end))
+    }
+}
+
+/// Says where each part of a rendered text came from.
+#[derive(Clone, Debug)]
+pub(crate) struct SourceMap {
+    excerpt: Excerpt,
+    prefix: &'static str,
+    spans: Vec<OutputSpan>,
+}
+
+impl SourceMap {
+    pub(super) fn new(excerpt: Excerpt, prefix: &'static str, spans: Vec<OutputSpan>) -> Self {
+        Self { excerpt, prefix, spans }
+    }
+
+    /// The file as a whole.
+    pub fn file(&self) -> Place {
+        self.excerpt.file.whole()
+    }
+
+    /// The origin of a position in `rendered`: the same character for plain text, and otherwise the expression.
+    pub fn place(&self, rendered: &str, position: Position) -> Place {
+        let line_start: usize =
+            rendered.split_inclusive('\n').take(position.line.saturating_sub(1)).map(str::len).sum();
+        let columns = rendered[line_start..].chars().take_while(|&c| c != '\n').take(position.column.saturating_sub(1));
+        let offset = line_start + columns.map(char::len_utf8).sum::<usize>();
+        let started = self.spans.partition_point(|span| span.output_range().start <= offset);
+        let Some(span) = self.spans[..started].last() else { return self.file() };
+        let within = match span.kind() {
+            OutputSpanKind::Raw => (offset - span.output_range().start).min(span.source_range().len()),
+            _ => 0,
+        };
+        self.excerpt.place(self.prefix, span.source_range().start + within)
+    }
+}
