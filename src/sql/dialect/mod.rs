@@ -1,1 +1,34 @@
-//! The dialects.
+//! Snowflake's and DuckDB's SQL, as DataFusion plans that mean what the dialect means.
+//!
+//! DataFusion's own SQL planner has one meaning, which is neither dialect's, and it drops clauses that it does not
+//! know. So names and types are resolved here, and whatever has no binding is refused by name. The layers are:
+//!
+//! - `syntax`: text to a checked syntax tree, and the tables that it reads;
+//! - `kernels`: computations on arrays that DataFusion lacks, or does differently;
+//! - `meaning`: typed expressions, with each dialect's casts and operators;
+//! - `functions`: each function once, and the names that each dialect has for it;
+//! - `bind`: the syntax tree to a plan.
+//!
+//! A plan carries its meaning in its nodes, so one session runs both dialects, even in one query.
+
+mod bind;
+mod date_part;
+mod functions;
+mod kernels;
+mod limits;
+mod meaning;
+mod refusal;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use datafusion::execution::SessionStateBuilder;
+
+pub(crate) use bind::plan;
+pub(crate) use syntax::{FileFormat, Parsed, TableRef, parse, parse_type};
+
+/// Sets up the session that runs both dialects' plans.
+pub(crate) fn configure(builder: SessionStateBuilder) -> SessionStateBuilder {
+    builder
+}

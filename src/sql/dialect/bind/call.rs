@@ -1,0 +1,148 @@
+//! The syntax of function calls, with their `filter`, `order by` and `over` clauses.
+
+use datafusion::logical_expr::{SortExpr, WindowFrame};
+use datafusion::sql::sqlparser::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident,
+    NamedWindowExpr, NullTreatment, OrderByExpr, WindowSpec, WindowType,
+};
+use itertools::Itertools;
+
+use super::Binder;
+use super::rows::forbid_aggregates;
+use super::scope::{Scope, same_name};
+use super::select::sort;
+use crate::format::Dialect;
+use crate::sql::dialect::date_part::DatePart;
+use crate::sql::dialect::functions::{Call, Clauses, Function, Over};
+use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::meaning::compare::sort_key;
+use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
+use crate::{Error, Result};
+
+impl Binder<'_> {
+    /// A function that SQL has a syntax for.
+    pub(super) fn apply(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
+        Function::find(name, self.dialect)?.apply(Call {
+            name,
+            dialect: self.dialect,
+            args,
+            clauses: Clauses::default(),
+        })
+    }
+
+    pub(super) fn call(&self, written: &ast::Function, scope: &Scope) -> Result<Typed> {
+        let name = &written.name.to_string().to_lowercase();
+        let function = Function::find(name, self.dialect)?;
+        refuse_present(&[(written.parameters != FunctionArguments::None, "a second list of arguments")])?;
+        let is_aggregate = function.is_aggregate() && written.over.is_none();
+        let scope = &Scope { groups: scope.groups.filter(|_| !is_aggregate), ..*scope };
+        let clauses = self.clauses(written, scope)?;
+        let mut args = Vec::new();
+        let written_args = match &written.args {
+            FunctionArguments::None => &[],
+            FunctionArguments::List(list) => list.args.as_slice(),
+            FunctionArguments::Subquery(query) => {
+                args.push(self.scalar_subquery(query, scope)?);
+                &[]
+            }
+        };
+        for (index, arg) in written_args.iter().enumerate() {
+            match arg {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(part)))
+                    if function.takes_date_part_at(index) =>
+                {
+                    args.push(self.bare_date_part(part, scope)?);
+                }
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => args.push(self.expr(arg, scope)?),
+                FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" && !clauses.distinct => {}
+                other => return Err(unsupported(format!("the argument {} of `{name}`", excerpt(other)))),
+            }
+        }
+        if is_aggregate {
+            args.iter().try_for_each(|arg| forbid_aggregates(&arg.expr, "an aggregate"))?;
+            let only_outer = |arg: &Typed| arg.expr.contains_outer() && !arg.expr.any_column_refs();
+            refuse_present(&[(args.iter().any(only_outer), "an aggregate of only an outer query's columns")])
+                .map_err(|error| error.with_hint("check that the subquery's own table has the column"))?;
+        }
+        function.apply(Call { name, dialect: self.dialect, args, clauses })
+    }
+
+    /// In DuckDB a column of that name comes first.
+    fn bare_date_part(&self, name: &Ident, scope: &Scope) -> Result<Typed> {
+        let part = DatePart::parse(&name.value, self.dialect).map_err(|error| error.at_sql(position(name.span)));
+        if (part.is_err() || self.dialect == Dialect::DuckDb)
+            && let Some(column) = scope.resolve(&[], name)?
+        {
+            return Ok(column);
+        }
+        Ok(Typed::text(part?.name()))
+    }
+
+    fn clauses(&self, written: &ast::Function, scope: &Scope) -> Result<Clauses> {
+        let mut order_by = written.within_group.iter().collect_vec();
+        let mut nulls = written.null_treatment;
+        let mut distinct = false;
+        if let FunctionArguments::List(list) = &written.args {
+            distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+            for clause in &list.clauses {
+                match clause {
+                    FunctionArgumentClause::IgnoreOrRespectNulls(treatment) => nulls = Some(*treatment),
+                    FunctionArgumentClause::OrderBy(keys) => order_by.extend(keys),
+                    other => return Err(unsupported(excerpt(other))),
+                }
+            }
+        }
+        let order_by = order_by.into_iter().map(|key| {
+            let value = self.expr(&key.expr, scope)?;
+            let data_type = value.data_type.clone();
+            Ok((sort(value, key.options, self.dialect), data_type))
+        });
+        Ok(Clauses {
+            distinct,
+            ignore_nulls: nulls == Some(NullTreatment::IgnoreNulls),
+            filter: written.filter.as_ref().map(|condition| self.condition(condition, scope)).transpose()?,
+            order_by: order_by.collect::<Result<_>>()?,
+            over: written.over.as_ref().map(|window| self.over(window, scope)).transpose()?,
+        })
+    }
+
+    fn over(&self, window: &WindowType, scope: &Scope) -> Result<Over> {
+        match window {
+            WindowType::WindowSpec(spec) => self.window(spec, scope),
+            WindowType::NamedWindow(name) => self.named_window(name, scope),
+        }
+    }
+
+    /// A definition sees only those before it, so none can reach itself.
+    fn named_window(&self, name: &Ident, scope: &Scope) -> Result<Over> {
+        let found = scope.windows.iter().position(|window| same_name(&window.0.value, &name.value));
+        let index =
+            found.ok_or_else(|| Error::query(format!("unknown window `{name}`")).at_sql(position(name.span)))?;
+        let earlier = &Scope { windows: &scope.windows[..index], ..*scope };
+        match &scope.windows[index].1 {
+            NamedWindowExpr::WindowSpec(spec) => self.window(spec, earlier),
+            NamedWindowExpr::NamedWindow(other) => self.named_window(other, earlier),
+        }
+    }
+
+    fn window(&self, spec: &WindowSpec, scope: &Scope) -> Result<Over> {
+        let mut over = match &spec.window_name {
+            Some(base) => self.named_window(base, scope)?,
+            None => Over { partition_by: Vec::new(), order_by: Vec::new(), frame: None },
+        };
+        let keys = self.exprs(&spec.partition_by, scope)?.into_iter().map(sort_key);
+        over.partition_by.extend(keys.filter(|key| key.as_literal().is_none()));
+        over.order_by.extend(self.sort_keys(&spec.order_by, scope)?);
+        if let Some(written) = &spec.window_frame {
+            let frame = WindowFrame::try_from(written.clone()).map_err(rejected)?;
+            frame.regularize_order_bys(&mut over.order_by).map_err(rejected)?;
+            over.frame = Some(frame);
+        }
+        Ok(over)
+    }
+
+    fn sort_keys(&self, keys: &[OrderByExpr], scope: &Scope) -> Result<Vec<SortExpr>> {
+        let sorted = |key: &OrderByExpr| Ok(sort(self.expr(&key.expr, scope)?, key.options, self.dialect));
+        keys.iter().map(|key| sorted(key).map_err(|error| locate(error, key))).collect()
+    }
+}

@@ -1,0 +1,270 @@
+//! Expressions.
+
+use arrow::datatypes::DataType;
+use datafusion::common::Span;
+use datafusion::logical_expr::{Expr, Operator};
+use datafusion::sql::sqlparser::ast::{
+    self, AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr as Sql, Ident, Subscript,
+    TrimWhereField, UnaryOperator, ValueWithSpan,
+};
+use itertools::Itertools;
+
+use super::Binder;
+use super::literal::field;
+use super::scope::Scope;
+use crate::format::Dialect;
+use crate::sql::dialect::kernels::arithmetic::Checked;
+use crate::sql::dialect::limits::check_expr;
+use crate::sql::dialect::meaning::arithmetic::{arithmetic, negate};
+use crate::sql::dialect::meaning::compare::{comparable, compare, like};
+use crate::sql::dialect::meaning::unify::case;
+use crate::sql::dialect::meaning::{Typed, chain};
+use crate::sql::dialect::refusal::{excerpt, locate, unsupported};
+use crate::sql::dialect::types::{self, TEXT};
+use crate::{Error, Result};
+
+impl Binder<'_> {
+    pub(super) fn expr(&self, written: &Sql, scope: &Scope) -> Result<Typed> {
+        let value = self.value(written, scope).and_then(|value| match written {
+            // These can repeat an operand, so nesting them multiplies the size.
+            Sql::Function(_) | Sql::Between { .. } | Sql::InSubquery { .. } => check_expr(&value.expr).map(|()| value),
+            _ => Ok(value),
+        });
+        value.map_err(|error| locate(error, written))
+    }
+
+    pub(super) fn exprs<'e>(&self, written: impl IntoIterator<Item = &'e Sql>, scope: &Scope) -> Result<Vec<Typed>> {
+        written.into_iter().map(|expr| self.expr(expr, scope)).collect()
+    }
+
+    pub(super) fn condition(&self, written: &Sql, scope: &Scope) -> Result<Expr> {
+        let condition = self.expr(written, scope)?.cast(&DataType::Boolean, self.dialect);
+        Ok(condition.map_err(|error| locate(error, written))?.expr)
+    }
+
+    fn value(&self, written: &Sql, scope: &Scope) -> Result<Typed> {
+        let bind = |expr: &Sql| self.expr(expr, scope);
+        match written {
+            Sql::Identifier(name) => self.column(std::slice::from_ref(name), scope),
+            Sql::CompoundIdentifier(parts) => self.column(parts, scope),
+            Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, scope),
+            Sql::Value(literal) => self.literal(&literal.value),
+            Sql::TypedString(typed) => {
+                self.literal(&typed.value.value)?.cast(&types::resolve(&typed.data_type, self.dialect)?, self.dialect)
+            }
+            Sql::Interval(interval) => self.interval(interval, scope),
+            Sql::Array(list) => self.list(&list.elem, scope),
+            Sql::Dictionary(fields) => self.structure(fields, scope),
+            Sql::Nested(inner) | Sql::UnaryOp { op: UnaryOperator::Plus, expr: inner } => bind(inner),
+            Sql::UnaryOp { op: UnaryOperator::Minus, expr } => negate(bind(expr)?, self.dialect),
+            Sql::BinaryOp {
+                op: op @ (BinaryOperator::And | BinaryOperator::Or | BinaryOperator::StringConcat),
+                ..
+            } => self.chain(written, op, scope),
+            Sql::BinaryOp { left, op, right } => self.binary(bind(left)?, op, bind(right)?),
+            Sql::Cast { kind, expr, data_type, array: false, format: None } => {
+                bind(expr)?.convert(&types::resolve(data_type, self.dialect)?, self.dialect, *kind == CastKind::TryCast)
+            }
+            Sql::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref(), scope)
+            }
+            Sql::Function(call) => self.call(call, scope),
+            Sql::Subquery(query) => self.scalar_subquery(query, scope),
+            Sql::Extract { field, expr, .. } => {
+                self.apply("date_part", vec![Typed::text(field.to_string().trim_matches(['\'', '"'])), bind(expr)?])
+            }
+            Sql::AtTimeZone { timestamp, time_zone } => {
+                self.apply("timezone", vec![bind(time_zone)?, bind(timestamp)?])
+            }
+            Sql::Ceil { expr, field } => self.rounding("ceil", bind(expr)?, field),
+            Sql::Floor { expr, field } => self.rounding("floor", bind(expr)?, field),
+            Sql::Position { expr, r#in } => self.apply("position", vec![bind(expr)?, bind(r#in)?]),
+            Sql::Substring { expr, substring_from, substring_for, .. } => {
+                let start = substring_from.as_deref().map_or(Ok(Typed::literal(1)), bind)?;
+                self.apply(
+                    "substring",
+                    [vec![bind(expr)?, start], self.exprs(substring_for.as_deref(), scope)?].concat(),
+                )
+            }
+            Sql::Trim { expr, trim_where, trim_what, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    _ => "trim",
+                };
+                let characters = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                self.apply(name, self.exprs(std::iter::once(expr.as_ref()).chain(characters), scope)?)
+            }
+            other => self.test(other, scope).map(Typed::boolean),
+        }
+    }
+
+    /// The expressions that give a boolean.
+    fn test(&self, written: &Sql, scope: &Scope) -> Result<Expr> {
+        let bind = |expr: &Sql| self.expr(expr, scope);
+        let compared =
+            |left: &Sql, op, right: &Sql| Ok::<_, Error>(compare(bind(left)?, op, bind(right)?, self.dialect)?.expr);
+        let (test, negated) = match written {
+            Sql::UnaryOp { op: UnaryOperator::Not, expr } => (self.condition(expr, scope)?, true),
+            Sql::IsNull(expr) => (bind(expr)?.expr.is_null(), false),
+            Sql::IsNotNull(expr) => (bind(expr)?.expr.is_not_null(), false),
+            Sql::IsTrue(expr) => (self.condition(expr, scope)?.is_true(), false),
+            Sql::IsNotTrue(expr) => (self.condition(expr, scope)?.is_not_true(), false),
+            Sql::IsFalse(expr) => (self.condition(expr, scope)?.is_false(), false),
+            Sql::IsNotFalse(expr) => (self.condition(expr, scope)?.is_not_false(), false),
+            Sql::IsDistinctFrom(left, right) => (compared(left, Operator::IsDistinctFrom, right)?, false),
+            Sql::IsNotDistinctFrom(left, right) => (compared(left, Operator::IsNotDistinctFrom, right)?, false),
+            Sql::Between { expr, negated, low, high } => {
+                let value = bind(expr)?;
+                let above = compare(value.clone(), Operator::GtEq, bind(low)?, self.dialect)?.expr;
+                (above.and(compare(value, Operator::LtEq, bind(high)?, self.dialect)?.expr), *negated)
+            }
+            Sql::InList { expr, list, negated } => {
+                let (value, list) = comparable(bind(expr)?, self.exprs(list, scope)?, self.dialect)?;
+                (value.in_list(list, *negated), false)
+            }
+            Sql::InSubquery { expr, subquery, negated } => (self.is_in(expr, subquery, scope)?.expr, *negated),
+            Sql::Exists { subquery, negated } => (self.exists(subquery, scope)?, *negated),
+            Sql::Like { negated, any, expr, pattern, escape_char }
+            | Sql::ILike { negated, any, expr, pattern, escape_char } => {
+                let patterns = match pattern.as_ref() {
+                    Sql::Tuple(patterns) if *any => self.exprs(patterns, scope)?,
+                    pattern => vec![bind(pattern)?],
+                };
+                let (text, escape) = (bind(expr)?, escape_character(escape_char.as_ref())?);
+                let ignore_case = matches!(written, Sql::ILike { .. });
+                let tests =
+                    patterns.into_iter().map(|pattern| like(text.clone(), pattern, escape, ignore_case, self.dialect));
+                (chain(tests.map_ok(Typed::boolean).try_collect()?, Operator::Or).expr, *negated)
+            }
+            Sql::RLike { negated, expr, pattern, .. } => {
+                (self.apply("rlike", vec![bind(expr)?, bind(pattern)?])?.expr, *negated)
+            }
+            Sql::SimilarTo { negated, expr, pattern, escape_char: None } => {
+                (self.apply("regexp_full_match", vec![bind(expr)?, bind(pattern)?])?.expr, *negated)
+            }
+            other => return Err(unsupported(excerpt(other))),
+        };
+        Ok(if negated { Expr::Not(Box::new(test)) } else { test })
+    }
+
+    /// `table.column`, or else `column.field`. The longest qualifier that fits wins.
+    fn column(&self, parts: &[Ident], scope: &Scope) -> Result<Typed> {
+        for (index, name) in parts.iter().enumerate().rev() {
+            let Some(mut value) = scope.resolve(&parts[..index], name)? else { continue };
+            if let (Expr::Column(column), Some(span)) = (&mut value.expr, Span::try_from_sqlparser_span(name.span)) {
+                column.spans_mut().add_span(span);
+            }
+            if index + 1 == parts.len() || matches!(value.data_type, DataType::Struct(_)) {
+                return parts[index + 1..].iter().try_fold(value, |value, name| field(value, &name.value));
+            }
+        }
+        let (name, qualifier) = parts.split_last().ok_or_else(|| Error::internal("a name has no parts"))?;
+        match name.value.to_lowercase().as_str() {
+            clock @ ("current_timestamp" | "current_date" | "localtimestamp")
+                if parts.len() == 1 && name.quote_style.is_none() =>
+            {
+                self.apply(clock, Vec::new())
+            }
+            _ => Err(scope.unknown(qualifier, name)),
+        }
+    }
+
+    fn access(&self, root: &Sql, steps: &[AccessExpr], scope: &Scope) -> Result<Typed> {
+        let name_of = |step: &AccessExpr| match step {
+            AccessExpr::Dot(Sql::Identifier(name)) => Some(name.clone()),
+            _ => None,
+        };
+        let (value, steps) = match root {
+            Sql::Identifier(first) => {
+                let parts = std::iter::once(first.clone()).chain(steps.iter().map_while(name_of)).collect_vec();
+                (self.column(&parts, scope)?, &steps[parts.len() - 1..])
+            }
+            other => (self.expr(other, scope)?, steps),
+        };
+        steps.iter().try_fold(value, |value, step| match step {
+            AccessExpr::Dot(Sql::Identifier(name)) => field(value, &name.value),
+            AccessExpr::Subscript(Subscript::Index { index }) => self.subscript(value, self.expr(index, scope)?),
+            other => Err(unsupported(excerpt(other))),
+        })
+    }
+
+    fn chain(&self, written: &Sql, op: &BinaryOperator, scope: &Scope) -> Result<Typed> {
+        let (operator, to) = match op {
+            BinaryOperator::And => (Operator::And, DataType::Boolean),
+            BinaryOperator::Or => (Operator::Or, DataType::Boolean),
+            _ => (Operator::StringConcat, TEXT),
+        };
+        let terms = self.exprs(terms(written, op), scope)?.into_iter().map(|term| term.cast(&to, self.dialect));
+        Ok(chain(terms.try_collect()?, operator))
+    }
+
+    fn binary(&self, left: Typed, op: &BinaryOperator, right: Typed) -> Result<Typed> {
+        let dialect = self.dialect;
+        match op {
+            BinaryOperator::Plus => arithmetic(left, Checked::Add, right, dialect),
+            BinaryOperator::Minus => arithmetic(left, Checked::Subtract, right, dialect),
+            BinaryOperator::Multiply => arithmetic(left, Checked::Multiply, right, dialect),
+            BinaryOperator::Divide => arithmetic(left, Checked::Divide, right, dialect),
+            BinaryOperator::DuckIntegerDivide => arithmetic(left, Checked::Quotient, right, dialect),
+            BinaryOperator::Modulo => arithmetic(left, Checked::Remainder, right, dialect),
+            BinaryOperator::Eq => compare(left, Operator::Eq, right, dialect),
+            BinaryOperator::NotEq => compare(left, Operator::NotEq, right, dialect),
+            BinaryOperator::Lt => compare(left, Operator::Lt, right, dialect),
+            BinaryOperator::LtEq => compare(left, Operator::LtEq, right, dialect),
+            BinaryOperator::Gt => compare(left, Operator::Gt, right, dialect),
+            BinaryOperator::GtEq => compare(left, Operator::GtEq, right, dialect),
+            BinaryOperator::PGRegexMatch if dialect == Dialect::DuckDb => {
+                self.apply("regexp_full_match", vec![left, right])
+            }
+            other => Err(unsupported(format!("the operator `{other}`"))),
+        }
+    }
+
+    fn case(
+        &self,
+        operand: Option<&Sql>,
+        branches: &[ast::CaseWhen],
+        otherwise: Option<&Sql>,
+        scope: &Scope,
+    ) -> Result<Typed> {
+        let tests = branches.iter().map(|branch| &branch.condition);
+        let (operand, tests) = match operand {
+            Some(operand) => {
+                let (operand, tests) = comparable(self.expr(operand, scope)?, self.exprs(tests, scope)?, self.dialect)?;
+                (Some(operand), tests)
+            }
+            None => (None, tests.map(|test| self.condition(test, scope)).try_collect()?),
+        };
+        let results = self.exprs(branches.iter().map(|branch| &branch.result), scope)?;
+        let otherwise = otherwise.map_or(Ok(Typed::null()), |value| self.expr(value, scope))?;
+        case(operand, tests.into_iter().zip(results).collect(), otherwise, self.dialect)
+    }
+
+    fn rounding(&self, name: &str, value: Typed, to: &CeilFloorKind) -> Result<Typed> {
+        match to {
+            CeilFloorKind::Scale(places) => self.apply(name, vec![value, self.literal(&places.value)?]),
+            CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) => self.apply(name, vec![value]),
+            CeilFloorKind::DateTimeField(_) => Err(unsupported(format!("`{name}` to a date part"))),
+        }
+    }
+}
+
+/// The operands of `a op b op c`, in order.
+pub(super) fn terms<'e>(mut chain: &'e Sql, wanted: &BinaryOperator) -> Vec<&'e Sql> {
+    let mut terms = Vec::new();
+    while let Sql::BinaryOp { left, op, right } = chain
+        && op == wanted
+    {
+        terms.push(right.as_ref());
+        chain = left;
+    }
+    terms.push(chain);
+    terms.reverse();
+    terms
+}
+
+fn escape_character(written: Option<&ValueWithSpan>) -> Result<Option<char>> {
+    let text = written.and_then(|written| written.value.clone().into_string()).unwrap_or_default();
+    text.chars().at_most_one().map_err(|_| Error::query("`escape` takes one character"))
+}

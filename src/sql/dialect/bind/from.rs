@@ -1,0 +1,158 @@
+//! The items of a `from` clause.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::catalog::TableFunctionArgs;
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::sqlparser::ast::{FunctionArg, FunctionArgExpr, TableAlias, TableFactor};
+use itertools::Itertools;
+
+use super::scope::{Input, Scope, matching};
+use super::{Binder, Relation, build, distinct_names, qualify, values_of};
+use crate::format::Dialect;
+use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::refusal::{excerpt, locate, refuse_present, rejected, unsupported};
+use crate::sql::dialect::syntax::TableRef;
+use crate::{Error, Result};
+
+/// The rows of some or all of a `from` clause.
+pub(super) struct Source {
+    pub plan: LogicalPlan,
+    pub inputs: Vec<Input>,
+}
+
+/// The qualifiers that DataFusion already has for the tables in reach. SQL may repeat a name where it cannot.
+pub(super) struct Qualifiers(HashSet<String>);
+
+impl Qualifiers {
+    pub(super) fn around(outer: Option<&Scope>) -> Self {
+        let inputs = std::iter::successors(outer, |scope| scope.outer).flat_map(|scope| scope.inputs);
+        let columns = inputs.flat_map(|input| input.value.expr.column_refs());
+        Self(columns.filter_map(|column| Some(column.relation.as_ref()?.table().to_owned())).collect())
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn table(&self, factor: &TableFactor, taken: &mut Qualifiers, outer: Option<&Scope>) -> Result<Source> {
+        self.table_unplaced(factor, taken, outer).map_err(|error| locate(error, factor))
+    }
+
+    fn table_unplaced(&self, factor: &TableFactor, taken: &mut Qualifiers, outer: Option<&Scope>) -> Result<Source> {
+        let (relation, name, alias) = match factor {
+            TableFactor::Table {
+                name, alias, args, with_hints, version, with_ordinality, json_path, sample, ..
+            } => {
+                refuse_present(&[
+                    (sample.is_some(), "sampling"),
+                    (version.is_some(), "reading an earlier version of a table"),
+                    (*with_ordinality, "`with ordinality`"),
+                    (!with_hints.is_empty() || json_path.is_some(), "hints or paths after a table's name"),
+                ])?;
+                let (relation, name) = match (TableRef::of(name, args.as_ref())?, args) {
+                    (Some(table), _) => self.stored(&table)?,
+                    (None, args) => {
+                        let name = name.to_string().to_lowercase();
+                        (self.table_function(&name, args.as_ref().map_or(&[], |args| &args.args))?, vec![name])
+                    }
+                };
+                (relation, name, alias)
+            }
+            TableFactor::Derived { lateral, subquery, alias, sample } => {
+                refuse_present(&[(*lateral, "`lateral`"), (sample.is_some(), "sampling")])?;
+                (self.query(subquery, outer)?, Vec::new(), alias)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                return self.joins(table_with_joins, taken, outer);
+            }
+            TableFactor::Pivot { .. } => return Err(unsupported("`pivot`")),
+            TableFactor::Unpivot { .. } => return Err(unsupported("`unpivot`")),
+            TableFactor::MatchRecognize { .. } => return Err(unsupported("`match_recognize`")),
+            other => return Err(unsupported(format!("{} in `from`", excerpt(other)))),
+        };
+        self.named(relation, name, alias.as_ref(), taken)
+    }
+
+    fn named(
+        &self,
+        relation: Relation,
+        name: Vec<String>,
+        alias: Option<&TableAlias>,
+        taken: &mut Qualifiers,
+    ) -> Result<Source> {
+        let (relation, table): (_, Arc<[String]>) = match alias {
+            Some(alias) => (relation.rename(alias)?, [alias.name.value.clone()].into()),
+            None => (relation, name.into()),
+        };
+        let free = table.last().map(|name| name.to_lowercase()).filter(|name| taken.0.insert(name.clone()));
+        let plan = qualify(relation.plan, &free.unwrap_or_else(|| self.make_up("table")))?;
+        let names = if self.dialect == Dialect::DuckDb { distinct_names(&relation.names) } else { relation.names };
+        let columns = names.into_iter().zip(values_of(&plan));
+        let inputs = columns.map(|(name, value)| Input { table: table.clone(), name, value, replaced: false });
+        Ok(Source { inputs: inputs.collect(), plan })
+    }
+
+    /// A CTE, a table or files, with the name that qualifies its columns.
+    fn stored(&self, table: &TableRef) -> Result<(Relation, Vec<String>)> {
+        // DataFusion takes two scans of one name to be equal, so the name has to tell tables apart.
+        let (scanned, name) = match table {
+            TableRef::Named(parts) => (parts.iter().map(|part| part.replace('.', "..")).join("."), parts.clone()),
+            TableRef::Files { format, patterns, options } => (format!("{format:?}{patterns:?}{options:?}"), Vec::new()),
+        };
+        if let [name] = name.as_slice()
+            && let Some((_, cte)) = matching(self.ctes.borrow().iter(), name, |(known, _)| known).last()
+        {
+            return Ok((cte.clone(), vec![name.clone()]));
+        }
+        let source = self.tables.get(table).ok_or_else(|| Error::query(format!("unknown table `{scanned}`")))?;
+        Ok((Relation::of(build(LogicalPlanBuilder::scan(TableReference::bare(scanned), source.clone(), None))?), name))
+    }
+
+    fn table_function(&self, name: &str, args: &[FunctionArg]) -> Result<Relation> {
+        let functions = self.state.table_functions();
+        let function = functions.get(name).ok_or_else(|| {
+            let known = functions.keys().map(String::as_str).chain(["read_parquet", "read_csv", "read_json"]);
+            Error::query(format!("unknown table function `{name}`")).with_suggestion(name, known)
+        })?;
+        let args: Vec<_> = args.iter().map(|arg| self.table_argument(arg)).try_collect()?;
+        let provider = function.create_table_provider_with_args(TableFunctionArgs::new(&args, self.state));
+        let source = provider_as_source(provider.map_err(rejected)?);
+        let scanned = TableReference::bare(format!("{name}({})", args.iter().join(", ")));
+        let mut relation = Relation::of(build(LogicalPlanBuilder::scan(scanned, source, None))?);
+        if matches!(name, "range" | "generate_series") {
+            relation.names = vec![name.to_owned()];
+        }
+        Ok(relation)
+    }
+
+    /// DataFusion's table functions take literals of its own default types.
+    fn table_argument(&self, arg: &FunctionArg) -> Result<Expr> {
+        let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg else {
+            return Err(unsupported(format!("the argument {}", excerpt(arg))));
+        };
+        let value = self.expr(arg, &Scope::default())?;
+        let to = match &value.data_type {
+            DataType::Utf8View => DataType::Utf8,
+            DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()),
+            integer if integer.is_integer() => DataType::Int64,
+            other => other.clone(),
+        };
+        self.constant(value.plain_cast(&to))
+    }
+
+    /// Folds an expression that reads no rows.
+    pub(super) fn constant(&self, value: Typed) -> Result<Expr> {
+        if value.expr.as_literal().is_some() {
+            return Ok(value.expr);
+        }
+        let context = SimplifyContext::builder()
+            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(context.build());
+        simplifier.coerce(value.expr, &DFSchema::empty()).and_then(|expr| simplifier.simplify(expr)).map_err(rejected)
+    }
+}

@@ -1,0 +1,127 @@
+//! A syntax tree to a plan. The names that SQL sees live in a `Scope`, apart from the names in DataFusion's schemas,
+//! which need only be distinct.
+
+mod call;
+mod expr;
+mod from;
+mod join;
+mod literal;
+mod query;
+mod rows;
+mod scope;
+mod select;
+mod select_list;
+mod set_operation;
+mod subquery;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::Column;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, TableSource};
+
+use super::limits::{check_plan, with_stack};
+use super::meaning::Typed;
+use super::refusal::rejected;
+use super::syntax::{Explain, Parsed, TableRef};
+use super::types::TEXT;
+use crate::Result;
+use crate::format::Dialect;
+
+/// Plans a query over `tables`, which has an entry for each of [`Parsed::tables`]. The plan is not optimised.
+pub(crate) fn plan(
+    state: &SessionState,
+    parsed: Parsed,
+    tables: &HashMap<TableRef, Arc<dyn TableSource>>,
+) -> Result<LogicalPlan> {
+    with_stack(0, move || {
+        let binder = Binder { state, tables, dialect: parsed.dialect, ctes: RefCell::default(), made_up: Cell::new(0) };
+        let plan = binder.query(&parsed.query, None)?.into_result(parsed.dialect)?;
+        check_plan(&plan)?;
+        match parsed.explain {
+            Some(explain) => build(LogicalPlanBuilder::from(plan).explain(false, explain == Explain::Analyze)),
+            None => Ok(plan),
+        }
+    })
+}
+
+struct Binder<'a> {
+    state: &'a SessionState,
+    tables: &'a HashMap<TableRef, Arc<dyn TableSource>>,
+    dialect: Dialect,
+    /// The CTEs that are visible, innermost last.
+    ctes: RefCell<Vec<(String, Relation)>>,
+    made_up: Cell<usize>,
+}
+
+impl Binder<'_> {
+    /// A name for something that the query does not name.
+    fn make_up(&self, kind: &str) -> String {
+        self.made_up.set(self.made_up.get() + 1);
+        format!("__{kind}_{}", self.made_up.get())
+    }
+}
+
+/// The rows of a query or table, and SQL's names for their columns, which may repeat.
+#[derive(Clone)]
+struct Relation {
+    plan: LogicalPlan,
+    names: Vec<String>,
+}
+
+impl Relation {
+    fn of(plan: LogicalPlan) -> Self {
+        Self { names: plan.schema().fields().iter().map(|field| field.name().clone()).collect(), plan }
+    }
+
+    fn values(&self) -> Vec<Typed> {
+        values_of(&self.plan)
+    }
+
+    /// The plan under its SQL names. A column of nothing but NULL gets the type that the dialect would store.
+    fn into_result(self, dialect: Dialect) -> Result<LogicalPlan> {
+        let stored = if dialect == Dialect::DuckDb { DataType::Int32 } else { TEXT };
+        let values = self.values().into_iter();
+        let values: Vec<_> = values.map(|v| if v.data_type.is_null() { v.plain_cast(&stored) } else { v }).collect();
+        let is_named = |(value, name): (&Typed, &String)| value.expr.try_as_col().is_some_and(|c| c.name == *name);
+        if values.iter().zip(&self.names).all(is_named) {
+            return Ok(self.plan);
+        }
+        project(self.plan, values.into_iter().map(|value| value.expr), &self.names)
+    }
+}
+
+fn values_of(plan: &LogicalPlan) -> Vec<Typed> {
+    let fields = plan.schema().iter();
+    fields.map(|field| Typed::new(Expr::Column(Column::from(field)), field.1.data_type().clone()).canonical()).collect()
+}
+
+/// Numbers the later copies of a name, as DuckDB does: `a`, `a_1`, `a_2`.
+fn distinct_names(names: &[String]) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let distinct = names.iter().map(|name| {
+        let mut candidates = std::iter::once(name.clone()).chain((1..).map(|number| format!("{name}_{number}")));
+        candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default()
+    });
+    distinct.collect()
+}
+
+fn project(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>, names: &[String]) -> Result<LogicalPlan> {
+    let named = exprs.into_iter().zip(distinct_names(names)).map(|(expr, name)| match &expr {
+        Expr::Column(column) if column.name == name => expr,
+        _ => expr.alias(name),
+    });
+    Projection::try_new(named.collect(), Arc::new(input)).map(LogicalPlan::Projection).map_err(rejected)
+}
+
+fn qualify(plan: LogicalPlan, qualifier: &str) -> Result<LogicalPlan> {
+    let alias = SubqueryAlias::try_new(Arc::new(plan), datafusion::common::TableReference::bare(qualifier));
+    alias.map(LogicalPlan::SubqueryAlias).map_err(rejected)
+}
+
+fn build(builder: datafusion::error::Result<LogicalPlanBuilder>) -> Result<LogicalPlan> {
+    builder.and_then(LogicalPlanBuilder::build).map_err(rejected)
+}

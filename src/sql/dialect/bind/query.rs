@@ -1,0 +1,194 @@
+//! A whole query: its CTEs, its body, and its limit.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Values};
+use datafusion::sql::sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier, TableAlias};
+use itertools::Itertools;
+
+use super::scope::{Output, Scope};
+use super::{Binder, Relation, build, project};
+use crate::format::Dialect;
+use crate::sql::dialect::limits::check_plan;
+use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::meaning::unify::unify;
+use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
+use crate::{Error, Result};
+
+impl Binder<'_> {
+    pub(super) fn query(&self, query: &ast::Query, outer: Option<&Scope>) -> Result<Relation> {
+        let visible = self.ctes.borrow().len();
+        let relation = self.query_with_ctes(query, outer).map_err(|error| locate(error, query.body.as_ref()));
+        self.ctes.borrow_mut().truncate(visible);
+        relation
+    }
+
+    fn query_with_ctes(&self, query: &ast::Query, outer: Option<&Scope>) -> Result<Relation> {
+        refuse_present(&[
+            (!query.locks.is_empty() || query.for_clause.is_some(), "`for` clauses"),
+            (query.settings.is_some() || query.format_clause.is_some(), "`settings` or `format` clauses"),
+            (!query.pipe_operators.is_empty(), "pipe operators"),
+            (query.fetch.as_ref().is_some_and(|f| f.percent || f.with_ties), "`fetch` with `percent` or `with ties`"),
+        ])?;
+        if let Some(with) = &query.with {
+            let mut aliases = with.cte_tables.iter().map(|cte| &cte.alias.name);
+            if let Some(name) = aliases.by_ref().duplicates_by(|name| name.value.to_lowercase()).next() {
+                return Err(Error::query(format!("two CTEs are named `{}`", name.value)).at_sql(position(name.span)));
+            }
+            for cte in &with.cte_tables {
+                let relation = self.cte(cte, with.recursive, outer).map_err(|error| locate(error, &cte.alias))?;
+                self.ctes.borrow_mut().push((cte.alias.name.value.clone(), relation));
+            }
+        }
+        let relation = match (query.body.as_ref(), &query.order_by) {
+            (SetExpr::Select(select), order_by) => self.select(select, order_by.as_ref(), outer)?,
+            (body, None) => self.body(body, outer)?,
+            (body, Some(order_by)) => self.sort_result(self.body(body, outer)?, order_by)?,
+        };
+        let (limit, offset) = match &query.limit_clause {
+            Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
+                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+            }
+            Some(other) => return Err(unsupported(excerpt(other))),
+            None => (None, None),
+        };
+        let fetch = match &query.fetch {
+            Some(fetch) => self.row_count(fetch.quantity.as_ref())?.or(fetch.quantity.is_none().then_some(1)),
+            None => self.row_count(limit)?,
+        };
+        relation.limit(self.row_count(offset)?.unwrap_or(0), fetch)
+    }
+
+    /// The number in `limit`, `offset` or `top`. NULL means that there is none.
+    pub(super) fn row_count(&self, count: Option<&ast::Expr>) -> Result<Option<usize>> {
+        let Some(written) = count else { return Ok(None) };
+        let count = self.expr(written, &Scope::default())?;
+        if count.data_type.is_null() {
+            return Ok(None);
+        }
+        let count = Typed::new(self.constant(count.cast(&DataType::Int64, self.dialect)?)?, DataType::Int64);
+        let rows = count.as_integer().and_then(|count| usize::try_from(count).ok());
+        rows.map(Some).ok_or_else(|| locate(Error::query("a number of rows must be a constant, 0 or more"), written))
+    }
+
+    pub(super) fn body(&self, body: &SetExpr, outer: Option<&Scope>) -> Result<Relation> {
+        match body {
+            SetExpr::Select(select) => self.select(select, None, outer),
+            SetExpr::Query(query) => self.query(query, outer),
+            SetExpr::Values(values) => self.values(values),
+            SetExpr::SetOperation { left, op, set_quantifier, right } => {
+                self.set_operation(left, *op, *set_quantifier, right, outer)
+            }
+            other => Err(unsupported(excerpt(other)).with_hint("write a `select`")),
+        }
+        .map_err(|error| locate(error, body))
+    }
+
+    fn sort_result(&self, relation: Relation, order_by: &ast::OrderBy) -> Result<Relation> {
+        let columns = relation.names.iter().cloned().zip(relation.values());
+        let outputs = columns.map(|(name, value)| Output { name, value }).collect_vec();
+        let keys = self.order_keys(order_by, &Scope { aliases: &outputs, ..Scope::default() })?;
+        let keys = keys.into_iter().map(|key| key.sort(&outputs)).collect_vec();
+        Ok(Relation { plan: build(LogicalPlanBuilder::from(relation.plan).sort(keys))?, ..relation })
+    }
+
+    fn cte(&self, cte: &ast::Cte, recursive: bool, outer: Option<&Scope>) -> Result<Relation> {
+        let query = &cte.query;
+        let is_plain = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
+        let relation = match query.body.as_ref() {
+            SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right }
+                if recursive && is_plain && query.fetch.is_none() =>
+            {
+                self.recursive_cte(cte, left, *set_quantifier, right, outer)?
+            }
+            _ => None,
+        };
+        let relation = relation.map_or_else(|| self.query(query, outer), Ok)?;
+        check_plan(&relation.plan)?;
+        relation.rename(&cte.alias)
+    }
+
+    /// `None` if the second half of the union does not read the CTE.
+    fn recursive_cte(
+        &self,
+        cte: &ast::Cte,
+        start: &SetExpr,
+        quantifier: SetQuantifier,
+        step: &SetExpr,
+        outer: Option<&Scope>,
+    ) -> Result<Option<Relation>> {
+        let start = self.body(start, outer)?.rename(&cte.alias)?;
+        let names = start.names.clone();
+        let start = start.into_result(self.dialect)?;
+        let fields =
+            start.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+        let name = self.make_up("recursion");
+        let source = provider_as_source(Arc::new(CteWorkTable::new(&name, schema.clone())));
+        let plan = build(LogicalPlanBuilder::scan(TableReference::bare(name.clone()), source.clone(), None))?;
+        self.ctes.borrow_mut().push((cte.alias.name.value.clone(), Relation { plan, names: names.clone() }));
+        let step = self.body(step, outer);
+        self.ctes.borrow_mut().pop();
+        let step = step?;
+        // Only a scan within the step can still hold the work table.
+        if Arc::strong_count(&source) == 1 {
+            return Ok(None);
+        }
+        if step.names.len() != names.len() || quantifier.to_string().contains("BY NAME") {
+            return Err(Error::query("both halves of a recursive CTE must have the same columns, in the same order"));
+        }
+        let values = step.values().into_iter().zip(schema.fields());
+        let exprs: Vec<_> =
+            values.map(|(v, field)| v.cast(field.data_type(), self.dialect).map(|v| v.expr)).try_collect()?;
+        let step = project(step.plan, exprs, &names)?;
+        let plan = LogicalPlanBuilder::from(start).to_recursive_query(name, step, quantifier != SetQuantifier::All);
+        Ok(Some(Relation { plan: build(plan)?, names }))
+    }
+
+    fn values(&self, values: &ast::Values) -> Result<Relation> {
+        let mut columns = vec![Vec::new(); values.rows.first().map_or(0, |row| row.content.len())];
+        for row in &values.rows {
+            if row.content.len() != columns.len() || columns.is_empty() {
+                let error = Error::query("every row of `values` must have the same number of values");
+                return Err(error.at_sql(position(row.opening_token.0.span)));
+            }
+            for (column, value) in columns.iter_mut().zip(&row.content) {
+                column.push(self.expr(value, &Scope::default())?);
+            }
+        }
+        let mut rows = vec![Vec::new(); values.rows.len()];
+        let mut fields = Vec::new();
+        for (index, column) in columns.into_iter().enumerate() {
+            let column = unify(column, self.dialect)?;
+            let name =
+                if self.dialect == Dialect::DuckDb { format!("col{index}") } else { format!("column{}", index + 1) };
+            fields.push(Field::new(name, column[0].data_type.clone(), true));
+            rows.iter_mut().zip(column).for_each(|(row, value)| row.push(value.expr));
+        }
+        let schema = Arc::new(DFSchema::try_from(Schema::new(fields)).map_err(rejected)?);
+        Ok(Relation::of(LogicalPlan::Values(Values { schema, values: rows })))
+    }
+}
+
+impl Relation {
+    /// Gives the first columns the names in `t(a, b)`.
+    pub(super) fn rename(mut self, alias: &TableAlias) -> Result<Self> {
+        if alias.columns.len() > self.names.len() {
+            let (table, columns, names) = (&alias.name.value, self.names.len(), alias.columns.len());
+            return Err(Error::query(format!("`{table}` is given {names} names for {columns} columns")));
+        }
+        self.names.iter_mut().zip(&alias.columns).for_each(|(name, column)| name.clone_from(&column.name.value));
+        Ok(self)
+    }
+
+    pub(super) fn limit(self, skip: usize, fetch: Option<usize>) -> Result<Self> {
+        if skip == 0 && fetch.is_none() {
+            return Ok(self);
+        }
+        Ok(Self { plan: build(LogicalPlanBuilder::from(self.plan).limit(skip, fetch))?, ..self })
+    }
+}

@@ -1,0 +1,152 @@
+//! The steps between `from` and the select list: filters, aggregates and windows.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
+use datafusion::logical_expr::{
+    Aggregate, Expr, Filter, LogicalPlan, SortExpr, Window, WindowFrame, WindowFunctionDefinition, ident,
+};
+use itertools::Itertools;
+
+use super::{Binder, project};
+use crate::sql::dialect::functions::{Clauses, Over};
+use crate::sql::dialect::limits::check_expr;
+use crate::sql::dialect::refusal::rejected;
+use crate::{Error, Position, Result};
+
+/// A plan, and the expressions over `from` that it has already made into columns.
+pub(super) struct Rows<'a> {
+    binder: &'a Binder<'a>,
+    plan: LogicalPlan,
+    computed: Vec<(Expr, Expr)>,
+    is_grouped: bool,
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn new(binder: &'a Binder<'a>, plan: LogicalPlan) -> Self {
+        Self { binder, plan, computed: Vec::new(), is_grouped: false }
+    }
+
+    pub(super) fn filter(self, condition: Expr) -> Result<Self> {
+        check_expr(&condition)?;
+        let condition = self.over_plan(condition)?;
+        if has_window(&condition) {
+            return Err(Error::query("a window function cannot be used in `having`").with_hint("use `qualify`"));
+        }
+        let filter = Filter::try_new(condition, Arc::new(self.plan)).map_err(rejected)?;
+        Ok(Self { plan: LogicalPlan::Filter(filter), ..self })
+    }
+
+    /// Groups the rows, if the query asks for that or `later` has an aggregate.
+    pub(super) fn group<'e>(
+        mut self,
+        keys: &[Expr],
+        asked: bool,
+        later: impl Iterator<Item = &'e Expr>,
+    ) -> Result<Self> {
+        let mut aggregates = find_aggregate_exprs(later);
+        if !asked && aggregates.is_empty() {
+            return Ok(self);
+        }
+        if keys.is_empty() && aggregates.is_empty() {
+            aggregates.push(datafusion::functions_aggregate::count::count_all().unalias());
+        }
+        let keys = keys.iter().map(|key| self.name(key.clone(), "group")).collect();
+        let aggregates = aggregates.into_iter().map(|aggregate| self.name(aggregate, "aggregate")).collect();
+        let aggregate = Aggregate::try_new(Arc::new(self.plan), keys, aggregates).map_err(rejected)?;
+        Ok(Self { plan: LogicalPlan::Aggregate(aggregate), is_grouped: true, ..self })
+    }
+
+    /// Computes the window functions in `later`, with one node for each way of sorting.
+    pub(super) fn window<'e>(mut self, later: impl Iterator<Item = &'e Expr>) -> Result<Self> {
+        let sorting = |call: &Expr| match call {
+            Expr::WindowFunction(call) => Some((call.params.partition_by.clone(), call.params.order_by.clone())),
+            _ => None,
+        };
+        let mut calls = find_window_exprs(later);
+        while let Some(first) = calls.first().map(sorting) {
+            let mut named = Vec::new();
+            for call in calls.extract_if(.., |call| sorting(call) == first) {
+                let name = self.binder.make_up("window");
+                named.push(self.over_plan(call.clone())?.alias(&name));
+                self.computed.push((call, ident(name)));
+            }
+            self.plan = LogicalPlan::Window(Window::try_new(named, Arc::new(self.plan)).map_err(rejected)?);
+        }
+        Ok(self)
+    }
+
+    pub(super) fn project(self, columns: Vec<Expr>, names: &[String]) -> Result<LogicalPlan> {
+        let columns: Vec<_> = columns.into_iter().map(|column| self.over_plan(column)).try_collect()?;
+        project(self.plan, columns, names)
+    }
+
+    /// DataFusion's own names leave out casts, so different expressions would share one.
+    fn name(&mut self, expr: Expr, kind: &str) -> Expr {
+        if let Expr::Column(_) = expr {
+            self.computed.push((expr.clone(), expr.clone()));
+            return expr;
+        }
+        let name = self.binder.make_up(kind);
+        if expr.as_literal().is_none() {
+            self.computed.push((expr.clone(), ident(&name)));
+        }
+        expr.alias(name)
+    }
+
+    /// Rewrites an expression over `from` as one over the plan.
+    fn over_plan(&self, expr: Expr) -> Result<Expr> {
+        if self.computed.is_empty() && !self.is_grouped {
+            return Ok(expr);
+        }
+        let mut ungrouped = None;
+        let rewritten = expr.transform_down(|expr| {
+            if let Some((_, column)) = self.computed.iter().find(|(computed, _)| *computed == expr) {
+                return Ok(Transformed::new(column.clone(), true, TreeNodeRecursion::Jump));
+            }
+            if let (Expr::Column(column), true, None) = (&expr, self.is_grouped, &ungrouped) {
+                ungrouped = Some(column.clone());
+            }
+            Ok(Transformed::no(expr))
+        });
+        match ungrouped {
+            Some(column) => Err(Error::query(format!("`{}` is neither grouped nor aggregated", column.name))
+                .with_hint("add it to `group by`, or put it in an aggregate such as `any_value`")
+                .at_sql(
+                    column
+                        .spans()
+                        .first()
+                        .map(|span| Position { line: span.start.line as usize, column: span.start.column as usize }),
+                )),
+            None => Ok(rewritten.map_err(rejected)?.data),
+        }
+    }
+}
+
+pub(super) fn row_number(partition_by: Vec<Expr>, order_by: Vec<SortExpr>) -> Expr {
+    let frame = WindowFrame::new((!order_by.is_empty()).then_some(true));
+    let function = WindowFunctionDefinition::WindowUDF(row_number_udwf());
+    Over { partition_by, order_by, frame: None }.call(function, Vec::new(), &Clauses::default(), frame)
+}
+
+pub(super) fn has_aggregate(expr: &Expr) -> bool {
+    expr.exists(|expr| Ok(matches!(expr, Expr::AggregateFunction(_)))).unwrap_or(false)
+}
+
+pub(super) fn has_window(expr: &Expr) -> bool {
+    expr.exists(|expr| Ok(matches!(expr, Expr::WindowFunction(_)))).unwrap_or(false)
+}
+
+pub(super) fn forbid_aggregates(expr: &Expr, place: &str) -> Result<()> {
+    if has_window(expr) {
+        return Err(Error::query(format!("a window function cannot be used in {place}"))
+            .with_hint("filter on it with `qualify`, or compute it in a subquery"));
+    }
+    if has_aggregate(expr) {
+        return Err(Error::query(format!("an aggregate cannot be used in {place}"))
+            .with_hint("filter on it with `having`, or compute it in a subquery"));
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Subqueries in expressions.
+//!
+//! DataFusion turns `in` and `exists` into joins that only tell true from not true, and only in filters. That is
+//! enough under the `and` and `or` of a filter. Anywhere else they are answered by counting rows.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::Spans;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::functions_aggregate::count::count;
+use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
+
+use super::expr::terms;
+use super::rows::forbid_aggregates;
+use super::scope::Scope;
+use super::{Binder, build, project, qualify, values_of};
+use crate::sql::dialect::limits::check_plan;
+use crate::sql::dialect::meaning::compare::comparable;
+use crate::sql::dialect::meaning::unify::case;
+use crate::sql::dialect::meaning::{Typed, chain};
+use crate::sql::dialect::refusal::{locate, rejected};
+use crate::{Error, Result};
+
+impl Binder<'_> {
+    /// The condition of a filter, where NULL is as good as false.
+    pub(super) fn predicate(&self, written: &ast::Expr, scope: &Scope) -> Result<Expr> {
+        match written {
+            ast::Expr::Nested(inner) => self.predicate(inner, scope),
+            ast::Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
+                let terms = terms(written, op).into_iter().map(|term| self.predicate(term, scope).map(Typed::boolean));
+                let operator = if *op == BinaryOperator::And { Operator::And } else { Operator::Or };
+                Ok(chain(terms.collect::<Result<_>>()?, operator).expr)
+            }
+            ast::Expr::Exists { subquery, negated } => {
+                Ok(Expr::Exists(Exists::new(as_subquery(self.query(subquery, Some(scope))?.plan)?, *negated)))
+            }
+            ast::Expr::InSubquery { expr, subquery, negated } => self.in_filter(expr, subquery, *negated, scope),
+            ast::Expr::UnaryOp { op: UnaryOperator::Not, expr } => match expr.as_ref() {
+                ast::Expr::InSubquery { expr, subquery, negated } => self.in_filter(expr, subquery, !negated, scope),
+                _ => self.condition(written, scope),
+            },
+            _ => self.condition(written, scope),
+        }
+        .map_err(|error| locate(error, written))
+    }
+
+    pub(super) fn scalar_subquery(&self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
+        let plan = self.one_column(query, scope)?;
+        let data_type = plan.schema().field(0).data_type().clone();
+        Ok(Typed::new(Expr::ScalarSubquery(as_subquery(plan)?), data_type).canonical())
+    }
+
+    pub(super) fn exists(&self, query: &ast::Query, scope: &Scope) -> Result<Expr> {
+        Ok(self.count(self.query(query, Some(scope))?.plan, lit(1_i64))?.gt(lit(0_i64)))
+    }
+
+    /// `in`, with SQL's three answers.
+    pub(super) fn is_in(&self, value: &ast::Expr, query: &ast::Query, scope: &Scope) -> Result<Typed> {
+        let (value, list) = self.value_and_list(value, query, scope)?;
+        forbid_aggregates(&value, "the value before `in (select ...)` outside a filter")?;
+        let item = Expr::Column(list.schema().columns().remove(0));
+        let outside = self.seen_from_subquery(value.clone(), scope)?;
+        let matches = build(LogicalPlanBuilder::from(list.clone()).filter(item.eq(outside)))?;
+        let found = self.count(matches, lit(1_i64))?.gt(lit(0_i64));
+        let branches = vec![(found, Typed::literal(true)), (self.has_no_unknowns(value, list)?, Typed::literal(false))];
+        case(None, branches, Typed::null(), self.dialect)
+    }
+
+    fn in_filter(&self, value: &ast::Expr, query: &ast::Query, negated: bool, scope: &Scope) -> Result<Expr> {
+        let (value, list) = self.value_and_list(value, query, scope)?;
+        if !negated {
+            return Ok(Expr::InSubquery(InSubquery::new(Box::new(value), as_subquery(list)?, false)));
+        }
+        let item = Expr::Column(list.schema().columns().remove(0));
+        if list.all_out_ref_exprs().is_empty() {
+            let known = build(LogicalPlanBuilder::from(list.clone()).filter(item.is_not_null()))?;
+            let absent = Expr::InSubquery(InSubquery::new(Box::new(value.clone()), as_subquery(known)?, true));
+            let is_empty = self.count(list.clone(), lit(1_i64))?.eq(lit(0_i64));
+            return Ok(absent.and(self.has_no_unknowns(value, list)?).or(is_empty));
+        }
+        let may_match = item.eq(self.seen_from_subquery(value, scope)?).is_not_false();
+        Ok(Expr::Exists(Exists::new(as_subquery(build(LogicalPlanBuilder::from(list).filter(may_match))?)?, true)))
+    }
+
+    /// Whether no comparison of the value with the list is NULL.
+    fn has_no_unknowns(&self, value: Expr, list: LogicalPlan) -> Result<Expr> {
+        let item = Expr::Column(list.schema().columns().remove(0));
+        let (rows, known) = (self.count(list.clone(), lit(1_i64))?, self.count(list, item)?);
+        Ok(rows.clone().eq(lit(0_i64)).or(value.is_not_null().and(rows.eq(known))))
+    }
+
+    /// Both sides of `in`, in one type.
+    fn value_and_list(&self, value: &ast::Expr, query: &ast::Query, scope: &Scope) -> Result<(Expr, LogicalPlan)> {
+        let (value, list) = (self.expr(value, scope)?, self.one_column(query, scope)?);
+        let (value, item) = comparable(value, values_of(&list), self.dialect)?;
+        Ok((value, qualify(project(list, item, &[self.make_up("item")])?, &self.make_up("list"))?))
+    }
+
+    fn one_column(&self, query: &ast::Query, scope: &Scope) -> Result<LogicalPlan> {
+        let relation = self.query(query, Some(scope))?;
+        match relation.names.len() {
+            1 => Ok(relation.plan),
+            columns => Err(Error::query(format!("the subquery has {columns} columns, where one is needed"))),
+        }
+    }
+
+    fn count(&self, rows: LogicalPlan, counted: Expr) -> Result<Expr> {
+        let name = self.make_up("count");
+        let total = build(LogicalPlanBuilder::from(rows).aggregate(Vec::<Expr>::new(), [count(counted).alias(&name)]))?;
+        Ok(Expr::ScalarSubquery(as_subquery(project(total, [datafusion::logical_expr::ident(&name)], &[name])?)?))
+    }
+
+    fn seen_from_subquery(&self, value: Expr, scope: &Scope) -> Result<Expr> {
+        let outside =
+            value.transform_up(|expr| match (scope.inputs.iter().find(|input| input.value.expr == expr), expr) {
+                (input, Expr::Column(column)) => {
+                    let data_type = input.map_or(DataType::Null, |input| input.value.data_type.clone());
+                    Ok(Transformed::yes(Expr::OuterReferenceColumn(
+                        Arc::new(Field::new(&column.name, data_type, true)),
+                        column,
+                    )))
+                }
+                (_, other) => Ok(Transformed::no(other)),
+            });
+        Ok(outside.map_err(rejected)?.data)
+    }
+}
+
+fn as_subquery(plan: LogicalPlan) -> Result<Subquery> {
+    check_plan(&plan)?;
+    Ok(Subquery { outer_ref_columns: plan.all_out_ref_exprs(), subquery: Arc::new(plan), spans: Spans::new() })
+}

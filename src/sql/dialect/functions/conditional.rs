@@ -1,0 +1,74 @@
+//! Functions that choose among their arguments.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::functions::core;
+use datafusion::logical_expr::{Operator, ScalarUDF};
+
+use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
+use crate::Result;
+use crate::format::Dialect;
+use crate::sql::dialect::meaning::compare::compare;
+use crate::sql::dialect::meaning::unify::{case, unify};
+use crate::sql::dialect::meaning::{Typed, chain};
+
+pub(super) const BINDINGS: &[Binding] = &[
+    (BOTH, "coalesce", 1..=MANY, |call| coalesce(call.args, call.dialect)),
+    (BOTH, "ifnull", 2..=2, |call| coalesce(call.args, call.dialect)),
+    (SNOWFLAKE, "nvl", 2..=2, |call| coalesce(call.args, call.dialect)),
+    (SNOWFLAKE, "zeroifnull", 1..=1, |call| coalesce(vec![call.number(0)?, Typed::literal(0_i8)], call.dialect)),
+    (BOTH, "nullif", 2..=2, |call| null_if(call.arg(0), call.arg(1), call.dialect)),
+    (SNOWFLAKE, "nullifzero", 1..=1, |call| null_if(call.number(0)?, Typed::literal(0_i8), call.dialect)),
+    (SNOWFLAKE, "iff", 3..=3, |call| choose(&call, call.cast(0, &DataType::Boolean)?)),
+    (DUCKDB, "if", 3..=3, |call| choose(&call, call.cast(0, &DataType::Boolean)?)),
+    (SNOWFLAKE, "nvl2", 3..=3, |call| choose(&call, Typed::boolean(call.arg(0).expr.is_not_null()))),
+    (SNOWFLAKE, "decode", 3..=MANY, decode),
+    (SNOWFLAKE, "equal_null", 2..=2, |c| compare(c.arg(0), Operator::IsNotDistinctFrom, c.arg(1), c.dialect)),
+    (DUCKDB, "greatest", 1..=MANY, |call| extreme(call, core::greatest())),
+    (DUCKDB, "least", 1..=MANY, |call| extreme(call, core::least())),
+    (SNOWFLAKE, "greatest_ignore_nulls", 1..=MANY, |call| extreme(call, core::greatest())),
+    (SNOWFLAKE, "least_ignore_nulls", 1..=MANY, |call| extreme(call, core::least())),
+    (SNOWFLAKE, "greatest", 1..=MANY, |call| extreme_or_null(call, core::greatest())),
+    (SNOWFLAKE, "least", 1..=MANY, |call| extreme_or_null(call, core::least())),
+];
+
+pub(super) fn coalesce(values: Vec<Typed>, dialect: Dialect) -> Result<Typed> {
+    Typed::builtin(core::coalesce(), unify(values, dialect)?)
+}
+
+fn null_if(value: Typed, unwanted: Typed, dialect: Dialect) -> Result<Typed> {
+    let pair = unify(vec![value.clone(), unwanted.clone()], dialect)?;
+    if pair[0].data_type == value.data_type && (value.data_type.is_integer() || value.data_type.is_string()) {
+        return Typed::builtin(core::nullif(), pair);
+    }
+    let equal = compare(value.clone(), Operator::Eq, unwanted, dialect)?;
+    case(None, vec![(equal.expr, Typed::null())], value, dialect)
+}
+
+fn choose(call: &Call, condition: Typed) -> Result<Typed> {
+    case(None, vec![(condition.expr, call.arg(1))], call.arg(2), call.dialect)
+}
+
+/// Unlike `case`, it matches NULL with NULL.
+fn decode(call: Call) -> Result<Typed> {
+    let pairs = call.args[1..].chunks_exact(2);
+    let otherwise = pairs.remainder().first().cloned().unwrap_or_else(Typed::null);
+    let branches = pairs.map(|pair| {
+        Ok((compare(call.arg(0), Operator::IsNotDistinctFrom, pair[0].clone(), call.dialect)?.expr, pair[1].clone()))
+    });
+    case(None, branches.collect::<Result<_>>()?, otherwise, call.dialect)
+}
+
+fn extreme(call: Call, function: Arc<ScalarUDF>) -> Result<Typed> {
+    if call.args.iter().any(|arg| matches!(arg.data_type, DataType::Interval(_))) {
+        return Err(call.mismatch());
+    }
+    Typed::builtin(function, unify(call.args, call.dialect)?)
+}
+
+fn extreme_or_null(call: Call, function: Arc<ScalarUDF>) -> Result<Typed> {
+    let nulls = call.args.iter().map(|arg| Typed::boolean(arg.expr.clone().is_null()));
+    let (any_null, dialect) = (chain(nulls.collect(), Operator::Or), call.dialect);
+    case(None, vec![(any_null.expr, Typed::null())], extreme(call, function)?, dialect)
+}

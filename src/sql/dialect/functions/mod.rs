@@ -1,0 +1,127 @@
+//! The functions. Each file has a table of bindings from a dialect's names to a lowering.
+//!
+//! A name without a binding is refused, even if DataFusion has a function of that name: it may mean something else.
+
+mod aggregate;
+mod call;
+mod conditional;
+mod conversion;
+mod datetime;
+mod numeric;
+mod regexp;
+mod text;
+mod window;
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use super::meaning::Typed;
+use super::refusal::refuse_present;
+use crate::format::Dialect;
+use crate::{Error, Result};
+
+pub(super) use call::{Call, Clauses, Over};
+
+const BOTH: &[Dialect] = &[Dialect::Snowflake, Dialect::DuckDb];
+const SNOWFLAKE: &[Dialect] = &[Dialect::Snowflake];
+const DUCKDB: &[Dialect] = &[Dialect::DuckDb];
+const MANY: usize = usize::MAX;
+
+type Lower = fn(Call) -> Result<Typed>;
+
+/// The dialects that have some names, those names with spaces between, their numbers of arguments, and their meaning.
+type Binding = (&'static [Dialect], &'static str, RangeInclusive<usize>, Lower);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Scalar,
+    /// A scalar function, with the position of an argument that may be a date part without quotes.
+    WithDatePart(usize),
+    Aggregate,
+    Window,
+}
+
+/// A function of one dialect.
+pub(super) struct Function {
+    kind: Kind,
+    arity: RangeInclusive<usize>,
+    lower: Lower,
+}
+
+static FUNCTIONS: LazyLock<HashMap<Dialect, HashMap<&str, Function>>> = LazyLock::new(|| {
+    let tables = [
+        (Kind::Scalar, conditional::BINDINGS),
+        (Kind::Scalar, conversion::BINDINGS),
+        (Kind::Scalar, datetime::BINDINGS),
+        (Kind::WithDatePart(0), datetime::PART_FIRST),
+        (Kind::WithDatePart(1), datetime::PART_SECOND),
+        (Kind::Scalar, numeric::BINDINGS),
+        (Kind::Scalar, regexp::BINDINGS),
+        (Kind::Scalar, text::BINDINGS),
+        (Kind::Aggregate, aggregate::BINDINGS),
+        (Kind::Window, window::BINDINGS),
+    ];
+    let mut functions = HashMap::<_, HashMap<_, _>>::new();
+    for (kind, bindings) in tables {
+        for (dialects, names, arity, lower) in bindings {
+            for (dialect, name) in itertools::iproduct!(*dialects, names.split(' ')) {
+                functions
+                    .entry(*dialect)
+                    .or_default()
+                    .insert(name, Function { kind, arity: arity.clone(), lower: *lower });
+            }
+        }
+    }
+    functions
+});
+
+impl Function {
+    /// The function of a lower-case name.
+    pub(super) fn find(name: &str, dialect: Dialect) -> Result<&'static Self> {
+        let functions = &FUNCTIONS[&dialect];
+        functions.get(name).ok_or_else(|| {
+            let error = Error::query(format!("unknown function `{name}`"));
+            match FUNCTIONS.iter().find(|(_, others)| others.contains_key(name)) {
+                Some((other, _)) => error.with_hint(format!("the {other} dialect has it, but this SQL is {dialect}")),
+                None => error
+                    .with_hint("docs/sql.md lists the functions that incx has")
+                    .with_suggestion(name, functions.keys().copied()),
+            }
+        })
+    }
+
+    pub(super) fn takes_date_part_at(&self, position: usize) -> bool {
+        self.kind == Kind::WithDatePart(position)
+    }
+
+    pub(super) fn is_aggregate(&self) -> bool {
+        self.kind == Kind::Aggregate
+    }
+
+    pub(super) fn apply(&self, call: Call) -> Result<Typed> {
+        let (name, given, clauses) = (call.name, call.args.len(), &call.clauses);
+        if !self.arity.contains(&given) {
+            let wanted = match (*self.arity.start(), *self.arity.end()) {
+                (1, 1) => "1 argument".to_owned(),
+                (least, most) if least == most => format!("{least} arguments"),
+                (least, MANY) => format!("{least} or more arguments"),
+                (least, most) => format!("{least} to {most} arguments"),
+            };
+            return Err(Error::query(format!("`{name}` takes {wanted} in incx, not {given}")));
+        }
+        if self.kind == Kind::Window && clauses.over.is_none() {
+            return Err(Error::query(format!("`{name}` needs an `over` clause")));
+        }
+        let (aggregate, window) = (self.kind == Kind::Aggregate, self.kind == Kind::Window);
+        refuse_present(&[
+            (clauses.distinct && !aggregate, "`distinct`"),
+            (clauses.filter.is_some() && !aggregate, "`filter`"),
+            (!clauses.order_by.is_empty() && !aggregate, "`order by`"),
+            (clauses.ignore_nulls && !window, "`ignore nulls`"),
+            (clauses.over.is_some() && !aggregate && !window, "`over`"),
+        ])
+        .map_err(|error| Error::query(format!("{} in `{name}`", error.message())))?;
+        (self.lower)(call)
+    }
+}

@@ -1,0 +1,126 @@
+//! Casts from text.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringViewArray};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
+};
+
+use super::time_format::TimeFormat;
+use super::{Kernel, time_text};
+use crate::format::Dialect;
+use crate::sql::dialect::date_part::MICROS_PER_DAY;
+use crate::sql::dialect::types::describe;
+use crate::{Error, Result};
+
+/// Reads text as the result's type.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(in crate::sql::dialect) struct FromText {
+    pub dialect: Dialect,
+    /// Whether text that cannot be read gives NULL, rather than an error.
+    pub or_null: bool,
+    /// The layout of a date or time, in place of the dialect's usual ones.
+    pub format: Option<TimeFormat>,
+}
+
+impl Kernel for FromText {
+    fn name(&self) -> &'static str {
+        "from_text"
+    }
+
+    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
+        let texts = args[0].as_string_view();
+        let moment = |text: &str| match &self.format {
+            Some(format) => format.read(text),
+            None => time_text::moment(text, self.dialect),
+        };
+        match returns {
+            DataType::Int8 => self.primitives::<Int8Type>(texts, returns, integer),
+            DataType::Int16 => self.primitives::<Int16Type>(texts, returns, integer),
+            DataType::Int32 => self.primitives::<Int32Type>(texts, returns, integer),
+            DataType::Int64 => self.primitives::<Int64Type>(texts, returns, integer),
+            DataType::Float32 => self.primitives::<Float32Type>(texts, returns, |text| text.parse().ok()),
+            DataType::Float64 => self.primitives::<Float64Type>(texts, returns, |text| text.parse().ok()),
+            DataType::Decimal128(precision, scale) => {
+                let limit = 10_i128.pow(u32::from(*precision));
+                self.primitives::<Decimal128Type>(texts, returns, |text| {
+                    scaled_decimal(text, *scale).filter(|value| value.abs() < limit)
+                })
+            }
+            DataType::Date32 => self.primitives::<Date32Type>(texts, returns, |text| {
+                i32::try_from(moment(text)?.wall_clock.div_euclid(MICROS_PER_DAY)).ok()
+            }),
+            DataType::Timestamp(_, zone) => self.primitives::<TimestampMicrosecondType>(texts, returns, |text| {
+                moment(text).map(|moment| moment.wall_clock - if zone.is_some() { moment.utc_offset } else { 0 })
+            }),
+            DataType::Time64(_) => self.primitives::<Time64MicrosecondType>(texts, returns, |text| {
+                let alone = time_text::time_of_day(text).filter(|_| self.format.is_none());
+                alone.or_else(|| Some(moment(text)?.wall_clock.rem_euclid(MICROS_PER_DAY)))
+            }),
+            DataType::Interval(_) => self
+                .primitives::<IntervalMonthDayNanoType>(texts, returns, |text| time_text::interval(text, self.dialect)),
+            _ => {
+                let booleans = texts.iter().map(|text| self.read(text, returns, |text| boolean(text, self.dialect)));
+                Ok(Arc::new(booleans.collect::<Result<BooleanArray>>()?))
+            }
+        }
+    }
+}
+
+impl FromText {
+    fn primitives<T: ArrowPrimitiveType>(
+        &self,
+        texts: &StringViewArray,
+        returns: &DataType,
+        parse: impl Fn(&str) -> Option<T::Native>,
+    ) -> Result<ArrayRef> {
+        let values = texts.iter().map(|text| self.read(text, returns, &parse));
+        Ok(Arc::new(values.collect::<Result<PrimitiveArray<T>>>()?.with_data_type(returns.clone())))
+    }
+
+    fn read<T>(&self, text: Option<&str>, returns: &DataType, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let Some(text) = text else { return Ok(None) };
+        match parse(text.trim_ascii()) {
+            None if !self.or_null => {
+                let shown: String = text.chars().take(100).collect();
+                Err(Error::data(format!("cannot read '{shown}' as {}", describe(returns))))
+            }
+            value => Ok(value),
+        }
+    }
+}
+
+fn integer<T: TryFrom<i128>>(text: &str) -> Option<T> {
+    text.parse::<i64>().map(i128::from).ok().or_else(|| scaled_decimal(text, 0))?.try_into().ok()
+}
+
+/// A number such as `-1.25e2`, times ten to the `scale`, with halves rounded away from zero.
+pub(in crate::sql::dialect) fn scaled_decimal(text: &str, scale: i8) -> Option<i128> {
+    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
+        None => (text, 0),
+    };
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = whole.bytes().chain(fraction.bytes());
+    if whole.len() + fraction.len() == 0 || !digits.clone().all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    let Ok(kept) = usize::try_from(whole.len() as i64 + i64::from(exponent) + i64::from(scale)) else { return Some(0) };
+    let mut digits = digits.map(|digit| i128::from(digit - b'0')).chain(std::iter::repeat(0));
+    let value =
+        digits.by_ref().take(kept).try_fold(0_i128, |value, digit| value.checked_mul(10)?.checked_add(digit))?;
+    let value = value.checked_add(i128::from(digits.next()? >= 5))?;
+    Some(if mantissa.starts_with('-') { -value } else { value })
+}
+
+fn boolean(text: &str, dialect: Dialect) -> Option<bool> {
+    let is_any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    let switches = dialect == Dialect::Snowflake;
+    if is_any(&["true", "t", "yes", "y", "1"]) || (switches && is_any(&["on"])) {
+        return Some(true);
+    }
+    (is_any(&["false", "f", "no", "n", "0"]) || (switches && is_any(&["off"]))).then_some(false)
+}

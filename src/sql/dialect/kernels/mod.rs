@@ -1,0 +1,90 @@
+//! Computations on whole arrays. A kernel's arguments have the types that `meaning` and `functions` cast them to.
+
+pub(super) mod arithmetic;
+pub(super) mod calendar;
+pub(super) mod from_text;
+pub(super) mod percentile;
+pub(super) mod regex;
+pub(super) mod text;
+pub(super) mod time_format;
+pub(super) mod time_text;
+pub(super) mod to_text;
+
+use std::fmt::Debug;
+use std::hash::Hash;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::datatypes::{DataType, Int64Type};
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::scalar::ScalarValue;
+
+use super::types::describe;
+use crate::{Error, Result};
+
+/// A pure function of each row. Its fields are its whole state, so that equal kernels give equal results.
+pub(super) trait Kernel: Debug + Eq + Hash + Send + Sync + 'static {
+    /// The name in a plan.
+    fn name(&self) -> &'static str;
+
+    /// Computes an array of type `returns` from arrays of one length.
+    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef>;
+}
+
+pub(super) fn udf(kernel: impl Kernel, returns: DataType) -> ScalarUDF {
+    ScalarUDF::new_from_impl(Udf { kernel, returns, signature: Signature::variadic_any(Volatility::Immutable) })
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Udf<K> {
+    kernel: K,
+    returns: DataType,
+    signature: Signature,
+}
+
+impl<K: Kernel> ScalarUDFImpl for Udf<K> {
+    fn name(&self) -> &str {
+        self.kernel.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::error::Result<DataType> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
+        let arrays = ColumnarValue::values_to_arrays(&call.args)?;
+        let result =
+            self.kernel.run(&arrays, &self.returns).map_err(|error| DataFusionError::External(error.into()))?;
+        if call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_))) {
+            return ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar);
+        }
+        Ok(ColumnarValue::Array(result))
+    }
+}
+
+fn overflow(returns: &DataType) -> Error {
+    Error::data(format!("overflow: a result does not fit {}", describe(returns)))
+}
+
+fn failed(error: ArrowError, returns: &DataType) -> Error {
+    match error {
+        ArrowError::DivideByZero => Error::data("division by zero").with_hint("divide by `nullif(divisor, 0)`"),
+        ArrowError::ArithmeticOverflow(_) => overflow(returns).with_hint("cast an operand to a wider type"),
+        other => Error::data(other.to_string()),
+    }
+}
+
+/// An array of timestamps or times as counts of microseconds.
+fn micros(array: &ArrayRef) -> Result<Int64Array> {
+    Ok(convert(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+}
+
+/// Arrow's cast, for conversions that cannot lose anything.
+fn convert(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    arrow::compute::cast(array, to).map_err(|error| failed(error, to))
+}

@@ -1,0 +1,71 @@
+//! Casts to text. Surrogate keys hash these, so every character counts.
+
+use std::fmt::{Display, LowerExp};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringViewArray};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
+
+use super::time_format::TimeFormat;
+use super::{Kernel, convert};
+use crate::Result;
+use crate::format::Dialect::{self, DuckDb, Snowflake};
+use crate::sql::dialect::types::TEXT;
+
+/// Writes numbers, booleans, dates and times as the dialect does.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(in crate::sql::dialect) struct ToText(pub Dialect);
+
+impl Kernel for ToText {
+    fn name(&self) -> &'static str {
+        "to_text"
+    }
+
+    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
+        let values = &args[0];
+        let formatted = |format| TimeFormat::for_writing(format, self.0)?.run(args, &TEXT);
+        match (values.data_type(), self.0) {
+            (DataType::Float32, _) => Ok(self.floats(values.as_primitive::<Float32Type>().iter())),
+            (DataType::Float64, _) => Ok(self.floats(values.as_primitive::<Float64Type>().iter())),
+            (DataType::Timestamp(_, None), Snowflake) => formatted("YYYY-MM-DD HH24:MI:SS.FF3"),
+            (DataType::Timestamp(..), Snowflake) => formatted("YYYY-MM-DD HH24:MI:SS.FF3 \"Z\""),
+            (DataType::Time64(_), Snowflake) => formatted("HH24:MI:SS"),
+            (DataType::Timestamp(_, zone), DuckDb) => {
+                let offset = if zone.is_some() { "+00" } else { "" };
+                Ok(edited(&formatted("%Y-%m-%d %H:%M:%S.%f")?, |text| [without_zeros(text), offset].concat()))
+            }
+            (DataType::Time64(_), DuckDb) => Ok(edited(&formatted("%H:%M:%S.%f")?, |text| without_zeros(text).into())),
+            (DataType::Decimal128(precision, scale), DuckDb) if *precision as i8 == *scale => {
+                Ok(edited(&convert(values, &TEXT)?, |text| text.replacen("0.", ".", 1)))
+            }
+            _ => convert(values, &TEXT),
+        }
+    }
+}
+
+impl ToText {
+    fn floats<F: Display + LowerExp>(&self, values: impl Iterator<Item = Option<F>>) -> ArrayRef {
+        Arc::new(values.map(|value| value.map(|value| self.float(value))).collect::<StringViewArray>())
+    }
+
+    /// The shortest digits that read back as the same number.
+    fn float(&self, value: impl Display + LowerExp) -> String {
+        let scientific = format!("{value:e}");
+        let Some((mantissa, Ok(exponent))) = scientific.split_once('e').map(|(m, e)| (m, e.parse::<i32>())) else {
+            return if self.0 == DuckDb { scientific.to_lowercase() } else { scientific };
+        };
+        if !(-4..16).contains(&exponent) {
+            return format!("{mantissa}e{exponent:+03}");
+        }
+        let plain = value.to_string();
+        if self.0 == DuckDb && !plain.contains('.') { plain + ".0" } else { plain }
+    }
+}
+
+fn without_zeros(time: &str) -> &str {
+    time.trim_end_matches('0').trim_end_matches('.')
+}
+
+fn edited(texts: &ArrayRef, edit: impl Fn(&str) -> String) -> ArrayRef {
+    Arc::new(texts.as_string_view().iter().map(|text| text.map(&edit)).collect::<StringViewArray>())
+}

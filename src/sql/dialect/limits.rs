@@ -1,0 +1,80 @@
+//! How large and deep SQL may be. Plans are walked recursively on threads with small stacks, and a name that is used
+//! twice doubles what it stands for, so both are bounded before DataFusion sees them.
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion, TreeNodeVisitor};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use std::marker::PhantomData;
+
+use super::refusal::rejected;
+use crate::{Error, Result};
+
+/// Brackets within brackets.
+pub(super) const MAX_BRACKETS: usize = 64;
+/// Terms in one chain of `and`, `or`, `||` or `union`, which is flattened when it is planned.
+pub(super) const MAX_CHAIN: usize = 2_000;
+/// Levels of one expression or plan.
+pub(super) const MAX_DEPTH: usize = 400;
+/// Nodes of one expression or plan, once aliases and CTEs are written out.
+const MAX_NODES: usize = 100_000;
+
+/// Runs `work` on a stack that is enough for any recursion over `tokens` tokens. Only the pages touched cost anything.
+pub(super) fn with_stack<T>(tokens: usize, work: impl FnOnce() -> T) -> T {
+    stacker::grow((64 << 20) + tokens * 512, work)
+}
+
+pub(super) fn too_deep(limit: usize, what: &str) -> Error {
+    Error::query(format!("the SQL is nested too deeply: the limit is {limit} {what}"))
+        .with_hint("move part of it into a model that is materialized as a table")
+}
+
+pub(super) fn check_expr(expr: &Expr) -> Result<()> {
+    let mut size = Size::new();
+    expr.visit(&mut size).map_err(rejected)?;
+    size.check("an expression")
+}
+
+pub(super) fn check_plan(plan: &LogicalPlan) -> Result<()> {
+    let mut size = Size::new();
+    plan.visit_with_subqueries(&mut size).map_err(rejected)?;
+    size.check("a query")
+}
+
+/// Measures a tree, and stops at the first limit that it passes.
+struct Size<Node> {
+    nodes: usize,
+    depth: usize,
+    node: PhantomData<Node>,
+}
+
+impl<Node> Size<Node> {
+    fn new() -> Self {
+        Self { nodes: 0, depth: 0, node: PhantomData }
+    }
+
+    fn check(&self, what: &str) -> Result<()> {
+        if self.depth > MAX_DEPTH {
+            return Err(too_deep(MAX_DEPTH, &format!("levels in {what}")));
+        }
+        if self.nodes > MAX_NODES {
+            return Err(Error::query(format!("{what} has over {MAX_NODES} parts once its names are written out"))
+                .with_hint("compute a repeated part once, in a subquery or in a model that is a table"));
+        }
+        Ok(())
+    }
+}
+
+impl<'n, Node: TreeNode> TreeNodeVisitor<'n> for Size<Node> {
+    type Node = Node;
+
+    fn f_down(&mut self, _: &'n Node) -> datafusion::error::Result<TreeNodeRecursion> {
+        self.nodes += 1;
+        self.depth += 1;
+        let within = self.nodes <= MAX_NODES && self.depth <= MAX_DEPTH;
+        Ok(if within { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
+    }
+
+    fn f_up(&mut self, _: &'n Node) -> datafusion::error::Result<TreeNodeRecursion> {
+        self.depth -= 1;
+        Ok(TreeNodeRecursion::Continue)
+    }
+}

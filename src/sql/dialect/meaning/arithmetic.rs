@@ -1,0 +1,162 @@
+//! Arithmetic on numbers, dates and intervals.
+
+use arrow::datatypes::DataType::{self, *};
+use datafusion::logical_expr::{Expr, Operator};
+use datafusion::scalar::ScalarValue;
+
+use super::unify::{NUMBER_FROM_TEXT, common_type, number_from_literal};
+use super::{Typed, mismatch};
+use crate::Result;
+use crate::format::Dialect::{self, DuckDb, Snowflake};
+use crate::sql::dialect::date_part::DatePart;
+use crate::sql::dialect::kernels::arithmetic::Checked::{self, *};
+use crate::sql::dialect::kernels::calendar::Intervals;
+use crate::sql::dialect::refusal::unsupported;
+use crate::sql::dialect::types::{INTERVAL, MAX_DIGITS, TIMESTAMP, decimal, digits, is_date_or_timestamp};
+
+pub(in crate::sql::dialect) fn arithmetic(left: Typed, op: Checked, right: Typed, dialect: Dialect) -> Result<Typed> {
+    if left.data_type.is_temporal() || right.data_type.is_temporal() {
+        return temporal(left, op, right, dialect);
+    }
+    let (left, right) = (operand(left, dialect)?, operand(right, dialect)?);
+    let is_number = |value: &Typed| value.data_type.is_numeric() || value.data_type == Null;
+    if !is_number(&left) || !is_number(&right) {
+        return Err(mismatch(symbol(op), [&left, &right]));
+    }
+    let common = match common_type(&left.data_type, &right.data_type, dialect)? {
+        Null => Int64,
+        common => common,
+    };
+    let [left, right] = [left, right].map(|side| if side.data_type == Null { side.plain_cast(&common) } else { side });
+    let is_whole = matches!(digits(&common), Some((_, 0)));
+    let op = if op == Quotient && !is_whole { Divide } else { op };
+    match (digits(&left.data_type), digits(&right.data_type)) {
+        _ if op == Divide && dialect == DuckDb && common != Float32 => Ok(floats(left, op, right, Float64, dialect)),
+        _ if common.is_integer() && op != Divide => {
+            Ok(Typed::kernel(op, [left.plain_cast(&common), right.plain_cast(&common)], common))
+        }
+        (Some(a), Some(b)) => {
+            let returns = decimal_result(a, op, b, dialect)?;
+            Ok(Typed::kernel(op, [left.plain_cast(&decimal(a.0, a.1)), right.plain_cast(&decimal(b.0, b.1))], returns))
+        }
+        _ => Ok(floats(left, op, right, common, dialect)),
+    }
+}
+
+/// Snowflake has one width of integer and of float, and reads text as a number.
+pub(in crate::sql::dialect) fn operand(value: Typed, dialect: Dialect) -> Result<Typed> {
+    if dialect == DuckDb {
+        return Ok(value);
+    }
+    let value = number_from_literal(value);
+    match value.data_type {
+        Int8 | Int16 | Int32 => Ok(value.plain_cast(&Int64)),
+        Float32 => Ok(value.plain_cast(&Float64)),
+        Utf8View => value.cast(&NUMBER_FROM_TEXT, dialect),
+        _ => Ok(value),
+    }
+}
+
+pub(in crate::sql::dialect) fn negate(value: Typed, dialect: Dialect) -> Result<Typed> {
+    let value = operand(value, dialect)?;
+    if let Some(Ok(negated)) = value.expr.as_literal().map(ScalarValue::arithmetic_negate) {
+        return Ok(Typed::literal(negated));
+    }
+    match value.data_type {
+        Float32 | Float64 | Decimal128(..) => Ok(Typed::new(Expr::Negative(Box::new(value.expr)), value.data_type)),
+        _ => arithmetic(value, Multiply, Typed::literal(-1_i8), dialect),
+    }
+}
+
+fn symbol(op: Checked) -> &'static str {
+    match op {
+        Add => "+",
+        Subtract => "-",
+        Multiply => "*",
+        Divide => "/",
+        Quotient => "//",
+        Remainder => "%",
+    }
+}
+
+fn floats(left: Typed, op: Checked, right: Typed, returns: DataType, dialect: Dialect) -> Typed {
+    let (left, right) = (left.plain_cast(&returns), right.plain_cast(&returns));
+    let operator = match op {
+        Divide | Remainder if dialect == Snowflake => return Typed::kernel(op, [left, right], returns),
+        Add => Operator::Plus,
+        Subtract => Operator::Minus,
+        Multiply => Operator::Multiply,
+        Divide | Quotient => Operator::Divide,
+        Remainder => Operator::Modulo,
+    };
+    left.operate(operator, right, returns)
+}
+
+/// Operands are given as their digits before and after the point.
+fn decimal_result((w1, s1): (i8, i8), op: Checked, (w2, s2): (i8, i8), dialect: Dialect) -> Result<DataType> {
+    Ok(match op {
+        Add | Subtract => decimal(w1.max(w2) + 1, s1.max(s2)),
+        Remainder => decimal(w1.max(w2), s1.max(s2)),
+        Quotient => decimal(w1, 0),
+        Divide => decimal(w1 + s2, s1.max((s1 + 6).min(12))),
+        Multiply if dialect == Snowflake => decimal(w1 + w2, (s1 + s2).min(s1.max(s2).max(12))),
+        Multiply if s1 + s2 > MAX_DIGITS => {
+            return Err(unsupported("a product with over 38 decimal places").with_hint("cast an operand to double"));
+        }
+        Multiply => decimal(w1 + w2, s1 + s2),
+    })
+}
+
+fn temporal(left: Typed, op: Checked, right: Typed, dialect: Dialect) -> Result<Typed> {
+    let is_whole = |data_type| matches!(digits(data_type), Some((_, 0))) || *data_type == Null;
+    let (a, b) = (&left.data_type.clone(), &right.data_type.clone());
+    match (a, op, b) {
+        (Interval(_), Add | Subtract, Interval(_)) => Ok(Typed::kernel(op, [left, right], INTERVAL)),
+        (Interval(_), Multiply, _) if is_whole(b) => {
+            Ok(Typed::kernel(Intervals::Multiply, [left, right.plain_cast(&Int64)], INTERVAL))
+        }
+        (_, Multiply, Interval(_)) if is_whole(a) => temporal(right, op, left, dialect),
+        (_, Add, Date32 | Timestamp(..)) if !is_date_or_timestamp(a) => temporal(right, op, left, dialect),
+        (Date32 | Timestamp(..) | Null, Add | Subtract, Interval(_)) => {
+            let within_day = matches!(right.expr.as_literal(),
+                Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.nanoseconds != 0);
+            let shifted = shift(left, op, right);
+            Ok(if dialect == Snowflake && *a == Date32 && !within_day { shifted.plain_cast(a) } else { shifted })
+        }
+        (Utf8View, Add | Subtract, Interval(_)) if dialect == Snowflake => {
+            temporal(left.cast(&TIMESTAMP, dialect)?, op, right, dialect)
+        }
+        (Date32, Add | Subtract, _) if is_whole(b) => {
+            Ok(shift(left, op, units(DatePart::Day, right, dialect)?).plain_cast(a))
+        }
+        (Date32, Subtract, Date32) => {
+            Ok(Typed::kernel(op, [left, right].map(|date| date.plain_cast(&Int32).plain_cast(&Int64)), Int64))
+        }
+        (Date32 | Timestamp(..), Subtract, Date32 | Timestamp(..)) if dialect == DuckDb => {
+            let common = common_type(a, b, dialect)?;
+            let micros = [left, right].map(|time| time.plain_cast(&common).plain_cast(&Int64));
+            Ok(Typed::kernel(Intervals::FromMicros, [Typed::kernel(op, micros, Int64)], INTERVAL))
+        }
+        (Date32 | Timestamp(..), Subtract, Utf8View) if right.as_text().is_some() => {
+            temporal(left, op, right.cast(a, dialect)?, dialect)
+        }
+        _ => Err(mismatch(symbol(op), [&left, &right])),
+    }
+}
+
+/// The interval of `count` of a part.
+pub(in crate::sql::dialect) fn units(part: DatePart, count: Typed, dialect: Dialect) -> Result<Typed> {
+    let unit = Typed::literal(ScalarValue::IntervalMonthDayNano(Some(part.unit()?)));
+    Ok(Typed::kernel(Intervals::Multiply, [unit, count.cast(&Int64, dialect)?], INTERVAL))
+}
+
+/// Adds an interval to a date or timestamp, or subtracts it, and gives a timestamp.
+pub(in crate::sql::dialect) fn shift(time: Typed, op: Checked, interval: Typed) -> Typed {
+    let time = as_timestamp(time);
+    let returns = time.data_type.clone();
+    time.operate(if op == Add { Operator::Plus } else { Operator::Minus }, interval, returns)
+}
+
+pub(in crate::sql::dialect) fn as_timestamp(time: Typed) -> Typed {
+    if matches!(time.data_type, Timestamp(..)) { time } else { time.plain_cast(&TIMESTAMP) }
+}

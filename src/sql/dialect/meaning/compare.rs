@@ -1,0 +1,81 @@
+//! Comparisons and patterns.
+
+use arrow::datatypes::DataType;
+use datafusion::functions::string;
+use datafusion::logical_expr::{Expr, Like, Operator};
+
+use super::Typed;
+use super::unify::unify;
+use crate::format::Dialect;
+use crate::sql::dialect::kernels::calendar::Intervals;
+use crate::sql::dialect::refusal::unsupported;
+use crate::sql::dialect::types::{TEXT, TIMESTAMP, decimal, timestamp_tz};
+use crate::{Error, Result};
+
+pub(in crate::sql::dialect) fn compare(left: Typed, op: Operator, right: Typed, dialect: Dialect) -> Result<Typed> {
+    let (left, mut right) = comparable(left, vec![right], dialect)?;
+    Ok(Typed::boolean(datafusion::logical_expr::binary_expr(left, op, right.remove(0))))
+}
+
+/// Brings a value, and those that it is compared with, to one type that Arrow orders as the dialect does.
+pub(in crate::sql::dialect) fn comparable(
+    value: Typed,
+    others: Vec<Typed>,
+    dialect: Dialect,
+) -> Result<(Expr, Vec<Expr>)> {
+    let mut values = vec![value];
+    values.extend(others);
+    // In UTC both kinds of timestamp compare alike, and a column that is left alone prunes best.
+    let zoned = timestamp_tz();
+    if !values.iter().any(|value| value.data_type == zoned && value.expr.any_column_refs()) {
+        let unzoned = |value: Typed| if value.data_type == zoned { value.cast(&TIMESTAMP, dialect) } else { Ok(value) };
+        if values.iter().all(|value| value.data_type != TEXT) {
+            values = values.into_iter().map(unzoned).collect::<Result<_>>()?;
+        }
+    }
+    let mut keys: Vec<_> = unify(values, dialect)?.into_iter().map(sort_key).collect();
+    Ok((keys.remove(0), keys))
+}
+
+/// Arrow orders intervals field by field, so that a day would be longer than 36 hours.
+pub(in crate::sql::dialect) fn sort_key(value: Typed) -> Expr {
+    match value.data_type {
+        DataType::Interval(_) => Typed::kernel(Intervals::Length, [value], decimal(38, 0)).expr,
+        _ => value.expr,
+    }
+}
+
+/// `like` or `ilike`. Neither dialect has an escape character unless one is given, and Arrow's is always `\`.
+pub(in crate::sql::dialect) fn like(
+    text: Typed,
+    pattern: Typed,
+    escape: Option<char>,
+    ignore_case: bool,
+    dialect: Dialect,
+) -> Result<Expr> {
+    let pattern = pattern.cast(&TEXT, dialect)?;
+    let pattern = match (pattern.as_text(), escape) {
+        (Some(written), _) => Typed::text(&with_backslashes(written, escape)?),
+        (None, None) => Typed::builtin(string::replace(), vec![pattern, Typed::text("\\"), Typed::text("\\\\")])?,
+        (None, Some('\\')) => pattern,
+        (None, Some(_)) => return Err(unsupported("`escape` with a pattern that is not a literal")),
+    };
+    let text = Box::new(text.cast(&TEXT, dialect)?.expr);
+    Ok(Expr::Like(Like::new(false, text, Box::new(pattern.expr), None, ignore_case)))
+}
+
+fn with_backslashes(written: &str, escape: Option<char>) -> Result<String> {
+    let mut pattern = String::new();
+    let mut chars = written.chars();
+    while let Some(mut c) = chars.next() {
+        let escaped = Some(c) == escape;
+        if escaped {
+            c = chars.next().ok_or_else(|| Error::query("the pattern ends with its escape character"))?;
+        }
+        if c == '\\' || (escaped && matches!(c, '%' | '_')) {
+            pattern.push('\\');
+        }
+        pattern.push(c);
+    }
+    Ok(pattern)
+}

@@ -1,0 +1,86 @@
+//! The one type that several values take, to be compared or to share a column.
+
+use arrow::datatypes::DataType::{self, *};
+use datafusion::logical_expr::{Case, Expr};
+
+use super::Typed;
+use crate::format::Dialect::{self, DuckDb, Snowflake};
+use crate::sql::dialect::types::{TEXT, decimal, describe, digits};
+use crate::{Error, Result};
+
+/// What Snowflake reads text as, when it needs a number and has no other hint.
+pub(super) const NUMBER_FROM_TEXT: DataType = Decimal128(18, 5);
+
+/// The type that holds values of both. Text gives way to any other type.
+pub(in crate::sql::dialect) fn common_type(a: &DataType, b: &DataType, dialect: Dialect) -> Result<DataType> {
+    let ordered = |a: &DataType, b: &DataType| match (a, b) {
+        _ if a == b => Some(a.clone()),
+        (_, Null) => Some(a.clone()),
+        (_, Utf8View) if dialect == Snowflake && digits(a).is_some() => common_type(a, &NUMBER_FROM_TEXT, dialect).ok(),
+        (_, Utf8View) if *a != Null => Some(a.clone()),
+        (Float64, _) if b.is_numeric() => Some(Float64),
+        (Float32, _) if digits(b).is_some() => Some(if dialect == DuckDb { Float32 } else { Float64 }),
+        (Boolean, _) if b.is_numeric() => Some(if dialect == DuckDb { b.clone() } else { Boolean }),
+        (Timestamp(..), Date32) | (Timestamp(_, Some(_)), Timestamp(..)) => Some(a.clone()),
+        (List(a), List(b)) => Some(DataType::new_list(common_type(a.data_type(), b.data_type(), dialect).ok()?, true)),
+        _ if a.is_integer() && b.is_integer() => Some(if digits(a) > digits(b) { a.clone() } else { b.clone() }),
+        _ => digits(a).zip(digits(b)).map(|(a, b)| decimal(a.0.max(b.0), a.1.max(b.1))),
+    };
+    ordered(a, b).or_else(|| ordered(b, a)).ok_or_else(|| {
+        Error::query(format!("cannot mix {} and {}", describe(a), describe(b)))
+            .with_hint("cast a value to the type that you mean")
+    })
+}
+
+/// Casts values to their common type.
+pub(in crate::sql::dialect) fn unify(mut values: Vec<Typed>, dialect: Dialect) -> Result<Vec<Typed>> {
+    if dialect == Snowflake && values.iter().any(|value| value.data_type.is_numeric()) {
+        values = values.into_iter().map(number_from_literal).collect();
+    }
+    let common = values.iter().try_fold(Null, |common, value| common_type(&common, &value.data_type, dialect))?;
+    values.into_iter().map(|value| value.cast(&common, dialect)).collect()
+}
+
+/// Among numbers, Snowflake reads `'1.5'` as `1.5`.
+pub(super) fn number_from_literal(value: Typed) -> Typed {
+    value.as_text().and_then(|text| number(text.trim(), Snowflake).ok()).unwrap_or(value)
+}
+
+/// A number as written, in the narrowest type that the dialect gives a literal.
+pub(in crate::sql::dialect) fn number(written: &str, dialect: Dialect) -> Result<Typed> {
+    let text = written.replace('_', "");
+    match (text.parse::<i32>(), text.parse::<i64>()) {
+        (Ok(small), _) if dialect == DuckDb => return Ok(Typed::literal(small)),
+        (_, Ok(integer)) => return Ok(Typed::literal(integer)),
+        _ => {}
+    }
+    let (mantissa, exponent) = text.split_once(['e', 'E']).map_or((&*text, None), |(m, e)| (m, e.parse::<i16>().ok()));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let shift = exponent.map_or(0, i64::from);
+    let whole = if fraction.is_empty() && shift == 0 { 38 } else { whole.trim_start_matches('-').len() as i64 + shift };
+    let (whole, scale) = (whole.max(0), (fraction.len() as i64 - shift).max(0));
+    let is_exact = whole + scale <= 38 && (dialect == Snowflake || exponent.is_none());
+    let exact = is_exact.then(|| Typed::text(&text).cast(&decimal(whole as i8, scale as i8), dialect).ok());
+    exact.flatten().map_or_else(|| Typed::text(&text).cast(&Float64, dialect), Ok)
+}
+
+/// The type of a column of `union`, `intersect` or `except`, where DuckDB prefers text.
+pub(in crate::sql::dialect) fn column_type(a: &DataType, b: &DataType, dialect: Dialect) -> Result<DataType> {
+    if dialect == DuckDb && (*a == TEXT || *b == TEXT) { Ok(TEXT) } else { common_type(a, b, dialect) }
+}
+
+/// `case when .. then .. else .. end`, or `case operand when ..` if the operand has the type of the tests.
+pub(in crate::sql::dialect) fn case(
+    operand: Option<Expr>,
+    branches: Vec<(Expr, Typed)>,
+    otherwise: Typed,
+    dialect: Dialect,
+) -> Result<Typed> {
+    let (tests, mut results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
+    results.push(otherwise);
+    let results = unify(results, dialect)?;
+    let data_type = results[0].data_type.clone();
+    let mut results = results.into_iter().map(|result| Box::new(result.expr));
+    let branches = tests.into_iter().map(Box::new).zip(results.by_ref()).collect();
+    Ok(Typed::new(Expr::Case(Case::new(operand.map(Box::new), branches, results.next())), data_type))
+}

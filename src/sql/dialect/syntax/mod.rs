@@ -1,0 +1,160 @@
+//! Text to a syntax tree of bounded depth.
+
+mod tables;
+mod walk;
+
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::{DescribeAlias, Query, Statement};
+use datafusion::sql::sqlparser::dialect::{Dialect as Grammar, DuckDbDialect, SnowflakeDialect};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::limits::{MAX_BRACKETS, MAX_CHAIN, MAX_DEPTH, too_deep, with_stack};
+use super::refusal::{position, unsupported};
+use super::types;
+use crate::format::Dialect;
+use crate::{Error, Position, Result};
+
+pub(crate) use tables::{FileFormat, TableRef};
+
+/// One query, with its dialect.
+#[derive(Clone, Debug)]
+pub(crate) struct Parsed {
+    pub(super) query: Box<Query>,
+    pub(super) dialect: Dialect,
+    pub(super) explain: Option<Explain>,
+    tables: Vec<(TableRef, Option<Position>)>,
+}
+
+/// What `explain` shows in place of the query's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Explain {
+    Plan,
+    Analyze,
+}
+
+impl Parsed {
+    /// Every table that the query reads, once, with the place where it is first named.
+    pub(crate) fn tables(&self) -> Vec<(TableRef, Option<Position>)> {
+        self.tables.clone()
+    }
+}
+
+/// Parses exactly one query, or `explain [analyze]` of one.
+pub(crate) fn parse(sql: &str, dialect: Dialect) -> Result<Parsed> {
+    with_parser(sql, dialect, |parser| {
+        let first = parser.peek_token();
+        if first.token == Token::EOF {
+            return Err(Error::query("there is no SQL to run").with_hint("write a `select`"));
+        }
+        let statement = parser.parse_statement().map_err(|error| syntax_error(error, sql))?;
+        let mut ended = false;
+        while parser.consume_token(&Token::SemiColon) {
+            ended = true;
+        }
+        let next = parser.peek_token();
+        if ended && next.token != Token::EOF {
+            return Err(Error::query("there is more than one statement").at_sql(position(next.span)));
+        }
+        expect_end(parser)?;
+        let (statement, explain) = match statement {
+            Statement::Explain { describe_alias: DescribeAlias::Explain, analyze, statement, .. } => {
+                (*statement, Some(if analyze { Explain::Analyze } else { Explain::Plan }))
+            }
+            other => (other, None),
+        };
+        let Statement::Query(mut query) = statement else {
+            let text = statement.to_string().to_lowercase();
+            let name = text.split(' ').next().unwrap_or_default();
+            return Err(unsupported(format!("`{name}` statements"))
+                .with_hint("write a `select`")
+                .at_sql(position(first.span)));
+        };
+        let tables = walk::finish(&mut query)?;
+        Ok(Parsed { query, dialect, explain, tables })
+    })
+}
+
+/// The type that a dialect calls `name`.
+pub(crate) fn parse_type(name: &str, dialect: Dialect) -> Result<DataType> {
+    with_parser(name, dialect, |parser| {
+        let written = parser.parse_data_type().map_err(|error| syntax_error(error, name))?;
+        expect_end(parser)?;
+        types::resolve(&written, dialect)
+    })
+    .map_err(|error| error.at_sql(None))
+}
+
+fn with_parser<T>(sql: &str, dialect: Dialect, work: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+    let grammar: &dyn Grammar = match dialect {
+        Dialect::Snowflake => &SnowflakeDialect,
+        Dialect::DuckDb => &DuckDbDialect,
+    };
+    let mut tokens =
+        Tokenizer::new(grammar, sql).tokenize_with_location().map_err(|error| syntax_error(error.into(), sql))?;
+    prepare(&mut tokens)?;
+    with_stack(tokens.len(), || {
+        work(&mut Parser::new(grammar).with_recursion_limit(MAX_CHAIN).with_tokens_with_locations(tokens))
+    })
+}
+
+/// Bounds the nesting of brackets and of `case`, and gives `||` its precedence.
+fn prepare(tokens: &mut [TokenWithSpan]) -> Result<()> {
+    let mut depth = 0_usize;
+    let mut cases = 0_usize;
+    let mut closed = 0;
+    for TokenWithSpan { token, span } in tokens {
+        // `int[][][]` nests as deeply as `[[[1]]]`.
+        closed = match token {
+            Token::RBracket => closed + 1,
+            Token::LBracket | Token::Whitespace(_) | Token::Number(..) => closed,
+            _ => 0,
+        };
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
+            Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
+            Token::Word(word) if word.keyword == Keyword::CASE => cases += 1,
+            Token::Word(word) if word.keyword == Keyword::END => cases = cases.saturating_sub(1),
+            Token::Pipe => return Err(unsupported("the operator `|`").at_sql(position(*span))),
+            // The parser binds `||` as tightly as `*`, and `|` where `||` belongs. `walk` turns it back.
+            Token::StringConcat => *token = Token::Pipe,
+            _ => {}
+        }
+        if cases > MAX_DEPTH {
+            return Err(too_deep(MAX_DEPTH, "levels in an expression").at_sql(position(*span)));
+        }
+        if depth.max(closed) > MAX_BRACKETS {
+            return Err(too_deep(MAX_BRACKETS, "levels of brackets").at_sql(position(*span)));
+        }
+    }
+    Ok(())
+}
+
+fn expect_end(parser: &Parser) -> Result<()> {
+    match parser.peek_token() {
+        TokenWithSpan { token: Token::EOF, .. } => Ok(()),
+        TokenWithSpan { token, span } => {
+            Err(Error::query(format!("syntax error: did not expect `{token}` here")).at_sql(position(span)))
+        }
+    }
+}
+
+/// The parser's message ends in its place, unless that is the end of the text.
+fn syntax_error(error: ParserError, sql: &str) -> Error {
+    let (ParserError::TokenizerError(message) | ParserError::ParserError(message)) = error else {
+        return too_deep(MAX_DEPTH, "levels in an expression");
+    };
+    let placed = message.rsplit_once(" at Line: ").and_then(|(cause, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((cause, Position { line: line.parse().ok()?, column: column.parse().ok()? }))
+    });
+    let (cause, place) = placed.unwrap_or_else(|| {
+        let lines = sql.trim_end().lines();
+        let column = lines.clone().last().map_or(0, |line| line.chars().count()).max(1);
+        (&message, Position { line: lines.count().max(1), column })
+    });
+    let cause =
+        cause.replace("Expected:", "expected").replace("found: EOF", "found the end").replace("found:", "found");
+    Error::query(format!("syntax error: {cause}")).at_sql(Some(place))
+}

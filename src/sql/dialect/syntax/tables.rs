@@ -1,0 +1,93 @@
+//! What a name or a `read_` function in a `from` clause refers to.
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, ObjectName, TableFunctionArgs,
+};
+
+use crate::sql::dialect::refusal::{excerpt, locate, unsupported};
+use crate::{Error, Result};
+
+/// A table that a query reads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum TableRef {
+    /// One to three names, unquoted, as written.
+    Named(Vec<String>),
+    /// The files that match some patterns. Options are named arguments: a lower-case name, and the literal's text.
+    Files { format: FileFormat, patterns: Vec<String>, options: Vec<(String, String)> },
+}
+
+/// How files are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum FileFormat {
+    Parquet,
+    Csv,
+    Json,
+}
+
+impl TableRef {
+    /// What a `from` item reads, or `None` for a table function that reads no files.
+    pub(in crate::sql::dialect) fn of(name: &ObjectName, args: Option<&TableFunctionArgs>) -> Result<Option<Self>> {
+        let parts: Option<Vec<_>> = name.0.iter().map(|part| part.as_ident()).collect();
+        match (parts.as_deref(), args) {
+            (Some([function]), Some(args)) => Self::of_function(&function.value.to_lowercase(), &args.args),
+            (Some([path]), None) if path.quote_style == Some('\'') => Self::of_path(&path.value).map(Some),
+            (Some(parts), None) if parts.len() <= 3 => {
+                Ok(Some(Self::Named(parts.iter().map(|part| part.value.clone()).collect())))
+            }
+            _ => Err(unsupported(format!("the table name {}", excerpt(name)))
+                .with_hint("write `table`, `schema.table` or `database.schema.table`")),
+        }
+    }
+
+    fn of_path(path: &str) -> Result<Self> {
+        let lower = path.to_lowercase();
+        let format = match lower.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next() {
+            Some("parquet") => FileFormat::Parquet,
+            Some("csv") => FileFormat::Csv,
+            Some("json" | "jsonl" | "ndjson") => FileFormat::Json,
+            _ => {
+                return Err(Error::query("the path's ending does not say what format its files have")
+                    .with_hint("use `read_parquet`, `read_csv` or `read_json`"));
+            }
+        };
+        Ok(Self::Files { format, patterns: vec![path.to_owned()], options: Vec::new() })
+    }
+
+    fn of_function(function: &str, args: &[FunctionArg]) -> Result<Option<Self>> {
+        let format = match function {
+            "read_parquet" | "parquet_scan" => FileFormat::Parquet,
+            "read_csv" | "read_csv_auto" => FileFormat::Csv,
+            "read_json" | "read_json_auto" | "read_ndjson" | "read_ndjson_auto" => FileFormat::Json,
+            _ => return Ok(None),
+        };
+        let no_path = || Error::query(format!("`{function}` takes a path in single quotes, or a list of them"));
+        let Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(paths)), options)) = args.split_first() else {
+            return Err(no_path());
+        };
+        let patterns = match paths {
+            Expr::Array(list) => list.elem.iter().map(quoted_text).collect(),
+            path => quoted_text(path).map(|path| vec![path]),
+        };
+        let patterns = patterns.filter(|patterns| !patterns.is_empty()).ok_or_else(no_path)?;
+        let options = options.iter().map(|arg| option(arg).map_err(|error| locate(error, arg)));
+        Ok(Some(Self::Files { format, patterns, options: options.collect::<Result<_>>()? }))
+    }
+}
+
+fn quoted_text(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Value(literal) => literal.value.clone().into_string(),
+        _ => None,
+    }
+}
+
+fn option(arg: &FunctionArg) -> Result<(String, String)> {
+    let (name, value) = match arg {
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => (name.value.clone(), value),
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right })) => {
+            (left.to_string(), right.as_ref())
+        }
+        _ => return Err(Error::query("an option needs a name").with_hint("write it as `header = true`")),
+    };
+    Ok((name.to_lowercase(), quoted_text(value).unwrap_or_else(|| value.to_string())))
+}

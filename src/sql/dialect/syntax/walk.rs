@@ -1,0 +1,151 @@
+//! The one walk over a new syntax tree: it bounds the depth, corrects the parser's grouping and lists the tables.
+
+use std::mem;
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, Query, SetExpr, Spanned, TableFactor, Value, VisitMut, VisitorMut,
+};
+
+use super::TableRef;
+use crate::sql::dialect::limits::{MAX_CHAIN, too_deep};
+use crate::sql::dialect::refusal::{locate, position};
+use crate::{Error, Position, Result};
+
+pub(super) fn finish(query: &mut Query) -> Result<Vec<(TableRef, Option<Position>)>> {
+    let mut walk = Walk::default();
+    match query.visit(&mut walk) {
+        ControlFlow::Continue(()) => Ok(walk.tables),
+        ControlFlow::Break(error) => Err(error),
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    depth: usize,
+    queries: Vec<OpenQuery>,
+    tables: Vec<(TableRef, Option<Position>)>,
+}
+
+/// A query that the walk is inside. Its CTEs are the first queries that are walked within it.
+struct OpenQuery {
+    ctes: Vec<String>,
+    visible: usize,
+    set_operations: usize,
+}
+
+impl Walk {
+    fn descend(&mut self, levels: usize) -> ControlFlow<Error> {
+        self.depth += levels;
+        if self.depth > MAX_CHAIN {
+            return ControlFlow::Break(too_deep(MAX_CHAIN, "operators in a chain"));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn is_cte(&self, table: &TableRef) -> bool {
+        let TableRef::Named(parts) = table else { return false };
+        let [name] = parts.as_slice() else { return false };
+        let name = name.to_lowercase();
+        self.queries.iter().any(|query| query.ctes.iter().take(query.visible).any(|cte| *cte == name))
+    }
+}
+
+impl VisitorMut for Walk {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let ctes = query.with.iter().flat_map(|with| &with.cte_tables);
+        let mut set_operations = 0;
+        let mut body = query.body.as_ref();
+        let mut others = Vec::new();
+        loop {
+            if let SetExpr::SetOperation { left, right, .. } = body {
+                set_operations += 1;
+                others.extend([left.as_ref(), right.as_ref()]);
+            }
+            let Some(next) = others.pop() else { break };
+            body = next;
+        }
+        self.queries.push(OpenQuery {
+            ctes: ctes.map(|cte| cte.alias.name.value.to_lowercase()).collect(),
+            visible: usize::from(query.with.as_ref().is_some_and(|with| with.recursive)),
+            set_operations,
+        });
+        self.descend(set_operations)
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.depth -= self.queries.pop().map_or(0, |query| query.set_operations);
+        if let Some(parent) = self.queries.last_mut() {
+            parent.visible += 1;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<Error> {
+        self.descend(1)
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        self.depth -= 1;
+        if let TableFactor::Table { name, args, .. } = factor {
+            match TableRef::of(name, args.as_ref()) {
+                Ok(Some(table)) if !self.is_cte(&table) && self.tables.iter().all(|(seen, _)| *seen != table) => {
+                    self.tables.push((table, position(name.span())));
+                }
+                Ok(_) => {}
+                Err(error) => return ControlFlow::Break(locate(error, name)),
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.descend(1)
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        if let Expr::BinaryOp { op: op @ BinaryOperator::BitwiseOr, .. } = expr {
+            *op = BinaryOperator::StringConcat;
+        }
+        regroup(expr);
+        ControlFlow::Continue(())
+    }
+}
+
+fn logical_rank(expr: &Expr) -> Option<u8> {
+    match expr {
+        Expr::BinaryOp { op: BinaryOperator::Or, .. } => Some(0),
+        Expr::BinaryOp { op: BinaryOperator::And, .. } => Some(1),
+        _ => None,
+    }
+}
+
+/// The parser lets `a is distinct from b and c` take `b and c` as its right side. Wherever an operator's last operand
+/// is a looser `and` or `or` without brackets, this lifts the looser one above it.
+fn regroup(expr: &mut Expr) {
+    let own_rank = logical_rank(expr).unwrap_or(u8::MAX);
+    let Some(operand) = last_operand(expr) else { return };
+    if logical_rank(operand).is_none_or(|rank| rank >= own_rank) {
+        return;
+    }
+    let mut looser = mem::replace(operand, Expr::value(Value::Null));
+    if let Expr::BinaryOp { left, .. } = &mut looser {
+        mem::swap(operand, left);
+        mem::swap(expr, left);
+        regroup(left);
+    }
+    *expr = looser;
+}
+
+fn last_operand(expr: &mut Expr) -> Option<&mut Expr> {
+    match expr {
+        Expr::IsDistinctFrom(_, operand)
+        | Expr::IsNotDistinctFrom(_, operand)
+        | Expr::BinaryOp { right: operand, .. }
+        | Expr::UnaryOp { expr: operand, .. } => Some(operand),
+        _ => None,
+    }
+}

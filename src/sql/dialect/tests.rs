@@ -1,0 +1,190 @@
+//! The facts under `tests/facts/`, and the shapes of plans that pruning relies on.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Date32Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, TimeUnit};
+use arrow::util::display::array_value_to_string;
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::collect;
+use itertools::Itertools;
+
+use super::*;
+use crate::format::Dialect::{self, DuckDb, Snowflake};
+use crate::{Position, Result};
+
+fn session() -> SessionState {
+    let mut state = configure(SessionStateBuilder::new().with_default_features()).build();
+    state.mark_start_execution();
+    state
+}
+
+/// Plans with one table, `events(Id, ts, day)`.
+fn planned(state: &SessionState, sql: &str, dialect: Dialect) -> Result<LogicalPlan> {
+    let columns: [(&str, ArrayRef); 3] = [
+        ("Id", Arc::new(Int64Array::from(vec![1]))),
+        ("ts", Arc::new(TimestampMicrosecondArray::from(vec![0]))),
+        ("day", Arc::new(Date32Array::from(vec![0]))),
+    ];
+    let rows = RecordBatch::try_from_iter(columns).unwrap();
+    let events = provider_as_source(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).unwrap()));
+    plan(state, parse(sql, dialect)?, &HashMap::from([(TableRef::Named(vec!["events".into()]), events)]))
+}
+
+/// The rows as text, having checked that their types are those that the plan promised.
+async fn answer(state: &SessionState, sql: &str, dialect: Dialect) -> Result<String, String> {
+    let plan = planned(state, sql, dialect).map_err(|error| error.to_string())?;
+    let physical = state.create_physical_plan(&plan).await.map_err(|error| error.to_string())?;
+    let mut rows = Vec::new();
+    for batch in collect(physical, state.task_ctx()).await.map_err(|error| error.to_string())? {
+        let promised = plan.schema().fields().iter().map(|field| field.data_type());
+        assert_eq!(
+            batch.columns().iter().map(|column| column.data_type()).collect_vec(),
+            promised.collect_vec(),
+            "{sql}"
+        );
+        for row in 0..batch.num_rows() {
+            let values = batch.columns().iter().map(|column| match column.is_null(row) {
+                true => "null".to_owned(),
+                false => array_value_to_string(column, row).unwrap(),
+            });
+            rows.push(values.format(", ").to_string());
+        }
+    }
+    Ok(rows.join("; "))
+}
+
+#[tokio::test]
+async fn facts_hold() {
+    let state = session();
+    let mut failures = Vec::new();
+    for dialect in [DuckDb, Snowflake] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/facts/{dialect}.facts"));
+        let facts = std::fs::read_to_string(path).unwrap();
+        for fact in facts.lines().filter(|line| !line.is_empty() && !line.starts_with("--")) {
+            let (query, expected) = fact.rsplit_once(" ==> ").unwrap_or((fact, "true"));
+            let sql = if query.starts_with("with ") { query.to_owned() } else { format!("select {query}") };
+            let got = answer(&state, &sql, dialect).await;
+            let holds = match expected.strip_prefix("error: ").or(expected.strip_prefix("refused: ")) {
+                Some(words) => got.as_ref().is_err_and(|message| message.contains(words)),
+                None => got.as_deref() == Ok(expected),
+            };
+            failures.extend((!holds).then(|| format!("{dialect}: {fact}\n    got {got:?}")));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn tables_leave_out_ctes_that_are_in_scope() {
+    let sql = "with a as (select * from a), b as (select * from A, c), c as (select 1)
+               select (select 1 from Db.\"s.1\".T) from b, c, read_csv(['x', 'y'], Header = true, delim = ';'), 'p/*.parquet'";
+    let named = |parts: &[&str]| TableRef::Named(parts.iter().map(|part| part.to_string()).collect());
+    let options = vec![("header".into(), "true".into()), ("delim".into(), ";".into())];
+    let expected = [
+        named(&["a"]),
+        named(&["c"]),
+        named(&["Db", "s.1", "T"]),
+        TableRef::Files { format: FileFormat::Csv, patterns: vec!["x".into(), "y".into()], options },
+        TableRef::Files { format: FileFormat::Parquet, patterns: vec!["p/*.parquet".into()], options: vec![] },
+    ];
+    for dialect in [DuckDb, Snowflake] {
+        let (tables, places): (Vec<_>, Vec<_>) = parse(sql, dialect).unwrap().tables().into_iter().unzip();
+        assert_eq!(tables, expected);
+        assert_eq!(places[0], Some(Position { line: 1, column: 26 }));
+    }
+}
+
+#[test]
+fn errors_have_a_place_and_a_remedy() {
+    for (sql, message, hint, column) in [
+        ("select\n  tss from events", "unknown column `tss`", Some("did you mean `ts`?"), 3),
+        ("select\n  evnts.ts from events", "unknown table or alias `evnts`", Some("did you mean `events`?"), 3),
+        ("select\n  1, coalesc(1)", "unknown function `coalesc`", Some("did you mean `coalesce`?"), 6),
+        ("select\n  ts::timestmp from events", "unknown type `timestmp`", Some("did you mean `timestamp`?"), 3),
+        ("select\n  dateadd(dya, 1, ts) from events", "unknown date part `dya`", Some("did you mean `day`?"), 11),
+        ("select 1\n  from events e f", "syntax error: did not expect `f` here", None, 17),
+        ("select 1;\n  select 2", "there is more than one statement", None, 3),
+        ("\n  drop table events", "incx does not support `drop` statements", Some("write a `select`"), 3),
+    ] {
+        let error = planned(&session(), sql, Snowflake).unwrap_err();
+        assert_eq!((error.message(), error.hint()), (message, hint));
+        assert_eq!(error.sql_position(), Some(Position { line: 2, column }), "{sql}");
+    }
+}
+
+#[test]
+fn plans_keep_the_shapes_that_pruning_needs() {
+    let state = session();
+    let shown = |sql: &str| planned(&state, sql, Snowflake).unwrap().display_indent().to_string();
+    assert_eq!(
+        shown("select DBT_INTERNAL_DEST.id, ts::date as D from events as Dbt_Internal_Dest"),
+        "Projection: dbt_internal_dest.Id AS id, CAST(dbt_internal_dest.ts AS Date32) AS D\n  \
+         SubqueryAlias: dbt_internal_dest\n    TableScan: events"
+    );
+    let filter = |condition: &str| {
+        let plan =
+            planned(&state, &format!("select to_date(ts) as d from events where {condition}"), Snowflake).unwrap();
+        let plan = state.optimize(&plan).unwrap().display_indent().to_string();
+        plan.lines().find_map(|line| line.trim().strip_prefix("Filter: ")).unwrap().to_owned()
+    };
+    assert_eq!(
+        filter("d >= dateadd(day, -3, '2025-01-04'::date)"),
+        "CAST(events.ts AS Date32) >= Date32(\"2025-01-01\")"
+    );
+    assert!(filter("ts > current_timestamp - interval '6 hours'").starts_with("events.ts > TimestampMicrosecond("));
+}
+
+#[test]
+fn seed_types_follow_the_dialect() {
+    assert_eq!(parse_type("FLOAT", Snowflake).unwrap(), DataType::Float64);
+    assert_eq!(parse_type("float", DuckDb).unwrap(), DataType::Float32);
+    assert_eq!(parse_type("Number(12, 2)", Snowflake).unwrap(), DataType::Decimal128(12, 2));
+    assert_eq!(parse_type("timestamp_ntz(9)", Snowflake).unwrap(), DataType::Timestamp(TimeUnit::Microsecond, None));
+    assert_eq!(parse_type("int; drop", DuckDb).unwrap_err().message(), "syntax error: did not expect `;` here");
+}
+
+/// Each shape runs at a size that people write, and is refused at a size that would overflow the stack.
+#[tokio::test]
+async fn deep_sql_runs_or_is_refused() {
+    type Shape = fn(usize) -> String;
+    fn ctes(n: usize, body: fn(usize) -> String) -> String {
+        let chain = (0..n).map(|i| format!(", c{} as ({})", i + 1, body(i))).join("");
+        format!("with c0 as (select id from events){chain} select max(id) from c{n}")
+    }
+    let shapes: [(usize, Shape); 12] = [
+        (60, |n| format!("select {}1{}", "(".repeat(n), ")".repeat(n))),
+        (60, |n| format!("select id from {}events{}", "(select id from ".repeat(n), ")".repeat(n))),
+        (60, |n| format!("select id from {}events{}", "(".repeat(n), ")".repeat(n))),
+        (390, |n| format!("select id{} from events", " * id".repeat(n))),
+        (1_900, |n| {
+            format!("select id from events where id < 0{}", (0..n).map(|i| format!(" or id % 7 = {i}")).join(""))
+        }),
+        (500, |n| {
+            format!("select max(id) from (select id from events{})", " union all select id from events".repeat(n))
+        }),
+        (100, |n| format!("select {}id{} from events", "case when id > 0 then ".repeat(n), " end".repeat(n))),
+        (100, |n| format!("select {}id from events", "- - ".repeat(n / 2))),
+        (120, |n| ctes(n, |i| format!("select id from c{i} group by id"))),
+        (5, |n| ctes(n, |i| format!("select id from c{i} union all select id from c{i}"))),
+        (8, |n| {
+            format!(
+                "select a{n} from (select id as a0{} from events)",
+                (0..n).map(|i| format!(", a{i} * a{i} as a{}", i + 1)).join("")
+            )
+        }),
+        (20, |n| {
+            format!("select e.id from events e{}", (0..n).map(|i| format!(" join events e{i} using (id)")).join(""))
+        }),
+    ];
+    let state = session();
+    for (size, shape) in shapes {
+        assert_eq!(answer(&state, &shape(size), Snowflake).await.as_deref(), Ok("1"), "{}", shape(2));
+        let refusal = answer(&state, &shape(50_000), Snowflake).await.unwrap_err();
+        assert!(refusal.contains("too deeply") || refusal.contains("parts once"), "{}: {refusal}", shape(2));
+    }
+}
