@@ -131,6 +131,12 @@ impl Error {
         self
     }
 
+    /// Forgets the CTE, which is not one of the query that the user is looking at.
+    pub(crate) fn outside_ctes(mut self) -> Self {
+        self.0.cte = None;
+        self
+    }
+
     /// Puts what was being done in front of the message.
     pub(crate) fn context(mut self, doing: impl fmt::Display) -> Self {
         self.0.message = format!("{doing}: {}", self.0.message);
@@ -184,3 +190,9 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::internal(error.to_string())
+    }
+}

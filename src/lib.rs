@@ -4,12 +4,29 @@
 
 mod error;
 
+mod tuning;
+
 pub mod format;
+
+mod store;
+
+mod table;
 
 mod template;
 
 pub mod project;
 
+mod scan;
+
+mod write;
+
 pub mod sql;
 
+mod materialize;
+
 pub use error::{Error, ErrorKind, Location, Position, Result};
+pub use format::{Dialect, Query, RelationName, RowCounts};
+pub use materialize::{Action, Built};
+pub use scan::{FileCounts, Progress};
+pub use sql::{Engine, RelationKind, Scope};
+pub use tuning::Tuning;

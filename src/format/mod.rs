@@ -1,7 +1,21 @@
 //! What is persisted, as pure types and codecs. `docs/format.md` describes the bytes.
 
+mod commit;
+pub(crate) mod deletion_vector;
+pub(crate) mod envelope;
+mod file;
+pub(crate) mod key_index;
 mod name;
+mod origin;
 mod query;
+mod schema;
+mod statistics;
 
+pub use commit::RowCounts;
+pub(crate) use commit::{Commit, Definition, Operation, TableState, Version, View};
+pub(crate) use file::{DataFile, Deletes, IndexRun, IndexedFile};
 pub use name::RelationName;
+pub(crate) use origin::{Condition, Coverage, Input, Inputs, Origin};
 pub use query::{Cte, Dialect, Query};
+pub(crate) use schema::{Column, ColumnType, FieldId, TableSchema, find_name};
+pub(crate) use statistics::{Bound, ColumnStats};

@@ -1,3 +1,20 @@
-//! SQL text to rows.
+//! SQL text to rows: name resolution on pinned snapshots, the dialects, and the rewrites that make a run cheap.
 
-mod dialect;
+mod bind;
+mod catalog;
+pub(crate) mod dialect;
+mod engine;
+mod extremes;
+mod fold;
+mod inline;
+mod latest;
+mod latest_exec;
+mod row_wise;
+mod session;
+mod window_exec;
+
+pub use crate::scan::Progress;
+pub(crate) use bind::Binder;
+pub use engine::{Engine, RelationKind, Scope};
+pub(crate) use row_wise::RowWise;
+pub(crate) use session::{Planned, Session};

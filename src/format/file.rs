@@ -1,0 +1,56 @@
+//! The immutable files of a table. Paths are relative to the table's folder.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ColumnStats, FieldId, Version};
+
+/// One micro-partition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DataFile {
+    pub path: String,
+    pub size: u64,
+    /// The bytes at the file's end that hold its page index and footer.
+    pub footer: u64,
+    /// Physical rows, deleted ones included.
+    pub rows: u64,
+    /// The version in which the file joined the table.
+    pub added: Version,
+    /// One entry for each column that the file holds.
+    pub stats: BTreeMap<FieldId, ColumnStats>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletes: Option<Deletes>,
+}
+
+impl DataFile {
+    pub fn live_rows(&self) -> u64 {
+        self.rows - self.deletes.as_ref().map_or(0, |deletes| deletes.rows)
+    }
+}
+
+/// Where a data file's deletion vector is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deletes {
+    pub path: String,
+    pub offset: u64,
+    pub size: u64,
+    pub rows: u64,
+}
+
+/// One file of the key index. It is never updated: an entry for a deleted row or a departed file is just ignored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexRun {
+    pub path: String,
+    /// What was hashed. A run serves only the key that it was built for.
+    pub key: String,
+    pub entries: u64,
+    /// The files that it covers, in the order in which their rows are numbered.
+    pub files: Vec<IndexedFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexedFile {
+    pub path: String,
+    pub rows: u64,
+}

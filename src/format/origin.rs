@@ -1,0 +1,139 @@
+//! What a table's rows were computed from.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Bound, Version};
+
+/// The model behind a table's latest commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// A hash of the model's text and config.
+    pub fingerprint: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
+}
+
+/// A proof that every row of the recorded inputs which passes `window` is in the table, under a key of its own.
+/// Any commit that changes rows must renew it or drop it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    /// A hash of the query without its window.
+    pub shape: String,
+    pub window: Vec<Condition>,
+}
+
+/// One condition of a filter. Expressions are known by a hash.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// `expression > bound`, or `>=` when inclusive.
+    From {
+        expression: String,
+        bound: Bound,
+        inclusive: bool,
+    },
+    Other(String),
+}
+
+impl Condition {
+    fn implies(&self, weaker: &Self) -> bool {
+        match (self, weaker) {
+            (
+                Self::From { expression, bound, inclusive },
+                Self::From { expression: same, bound: earlier, inclusive: included },
+            ) => expression == same && (bound > earlier || (bound == earlier && (*included || !inclusive))),
+            _ => self == weaker,
+        }
+    }
+}
+
+impl Coverage {
+    /// Whether every row that `next` selects from the same inputs is covered.
+    pub fn includes(&self, next: &Self) -> bool {
+        self.shape == next.shape && self.window.iter().all(|old| next.window.iter().any(|new| new.implies(old)))
+    }
+}
+
+/// The state of one input.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    Table {
+        id: Uuid,
+        version: Version,
+    },
+    /// Each file's size and ETag, by path. In a difference, an empty text marks a file that is gone.
+    Files(BTreeMap<String, String>),
+}
+
+/// Every input of a run, by table name or by file pattern.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inputs(pub BTreeMap<String, Input>);
+
+impl Inputs {
+    /// These inputs, with each list of files cut down to what differs from `before`.
+    pub fn difference(&self, before: &Self) -> Self {
+        let changes = self.0.iter().map(|(name, input)| match (input, before.0.get(name)) {
+            (Input::Files(now), Some(Input::Files(then))) => {
+                let changed = now.iter().filter(|(path, identity)| then.get(*path) != Some(identity));
+                let gone = then.keys().filter(|path| !now.contains_key(*path));
+                let changed = changed.map(|(path, identity)| (path.clone(), identity.clone()));
+                (name.clone(), Input::Files(changed.chain(gone.map(|path| (path.clone(), String::new()))).collect()))
+            }
+            _ => (name.clone(), input.clone()),
+        });
+        Self(changes.collect())
+    }
+
+    /// The inverse of [`Self::difference`].
+    pub fn apply(&mut self, difference: Self) {
+        let mut before = std::mem::replace(self, difference).0;
+        for (name, input) in &mut self.0 {
+            if let (Input::Files(changes), Some(Input::Files(mut files))) = (input, before.remove(name)) {
+                for (path, identity) in std::mem::take(changes) {
+                    if identity.is_empty() {
+                        files.remove(&path)
+                    } else {
+                        files.insert(path, identity)
+                    };
+                }
+                *changes = files;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn files(list: &[(&str, &str)]) -> Inputs {
+        let files = list.iter().map(|(path, identity)| (path.to_string(), identity.to_string())).collect();
+        Inputs([("raw".to_owned(), Input::Files(files))].into())
+    }
+
+    #[test]
+    fn a_difference_lists_only_changes_and_restores_the_whole() {
+        let mut before = files(&[("kept", "1"), ("rewritten", "1"), ("gone", "1")]);
+        let after = files(&[("kept", "1"), ("rewritten", "2"), ("new", "1")]);
+        let difference = after.difference(&before);
+        assert_eq!(difference, files(&[("rewritten", "2"), ("new", "1"), ("gone", "")]));
+        before.apply(difference);
+        assert_eq!(before, after);
+    }
+
+    #[test]
+    fn a_window_is_covered_only_if_it_does_not_widen() {
+        let from = |bound, inclusive| Coverage {
+            shape: "s".into(),
+            window: vec![Condition::From { expression: "d".into(), bound: Bound::Int(bound), inclusive }],
+        };
+        let whole = Coverage { shape: "s".into(), window: Vec::new() };
+        assert!(whole.includes(&from(5, true)) && !from(5, true).includes(&whole));
+        assert!(from(5, true).includes(&from(5, false)) && !from(5, false).includes(&from(5, true)));
+        assert!(from(5, false).includes(&from(6, true)) && !from(5, true).includes(&from(4, false)));
+    }
+}

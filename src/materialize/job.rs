@@ -1,0 +1,123 @@
+//! One attempt at building one table: what it has read, what it has staged, and the tally of both.
+
+use std::sync::Arc;
+
+use super::{Action, Built};
+use crate::Result;
+use crate::format::{Coverage, DataFile, Input, Inputs, Operation, Origin, RelationName, RowCounts, TableSchema};
+use crate::scan::{Dataset, FileCounts};
+use crate::sql::{Engine, Progress, Scope, Session};
+use crate::table::{Publish, Snapshot, Transaction};
+use crate::write::{Clustering, Key, Stored, TableWriter, update_index};
+
+pub struct Job {
+    pub session: Session,
+    pub existing: Option<Snapshot>,
+    pub transaction: Transaction,
+    pub rows: RowCounts,
+    pub notices: Vec<String>,
+    /// Set when the table is known to hold every row of the query.
+    pub coverage: Option<Coverage>,
+    name: RelationName,
+    fingerprint: String,
+    written: (u64, u64),
+}
+
+impl Job {
+    pub async fn start(
+        engine: &Engine,
+        scope: &Scope,
+        name: &RelationName,
+        fingerprint: &str,
+        progress: Progress,
+    ) -> Result<Self> {
+        let mut session = Session::new(engine, scope, progress);
+        let existing = session.catalog.snapshot(name).await?;
+        Ok(Self {
+            transaction: Transaction::begin(engine.lake.folder(name)?, existing.as_ref()),
+            session,
+            existing,
+            rows: RowCounts::default(),
+            notices: Vec::new(),
+            coverage: None,
+            name: name.folded(),
+            fingerprint: fingerprint.to_owned(),
+            written: (0, 0),
+        })
+    }
+
+    /// The name by which the table appears among a query's inputs.
+    pub fn this(&self) -> String {
+        self.name.quoted()
+    }
+
+    /// The table with the writes so far.
+    pub fn stored(&mut self) -> Stored {
+        let (snapshot, resources) = (self.transaction.snapshot(), self.session.engine.resources.clone());
+        let is_untouched = self.existing.as_ref().is_some_and(|existing| Arc::ptr_eq(&existing.state, &snapshot.state));
+        let dataset = match is_untouched {
+            true => self.session.catalog.table(&self.name, &snapshot),
+            false => Dataset::of_table(self.this(), &snapshot, resources.tuning.pruning, Progress::default()),
+        };
+        Stored { snapshot, dataset, resources }
+    }
+
+    pub fn writer(&self, schema: &TableSchema, clustering: &Clustering) -> TableWriter {
+        let (resources, progress) = (self.session.engine.resources.clone(), self.session.catalog.progress.clone());
+        TableWriter::new(self.transaction.snapshot().folder, schema.clone(), clustering.clone(), resources, progress)
+    }
+
+    /// Adds files to the table, and returns their row count.
+    pub fn add(&mut self, files: Vec<DataFile>) -> u64 {
+        self.written.0 += files.len() as u64;
+        self.written.1 += files.iter().map(|file| file.size).sum::<u64>();
+        let rows = files.iter().map(|file| file.rows).sum();
+        self.transaction.add(files);
+        rows
+    }
+
+    /// Removes every stored row.
+    pub fn clear(&mut self) {
+        self.rows.deleted += self.transaction.snapshot().state.live_rows();
+        self.transaction.remove(|_| true);
+    }
+
+    pub async fn index(&mut self, key: &Key) -> Result<()> {
+        let runs = update_index(&self.stored(), key).await?;
+        self.transaction.set_index(runs);
+        Ok(())
+    }
+
+    /// `None` if another writer committed first.
+    pub async fn publish(mut self, operation: Operation) -> Result<Option<Built>> {
+        let (this, catalog) = (self.this(), &self.session.catalog);
+        let (own, inputs): (Vec<_>, Vec<_>) = catalog.datasets().partition(|dataset| dataset.name == this);
+        let count = |datasets: &[&Dataset]| {
+            let mut counts = FileCounts::default();
+            datasets.iter().for_each(|dataset| counts += dataset.counts());
+            counts
+        };
+        // A view holds no rows, so it stays the same however its inputs change.
+        let recorded = inputs.iter().filter(|_| operation != Operation::View);
+        let recorded = Inputs(recorded.map(|input| (input.name.clone(), Input::clone(&input.state))).collect());
+        self.transaction.record(Origin { fingerprint: self.fingerprint, coverage: self.coverage }, recorded);
+        let remember = futures::future::join_all(catalog.sources().map(|source| source.remember()).collect::<Vec<_>>());
+        let (published, _) = futures::join!(self.transaction.publish(operation, self.rows), remember);
+        let Publish::Done(version) = published? else { return Ok(None) };
+        Ok(Some(Built {
+            action: match operation {
+                Operation::View => Action::View,
+                Operation::Replace => Action::Full,
+                _ => Action::Incremental,
+            },
+            version: version.0,
+            rows: self.rows,
+            input_files: count(&inputs),
+            table_files: count(&own),
+            files_described: catalog.sources().map(|source| source.described).sum(),
+            files_written: self.written.0,
+            bytes_written: self.written.1,
+            notices: self.notices,
+        }))
+    }
+}

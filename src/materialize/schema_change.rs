@@ -1,0 +1,87 @@
+//! `on_schema_change`: the table's next columns, given the batch's.
+
+use arrow::datatypes::Schema;
+use itertools::Itertools;
+
+use crate::format::{Column, FieldId, TableSchema};
+use crate::project::OnSchemaChange;
+use crate::{Error, Result};
+
+pub struct Evolution {
+    pub schema: TableSchema,
+    /// Files that hold any of these must be rewritten, since other engines match columns by name and type.
+    pub stale: Vec<FieldId>,
+    pub notices: Vec<String>,
+}
+
+pub fn evolve(table: &TableSchema, batch: &Schema, rule: OnSchemaChange) -> Result<Evolution> {
+    let sent = TableSchema::for_rows(batch)?;
+    let added = sent.columns.iter().filter(|column| table.position(&column.name).is_none()).collect_vec();
+    let missing = table.columns.iter().filter(|column| sent.position(&column.name).is_none()).collect_vec();
+    // A bare NULL has no type, so it fits any column.
+    let typed = sent.columns.iter().zip(batch.fields()).filter(|(_, field)| !field.data_type().is_null());
+    let retyped = typed.filter_map(|(new, _)| Some((table.position(&new.name)?, new)));
+    let retyped = retyped.filter(|(at, new)| table.columns[*at].kind != new.kind).collect_vec();
+    let retypings =
+        retyped.iter().map(|(at, new)| format!("`{}` from {} to {}", new.name, table.columns[*at].kind, new.kind));
+    let (added_names, missing_names, retypings) = (names(&added), names(&missing), retypings.collect_vec().join(", "));
+    let say = |parts: &[(&str, &String)]| {
+        parts.iter().filter(|(_, list)| !list.is_empty()).map(|(verb, list)| format!("{verb} {list}")).join("; ")
+    };
+
+    let mut next = Evolution { schema: table.clone(), stale: Vec::new(), notices: Vec::new() };
+    let notice = match rule {
+        OnSchemaChange::Ignore if !missing.is_empty() => {
+            return Err(Error::query(format!("the model no longer gives {missing_names}, which the table has"))
+                .with_hint(
+                    "set on_schema_change to 'append_new_columns' or 'sync_all_columns', or run with `--full-refresh`",
+                ));
+        }
+        OnSchemaChange::Ignore if added.is_empty() => String::new(),
+        OnSchemaChange::Ignore => {
+            format!(
+                "left out the new column(s) {added_names}; to store them, set on_schema_change='append_new_columns'"
+            )
+        }
+        OnSchemaChange::Fail => {
+            match say(&[("adds", &added_names), ("drops", &missing_names), ("retypes", &retypings)]) {
+                none if none.is_empty() => none,
+                changes => {
+                    return Err(Error::query(format!("on_schema_change is 'fail', and the model {changes}"))
+                        .with_hint("run with `--full-refresh`, or choose another on_schema_change"));
+                }
+            }
+        }
+        OnSchemaChange::AppendNewColumns => {
+            next.add(&added);
+            say(&[("added", &added_names), ("new rows have NULL in", &missing_names)])
+        }
+        OnSchemaChange::SyncAllColumns => {
+            for (at, new) in retyped {
+                next.schema.columns[at].kind = new.kind.clone();
+                next.stale.push(table.columns[at].id);
+            }
+            next.schema.columns.retain(|column| !missing.contains(&column));
+            next.schema.dropped.extend(missing.into_iter().cloned());
+            next.add(&added);
+            say(&[("added", &added_names), ("dropped", &missing_names), ("retyped", &retypings)])
+        }
+    };
+    next.notices.extend(Some(notice).filter(|notice| !notice.is_empty()));
+    Ok(next)
+}
+
+impl Evolution {
+    fn add(&mut self, columns: &[&Column]) {
+        for column in columns {
+            let namesakes =
+                self.schema.dropped.iter().filter(|old| old.name.to_lowercase() == column.name.to_lowercase());
+            self.stale.extend(namesakes.map(|old| old.id));
+            self.schema.add(&column.name, column.kind.clone());
+        }
+    }
+}
+
+fn names(columns: &[&Column]) -> String {
+    columns.iter().map(|column| format!("`{}`", column.name)).join(", ")
+}

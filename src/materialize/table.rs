@@ -1,0 +1,65 @@
+//! `table`, seeds, and an incremental model's first build: the query's rows replace whatever was there.
+
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+
+use super::config::{Plan, bind_layout, bind_strategy, describe};
+use super::job::Job;
+use crate::Result;
+use crate::format::{Definition, Operation, Query, TableSchema};
+use crate::project::{Incremental, Layout};
+use crate::sql::{Binder, RowWise};
+use crate::write::{AscendingKeys, Conform, Key};
+
+/// With `incremental`, that config is checked now, and later runs are prepared for.
+pub async fn stage_query(
+    job: &mut Job,
+    query: &Query,
+    layout: &Layout,
+    incremental: Option<&Incremental>,
+) -> Result<Operation> {
+    let planned = job.session.plan(query).await?;
+    let schema = TableSchema::for_rows(planned.schema())?;
+    let mut keyed = None;
+    if let Some(config) = incremental
+        && let Plan::Upsert { key, predicates, .. } = bind_strategy(&mut job.session, &schema, &config.strategy).await?
+    {
+        keyed = Some((RowWise::of(&planned.plan, &describe(config, &key)).filter(|_| predicates.is_none()), key));
+    }
+    let rows = job.session.execute(&planned.plan).await?;
+    let provable = keyed.as_ref().filter(|(row_wise, _)| row_wise.is_some());
+    let distinct = write(job, rows, schema, layout, provable.map(|(_, key)| key)).await?;
+    if let Some((row_wise, key)) = keyed {
+        job.coverage = row_wise.filter(|_| distinct).map(|row_wise| row_wise.coverage);
+        job.index(&key).await?;
+    }
+    Ok(Operation::Replace)
+}
+
+pub async fn stage_rows(job: &mut Job, rows: SendableRecordBatchStream, layout: &Layout) -> Result<Operation> {
+    let schema = TableSchema::for_rows(&rows.schema())?;
+    write(job, rows, schema, layout, None).await?;
+    Ok(Operation::Replace)
+}
+
+/// Returns whether the rows' keys were seen to be distinct.
+async fn write(
+    job: &mut Job,
+    mut rows: SendableRecordBatchStream,
+    schema: TableSchema,
+    layout: &Layout,
+    key: Option<&Key>,
+) -> Result<bool> {
+    let clustering = bind_layout(&mut Binder::new(&mut job.session, &schema)?, layout).await?;
+    let (conform, mut writer) = (Conform::new(&rows.schema(), &schema), job.writer(&schema, &clustering));
+    let mut ascending = AscendingKeys::default();
+    while let Some(batch) = rows.try_next().await? {
+        let batch = conform.apply(&batch)?;
+        key.map(|key| ascending.observe(key, &batch)).transpose()?;
+        writer.write(batch).await?;
+    }
+    job.clear();
+    job.transaction.define(Definition::Table { schema, cluster_by: layout.cluster_by.clone() });
+    job.rows.inserted = job.add(writer.finish().await?);
+    Ok(key.is_some() && ascending.are_distinct())
+}

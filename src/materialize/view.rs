@@ -1,0 +1,15 @@
+//! `view`: the query is checked and stored, and reads nothing until someone reads it.
+
+use super::job::Job;
+use crate::format::{Definition, Operation, Query, View};
+use crate::sql::Scope;
+use crate::{Error, Result};
+
+pub async fn stage(job: &mut Job, query: Query) -> Result<Operation> {
+    job.session.resolve(&query).await?;
+    let Scope { dialect, namespace, base_dir } = job.session.scope.clone();
+    let base_dir = std::path::absolute(base_dir.join(".")).map_err(|error| Error::storage(error.to_string()))?;
+    job.clear();
+    job.transaction.define(Definition::View(View { query, dialect, namespace, base_dir }));
+    Ok(Operation::View)
+}

@@ -1,0 +1,218 @@
+//! A pinned list of files, as a DataFusion table.
+
+use std::fmt;
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use roaring::RoaringBitmap;
+
+use super::exec::ScanExec;
+use super::text::TextFormat;
+use super::{ParquetFile, Progress, Pruner, Zones};
+use crate::format::{ColumnStats, DataFile, Input};
+use crate::store::{Listed, Place};
+use crate::table::{Snapshot, read_deletes};
+use crate::{Error, Result};
+
+/// Enough for the footer of most files that other programs write.
+pub(super) const SOURCE_FOOTER_BYTES: u64 = 64 << 10;
+
+/// How many of some files a run opened for their rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FileCounts {
+    /// Files that rows were read from.
+    pub read: u64,
+    /// All the files.
+    pub total: u64,
+}
+
+impl AddAssign for FileCounts {
+    fn add_assign(&mut self, more: Self) {
+        self.read += more.read;
+        self.total += more.total;
+    }
+}
+
+#[derive(Clone)]
+pub struct Dataset {
+    /// The table's name or the source's pattern.
+    pub name: String,
+    /// What a commit records of it.
+    pub state: Arc<Input>,
+    pub schema: SchemaRef,
+    pub files: Vec<Arc<ScanFile>>,
+    pub pruning: bool,
+    pub progress: Progress,
+}
+
+#[derive(Debug)]
+pub struct ScanFile {
+    /// Physical rows.
+    pub rows: u64,
+    /// One for each column of the dataset.
+    pub stats: Vec<ColumnStats>,
+    pub(super) kind: FileKind,
+    pub(super) was_read: AtomicBool,
+}
+
+#[derive(Debug)]
+pub(super) enum FileKind {
+    Stored { folder: Arc<Place>, file: Arc<DataFile> },
+    Source { file: Listed, text: Option<TextFormat> },
+}
+
+impl ScanFile {
+    /// The table's record of the file, unless it is a source's.
+    pub fn stored(&self) -> Option<&DataFile> {
+        match &self.kind {
+            FileKind::Stored { file, .. } => Some(file),
+            FileKind::Source { .. } => None,
+        }
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.stored().map_or(self.rows, DataFile::live_rows)
+    }
+
+    pub async fn open(&self, page_statistics: bool) -> Result<ParquetFile> {
+        self.was_read.store(true, Relaxed);
+        let (place, size, footer) = match &self.kind {
+            FileKind::Stored { folder, file } => (folder.join(&file.path), file.size, file.footer),
+            FileKind::Source { file, .. } => (file.place.clone(), file.size, SOURCE_FOOTER_BYTES),
+        };
+        let opened = ParquetFile::open(&place, size, footer, page_statistics).await?;
+        if opened.rows() != self.rows {
+            return Err(Error::damaged(format!("`{place}` has {} rows, and should have {}", opened.rows(), self.rows)));
+        }
+        Ok(opened)
+    }
+
+    pub async fn deleted(&self) -> Result<RoaringBitmap> {
+        match &self.kind {
+            FileKind::Stored { folder, file } => match &file.deletes {
+                Some(deletes) => read_deletes(folder, deletes).await,
+                None => Ok(RoaringBitmap::new()),
+            },
+            FileKind::Source { .. } => Ok(RoaringBitmap::new()),
+        }
+    }
+
+    /// Every physical position.
+    pub fn positions(&self) -> RoaringBitmap {
+        let mut all = RoaringBitmap::new();
+        all.insert_range(0..self.rows as u32);
+        all
+    }
+}
+
+impl Dataset {
+    pub fn of_table(name: String, snapshot: &Snapshot, pruning: bool, progress: Progress) -> Self {
+        let (table, folder) = (&snapshot.state, Arc::new(snapshot.folder.clone()));
+        let schema = table.schema().cloned().unwrap_or_default();
+        let files = table.files.iter().map(|file| {
+            let stats = schema.columns.iter().map(|column| file.stats.get(&column.id).cloned());
+            let stats = stats.map(|stats| stats.unwrap_or_else(|| ColumnStats::all_null(file.rows))).collect();
+            let kind = FileKind::Stored { folder: folder.clone(), file: file.clone() };
+            Arc::new(ScanFile { rows: file.rows, stats, kind, was_read: AtomicBool::new(false) })
+        });
+        let state = Arc::new(Input::Table { id: table.id, version: table.version });
+        Self { name, state, schema: schema.arrow(), files: files.collect(), pruning, progress }
+    }
+
+    /// The dataset behind a plan's table, if it is one of ours.
+    pub fn behind(source: &Arc<dyn TableSource>) -> Option<&Self> {
+        source.downcast_ref::<datafusion::datasource::DefaultTableSource>()?.table_provider.downcast_ref()
+    }
+
+    /// The same dataset with only some of its files. Reads of them still count here.
+    pub fn keeping(&self, keep: impl Fn(&ScanFile) -> bool) -> Self {
+        Self { files: self.files.iter().filter(|file| keep(file)).cloned().collect(), ..self.clone() }
+    }
+
+    /// Whether every live row of a file was already a row of this input when it was in the state `before`.
+    pub fn had(&self, before: &Input, file: &ScanFile) -> bool {
+        match (before, &*self.state, &file.kind) {
+            (Input::Table { id, version }, Input::Table { id: same, .. }, FileKind::Stored { file, .. }) => {
+                id == same && file.added <= *version
+            }
+            (Input::Files(identities), _, FileKind::Source { file, .. }) => {
+                identities.get(&file.place.to_string()) == Some(&file.identity)
+            }
+            _ => false,
+        }
+    }
+
+    /// One column's statistics, file by file.
+    pub fn zones(&self, column: usize) -> Option<Zones> {
+        let files: Vec<_> = self.files.iter().map(|file| (&file.stats[column], file.rows)).collect();
+        Zones::of_files(&files, self.schema.field(column).data_type())
+    }
+
+    /// The files that may hold a row that passes.
+    pub fn pruned(&self, pruner: &Pruner) -> Self {
+        let possible = pruner.may_match(self.files.len(), &|column| self.pruning.then(|| self.zones(column))?);
+        self.selected(&possible)
+    }
+
+    /// The files whose flag is set.
+    pub fn selected(&self, flags: &[bool]) -> Self {
+        let files = self.files.iter().zip(flags).filter(|(_, flag)| **flag).map(|(file, _)| file.clone());
+        Self { files: files.collect(), ..self.clone() }
+    }
+
+    pub fn counts(&self) -> FileCounts {
+        let read = self.files.iter().filter(|file| file.was_read.load(Relaxed)).count();
+        FileCounts { read: read as u64, total: self.files.len() as u64 }
+    }
+
+    fn plan(&self, session: &dyn Session, projection: Option<&Vec<usize>>, filters: &[Expr]) -> Result<ScanExec> {
+        let filters = if self.pruning { filters } else { &[] };
+        let pruner = Pruner::new(session, filters, &DFSchema::try_from(self.schema.clone())?);
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        ScanExec::new(self.pruned(&pruner), &projection, pruner, session.config().target_partitions())
+    }
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Dataset({})", self.name)
+    }
+}
+
+impl TableProvider for Dataset {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    fn scan<'a, 'b, 'c, 'd, 'future>(
+        &'a self,
+        session: &'b dyn Session,
+        projection: Option<&'c Vec<usize>>,
+        filters: &'d [Expr],
+        _limit: Option<usize>,
+    ) -> futures::future::BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>>
+    where
+        'a: 'future,
+        'b: 'future,
+        'c: 'future,
+        'd: 'future,
+    {
+        let plan = self.plan(session, projection, filters).map(|scan| Arc::new(scan) as Arc<dyn ExecutionPlan>);
+        Box::pin(std::future::ready(plan.map_err(Into::into)))
+    }
+}

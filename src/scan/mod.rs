@@ -1,0 +1,24 @@
+//! Reading tables and sources. Both are a [`Dataset`]: a list of files with statistics, pinned when it is opened.
+//!
+//! Statistics only ever rule rows out. The query's own filter still decides on every row that is read.
+
+mod adapt;
+mod dataset;
+mod errors;
+mod exec;
+mod formula;
+mod parquet_file;
+mod progress;
+mod prune;
+mod source;
+mod text;
+mod zones;
+
+pub use adapt::adapt;
+pub use dataset::{Dataset, FileCounts, ScanFile};
+pub use formula::{Formula, is_monotone};
+pub use parquet_file::ParquetFile;
+pub use progress::Progress;
+pub use prune::Pruner;
+pub use source::{FileFormat, Source};
+pub use zones::Zones;

@@ -1,0 +1,279 @@
+//! One open Parquet file. Rows are chosen by physical position, whether by pruning, deletion vectors or key lookup.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use itertools::Itertools;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask, parquet_to_arrow_schema};
+use parquet::basic::{LogicalType, Type as Physical};
+use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::Type;
+use roaring::RoaringBitmap;
+
+use super::{Pruner, Zones, adapt};
+use crate::format::{ColumnStats, ColumnType, find_name};
+use crate::store::Place;
+use crate::{Error, Result};
+
+const BATCH_ROWS: usize = 8192;
+
+#[derive(Clone)]
+pub struct ParquetFile {
+    place: Place,
+    metadata: ArrowReaderMetadata,
+}
+
+impl ParquetFile {
+    /// Reads the footer, expected in the last `footer` bytes, with page statistics if they are wanted.
+    pub async fn open(place: &Place, size: u64, footer: u64, page_statistics: bool) -> Result<Self> {
+        let reader = ParquetMetaDataReader::new()
+            .with_prefetch_hint(Some(footer as usize))
+            .with_offset_index_policy(PageIndexPolicy::Optional)
+            .with_column_index_policy(if page_statistics { PageIndexPolicy::Optional } else { PageIndexPolicy::Skip });
+        let metadata = reader.load_and_finish(&mut Fetch(place.clone()), size).await;
+        Self::new(place.clone(), metadata.map_err(|error| unreadable(place, error))?)
+    }
+
+    pub fn new(place: Place, metadata: ParquetMetaData) -> Result<Self> {
+        if metadata.file_metadata().num_rows() > i64::from(u32::MAX) {
+            return Err(Error::data(format!("`{place}` has over {} rows", u32::MAX)).with_hint("split it"));
+        }
+        let stored = metadata.file_metadata().schema_descr();
+        let plain = parquet_to_arrow_schema(stored, None).map_err(|error| unreadable(&place, error))?;
+        let fields = plain.fields().iter().zip(stored.root_schema().get_fields());
+        let fields: Fields = fields.map(|(field, stored)| decoded_form(field, stored)).collect();
+        let options =
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_schema(Arc::new(Schema::new(fields)));
+        let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options).map_err(|e| unreadable(&place, e))?;
+        Ok(Self { place, metadata })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.row_groups().last().map_or(0, |group| group.end.into())
+    }
+
+    /// The positions in each row group.
+    pub fn row_groups(&self) -> Vec<Range<u32>> {
+        consecutive(0, self.metadata.metadata().row_groups().iter().map(|group| group.num_rows() as u64))
+    }
+
+    /// Each column's name and the type that we read it as.
+    pub fn columns(&self) -> Result<Vec<(String, ColumnType)>> {
+        let stored = self.metadata.parquet_schema().root_schema().get_fields();
+        let column = |(field, stored): (&Arc<Field>, &Arc<Type>)| {
+            let kind = match (field.data_type(), stored.get_basic_info().logical_type_ref()) {
+                (_, Some(LogicalType::Uuid)) => ColumnType::Text,
+                (DataType::UInt64, _) => ColumnType::Decimal(20, 0),
+                _ => ColumnType::of_field(field).map_err(|error| error.context(format!("in `{}`", self.place)))?,
+            };
+            Ok((field.name().clone(), kind))
+        };
+        self.metadata.schema().fields().iter().zip(stored).map(column).collect()
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        find_name(self.metadata.schema().fields().iter().map(|field| field.name().as_str()), name)
+    }
+
+    fn statistics_of(&self, field: &Field) -> Option<StatisticsConverter<'_>> {
+        let name = self.metadata.schema().field(self.position(field.name())?).name();
+        let converter =
+            StatisticsConverter::try_new(name, self.metadata.schema(), self.metadata.parquet_schema()).ok()?;
+        let leaf = converter.parquet_column_index()?;
+        // Early writers compared bytes, and unsigned numbers, as signed.
+        let misordered = self.metadata.metadata().row_groups().iter().any(|group| {
+            let old = group.column(leaf).statistics().is_some_and(|stats| stats.is_min_max_deprecated());
+            let has_bounds = group.column(leaf).statistics().is_some_and(|stats| stats.min_bytes_opt().is_some());
+            let bytes =
+                matches!(group.column(leaf).column_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY);
+            old && has_bounds && (bytes || converter.arrow_field().data_type().is_unsigned_integer())
+        });
+        (!misordered).then(|| converter.with_missing_null_counts_as_zero(false))
+    }
+
+    fn row_group_zones(&self, field: &Field) -> Option<Zones> {
+        let (converter, groups) = (self.statistics_of(field)?, self.metadata.metadata().row_groups());
+        Some(Zones {
+            min: adapt(&converter.row_group_mins(groups).ok()?, field.data_type()).ok()?,
+            max: adapt(&converter.row_group_maxes(groups).ok()?, field.data_type()).ok()?,
+            nulls: converter.row_group_null_counts(groups).ok()?.iter().collect(),
+            rows: groups.iter().map(|group| group.num_rows() as u64).collect(),
+        })
+    }
+
+    fn page_zones(&self, field: &Field, group: usize) -> Option<Zones> {
+        let (converter, file, group) = (self.statistics_of(field)?, self.metadata.metadata(), [group]);
+        let (bounds, offsets) = (file.column_index()?, file.offset_index()?);
+        let pages = offsets.get(group[0])?.get(converter.parquet_column_index()?)?.page_locations().len();
+        if pages < 2 {
+            return None;
+        }
+        let zones = Zones {
+            min: adapt(&converter.data_page_mins(bounds, offsets, &group).ok()?, field.data_type()).ok()?,
+            max: adapt(&converter.data_page_maxes(bounds, offsets, &group).ok()?, field.data_type()).ok()?,
+            nulls: converter.data_page_null_counts(bounds, offsets, &group).ok()?.iter().collect(),
+            rows: converter.data_page_row_counts(offsets, file.row_groups(), &group).ok()??.values().to_vec(),
+        };
+        [zones.min.len(), zones.max.len(), zones.nulls.len(), zones.rows.len()]
+            .iter()
+            .all(|&n| n == pages)
+            .then_some(zones)
+    }
+
+    /// A column's statistics for the whole file. A float has bounds only if it is known to hold no NaN.
+    pub fn statistics(&self, field: &Field, nans: Option<u64>) -> ColumnStats {
+        let (Some(converter), Some(zones)) = (self.statistics_of(field), self.row_group_zones(field)) else {
+            return ColumnStats::default();
+        };
+        let groups = self.metadata.metadata().row_groups();
+        let is_float = field.data_type().is_floating();
+        if is_float && nans != Some(0) {
+            return ColumnStats { nulls: zones.nulls.iter().copied().sum(), nans, ..ColumnStats::default() };
+        }
+        let is_exact = |flags: ParquetResult<BooleanArray>| {
+            // A float's bound of zero may have either sign.
+            move |zone: usize| !is_float && flags.as_ref().is_ok_and(|flags| flags.is_valid(zone) && flags.value(zone))
+        };
+        let min_exact = is_exact(converter.row_group_is_min_value_exact(groups));
+        let max_exact = is_exact(converter.row_group_is_max_value_exact(groups));
+        ColumnStats { nans, ..zones.total([&min_exact, &max_exact]) }
+    }
+
+    /// The positions in the given row groups that statistics do not rule out. `trusted` gives the fields to go by.
+    pub fn prune<'a>(
+        &self,
+        groups: &[usize],
+        pruner: &Pruner,
+        trusted: &dyn Fn(usize) -> Option<&'a Field>,
+    ) -> RoaringBitmap {
+        let ranges = self.row_groups();
+        let possible = pruner.may_match(ranges.len(), &|column| self.row_group_zones(trusted(column)?));
+        let mut positions = RoaringBitmap::new();
+        for &group in groups.iter().filter(|&&group| possible[group]) {
+            positions.insert_range(ranges[group].clone());
+            // Each column has its own page boundaries, so each is judged with the others unknown.
+            for column in pruner.columns() {
+                let Some(zones) = trusted(column).and_then(|field| self.page_zones(field, group)) else { continue };
+                let possible = pruner.may_match(zones.rows.len(), &|other| (other == column).then(|| zones.clone()));
+                for (page, possible) in
+                    consecutive(ranges[group].start, zones.rows.iter().copied()).into_iter().zip(possible)
+                {
+                    if !possible {
+                        positions.remove_range(page);
+                    }
+                }
+            }
+        }
+        positions
+    }
+
+    /// The rows at `positions`, in order, with the columns of `schema`. A column that the file lacks is NULL.
+    pub fn read(
+        &self,
+        schema: SchemaRef,
+        positions: &RoaringBitmap,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let wanted: Vec<_> = schema.fields().iter().map(|field| self.position(field.name())).collect();
+        let stored: Vec<_> = wanted.iter().flatten().copied().sorted().dedup().collect();
+        let decoded: Vec<_> = wanted.iter().map(|at| stored.binary_search(&(*at)?).ok()).collect();
+        let (groups, selection) = self.select(positions);
+        let mut reader =
+            ParquetRecordBatchStreamBuilder::new_with_metadata(Fetch(self.place.clone()), self.metadata.clone())
+                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), stored))
+                .with_row_groups(groups)
+                .with_batch_size(BATCH_ROWS);
+        if let Some(selection) = selection {
+            reader = reader.with_row_selection(selection);
+        }
+        let place = self.place.clone();
+        let batches = reader.build().map_err(|error| unreadable(&place, error))?.map(move |batch| {
+            let batch = batch.map_err(|error| unreadable(&place, error))?;
+            let column = |(field, at): (&Arc<Field>, &Option<usize>)| match at {
+                Some(at) => adapt(batch.column(*at), field.data_type())
+                    .map_err(|error| error.context(format!("cannot read column `{}` of `{place}`", field.name()))),
+                None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+            };
+            let columns: Vec<ArrayRef> = schema.fields().iter().zip(&decoded).map(column).try_collect()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+        });
+        Ok(batches.boxed())
+    }
+
+    /// The row groups that hold any of the positions and, unless those are all wanted, the rows within them.
+    fn select(&self, positions: &RoaringBitmap) -> (Vec<usize>, Option<RowSelection>) {
+        let (mut groups, mut runs, mut rows) = (Vec::new(), Vec::new(), 0);
+        for (group, range) in self.row_groups().into_iter().enumerate() {
+            if positions.range_cardinality(range.clone()) == 0 {
+                continue;
+            }
+            let mut wanted = positions.range(range.clone());
+            let shifted = |position: u32| rows + (position - range.start) as usize;
+            while let Some(run) = wanted.next_range() {
+                runs.push(shifted(*run.start())..shifted(*run.end()) + 1);
+            }
+            groups.push(group);
+            rows += range.len();
+        }
+        let partial = runs.iter().map(Range::len).sum::<usize>() < rows;
+        (groups, partial.then(|| RowSelection::from_consecutive_ranges(runs.into_iter(), rows)))
+    }
+}
+
+/// The Arrow type that is cheapest to decode a column to, and that holds all its values.
+fn decoded_form(field: &Field, stored: &Type) -> Field {
+    let kind = match field.data_type() {
+        DataType::Utf8 => DataType::Utf8View,
+        DataType::Binary => DataType::BinaryView,
+        DataType::Timestamp(..) if stored.is_primitive() && stored.get_physical_type() == Physical::INT96 => {
+            DataType::Timestamp(TimeUnit::Microsecond, None)
+        }
+        other => other.clone(),
+    };
+    field.clone().with_data_type(kind)
+}
+
+fn consecutive(mut start: u32, lengths: impl Iterator<Item = u64>) -> Vec<Range<u32>> {
+    let next = |length| {
+        let range = start..start.saturating_add(length as u32);
+        start = range.end;
+        range
+    };
+    lengths.map(next).collect()
+}
+
+fn unreadable(place: &Place, error: ParquetError) -> Error {
+    match error {
+        ParquetError::External(cause) if cause.is::<Error>() => ParquetError::External(cause).into(),
+        _ => Error::from(error).context(format!("cannot read `{place}`")),
+    }
+}
+
+struct Fetch(Place);
+
+impl AsyncFileReader for Fetch {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
+        self.0.get_range(range).map_err(|error| ParquetError::External(Box::new(error))).boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
+        async move { self.0.get_ranges(&ranges).await.map_err(|error| ParquetError::External(Box::new(error))) }.boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
+        futures::future::err(ParquetError::General("the footer is read when the file is opened".into())).boxed()
+    }
+}

@@ -1,0 +1,133 @@
+//! Decides from bounds alone which zones cannot hold a row that passes a filter.
+//!
+//! A comparison prunes through any expression that keeps its column's order, since such an expression
+//! turns the column's bounds into its own. That is how a window on `timestamp::date` reaches the files.
+
+use arrow::array::{Array, ArrayRef, BooleanArray, Datum, Scalar};
+use arrow::compute::kernels::cmp;
+use arrow::error::ArrowError;
+use datafusion::catalog::Session;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use itertools::Itertools;
+
+use super::{Formula, Zones, is_monotone};
+
+/// What a zone must allow. Parts of the filter that bounds cannot judge are left out.
+#[derive(Clone, Debug, Default)]
+pub struct Pruner {
+    tests: Vec<Test>,
+}
+
+#[derive(Clone, Debug)]
+enum Test {
+    /// The formula compares so with at least one of the values.
+    Compare(Formula, Operator, Vec<ScalarValue>),
+    IsNull(Formula),
+    IsNotNull(Formula),
+    All(Vec<Test>),
+    Any(Vec<Test>),
+}
+
+impl Pruner {
+    pub fn new(session: &dyn Session, filters: &[Expr], schema: &DFSchema) -> Self {
+        let conditions = filters.iter().flat_map(split_conjunction);
+        Self { tests: conditions.filter_map(|condition| Test::new(session, condition, schema)).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tests.is_empty()
+    }
+
+    /// For each of `count` zones, whether it may hold a matching row.
+    pub fn may_match(&self, count: usize, zones: &dyn Fn(usize) -> Option<Zones>) -> Vec<bool> {
+        combine(&self.tests, true, count, zones)
+    }
+
+    /// The columns that it looks at.
+    pub fn columns(&self) -> Vec<usize> {
+        self.tests.iter().flat_map(Test::columns).sorted().dedup().collect()
+    }
+}
+
+impl Test {
+    fn new(session: &dyn Session, condition: &Expr, schema: &DFSchema) -> Option<Self> {
+        let formula = |expr: &Expr| is_monotone(expr, schema).then(|| Formula::new(session, expr, schema).ok())?;
+        let test = |expr: &Expr| Self::new(session, expr, schema);
+        let literal = |expr: &Expr| expr.as_literal().cloned();
+        Some(match condition {
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+                Self::All([test(left), test(right)].into_iter().flatten().collect())
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+                Self::Any(vec![test(left)?, test(right)?])
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match literal(left) {
+                Some(value) => Self::Compare(formula(right)?, op.swap()?, vec![value]),
+                None => Self::Compare(formula(left)?, *op, vec![literal(right)?]),
+            },
+            Expr::InList(list) if !list.negated => {
+                Self::Compare(formula(&list.expr)?, Operator::Eq, list.list.iter().map(literal).collect::<Option<_>>()?)
+            }
+            Expr::IsNull(expr) => Self::IsNull(formula(expr)?),
+            Expr::IsNotNull(expr) => Self::IsNotNull(formula(expr)?),
+            Expr::Column(_) => Self::Compare(formula(condition)?, Operator::Eq, vec![true.into()]),
+            Expr::Not(flag) => Self::Compare(formula(flag)?, Operator::Eq, vec![false.into()]),
+            _ => return None,
+        })
+    }
+
+    fn columns(&self) -> Vec<usize> {
+        match self {
+            Self::Compare(formula, ..) | Self::IsNull(formula) | Self::IsNotNull(formula) => formula.columns.clone(),
+            Self::All(tests) | Self::Any(tests) => tests.iter().flat_map(Self::columns).collect(),
+        }
+    }
+
+    /// `None` when nothing can be ruled out.
+    fn may_match(&self, count: usize, of: &dyn Fn(usize) -> Option<Zones>) -> Option<Vec<bool>> {
+        Some(match self {
+            Self::All(tests) => combine(tests, true, count, of),
+            Self::Any(tests) => combine(tests, false, count, of),
+            Self::IsNull(formula) => formula.zones(of).map(|z| (0..count).map(|at| z.may_have_null(at)).collect())?,
+            Self::IsNotNull(formula) => {
+                formula.zones(of).map(|z| (0..count).map(|at| z.may_have_value(at)).collect())?
+            }
+            Self::Compare(formula, op, values) => {
+                let zones = formula.zones(of)?;
+                let mut possible = vec![false; count];
+                for value in values {
+                    let excluded = exclusions(&zones, *op, &value.to_scalar().ok()?)?;
+                    for (zone, possible) in possible.iter_mut().enumerate() {
+                        let ruled_out = excluded.iter().any(|test| test.is_valid(zone) && test.value(zone));
+                        *possible |= !ruled_out && zones.may_have_value(zone);
+                    }
+                }
+                possible
+            }
+        })
+    }
+}
+
+/// Arrays that are true where a zone cannot hold a value that compares so.
+fn exclusions(zones: &Zones, op: Operator, value: &Scalar<ArrayRef>) -> Option<Vec<BooleanArray>> {
+    type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>;
+    let (min, max) = (&zones.min, &zones.max);
+    let tests: &[(Kernel, &ArrayRef)] = match op {
+        Operator::Eq => &[(cmp::gt, min), (cmp::lt, max)],
+        Operator::Gt => &[(cmp::lt_eq, max)],
+        Operator::GtEq => &[(cmp::lt, max)],
+        Operator::Lt => &[(cmp::gt_eq, min)],
+        Operator::LtEq => &[(cmp::gt, min)],
+        _ => return None,
+    };
+    tests.iter().map(|(compare, bounds)| compare(bounds, value).ok()).collect()
+}
+
+fn combine(tests: &[Test], all: bool, count: usize, zones: &dyn Fn(usize) -> Option<Zones>) -> Vec<bool> {
+    tests.iter().fold(vec![all; count], |so_far, test| {
+        let next = test.may_match(count, zones).unwrap_or_else(|| vec![true; count]);
+        so_far.into_iter().zip(next).map(|(a, b)| if all { a && b } else { a || b }).collect()
+    })
+}

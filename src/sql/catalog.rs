@@ -1,0 +1,185 @@
+//! Resolves the tables that a query names. Each table and source is opened once, and stays as it was then.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, TableSource};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+
+use super::dialect::{self, FileFormat as Named, TableRef};
+use super::{Engine, Progress, Scope};
+use crate::format::{Definition, Query, RelationName};
+use crate::scan::{Dataset, FileFormat, Source};
+use crate::table::Snapshot;
+use crate::{Error, Result};
+
+const MAX_VIEW_DEPTH: usize = 100;
+
+/// Tables that a query can read by a bare, lower-case name, whatever the lake has.
+pub type Locals = HashMap<String, Arc<dyn TableSource>>;
+
+pub struct Catalog {
+    engine: Engine,
+    pub progress: Progress,
+    snapshots: HashMap<RelationName, Option<Snapshot>>,
+    tables: HashMap<RelationName, Dataset>,
+    views: HashMap<RelationName, Arc<dyn TableSource>>,
+    sources: HashMap<(TableRef, std::path::PathBuf), Source>,
+    open_views: Vec<RelationName>,
+}
+
+impl Catalog {
+    pub fn new(engine: &Engine, progress: Progress) -> Self {
+        let (snapshots, tables, views, sources) = Default::default();
+        Self { engine: engine.clone(), progress, snapshots, tables, views, sources, open_views: Vec::new() }
+    }
+
+    pub async fn snapshot(&mut self, name: &RelationName) -> Result<Option<Snapshot>> {
+        let name = name.folded();
+        if let Some(pinned) = self.snapshots.get(&name) {
+            return Ok(pinned.clone());
+        }
+        let snapshot = self.engine.lake.snapshot(&name).await?;
+        Ok(self.snapshots.entry(name).or_insert(snapshot).clone())
+    }
+
+    /// The rows of a pinned table.
+    pub fn table(&mut self, name: &RelationName, snapshot: &Snapshot) -> Dataset {
+        let (pruning, progress) = (self.engine.resources.tuning.pruning, &self.progress);
+        let open = |name: &RelationName| Dataset::of_table(name.quoted(), snapshot, pruning, progress.clone());
+        self.tables.entry(name.folded()).or_insert_with_key(open).clone()
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources.values()
+    }
+
+    /// Every table and source that has been opened.
+    pub fn datasets(&self) -> impl Iterator<Item = &Dataset> {
+        self.tables.values().chain(self.sources().map(|source| &source.dataset))
+    }
+
+    pub fn plan<'a>(
+        &'a mut self,
+        state: &'a SessionState,
+        scope: &'a Scope,
+        query: &'a Query,
+        mut locals: Locals,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        async move {
+            for cte in &query.ctes {
+                let plan =
+                    self.plan_text(state, scope, &cte.sql, &locals).await.map_err(|error| error.in_cte(&cte.name))?;
+                locals.insert(cte.name.to_lowercase(), inlined(plan));
+            }
+            self.plan_text(state, scope, &query.sql, &locals).await
+        }
+        .boxed()
+    }
+
+    async fn plan_text(
+        &mut self,
+        state: &SessionState,
+        scope: &Scope,
+        sql: &str,
+        locals: &Locals,
+    ) -> Result<LogicalPlan> {
+        let (parsed, mut tables) = (dialect::parse(sql, scope.dialect)?, HashMap::new());
+        for (table, position) in parsed.tables() {
+            let source = match &table {
+                TableRef::Named(parts) => match locals.get(&parts.join(".").to_lowercase()) {
+                    Some(local) => Ok(local.clone()),
+                    None => self.named(state, scope, parts).await,
+                },
+                TableRef::Files { .. } => self.files(scope, &table).await,
+            };
+            tables.insert(table, source.map_err(|error| error.at_sql(position))?);
+        }
+        dialect::plan(state, parsed, &tables)
+    }
+
+    async fn files(&mut self, scope: &Scope, table: &TableRef) -> Result<Arc<dyn TableSource>> {
+        let key = (table.clone(), scope.base_dir.clone());
+        if let TableRef::Files { format, patterns, options } = table
+            && !self.sources.contains_key(&key)
+        {
+            let Engine { lake, resources, .. } = &self.engine;
+            let format = match format {
+                Named::Parquet => FileFormat::Parquet,
+                Named::Csv => FileFormat::Csv,
+                Named::Json => FileFormat::Json,
+            };
+            let opened = Source::open(
+                (format, patterns, options),
+                &scope.base_dir,
+                lake,
+                &resources.tuning,
+                self.progress.clone(),
+            );
+            self.sources.insert(key.clone(), opened.await?);
+        }
+        Ok(provider_as_source(Arc::new(self.sources[&key].dataset.clone())))
+    }
+
+    async fn named(&mut self, state: &SessionState, scope: &Scope, parts: &[String]) -> Result<Arc<dyn TableSource>> {
+        let (name, snapshot) = self.find(scope, parts).await?;
+        let Definition::View(view) = &snapshot.state.definition else {
+            return Ok(provider_as_source(Arc::new(self.table(&name, &snapshot))));
+        };
+        if let Some(planned) = self.views.get(&name) {
+            return Ok(planned.clone());
+        }
+        if self.open_views.contains(&name) || self.open_views.len() >= MAX_VIEW_DEPTH {
+            return Err(Error::query(format!("views read themselves, or are nested over {MAX_VIEW_DEPTH} deep")));
+        }
+        let own = Scope { dialect: view.dialect, namespace: view.namespace.clone(), base_dir: view.base_dir.clone() };
+        self.open_views.push(name.clone());
+        let plan = self.plan(state, &own, &view.query, Locals::new()).await;
+        self.open_views.pop();
+        let plan = plan.map_err(|error| error.outside_ctes().context(format!("in view `{}`", name.name)))?;
+        Ok(self.views.entry(name).or_insert(inlined(plan)).clone())
+    }
+
+    async fn find(&mut self, scope: &Scope, parts: &[String]) -> Result<(RelationName, Snapshot)> {
+        let parts = parts.iter().map(|part| part.to_lowercase()).collect_vec();
+        let candidates = match (&parts[..], &scope.namespace) {
+            ([database, schema, name], _) => vec![RelationName::new(database, schema, name)],
+            ([schema, name], Some((database, _))) => vec![RelationName::new(database, schema, name).folded()],
+            ([name], Some((database, schema))) => vec![RelationName::new(database, schema, name).folded()],
+            _ => {
+                let ends_so = |name: &RelationName| [&name.schema, &name.name].ends_with(&parts.iter().collect_vec());
+                self.engine.lake.names().await?.into_iter().filter(ends_so).collect()
+            }
+        };
+        let mut found = Vec::new();
+        for name in &candidates {
+            found.extend(self.snapshot(name).await?.map(|snapshot| (name.clone(), snapshot)));
+        }
+        if found.len() > 1 {
+            let names = found.iter().map(|(name, _)| format!("`{name}`")).sorted().join(", ");
+            return Err(
+                Error::query(format!("`{}` could be any of {names}", parts.join("."))).with_hint("write the full name")
+            );
+        }
+        let Some(found) = found.pop() else {
+            let shown = candidates.first().map_or_else(|| parts.join("."), RelationName::to_string);
+            let known = self.engine.lake.names().await?;
+            let others = known
+                .iter()
+                .map(|known| known.name.as_str())
+                .filter(|known| Some(*known) != parts.last().map(String::as_str));
+            return Err(Error::query(format!("the lake has no table or view `{shown}`"))
+                .with_hint("build it first, or check `--lake` and `--target`")
+                .with_suggestion(parts.last().map_or("", String::as_str), others));
+        };
+        Ok(found)
+    }
+}
+
+fn inlined(plan: LogicalPlan) -> Arc<dyn TableSource> {
+    provider_as_source(Arc::new(ViewTable::new(plan, None)))
+}

@@ -1,0 +1,92 @@
+//! One lake, and the memory and cores that work on it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::prelude::SessionConfig;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Progress, Session, dialect};
+use crate::format::{Dialect, Query, RelationName};
+use crate::store::Place;
+use crate::table::{Lake, Snapshot};
+use crate::write::Resources;
+use crate::{ErrorKind, Result, Tuning};
+
+/// Runs SQL on a lake. Clones are cheap, and share one memory limit.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) lake: Lake,
+    pub(crate) resources: Arc<Resources>,
+    pub(super) state: Arc<SessionState>,
+}
+
+/// What the names in a query mean.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// Whose SQL it is.
+    pub dialect: Dialect,
+    /// The database and schema of a bare table name. Without them, it means the lake's only table of that name.
+    pub namespace: Option<(String, String)>,
+    /// Where relative file paths start. The default is the current folder.
+    pub base_dir: PathBuf,
+}
+
+/// What a name in the lake stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RelationKind {
+    /// Stored rows.
+    Table,
+    /// A stored query.
+    View,
+}
+
+impl RelationKind {
+    pub(crate) fn of(snapshot: &Snapshot) -> Self {
+        if snapshot.state.schema().is_some() { Self::Table } else { Self::View }
+    }
+}
+
+impl Engine {
+    /// Opens the lake in a folder. Nothing is created until something is written.
+    pub fn open(lake: &str, tuning: Tuning) -> Result<Self> {
+        let resources = Arc::new(Resources::new(tuning));
+        let config = SessionConfig::new()
+            .with_target_partitions(resources.cores)
+            // Scans are split across cores already, and dealing out their batches would lose the date order.
+            .with_round_robin_repartition(false)
+            .with_create_default_catalog_and_schema(false);
+        let pool = Arc::new(FairSpillPool::new(resources.query_memory()));
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(u64::MAX).build_arc()?;
+        let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+        let state = Arc::new(dialect::configure(builder).build());
+        Ok(Self { lake: Lake::new(Place::parse(lake)?), resources, state })
+    }
+
+    /// Runs a query on the tables as they are now. The stream's errors convert to [`crate::Error`].
+    pub async fn query(&self, scope: &Scope, query: &Query) -> Result<SendableRecordBatchStream> {
+        let mut session = Session::new(self, scope, Progress::default());
+        let planned = session.plan(query).await?;
+        loop {
+            let mut rows = session.execute(&planned.plan).await?;
+            // A join that does not fit fails before it gives a row, so there is still time for another plan.
+            match rows.try_next().await.map_err(crate::Error::from) {
+                Err(error) if error.kind() == ErrorKind::Memory && session.plan_for_little_memory() => {}
+                first => {
+                    let (schema, first) = (rows.schema(), stream::iter(first?.map(Ok)));
+                    return Ok(Box::pin(RecordBatchStreamAdapter::new(schema, first.chain(rows))));
+                }
+            }
+        }
+    }
+
+    /// Whether the lake has a table or a view of this name.
+    pub async fn relation_kind(&self, name: &RelationName) -> Result<Option<RelationKind>> {
+        Ok(self.lake.snapshot(name).await?.as_ref().map(RelationKind::of))
+    }
+}

@@ -1,0 +1,99 @@
+//! Evaluates uncorrelated scalar subqueries, such as watermarks, ahead of planning, since only a literal can prune.
+
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, TableType};
+use futures::TryStreamExt;
+
+use super::Session;
+use super::inline::{any_node, scans};
+use crate::scan::Dataset;
+use crate::{Error, Result};
+
+impl Session {
+    /// Folds inner subqueries first. The inputs of those that give NULL are added to `null_inputs`.
+    pub(super) async fn fold_subqueries(
+        &self,
+        mut plan: LogicalPlan,
+        null_inputs: &mut Vec<String>,
+    ) -> Result<LogicalPlan> {
+        loop {
+            let mut ready = Vec::new();
+            plan = replace_ready(plan, &mut |subquery| {
+                ready.push(subquery.subquery.clone());
+                None
+            })?;
+            if ready.is_empty() {
+                return Ok(plan);
+            }
+            let mut values = Vec::new();
+            for subquery in ready {
+                let value = self.evaluate(&subquery).await?;
+                let inputs = scans(&subquery).into_iter().filter(|_| value.is_null());
+                null_inputs.extend(inputs.filter_map(|scan| Some(Dataset::behind(&scan.source)?.name.clone())));
+                values.push(value);
+            }
+            let mut values = values.into_iter();
+            plan = replace_ready(plan, &mut |_| values.next())?;
+        }
+    }
+
+    async fn evaluate(&self, subquery: &LogicalPlan) -> Result<ScalarValue> {
+        let mut batches = self.execute(&self.state.optimize(subquery)?).await?;
+        let mut value = None;
+        while let Some(batch) = batches.try_next().await? {
+            for row in 0..batch.num_rows() {
+                if value.replace(ScalarValue::try_from_array(batch.column(0), row)?).is_some() {
+                    return Err(Error::data("a subquery that is used as a value gave more than one row")
+                        .with_hint("aggregate it, for example with `max`"));
+                }
+            }
+        }
+        let kind = subquery.schema().field(0).data_type();
+        Ok(value.unwrap_or(ScalarValue::Null).cast_to(kind)?)
+    }
+}
+
+/// Whether it has one value for the whole query: it reads no outer row, no recursive CTE's rows, and no random number.
+fn stands_alone(subquery: &Subquery) -> bool {
+    let varies = &mut |node: &LogicalPlan| {
+        let is_work_table =
+            matches!(node, LogicalPlan::TableScan(scan) if scan.source.table_type() == TableType::Temporary);
+        is_work_table || node.contains_outer_reference() || node.expressions().iter().any(Expr::is_volatile)
+    };
+    subquery.outer_ref_columns.is_empty()
+        && subquery.subquery.schema().fields().len() == 1
+        && !any_node(&subquery.subquery, varies)
+}
+
+/// Offers each subquery that stands alone, and has no such subquery inside it, to `value`. The order is always the same.
+fn replace_ready(plan: LogicalPlan, value: &mut dyn FnMut(&Subquery) -> Option<ScalarValue>) -> Result<LogicalPlan> {
+    // Going down, a subquery is judged before any inside it has been replaced.
+    let replaced = plan.transform_down_with_subqueries(|node| {
+        let names = NamePreserver::new(&node);
+        node.map_expressions(|expr| {
+            if !contains_foldable(&expr) {
+                return Ok(Transformed::no(expr));
+            }
+            let name = names.save(&expr);
+            let folded = expr.transform_down(|expr| match &expr {
+                Expr::ScalarSubquery(subquery) if stands_alone(subquery) && !has_foldable(&subquery.subquery) => {
+                    Ok(value(subquery)
+                        .map_or(Transformed::no(expr), |value| Transformed::yes(Expr::Literal(value, None))))
+                }
+                _ => Ok(Transformed::no(expr)),
+            })?;
+            Ok(folded.update_data(|expr| name.restore(expr)))
+        })
+    });
+    Ok(replaced?.data)
+}
+
+fn contains_foldable(expr: &Expr) -> bool {
+    expr.exists(|expr| Ok(matches!(expr, Expr::ScalarSubquery(subquery) if stands_alone(subquery)))).unwrap_or(false)
+}
+
+fn has_foldable(plan: &LogicalPlan) -> bool {
+    any_node(plan, &mut |node| node.expressions().iter().any(contains_foldable))
+}

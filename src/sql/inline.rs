@@ -1,0 +1,61 @@
+//! Small ways of looking through a logical plan.
+
+use std::sync::Arc;
+
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+
+use crate::scan::Dataset;
+
+/// `expr` with each column of `schema` replaced by its definition, and without aliases.
+pub fn inline(expr: &Expr, schema: &DFSchema, definitions: &[Expr]) -> Option<Expr> {
+    let inlined = expr.clone().transform_up(|expr| match expr {
+        Expr::Column(column) => Ok(Transformed::yes(definitions[schema.index_of_column(&column)?].clone())),
+        Expr::Alias(alias) => Ok(Transformed::yes(*alias.expr)),
+        other => Ok(Transformed::no(other)),
+    });
+    inlined.ok().map(|inlined| inlined.data)
+}
+
+/// The node under any projections and aliases, and the plan's columns as expressions over that node's.
+pub fn under_projections(plan: &LogicalPlan) -> Option<(&LogicalPlan, Vec<Expr>)> {
+    match plan {
+        LogicalPlan::SubqueryAlias(alias) => under_projections(&alias.input),
+        LogicalPlan::Projection(projection) => {
+            let (base, inputs) = under_projections(&projection.input)?;
+            let columns = projection.expr.iter().map(|expr| inline(expr, projection.input.schema(), &inputs));
+            Some((base, columns.collect::<Option<_>>()?))
+        }
+        base => Some((base, base.schema().columns().into_iter().map(Expr::Column).collect())),
+    }
+}
+
+/// Whether any node of the plan, or of its subqueries, passes the test.
+pub fn any_node(plan: &LogicalPlan, test: &mut dyn FnMut(&LogicalPlan) -> bool) -> bool {
+    let walk = |node: &LogicalPlan| Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    matches!(plan.apply_with_subqueries(walk), Ok(TreeNodeRecursion::Stop))
+}
+
+pub fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
+    let mut found = Vec::new();
+    any_node(plan, &mut |node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            found.push(scan.clone());
+        }
+        false
+    });
+    found
+}
+
+/// The plan, reading `files` wherever it read the dataset that they are from.
+pub fn with_files(plan: LogicalPlan, files: &Dataset) -> datafusion::error::Result<Transformed<LogicalPlan>> {
+    plan.transform_up(|node| match node {
+        LogicalPlan::TableScan(scan) if Dataset::behind(&scan.source).is_some_and(|whole| whole.name == files.name) => {
+            let source = provider_as_source(Arc::new(files.clone()));
+            Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, ..scan })))
+        }
+        other => Ok(Transformed::no(other)),
+    })
+}

@@ -1,0 +1,26 @@
+//! `object_store` never syncs local files, so we do.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+/// The folders whose entries change when `file` is written: its own, and the parent of each that must be made.
+pub fn folders_to_sync(file: &Path) -> Vec<PathBuf> {
+    // Windows cannot open a folder, and journals its entries.
+    if cfg!(windows) {
+        return Vec::new();
+    }
+    let missing = file.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
+    file.ancestors().skip(1).take(missing + 1).map(Path::to_owned).collect()
+}
+
+pub async fn sync(paths: Vec<PathBuf>) -> Result<()> {
+    let sync_all = move || {
+        paths.iter().try_for_each(|path| {
+            let synced = File::options().read(true).write(cfg!(windows)).open(path).and_then(|file| file.sync_all());
+            synced.map_err(|error| Error::storage(format!("cannot sync `{}`: {error}", path.display())))
+        })
+    };
+    tokio::task::spawn_blocking(sync_all).await?
+}

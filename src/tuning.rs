@@ -1,0 +1,79 @@
+//! Sizes, and an off switch for each mechanism that saves work. No setting here changes a result.
+
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// How the engine goes about its work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    /// The bytes past which work spills to disk. The default is 60% of the machine's or the container's memory.
+    pub memory_limit: Option<usize>,
+    /// The most rows in a data file. A date with under 1/32 of this shares a file with others.
+    pub file_rows: usize,
+    /// The most rows in a row group.
+    pub row_group_rows: usize,
+    /// The rows that must gather before they join the key index. A table under 16 times this has no index.
+    pub index_rows: u64,
+    /// Skip files, row groups and pages by their statistics, and answer aggregates from them.
+    pub pruning: bool,
+    /// Leave a stored row alone when the batch sends it again unchanged.
+    pub skip_unchanged: bool,
+    /// Leave input files unread when their rows are provably stored.
+    pub skip_stored_inputs: bool,
+    /// Keep source files' statistics in the lake.
+    pub source_cache: bool,
+    /// Index keys that file ranges cannot prune.
+    pub key_index: bool,
+    /// Find the latest row of each key without a sort.
+    pub hash_latest: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            memory_limit: None,
+            file_rows: 1 << 21,
+            row_group_rows: 1 << 17,
+            index_rows: 1 << 18,
+            pruning: true,
+            skip_unchanged: true,
+            skip_stored_inputs: true,
+            source_cache: true,
+            key_index: true,
+            hash_latest: true,
+        }
+    }
+}
+
+/// Reads changes from the defaults, such as `file_rows=100,pruning=off`.
+impl FromStr for Tuning {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut tuning = Self::default();
+        for setting in text.split(',').map(str::trim).filter(|setting| !setting.is_empty()) {
+            let (name, value) = setting.split_once('=').unwrap_or((setting, ""));
+            let invalid = |wanted: &str| Error::project(format!("`{name}` must be {wanted}, not `{value}`"));
+            let count = || value.parse().ok().filter(|&count: &usize| count > 0).ok_or_else(|| invalid("above 0"));
+            let switch = || match value {
+                "on" | "off" => Ok(value == "on"),
+                _ => Err(invalid("`on` or `off`")),
+            };
+            match name {
+                "memory_limit" => tuning.memory_limit = Some(count()?),
+                "file_rows" => tuning.file_rows = count()?,
+                "row_group_rows" => tuning.row_group_rows = count()?,
+                "index_rows" => tuning.index_rows = count()? as u64,
+                "pruning" => tuning.pruning = switch()?,
+                "skip_unchanged" => tuning.skip_unchanged = switch()?,
+                "skip_stored_inputs" => tuning.skip_stored_inputs = switch()?,
+                "source_cache" => tuning.source_cache = switch()?,
+                "key_index" => tuning.key_index = switch()?,
+                "hash_latest" => tuning.hash_latest = switch()?,
+                _ => return Err(Error::project(format!("unknown tuning setting `{name}`"))),
+            }
+        }
+        Ok(tuning)
+    }
+}

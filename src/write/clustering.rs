@@ -1,0 +1,70 @@
+//! The order in which a table's rows are kept.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{SortColumn, cast, concat, lexsort_to_indices};
+use arrow::datatypes::{DataType, Date32Type, TimeUnit, TimestampMicrosecondType};
+use itertools::Itertools;
+
+use super::rows::Rows;
+use crate::Result;
+use crate::scan::Formula;
+
+/// Days since 1970. NULL is a day of its own.
+pub type Day = i32;
+const NULL_DAY: Day = i32::MAX;
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+/// With no parts, rows keep their arrival order.
+#[derive(Clone, Debug, Default)]
+pub struct Clustering {
+    pub parts: Arc<[Formula]>,
+}
+
+impl Clustering {
+    /// Each row's date, if the first part is a date or a timestamp.
+    pub fn days(&self, batch: &RecordBatch) -> Result<Option<Vec<Day>>> {
+        let is_time = |part: &&Formula| matches!(part.data_type, DataType::Date32 | DataType::Timestamp(..));
+        let Some(part) = self.parts.first().filter(is_time) else { return Ok(None) };
+        let values = part.evaluate(batch)?;
+        let mut days: Vec<Day> = match values.as_primitive_opt::<Date32Type>() {
+            Some(dates) => dates.values().to_vec(),
+            None => {
+                let times = cast(&values, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
+                let micros = times.as_primitive::<TimestampMicrosecondType>().values().iter();
+                micros.map(|micros| micros.div_euclid(MICROS_PER_DAY) as Day).collect()
+            }
+        };
+        if let Some(nulls) = values.nulls() {
+            (!nulls.inner()).set_indices().for_each(|row| days[row] = NULL_DAY);
+        }
+        Ok(Some(days))
+    }
+
+    /// What rows are ordered by: the parts, with the first as a date if it is a time.
+    pub fn sort_keys(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let mut keys: Vec<_> = self.parts.iter().map(|part| part.evaluate(batch)).try_collect()?;
+        if let Some(days) = self.days(batch)? {
+            keys[0] = Arc::new(arrow::array::Date32Array::from(days));
+        }
+        Ok(keys)
+    }
+
+    /// The rows' numbers in clustering order, and each row's date if there is one.
+    pub fn order(&self, rows: &Rows) -> Result<(Vec<u32>, Option<Vec<Day>>)> {
+        let batches: Vec<_> = rows.batches.iter().map(|batch| self.sort_keys(batch)).try_collect()?;
+        let whole = |part: usize| concat(&batches.iter().map(|keys| keys[part].as_ref()).collect_vec());
+        let keys: Vec<_> = (0..self.parts.len()).map(whole).try_collect()?;
+        let days = keys[0].as_primitive_opt::<Date32Type>().map(|days| days.values().to_vec());
+        let order = match &days {
+            // Rows of one date keep their order, in which ids and times are usually cheapest to encode.
+            Some(days) if keys.len() == 1 => (0..rows.len as u32).sorted_by_key(|&row| days[row as usize]).collect(),
+            _ => {
+                let columns = keys.into_iter().map(|values| SortColumn { values, options: None }).collect_vec();
+                lexsort_to_indices(&columns, None)?.values().to_vec()
+            }
+        };
+        Ok((order, days))
+    }
+}

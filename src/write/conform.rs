@@ -1,0 +1,91 @@
+//! Fits a query's rows to a table's columns, by name. A value is stored unchanged or not at all.
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::compute::{can_cast_types, cast};
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::util::display::array_value_to_string;
+use itertools::Itertools;
+
+use super::compare::equal;
+use crate::format::{Column, ColumnType, TableSchema, find_name};
+use crate::scan::adapt;
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub struct Conform {
+    schema: SchemaRef,
+    /// Each table column, and where the query has it.
+    columns: Vec<(Column, Option<usize>)>,
+}
+
+impl Conform {
+    pub fn new(rows: &Schema, table: &TableSchema) -> Self {
+        let names = rows.fields().iter().map(|field| field.name().as_str());
+        let columns = table.columns.iter().map(|column| (column.clone(), find_name(names.clone(), &column.name)));
+        Self { schema: table.arrow(), columns: columns.collect() }
+    }
+
+    /// Whether the query gives values for this table column.
+    pub fn provides(&self, column: usize) -> bool {
+        self.columns[column].1.is_some()
+    }
+
+    pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let arrays = self.columns.iter().zip(self.schema.fields()).map(|((column, at), field)| match at {
+            Some(at) => fit(batch.column(*at), column, field.data_type()),
+            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+        });
+        Ok(RecordBatch::try_new(self.schema.clone(), arrays.try_collect()?)?)
+    }
+}
+
+fn fit(values: &ArrayRef, column: &Column, to: &DataType) -> Result<ArrayRef> {
+    if values.data_type() == to {
+        return Ok(values.clone());
+    }
+    if values.logical_null_count() == values.len() {
+        return Ok(new_null_array(to, values.len()));
+    }
+    let own = ColumnType::of(values.data_type());
+    if own.as_ref() == Some(&column.kind) {
+        return adapt(values, to).map_err(|error| error.context(format!("column `{}`", column.name)));
+    }
+    let misfit = |row: usize| {
+        let value = array_value_to_string(values, row).unwrap_or_default();
+        let value: String = value.chars().take(100).collect();
+        Error::data(format!(
+            "column `{}` is {}, which cannot hold the value {value} unchanged",
+            column.name, column.kind
+        ))
+        .with_hint(
+            "cast it in the model, or retype the column with `--full-refresh` or on_schema_change='sync_all_columns'",
+        )
+    };
+    let first_value = || values.logical_nulls().and_then(|nulls| nulls.valid_indices().next()).unwrap_or(0);
+    let own = own.map(|own| own.arrow()).filter(|own| converts(own, to)).ok_or_else(|| misfit(first_value()))?;
+    let exact = read_text(&adapt(values, &own)?, to)?;
+    let stored = cast(&exact, to)?;
+    let kept: BooleanArray = equal(&exact, &cast(&stored, exact.data_type())?)?;
+    match (0..values.len()).find(|&row| values.is_valid(row) && (stored.is_null(row) || !kept.value(row))) {
+        Some(row) => Err(misfit(row)),
+        None => Ok(stored),
+    }
+}
+
+/// Arrow would turn a number into a time and back, which is no sign that the value is the same.
+fn converts(from: &DataType, to: &DataType) -> bool {
+    let mixes_number_and_time = (from.is_numeric() && to.is_temporal()) || (from.is_temporal() && to.is_numeric());
+    !mixes_number_and_time && can_cast_types(from, to) && can_cast_types(to, from)
+}
+
+/// Text has many spellings of one time or fraction, so it is judged by the value that it spells.
+fn read_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let spelt = match to {
+        _ if !values.data_type().is_string() => return Ok(values.clone()),
+        DataType::Date32 | DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DataType::Decimal128(..) => DataType::Decimal256(76, 38),
+        DataType::Float32 | DataType::Float64 => DataType::Float64,
+        _ => return Ok(values.clone()),
+    };
+    Ok(cast(values, &spelt)?)
+}

@@ -1,0 +1,190 @@
+//! One Parquet file. Its row groups, and their columns, are encoded in parallel and then joined in order.
+
+use std::collections::{HashMap, HashSet};
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, Schema, SchemaRef};
+use itertools::Itertools;
+use object_store::{PutPayload, PutPayloadMut};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
+use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::ColumnPath;
+use rayon::prelude::*;
+use uuid::Uuid;
+
+use super::Keys;
+use super::rows::BATCH_ROWS;
+use crate::Result;
+use crate::format::{DataFile, TableSchema, Version};
+use crate::scan::ParquetFile;
+use crate::store::Place;
+
+/// A column gets a dictionary if this many of its first values repeat enough.
+const SAMPLE_ROWS: usize = 4096;
+
+pub struct FileEncoder {
+    writer: SerializedFileWriter<Blocks>,
+    pub groups: Arc<GroupEncoder>,
+}
+
+pub struct GroupEncoder {
+    factory: ArrowRowGroupWriterFactory,
+    schema: SchemaRef,
+    /// How many Parquet columns each table column is stored as.
+    leaves: Vec<usize>,
+}
+
+pub struct RowGroup {
+    columns: Vec<EncodedColumn>,
+}
+
+struct EncodedColumn {
+    chunks: Vec<ArrowColumnChunk>,
+    nans: u64,
+}
+
+impl FileEncoder {
+    /// Chooses each column's encoding from the file's first rows.
+    pub fn new(table: &TableSchema, first: &[RecordBatch]) -> Result<Self> {
+        let fields = table.columns.iter().map(|column| {
+            let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.0.to_string())]);
+            column.kind.field(&column.name).with_metadata(id)
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+            .set_write_batch_size(BATCH_ROWS)
+            .set_data_page_row_count_limit(2 * BATCH_ROWS);
+        if let Some(sample) = first.iter().max_by_key(|batch| batch.num_rows()) {
+            for (field, values) in schema.fields().iter().zip(sample.columns()) {
+                properties = choose_encoding(properties, ColumnPath::new(vec![field.name().clone()]), values)?;
+            }
+        }
+        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+        let blocks = Blocks(PutPayloadMut::new().with_block_size(256 << 10));
+        let (writer, factory) =
+            ArrowWriter::try_new_with_options(blocks, schema.clone(), options)?.into_serialized_writer()?;
+        let stored = writer.schema_descr();
+        let leaves = (0..stored.num_columns()).map(|leaf| stored.get_column_root_idx(leaf)).dedup_with_count();
+        let leaves = leaves.map(|(count, _)| count).collect();
+        Ok(Self { writer, groups: Arc::new(GroupEncoder { factory, schema, leaves }) })
+    }
+
+    /// The file's description and its bytes, which are not yet stored.
+    pub fn finish(
+        mut self,
+        groups: Vec<RowGroup>,
+        table: &TableSchema,
+        folder: &Place,
+    ) -> Result<(DataFile, PutPayload)> {
+        let mut nans = vec![0; table.columns.len()];
+        for group in groups {
+            let mut writer = self.writer.next_row_group()?;
+            for (column, nans) in group.columns.into_iter().zip(&mut nans) {
+                *nans += column.nans;
+                column.chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
+            }
+            writer.close()?;
+        }
+        let data_bytes = self.writer.bytes_written() as u64;
+        let metadata = self.writer.finish()?;
+        let bytes = std::mem::take(&mut self.writer.inner_mut().0).freeze();
+
+        let path = format!("data/{}.parquet", Uuid::now_v7());
+        let parquet = ParquetFile::new(folder.join(&path), metadata)?;
+        let stats = table.columns.iter().zip(nans).map(|(column, nans)| {
+            let field = column.kind.field(&column.name);
+            (column.id, parquet.statistics(&field, field.data_type().is_floating().then_some(nans)))
+        });
+        let (size, rows, stats) = (bytes.content_length() as u64, parquet.rows(), stats.collect());
+        Ok((
+            DataFile { path, size, footer: size - data_bytes, rows, added: Version::default(), stats, deletes: None },
+            bytes,
+        ))
+    }
+}
+
+impl GroupEncoder {
+    pub fn encode(&self, batches: Vec<RecordBatch>) -> Result<RowGroup> {
+        let batches = join_small(batches)?;
+        let mut writers = self.factory.create_column_writers(0)?.into_iter();
+        let writers: Vec<Vec<_>> = self.leaves.iter().map(|&count| writers.by_ref().take(count).collect()).collect();
+        let columns = writers.into_par_iter().enumerate().map(|(at, mut writers)| {
+            let mut nans = 0;
+            for values in batches.iter().map(|batch| batch.column(at)) {
+                nans += count_nans(values);
+                for (writer, leaf) in writers.iter_mut().zip(compute_leaves(self.schema.field(at), values)?) {
+                    writer.write(&leaf)?;
+                }
+            }
+            Ok(EncodedColumn { chunks: writers.into_iter().map(|writer| writer.close()).try_collect()?, nans })
+        });
+        Ok(RowGroup { columns: columns.collect::<Result<_>>()? })
+    }
+}
+
+impl RowGroup {
+    pub fn size(&self) -> usize {
+        let chunks = self.columns.iter().flat_map(|column| &column.chunks);
+        chunks.map(|chunk| chunk.close().bytes_written as usize).sum()
+    }
+}
+
+/// Late rows come a few at a time, and each write has a fixed cost.
+fn join_small(batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
+    let is_small = |batch: &RecordBatch| batch.num_rows() < BATCH_ROWS / 16;
+    let joined = batches.chunk_by(|a, b| is_small(a) && is_small(b)).map(|run| match run {
+        [only] => Ok(only.clone()),
+        _ => concat_batches(run[0].schema_ref(), run),
+    });
+    Ok(joined.try_collect()?)
+}
+
+fn choose_encoding(
+    properties: WriterPropertiesBuilder,
+    path: ColumnPath,
+    values: &ArrayRef,
+) -> Result<WriterPropertiesBuilder> {
+    let encoding = match values.data_type() {
+        DataType::Utf8View | DataType::BinaryView => Encoding::DELTA_LENGTH_BYTE_ARRAY,
+        DataType::Decimal128(..=18, _) => Encoding::DELTA_BINARY_PACKED,
+        kind if kind.is_integer() || kind.is_temporal() => Encoding::DELTA_BINARY_PACKED,
+        DataType::Float32 | DataType::Float64 | DataType::Decimal128(..) => Encoding::PLAIN,
+        _ => return Ok(properties),
+    };
+    let sample = values.slice(0, values.len().min(SAMPLE_ROWS));
+    let distinct =
+        || Keys::new(std::slice::from_ref(&sample)).map(|keys| keys.hashes().into_iter().collect::<HashSet<_>>().len());
+    // Integers pack about as well without a dictionary, and much faster.
+    let dictionary = encoding != Encoding::DELTA_BINARY_PACKED && distinct()? * 4 <= sample.len() * 3;
+    Ok(properties.set_column_dictionary_enabled(path.clone(), dictionary).set_column_encoding(path, encoding))
+}
+
+fn count_nans(values: &ArrayRef) -> u64 {
+    let count = match values.data_type() {
+        DataType::Float32 => values.as_primitive::<Float32Type>().iter().flatten().filter(|v| v.is_nan()).count(),
+        DataType::Float64 => values.as_primitive::<Float64Type>().iter().flatten().filter(|v| v.is_nan()).count(),
+        _ => 0,
+    };
+    count as u64
+}
+
+/// A file's bytes, in blocks that are never moved as it grows.
+struct Blocks(PutPayloadMut);
+
+impl Write for Blocks {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! Turning rows into files, and finding the stored rows that they replace. No existing data file is ever rewritten.
+
+mod clustering;
+mod compare;
+mod conform;
+mod encoder;
+mod index_build;
+mod index_probe;
+mod key_set;
+mod keys;
+mod locate;
+mod overwrite;
+mod predicates;
+mod resources;
+mod rows;
+mod spool;
+mod strays;
+mod upsert;
+mod writer;
+
+pub use clustering::Clustering;
+pub use conform::Conform;
+pub use index_build::update_index;
+pub use key_set::KeySet;
+pub use keys::{AscendingKeys, Key, Keys};
+pub use locate::Stored;
+pub use overwrite::Partitions;
+pub use predicates::Predicates;
+use resources::in_parallel;
+pub use resources::{Resources, compute};
+pub use rows::Rows;
+pub use spool::Spool;
+pub use upsert::{Changes, Rule, Upsert};
+pub use writer::TableWriter;

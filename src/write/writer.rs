@@ -1,0 +1,254 @@
+//! Streams rows into clustered files, and returns only their descriptions: committing is the caller's job.
+//!
+//! Input is usually nearly in date order. So a few dates at a time have a file open, and their rows go straight to
+//! it, with no sort. Thin dates share files. Only rows of other dates are put aside, and sorted at the end.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use datafusion::common::runtime::SpawnedTask;
+use futures::future::{BoxFuture, try_join_all};
+
+use super::clustering::Day;
+use super::encoder::{FileEncoder, RowGroup};
+use super::rows::{BATCH_ROWS, Rows, detach, size_of};
+use super::strays::Strays;
+use super::{Clustering, Resources, compute};
+use crate::format::{DataFile, TableSchema};
+use crate::scan::Progress;
+use crate::store::Place;
+use crate::{Error, Result};
+
+const MAX_OPEN_DAYS: usize = 5;
+const MAX_FILE_BYTES: usize = 256 << 20;
+const MAX_ROW_GROUP_BYTES: usize = 96 << 20;
+const MAX_UPLOADS: usize = 2;
+
+pub struct TableWriter {
+    files: Files,
+    /// The date that last led a batch is at the back.
+    days: VecDeque<(Day, Lane)>,
+    /// For thin dates, and for all rows of a table that is not clustered by date.
+    shared: Lane,
+    strays: Strays,
+}
+
+/// What all lanes have in common.
+struct Files {
+    folder: Place,
+    schema: Arc<TableSchema>,
+    clustering: Clustering,
+    resources: Arc<Resources>,
+    progress: Progress,
+    uploads: VecDeque<SpawnedTask<Result<DataFile>>>,
+    done: Vec<DataFile>,
+}
+
+/// Rows on their way into a sequence of files.
+#[derive(Default)]
+struct Lane {
+    waiting: Vec<RecordBatch>,
+    waiting_rows: usize,
+    waiting_bytes: usize,
+    file: Option<OpenFile>,
+}
+
+struct OpenFile {
+    encoder: FileEncoder,
+    groups: Vec<BoxFuture<'static, Result<RowGroup>>>,
+    rows: usize,
+    bytes: Arc<AtomicUsize>,
+}
+
+impl TableWriter {
+    pub fn new(
+        folder: Place,
+        schema: TableSchema,
+        clustering: Clustering,
+        resources: Arc<Resources>,
+        progress: Progress,
+    ) -> Self {
+        let (schema, uploads) = (Arc::new(schema), VecDeque::new());
+        let files = Files { folder, schema, clustering, resources, progress, uploads, done: Vec::new() };
+        let strays = Strays::new(files.clustering.clone(), files.own_file_rows(), &files.resources);
+        Self { files, days: VecDeque::new(), shared: Lane::default(), strays }
+    }
+
+    /// Takes rows that have the table's columns and types.
+    pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        if self.files.clustering.parts.is_empty() {
+            return self.shared.push(batch, &mut self.files).await;
+        }
+        let Some(days) = self.files.clustering.days(&batch)? else { return self.strays.push(batch) };
+        if let Some(day) = leading_day(&days) {
+            self.open(day).await?;
+        }
+        let mut left = BooleanBuffer::new_set(days.len());
+        for (day, lane) in self.days.iter_mut().rev() {
+            if !left.has_true() {
+                return Ok(());
+            }
+            let mine = BooleanBuffer::collect_bool(days.len(), |row| days[row] == *day);
+            if mine.has_true() {
+                left = &left & &!&mine;
+                lane.push(select(&batch, mine)?, &mut self.files).await?;
+            }
+        }
+        if left.has_true() { self.strays.push(select(&batch, left)?) } else { Ok(()) }
+    }
+
+    async fn open(&mut self, day: Day) -> Result<()> {
+        let open = self.days.iter().position(|(open, _)| *open == day).and_then(|at| self.days.remove(at));
+        self.days.push_back(open.unwrap_or_else(|| (day, Lane::default())));
+        if self.days.len() > MAX_OPEN_DAYS
+            && let Some((_, oldest)) = self.days.pop_front()
+        {
+            for batch in oldest.close_unless_thin(&mut self.files).await? {
+                self.shared.push(batch, &mut self.files).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once every file is durable.
+    pub async fn finish(self) -> Result<Vec<DataFile>> {
+        let Self { mut files, days, mut shared, mut strays } = self;
+        for (_, lane) in days {
+            lane.close_unless_thin(&mut files).await?.into_iter().try_for_each(|batch| strays.push(batch))?;
+        }
+        let (pieces, mut spool) = strays.finish()?;
+        for date in pieces.chunk_by(|a, b| a.day == b.day) {
+            let is_thick =
+                date[0].day.is_some() && date.iter().map(|piece| piece.rows).sum::<usize>() >= files.own_file_rows();
+            let mut own = Lane::default();
+            for piece in date {
+                (if is_thick { &mut own } else { &mut shared }).push(spool.take(piece.at)?, &mut files).await?;
+            }
+            own.close(&mut files).await?;
+        }
+        shared.close(&mut files).await?;
+        files.await_uploads(0).await?;
+        Ok(files.done)
+    }
+}
+
+/// A date that has a good share of a batch, judged from a sample.
+fn leading_day(days: &[Day]) -> Option<Day> {
+    let mut sample: Vec<_> = days.iter().step_by(days.len() / 32 + 1).copied().collect();
+    sample.sort_unstable();
+    let commonest = sample.chunk_by(|a, b| a == b).max_by_key(|same| same.len())?;
+    (commonest.len() * 3 >= sample.len()).then_some(commonest[0])
+}
+
+fn select(batch: &RecordBatch, rows: BooleanBuffer) -> Result<RecordBatch> {
+    let selected = filter_record_batch(batch, &BooleanArray::new(rows, None))?;
+    if selected.num_rows() * 4 < batch.num_rows() { detach(&selected) } else { Ok(selected) }
+}
+
+impl Files {
+    fn own_file_rows(&self) -> usize {
+        (self.resources.tuning.file_rows / 32).max(1)
+    }
+
+    async fn await_uploads(&mut self, leave: usize) -> Result<()> {
+        while self.uploads.len() > leave
+            && let Some(upload) = self.uploads.pop_front()
+        {
+            self.done.push(upload.await??);
+        }
+        Ok(())
+    }
+}
+
+impl Lane {
+    async fn push(&mut self, mut batch: RecordBatch, files: &mut Files) -> Result<()> {
+        let Resources { tuning, memory_limit, .. } = &*files.resources.clone();
+        while batch.num_rows() > 0 {
+            let room = tuning.row_group_rows.min(tuning.file_rows - self.file.as_ref().map_or(0, |file| file.rows));
+            let rows = batch.num_rows().min(room - self.waiting_rows);
+            let part = batch.slice(0, rows);
+            batch = batch.slice(rows, batch.num_rows() - rows);
+            self.waiting_rows += rows;
+            self.waiting_bytes += size_of(&part);
+            self.waiting.push(part);
+            if self.waiting_rows == room
+                || self.waiting_bytes >= (memory_limit / 64).clamp(4 << 20, MAX_ROW_GROUP_BYTES)
+            {
+                self.encode(files).await?;
+            }
+            let max_bytes = (memory_limit / 32).clamp(16 << 20, MAX_FILE_BYTES);
+            if self
+                .file
+                .as_ref()
+                .is_some_and(|file| file.rows >= tuning.file_rows || file.bytes.load(Relaxed) >= max_bytes)
+            {
+                std::mem::take(self).close(files).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts encoding the waiting rows as a row group.
+    async fn encode(&mut self, files: &Files) -> Result<()> {
+        let (mut batches, rows) = (std::mem::take(&mut self.waiting), self.waiting_rows);
+        (self.waiting_rows, self.waiting_bytes) = (0, 0);
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => {
+                let encoder = FileEncoder::new(&files.schema, &batches)?;
+                none.insert(OpenFile { encoder, groups: Vec::new(), rows: 0, bytes: Arc::default() })
+            }
+        };
+        let turn =
+            files.resources.encoders.clone().acquire_owned().await.map_err(|e| Error::internal(e.to_string()))?;
+        let (encoder, bytes) = (file.encoder.groups.clone(), file.bytes.clone());
+        let (clustering, progress) = (files.clustering.clone(), files.progress.clone());
+        file.rows += rows;
+        file.groups.push(compute(move || {
+            if clustering.parts.len() > 1 {
+                let unsorted = Rows::new(batches);
+                batches = clustering
+                    .order(&unsorted)?
+                    .0
+                    .chunks(BATCH_ROWS)
+                    .map(|rows| unsorted.take(rows))
+                    .collect::<Result<_>>()?;
+            }
+            let group = encoder.encode(batches)?;
+            bytes.fetch_add(group.size(), Relaxed);
+            progress.add_written(rows as u64);
+            drop(turn);
+            Ok(group)
+        }));
+        Ok(())
+    }
+
+    /// Gives the rows back if they are too few for a file of their own.
+    async fn close_unless_thin(self, files: &mut Files) -> Result<Vec<RecordBatch>> {
+        if self.file.is_none() && self.waiting_rows < files.own_file_rows() {
+            return Ok(self.waiting);
+        }
+        self.close(files).await.map(|()| Vec::new())
+    }
+
+    async fn close(mut self, files: &mut Files) -> Result<()> {
+        if self.waiting_rows > 0 {
+            self.encode(files).await?;
+        }
+        let Some(OpenFile { encoder, groups, .. }) = self.file else { return Ok(()) };
+        let (schema, folder) = (files.schema.clone(), files.folder.clone());
+        files.uploads.push_back(SpawnedTask::spawn(async move {
+            let (file, bytes) = encoder.finish(try_join_all(groups).await?, &schema, &folder)?;
+            folder.join(&file.path).put(bytes).await?;
+            Ok(file)
+        }));
+        files.await_uploads(MAX_UPLOADS + files.resources.cores / 2).await
+    }
+}
