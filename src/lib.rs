@@ -24,6 +24,8 @@ pub mod sql;
 
 mod materialize;
 
+pub mod run;
+
 pub use error::{Error, ErrorKind, Location, Position, Result};
 pub use format::{Dialect, Query, RelationName, RowCounts};
 pub use materialize::{Action, Built};

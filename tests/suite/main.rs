@@ -1,1 +1,22 @@
-fn main() {}
+//! The integration tests, as one binary, since each binary links DataFusion again.
+
+mod history;
+mod pipe;
+mod sandbox;
+mod script;
+mod window;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Failed};
+
+type Checked<T = ()> = Result<T, Failed>;
+
+fn main() -> Result<ExitCode, Failed> {
+    let trials = [history::trials(), window::trials(), pipe::trials(), script::trials()?];
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code())
+}
+
+fn same<T: PartialEq + std::fmt::Debug>(actual: T, expected: T) -> Checked {
+    if actual == expected { Ok(()) } else { Err(format!("got {actual:?}\nexpected {expected:?}").into()) }
+}

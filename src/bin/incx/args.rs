@@ -1,0 +1,222 @@
+//! The commands and their flags. The doc comments here are the text of `--help`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use incx::format::Dialect;
+use incx::project::{ProjectOptions, Target};
+use incx::{Engine, Result, Tuning};
+
+use crate::rows::Format;
+
+/// dbt reads each of its variables under two prefixes.
+macro_rules! dbt_variable {
+    ($name:literal) => {
+        match std::env::var_os(concat!("DBT_ENGINE_", $name)) {
+            Some(_) => concat!("DBT_ENGINE_", $name),
+            None => concat!("DBT_", $name),
+        }
+    };
+}
+
+const EXAMPLES: &str = "Examples:
+  incx build                             Build and test the project in this folder
+  incx build --select orders+            Only `orders` and what is built from it
+  incx query 'select * from orders'      Look at the result
+
+Exit codes: 0 on success; 1 when a node or a query failed; 2 for a bad project or call.";
+
+const BUILD_EXAMPLES: &str = "Examples:
+  incx build --select +orders --target prod
+  incx build --select config.materialized:incremental --full-refresh
+  incx build --vars '{lookback_days: 7}' --exclude tag:slow";
+
+const QUERY_EXAMPLES: &str = "Examples:
+  incx query 'select status, count(*) from orders group by 1'
+  incx query --lake /data/lake --output orders.parquet 'select * from orders'
+  incx query --format csv \"select * from read_parquet('raw/*.parquet') limit 10\"";
+
+/// Builds dbt projects on Parquet tables, with no warehouse. A run costs what changed.
+#[derive(Parser)]
+#[command(name = "incx", version, after_help = EXAMPLES, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub verb: Verb,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Load seeds, build models and run tests, in dependency order
+    #[command(after_help = BUILD_EXAMPLES)]
+    Build(RunArgs),
+    /// Build models
+    #[command(after_help = "Example:\n  incx run --select tag:incremental --full-refresh")]
+    Run(RunArgs),
+    /// Run data tests on what is already built
+    #[command(after_help = "Example:\n  incx test --select orders")]
+    Test(RunArgs),
+    /// Load the project's CSV seeds as tables
+    #[command(after_help = "Example:\n  incx seed --select countries")]
+    Seed(RunArgs),
+    /// Render models and tests to target/compiled, and print the SQL if one is selected
+    #[command(after_help = "Example:\n  incx query \"$(incx compile --select unique_orders_order_id)\"")]
+    Compile(CompileArgs),
+    /// List the selected nodes
+    #[command(visible_alias = "list", after_help = "Example:\n  incx ls --select +orders --resource-type model")]
+    Ls(ListArgs),
+    /// Run a SQL query on the lake; it needs no project
+    #[command(after_help = QUERY_EXAMPLES)]
+    Query(QueryArgs),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Project and lake")]
+pub struct Global {
+    /// Where tables are stored [default: the profile's `lake`, else lake/ in the project]
+    #[arg(long, global = true, env = "INCX_LAKE", hide_env_values = true, value_name = "PATH")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    lake: Option<String>,
+    /// The project's folder [default: the nearest one upward with dbt_project.yml]
+    #[arg(long, global = true, env = dbt_variable!("PROJECT_DIR"), value_name = "DIR")]
+    project_dir: Option<PathBuf>,
+    /// The folder of profiles.yml [default: the project's, the current one, then ~/.dbt]
+    #[arg(long, global = true, env = dbt_variable!("PROFILES_DIR"), value_name = "DIR")]
+    profiles_dir: Option<PathBuf>,
+    /// The profile to use instead of the project's
+    #[arg(long, global = true, env = dbt_variable!("PROFILE"), value_name = "NAME")]
+    profile: Option<String>,
+    /// The profile's target to use instead of its default
+    #[arg(long, short, global = true, env = dbt_variable!("TARGET"), value_name = "NAME")]
+    target: Option<String>,
+    /// Values for var(), such as '{days: 7}'
+    #[arg(long, global = true, value_name = "YAML")]
+    vars: Option<String>,
+    /// Spill to disk past this much memory, such as 1GB
+    #[arg(long, global = true, env = "INCX_MEMORY_LIMIT", value_name = "SIZE", value_parser = bytes)]
+    memory_limit: Option<usize>,
+    /// Print only failures and what was asked for
+    #[arg(long, short, global = true, env = dbt_variable!("QUIET"), value_parser = BoolishValueParser::new())]
+    pub quiet: bool,
+    #[arg(long, global = true, env = "INCX_TUNING", hide = true)]
+    tuning: Option<Tuning>,
+}
+
+impl Global {
+    pub fn project_options(&self, full_refresh: bool) -> ProjectOptions {
+        ProjectOptions {
+            project_dir: self.project_dir.clone(),
+            profiles_dir: self.profiles_dir.clone(),
+            profile: self.profile.clone(),
+            target: self.target.clone(),
+            vars: self.vars.clone(),
+            full_refresh,
+            ..ProjectOptions::default()
+        }
+    }
+
+    pub fn open_lake(&self, target: Option<&Target>) -> Result<Engine> {
+        let mut tuning = self.tuning.clone().unwrap_or_default();
+        tuning.memory_limit = self.memory_limit.or(tuning.memory_limit);
+        let of_target = target.map(|target| target.lake.as_str());
+        Engine::open(self.lake.as_deref().or(of_target).unwrap_or("lake"), tuning)
+    }
+}
+
+#[derive(Args)]
+pub struct Selectors {
+    /// Nodes to include: a name, tag:X, path:X or config.materialized:X; +X adds ancestors and X+ descendants
+    #[arg(long, short, short_alias = 'm', alias = "models", num_args = 1.., value_name = "SELECTOR")]
+    pub select: Vec<String>,
+    /// Nodes to leave out
+    #[arg(long, num_args = 1.., value_name = "SELECTOR")]
+    pub exclude: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct CompileArgs {
+    #[command(flatten)]
+    pub selectors: Selectors,
+    /// Start incremental models afresh, with is_incremental() false
+    #[arg(long, short, env = dbt_variable!("FULL_REFRESH"), value_parser = BoolishValueParser::new())]
+    pub full_refresh: bool,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub nodes: CompileArgs,
+    /// How many nodes run at once; each can use every core [default: the profile's, else 4]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+    /// Start nothing after the first failure
+    #[arg(long, short = 'x', env = dbt_variable!("FAIL_FAST"), value_parser = BoolishValueParser::new())]
+    pub fail_fast: bool,
+    /// Treat warnings as errors
+    #[arg(long, env = dbt_variable!("WARN_ERROR"), value_parser = BoolishValueParser::new())]
+    pub warn_error: bool,
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    pub selectors: Selectors,
+    /// List only these kinds of node
+    #[arg(long, alias = "resource-types", num_args = 1.., value_name = "TYPE")]
+    #[arg(value_parser = ["model", "seed", "test", "source", "snapshot", "unit_test"])]
+    pub resource_type: Vec<String>,
+    /// What to print for each node
+    #[arg(long, default_value = "selector")]
+    pub output: Listing,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Listing {
+    Selector,
+    Name,
+    Path,
+    Json,
+}
+
+#[derive(Args)]
+pub struct QueryArgs {
+    /// The query. A bare table name is in the target's schema or, with no project, anywhere in the lake
+    #[arg(allow_hyphen_values = true)]
+    pub sql: String,
+    /// How rows are written [default: by the extension of --output, else table]
+    #[arg(long)]
+    pub format: Option<Format>,
+    /// Write to this file, and not to standard output
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// snowflake or duckdb [default: the target's, else snowflake]
+    #[arg(long)]
+    pub dialect: Option<Dialect>,
+}
+
+fn bytes(text: &str) -> Result<usize, &'static str> {
+    const ADVICE: &str = "give a size with its unit, such as 512MB or 1.5GB";
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).ok_or(ADVICE)?);
+    let units = [("kb", "kib"), ("mb", "mib"), ("gb", "gib"), ("tb", "tib")];
+    let unit_bytes = (1..).zip(units).find_map(|(power, (decimal, binary))| match unit.to_lowercase() {
+        unit if unit == decimal => Some(1000_f64.powi(power)),
+        unit if unit == binary => Some(1024_f64.powi(power)),
+        _ => None,
+    });
+    let size = number.trim().parse::<f64>().ok().zip(unit_bytes).map(|(number, unit)| (number * unit) as usize);
+    size.filter(|&size| size > 0).ok_or(ADVICE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_need_a_unit() {
+        assert_eq!([bytes("1.5GB"), bytes("64 kB"), bytes("2MiB")], [Ok(1_500_000_000), Ok(64_000), Ok(2 << 20)]);
+        assert!(["1000", "GB", "0GB", "-1GB", "1 lot"].iter().all(|text| bytes(text).is_err()));
+    }
+}

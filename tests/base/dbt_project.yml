@@ -1,0 +1,2 @@
+name: p
+version: "1.0"

@@ -1,0 +1,65 @@
+//! Plays random histories of loads, edits and builds, and compares each build with a simple reference.
+//!
+//! The seed is fixed. `INCX_HISTORIES` sets how many histories each test plays, and `INCX_HISTORY_SEED` picks others.
+
+mod cells;
+mod generate;
+mod model;
+mod reference;
+mod world;
+
+use std::cell::RefCell;
+use std::env;
+
+use libtest_mimic::Trial;
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
+
+use self::generate::Temper;
+use crate::Checked;
+
+const DEFAULT_HISTORIES: u32 = 32;
+
+/// How many builds did each thing. A shortcut that is never taken would pass unchecked.
+#[derive(Debug, Default)]
+struct Seen {
+    incremental_runs: u32,
+    refusals: u32,
+    skipped_inputs: u32,
+    pruned_inputs: u32,
+    pruned_table: u32,
+    kept_unchanged: u32,
+    replaced_rows: u32,
+}
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        Trial::test("history::tidy", || check(Temper::Tidy, |seen| vec![seen.skipped_inputs, seen.pruned_table])),
+        Trial::test("history::unruly", || {
+            check(Temper::Unruly, |seen| {
+                vec![seen.refusals, seen.pruned_inputs, seen.kept_unchanged, seen.replaced_rows]
+            })
+        }),
+    ]
+}
+
+/// Each of the `common` counts must reach a tenth of the incremental runs.
+fn check(temper: Temper, common: fn(&Seen) -> Vec<u32>) -> Checked {
+    let config = Config {
+        cases: env::var("INCX_HISTORIES").map_or(Ok(DEFAULT_HISTORIES), |count| count.parse())?,
+        rng_seed: RngSeed::Fixed(env::var("INCX_HISTORY_SEED").map_or(Ok(1), |seed| seed.parse())?),
+        failure_persistence: None,
+        max_shrink_iters: 200,
+        ..Config::default()
+    };
+    let seen = RefCell::default();
+    let outcome = TestRunner::new(config).run(&temper.history(), |history| {
+        let played = world::play(history, &mut seen.borrow_mut());
+        played.map_err(|failure| TestCaseError::fail(failure.message().unwrap_or_default().to_owned()))
+    });
+    match (outcome, seen.into_inner()) {
+        (Err(TestError::Fail(reason, history)), _) => Err(format!("{reason}\n{history:?}").into()),
+        (Err(abort), _) => Err(abort.into()),
+        (Ok(()), seen) if common(&seen).iter().all(|&count| count * 10 >= seen.incremental_runs.max(1)) => Ok(()),
+        (Ok(()), seen) => Err(format!("the histories took too few paths: {seen:?}").into()),
+    }
+}

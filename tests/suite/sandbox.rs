@@ -1,0 +1,116 @@
+//! A scratch folder that holds a project, its source files and its lake.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use futures::TryStreamExt;
+use incx::project::{Project, ProjectOptions};
+use incx::run::{Outcome, RunOptions, Runner};
+use incx::{Engine, Tuning};
+use parquet::arrow::ArrowWriter;
+use parquet::file::properties::WriterProperties;
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
+use walkdir::WalkDir;
+
+use crate::Checked;
+
+pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+/// What a run in the repository's own copy of the demo leaves there.
+const LEFTOVERS: [&str; 3] = ["lake", "target", "load_2"];
+
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn empty() -> Checked<Self> {
+        Ok(Self(TempDir::new()?))
+    }
+
+    /// A project with no models, whose source `raw.src` is `raw/*.parquet`.
+    pub fn with_base_project() -> Checked<Self> {
+        let sandbox = Self::empty()?;
+        sandbox.copy("tests/base", ".")?;
+        Ok(sandbox)
+    }
+
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    /// The path of a file whose folder now exists.
+    pub fn place(&self, relative: impl AsRef<Path>) -> Checked<PathBuf> {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().ok_or("a file has no folder")?)?;
+        Ok(path)
+    }
+
+    pub fn write(&self, relative: &str, text: &str) -> Checked {
+        Ok(fs::write(self.place(relative)?, text)?)
+    }
+
+    pub fn write_parquet(&self, relative: &str, rows: &RecordBatch, row_group_rows: usize) -> Checked {
+        let properties = WriterProperties::builder().set_max_row_group_row_count(Some(row_group_rows)).build();
+        let mut writer = ArrowWriter::try_new(File::create(self.place(relative)?)?, rows.schema(), Some(properties))?;
+        writer.write(rows)?;
+        writer.close()?;
+        Ok(())
+    }
+
+    /// Copies the content of one of the repository's folders.
+    pub fn copy(&self, from: &str, to: &str) -> Checked {
+        let from = Path::new(REPOSITORY).join(from);
+        for entry in WalkDir::new(&from).into_iter().filter_entry(|at| LEFTOVERS.iter().all(|&l| at.file_name() != l)) {
+            let entry = entry?;
+            if entry.file_type().is_file() {
+                fs::copy(entry.path(), self.place(Path::new(to).join(entry.path().strip_prefix(&from)?))?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The binary, with none of the developer's own variables or profiles.
+    pub fn incx(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_incx"));
+        command.current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
+        command
+    }
+
+    /// Loads the project and opens its lake afresh, as a new process would.
+    pub fn open(&self, tuning: &Tuning) -> Checked<Session> {
+        let project_dir = Some(self.0.path().to_owned());
+        let options = ProjectOptions { project_dir, env: Some(HashMap::new()), ..Default::default() };
+        let project = Project::load(&options)?;
+        let engine = Engine::open(&project.target().lake, tuning.clone())?;
+        let runtime = Builder::new_multi_thread().worker_threads(2).thread_stack_size(64 << 20).enable_all().build()?;
+        Ok(Session { runner: Runner::new(project, engine.clone()), engine, runtime })
+    }
+}
+
+/// The project in use through the library.
+pub struct Session {
+    runner: Runner,
+    engine: Engine,
+    runtime: Runtime,
+}
+
+impl Session {
+    /// Builds the project, and gives what came of one model.
+    pub fn build(&self, model: &str, full_refresh: bool) -> Checked<Outcome> {
+        let options = RunOptions { full_refresh, ..RunOptions::default() };
+        let report = self.runtime.block_on(self.runner.run(&options, &mut |_| {}))?;
+        let result = report.results.into_iter().find(|result| self.runner.project().node(result.node).name == model);
+        Ok(result.ok_or("the model did not run")?.outcome)
+    }
+
+    pub fn query(&self, sql: &str) -> Checked<RecordBatch> {
+        self.runtime.block_on(async {
+            let rows = self.engine.query(&self.runner.project().target().into(), &sql.into()).await?;
+            let schema = rows.schema();
+            Ok(concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
+        })
+    }
+}
