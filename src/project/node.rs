@@ -62,6 +62,8 @@ pub struct Node {
     pub(super) properties_path: Option<PathBuf>,
     /// Where each config key was last set.
     pub(super) origins: Vec<(String, Place)>,
+    /// Whether its Jinja failed before a `config()` call, so that its tags and config may be incomplete.
+    pub(super) has_unread_config: bool,
     pub(super) links: Vec<(Reference, NodeId)>,
 }
 
@@ -224,6 +226,7 @@ impl Draft {
             place,
             properties_path: None,
             origins: Vec::new(),
+            has_unread_config: false,
             links: Vec::new(),
         };
         Self { node, enabled: true, references: Vec::new(), problem: None }

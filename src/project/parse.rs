@@ -37,7 +37,12 @@ impl Loader {
             Err(error) => {
                 if let Body::Sql(sql) = &node.body {
                     // So that selecting a parent's descendants reaches the node, and reports the error.
-                    draft.references.extend(calls(sql).iter().filter_map(|call| call.reference()));
+                    let calls = calls(sql);
+                    draft.references.extend(calls.iter().filter_map(|call| call.reference()));
+                    let mut keywords =
+                        calls.iter().filter(|call| call.name == "config").flat_map(|call| &call.keywords);
+                    node.has_unread_config =
+                        keywords.any(|(key, _)| !observed.config.iter().any(|(read, _)| read == key));
                 }
                 let place = error.location().cloned().unwrap_or_else(|| node.place.location());
                 draft.refuse(observed.missing_var.unwrap_or(error).at(place));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use minijinja::Value;
 use minijinja::value::Serde;
+use serde_json::json;
 
 use super::generic_test::GenericTest;
 use super::node::{Body, Node, NodeId};
@@ -205,6 +206,11 @@ impl Node {
     /// Jinja's `model`.
     pub(super) fn to_value(&self) -> Value {
         let below_folder: std::path::PathBuf = self.path.iter().skip(1).collect();
+        let mut config = self.config.clone();
+        let unset = ["database", "schema", "alias"].map(|key| (key, json!(null)));
+        for (key, default) in unset.into_iter().chain([("tags", json!([])), ("meta", json!({}))]) {
+            config.entry(key).or_insert(default);
+        }
         Record::value(
             "model",
             [
@@ -221,7 +227,7 @@ impl Node {
                 ("version", Value::from(())),
                 ("description", Value::from(&self.description)),
                 ("tags", self.tags.iter().collect()),
-                ("config", Value::from(Serde(&self.config))),
+                ("config", Value::from(Serde(config))),
             ],
         )
     }

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 pub struct Selection {
     /// The nodes, of every kind, parents first.
     pub nodes: Vec<NodeId>,
-    /// A warning for each criterion that matches no node.
+    /// A warning for each criterion that matches no node, and each node that one may have missed.
     pub unmatched: Vec<Error>,
 }
 
@@ -68,6 +68,14 @@ impl Project {
             let warning = Error::project(format!("the selector `{text}` matches no enabled node"));
             unmatched
                 .push(warning.with_suggestion(criterion.pattern, self.nodes.iter().map(|node| node.name.as_str())));
+        }
+        if ["tag:", "config."].iter().any(|method| criterion.pattern.starts_with(method)) {
+            for node in self.nodes.iter().filter(|node| node.has_unread_config && !matched[node.id.0]) {
+                let message =
+                    format!("`{text}` may be missing `{}`, whose Jinja fails before its config is set", node.name);
+                let hint = format!("see why with `incx compile --select {}`", node.name);
+                unmatched.push(Error::project(message).at(node.place.location()).with_hint(hint));
+            }
         }
         let descendants = self.reach(&matched, criterion.children, |node| &node.children);
         let ancestors_of = if criterion.with_inputs { &descendants } else { &matched };

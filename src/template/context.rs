@@ -6,6 +6,7 @@ use minijinja::value::{Kwargs, Object, ObjectRepr, Serde, from_args};
 use minijinja::{ErrorKind, State, Value};
 use serde_json::Value as Json;
 
+use super::environment::python_json;
 use super::failure::{raise, unsupported};
 use super::macros::{Callable, Returned};
 use super::objects::CountedRange;
@@ -16,7 +17,7 @@ use crate::{Error, Result};
 type Outcome = Result<Value, minijinja::Error>;
 
 /// The names that [`Function`] answers.
-pub(super) const FUNCTIONS: [&str; 14] = [
+pub(super) const FUNCTIONS: [&str; 15] = [
     "ref",
     "source",
     "config",
@@ -26,6 +27,7 @@ pub(super) const FUNCTIONS: [&str; 14] = [
     "doc",
     "return",
     "range",
+    "zip",
     "log",
     "print",
     "tojson",
@@ -186,7 +188,10 @@ impl Function {
             ("log", None) => Ok(Value::from("")),
             ("print", None) | ("exceptions", Some("warn")) => log(first("msg")?),
             ("exceptions", Some("raise_compiler_error")) => Err(Error::project(first("msg")?.to_string())),
-            ("tojson", None) => return state.apply_filter("tojson", &[first("value")?]),
+            ("zip", None) => return state.apply_filter("zip", positional),
+            ("tojson", None) => serde_json::to_value(first("value")?)
+                .map(|json| python_json(&json, argument(2, "sort_keys").is_some_and(|sort| sort.is_true())).into())
+                .map_err(|error| Error::query(format!("`tojson()` cannot write this value: {error}"))),
             ("fromjson", None) => Ok(serde_json::from_str(&first("string")?.to_string())
                 .unwrap_or_else(|_| argument(1, "default").unwrap_or_else(|| ().into()))),
             (name, None) => Err(unsupported(name)),

@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, State, Value};
+use serde_json::Value as Json;
 
 use super::Macros;
 use super::failure::raise;
+use super::scan::check_chains;
 use crate::{Error, Result};
 
 const SECRET_PREFIX: &str = "DBT_ENV_SECRET";
@@ -54,7 +57,7 @@ impl Jinja {
         env.set_auto_escape_callback(|_| AutoEscape::None);
         env.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         let macros = globals.macros.clone();
-        env.set_loader(move |id| Ok(macros.template(id)));
+        env.set_loader(move |id| macros.template(id).map(|source| check_chains(&source).map(|()| source)).transpose());
         env.add_function("__keep", |state: &mut State, key: Value, value: Value| {
             state.set_temp(&key.to_string(), value);
         });
@@ -63,6 +66,11 @@ impl Jinja {
         env.add_filter("as_bool", |value: Value| as_kind(value, ValueKind::Bool));
         env.add_filter("as_number", |value: Value| as_kind(value, ValueKind::Number));
         env.add_filter("is_list", |value: Value| value.kind() == ValueKind::Seq);
+        // minijinja answers these two differently from Python.
+        env.add_test("sequence", |value: Value| {
+            matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map)
+        });
+        env.add_test("iterable", |value: Value| !value.is_none() && value.try_iter().is_ok());
         Arc::new(Self { env, globals })
     }
 }
@@ -83,5 +91,26 @@ fn as_kind(value: Value, kind: ValueKind) -> Result<Value, minijinja::Error> {
     match as_native(value) {
         native if native.kind() == kind => Ok(native),
         other => Err(raise(Error::query(format!("`{other}` is not a {kind}")))),
+    }
+}
+
+/// JSON as Python writes it. minijinja's filter is for HTML, and escapes quotes and angle brackets.
+pub(super) fn python_json(value: &Json, sort_keys: bool) -> String {
+    match value {
+        Json::Array(items) => format!("[{}]", items.iter().map(|item| python_json(item, sort_keys)).join(", ")),
+        Json::Object(entries) => {
+            let entries = entries.iter().sorted_by_key(|(key, _)| sort_keys.then_some(*key));
+            let spell = |(key, item): (&String, _)| {
+                format!("{}: {}", python_json(&key.as_str().into(), false), python_json(item, sort_keys))
+            };
+            format!("{{{}}}", entries.map(spell).join(", "))
+        }
+        scalar => {
+            let ascii = |unit: u16| match u8::try_from(unit).ok().filter(u8::is_ascii) {
+                Some(byte) => char::from(byte).to_string(),
+                None => format!("\\u{unit:04x}"),
+            };
+            scalar.to_string().encode_utf16().map(ascii).collect()
+        }
     }
 }

@@ -4,11 +4,16 @@ use std::iter::successors;
 
 use minijinja::ErrorKind as JinjaKind;
 
+use super::context::FUNCTIONS;
 use super::macros::Returned;
+use super::session::TEMPLATE_NAME;
 use super::{Macros, Place};
 use crate::{Error, ErrorKind};
 
 const MUTATORS: [&str; 9] = ["append", "extend", "update", "pop", "setdefault", "insert", "remove", "sort", "clear"];
+
+/// Finds the place of an error in the template being rendered.
+pub(super) type Placer<'a> = &'a dyn Fn(&minijinja::Error) -> Place;
 
 /// Carries one of our errors through a render.
 pub(super) fn raise(error: Error) -> minijinja::Error {
@@ -24,21 +29,23 @@ pub(super) fn unsupported(name: &str) -> Error {
 ///
 /// The kind is `Project` for what stops dbt from parsing a project. The rest may be valid Jinja that incx cannot run,
 /// and concerns only the node.
-pub(super) fn explain(error: &minijinja::Error, macros: &Macros, place: &dyn Fn(usize) -> Place) -> Error {
+pub(super) fn explain(error: &minijinja::Error, macros: &Macros, place: Placer) -> Error {
     let chain: Vec<_> = successors(Some(error as &dyn std::error::Error), |error| error.source()).collect();
     let frames: Vec<&minijinja::Error> = chain.iter().filter_map(|link| link.downcast_ref()).collect();
-    let mut places = frames.iter().rev().filter_map(|frame| match (frame.name()?, frame.range()?.start) {
-        (super::session::TEMPLATE_NAME, offset) => Some(place(offset)),
-        (id, offset) => macros.place(id, offset),
+    let mut places = frames.iter().rev().filter_map(|frame| match frame.name()? {
+        TEMPLATE_NAME => Some(place(frame)),
+        id => macros.place(id, frame),
     });
-    let at = places.next().unwrap_or_else(|| place(0));
+    let at = places.next().unwrap_or_else(|| place(error));
     let innermost = frames.last().copied().unwrap_or(error);
     let cause = if let Some(ours) = chain.iter().find_map(|link| link.downcast_ref::<Error>()) {
         ours.clone()
     } else if let Some(returned) = chain.iter().find_map(|link| link.downcast_ref::<Returned>()) {
         Error::query(returned.to_string())
     } else {
-        let own_syntax = error.kind() == JinjaKind::SyntaxError;
+        // Jinja allows any expression after `do`, and minijinja only a call.
+        let own_syntax = error.kind() == JinjaKind::SyntaxError
+            && !error.detail().is_some_and(|detail| detail.contains("expected call expression"));
         describe(innermost, if own_syntax { ErrorKind::Project } else { ErrorKind::Query }, &at, macros)
     };
     // An error that has its own place, such as a source's, keeps it.
@@ -54,7 +61,7 @@ fn describe(error: &minijinja::Error, kind: ErrorKind, at: &Place, macros: &Macr
     if let Some(name) = dotted_name(at).filter(|_| calls_nothing) {
         return Error::new(kind, format!("`{name}` is not defined"))
             .with_hint("incx runs the macros in the project's own macro folders, but not yet those of packages")
-            .with_suggestion(name, macros.names().chain(super::context::FUNCTIONS));
+            .with_suggestion(name, macros.names().chain(FUNCTIONS));
     }
     let message = if detail.is_empty() { error.kind().to_string() } else { format!("{}: {detail}", error.kind()) };
     let described = Error::new(kind, format!("Jinja {message}"));

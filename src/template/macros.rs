@@ -11,6 +11,7 @@ use minijinja::value::{Object, ObjectRepr};
 use minijinja::{ErrorKind, State, Value};
 
 use super::failure::raise;
+use super::scan::place_of_error;
 use super::{Excerpt, Place, Session, SourceFile, blocks};
 use crate::format::Dialect;
 use crate::{Error, Result};
@@ -114,9 +115,9 @@ impl Macros {
         Some(self.by_id(id)?.definition.template(OPENING, "endmacro %}"))
     }
 
-    /// The place of an offset in such a template, unless the macro is built in.
-    pub(super) fn place(&self, id: &str, offset: usize) -> Option<Place> {
-        self.by_id(id).filter(|found| !found.built_in).map(|found| found.definition.place(OPENING, offset))
+    /// The place of an error in such a template, unless the macro is built in.
+    pub(super) fn place(&self, id: &str, error: &minijinja::Error) -> Option<Place> {
+        self.by_id(id).filter(|found| !found.built_in).map(|found| place_of_error(&found.definition, OPENING, error))
     }
 }
 

@@ -5,15 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use minijinja::Value;
 use minijinja::value::merge_maps;
+use minijinja::{Template, Value};
 use parking_lot::Mutex;
 use serde_json::{Map, Value as Json};
 
 use super::context::{Root, needs_node};
-use super::failure::{explain, with_kind};
+use super::failure::{Placer, explain, with_kind};
 use super::macros::PRELUDE;
-use super::{Excerpt, Globals, Jinja, Place, Relation, SourceMap};
+use super::scan::{check_chains, place_of_error};
+use super::{Excerpt, Globals, Jinja, Place, Relation, SourceFile, SourceMap};
 use crate::{Error, ErrorKind, Result};
 
 /// The name of the template being rendered. A macro's template is named by a number.
@@ -118,10 +119,10 @@ impl Session {
     /// Renders part of a file.
     pub fn render(self: &Arc<Self>, excerpt: &Excerpt) -> Result<(String, SourceMap)> {
         let source = excerpt.template(PRELUDE, "");
-        let template = self.jinja.env.template_from_named_str(TEMPLATE_NAME, &source);
+        let template = self.compile(&source);
         let (text, spans) = template
             .and_then(|template| template.render_with_spans(self.root()))
-            .map_err(|error| self.explain(&error, &|offset| excerpt.place(PRELUDE, offset)))?;
+            .map_err(|error| self.explain(&error, &|frame| place_of_error(excerpt, PRELUDE, frame)))?;
         Ok((text, SourceMap::new(excerpt.clone(), PRELUDE, spans)))
     }
 
@@ -168,7 +169,7 @@ impl Session {
 
     fn expression(&self, expression: &str, root: Value, place: &Place) -> Result<Value> {
         let source = format!("{PRELUDE}{{% do __keep('result', ({expression})) %}}");
-        let template = self.jinja.env.template_from_named_str(TEMPLATE_NAME, &source);
+        let template = self.compile(&source);
         let rendered = template.and_then(|template| template.render_captured(root));
         let rendered = rendered.map_err(|error| self.explain(&error, &|_| place.clone()))?;
         Ok(rendered.state().get_temp("result").filter(|result| !result.is_undefined()).unwrap_or_else(|| "".into()))
@@ -178,14 +179,14 @@ impl Session {
         if !has_jinja(text) {
             return Ok(text.to_owned());
         }
-        self.jinja.env.render_named_str(TEMPLATE_NAME, &[PRELUDE, text].concat(), self.root())
+        self.compile(&[PRELUDE, text].concat())?.render(self.root())
     }
 
     /// Renders the value of a var or a docs block, from within another render.
     pub(super) fn nested(self: &Arc<Self>, what: &str, text: &str) -> Result<Value> {
         let rendered = if self.nesting.fetch_add(1, Ordering::Relaxed) < MAX_NESTING {
             // The caller's render replaces this place with that of the call.
-            let place = super::SourceFile::new("", "").whole();
+            let place = SourceFile::new("", "").whole();
             self.text(text)
                 .map(Value::from)
                 .map_err(|error| explain(&error, &self.globals().macros, &|_| place.clone()))
@@ -204,11 +205,16 @@ impl Session {
         &self.jinja.globals
     }
 
+    fn compile<'a>(&'a self, source: &'a str) -> Result<Template<'a, 'a>, minijinja::Error> {
+        check_chains(source)?;
+        self.jinja.env.template_from_named_str(TEMPLATE_NAME, source)
+    }
+
     fn root(self: &Arc<Self>) -> Value {
         Value::from_object(Root(self.clone()))
     }
 
-    fn explain(&self, error: &minijinja::Error, place: &dyn Fn(usize) -> Place) -> Error {
+    fn explain(&self, error: &minijinja::Error, place: Placer) -> Error {
         let explained = explain(error, &self.globals().macros, place);
         match self.node.as_ref().map(|node| node.phase) {
             None => with_kind(&explained, ErrorKind::Project),

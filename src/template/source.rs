@@ -98,8 +98,7 @@ impl SourceMap {
 
     /// The origin of a position in `rendered`: the same character for plain text, and otherwise the expression.
     pub fn place(&self, rendered: &str, position: Position) -> Place {
-        let line_start: usize =
-            rendered.split_inclusive('\n').take(position.line.saturating_sub(1)).map(str::len).sum();
+        let line_start = line_start(rendered, position.line);
         let columns = rendered[line_start..].chars().take_while(|&c| c != '\n').take(position.column.saturating_sub(1));
         let offset = line_start + columns.map(char::len_utf8).sum::<usize>();
         let started = self.spans.partition_point(|span| span.output_range().start <= offset);
@@ -110,4 +109,9 @@ impl SourceMap {
         };
         self.excerpt.place(self.prefix, span.source_range().start + within)
     }
+}
+
+/// The offset of a line, counting from 1, or the text's end.
+pub(super) fn line_start(text: &str, line: usize) -> usize {
+    text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum()
 }

@@ -24,6 +24,8 @@ fn with_model(text: &str) -> Result<Project> {
 fn dbts_names_and_the_projects_macros_render() {
     for (text, expected) in [
         ("{{ var('a') }} {{ var('b') }} {{ var('c') }} {{ var('d', 4) }} {{ var('d', none) }}", "1 2 3 4 None"),
+        ("{{ tojson({'b': '<é', 'a': [1, none]}, sort_keys=true) }}", r#"{"a": [1, null], "b": "<\u00e9"}"#),
+        ("{{ 'a' is sequence }} {{ none is iterable }} {{ zip([1], [2]) | list }}", "True False [(1, 2)]"),
         ("{{ var('to') }}", "lake.main.o"),
         ("{{ env_var('PLACE') }} {{ env_var('UNSET', 'x') }} {{ env_var('UNSET', '2') | as_number + 1 }}", "it's x 3"),
         ("{{ target.name }} {{ target.type }} {{ target.schema }} {{ execute }}", "default snowflake main True"),
@@ -62,6 +64,8 @@ fn jinja_that_cannot_run_fails_its_node_at_its_place() {
         ("{{ adapter.dispatch('x')() }}", &["`adapter.dispatch`"]),
         ("{{ dbt.dateadd('day', 1, 'd') }}", &["`dbt.dateadd`"]),
         ("'{{ run_started_at }}'", &["`run_started_at`"]),
+        ("{% do 1 + 1 %}", &["models/m.sql:1"]),
+        ("\n{{ pkg.f(\n[ref('o')],\nx=1) }}", &["`pkg.f` is not defined", "models/m.sql:2:"]),
         ("{{ target.user }}", &["`target.user`"]),
         ("{% if execute %}{{ ref('o') }}{% endif %}", &["depends_on: {{ ref('o') }}"]),
         ("{% if execute %}{{ exceptions.raise_compiler_error('no') }}{% endif %}", &["no\n"]),
@@ -123,4 +127,12 @@ from {{ ref('e') }}";
     assert_says(&rendered.locate(Error::query("needs `partition_by`")), &["models/m.sql:2:5"]);
     assert!(rendered.locate(Error::storage("disk full")).to_string().ends_with("models/m.sql"));
     assert_says(&rendered.locate(Error::query("end").at_sql(Some(Position { line: 99, column: 99 }))), &["m.sql:11"]);
+}
+
+#[test]
+fn an_expression_can_be_long_but_not_endless() {
+    let chain = |link: &str, links| with_model(&format!("{{{{ var('a'){} }}}}", link.repeat(links))).unwrap();
+    assert_eq!(sql(&chain(" + 1", 990), "m"), "991");
+    assert_eq!(sql(&chain("|abs", 990), "m"), "1");
+    assert_says(&node_error(&chain(" + 1", 50_000), "m"), &["more than 2000", "models/m.sql"]);
 }

@@ -84,3 +84,14 @@ fn a_bad_selector_is_refused_and_an_idle_one_is_warned_of() {
     }
     assert_says(&project.select(&["a_okk".into()], &[]).unwrap().unmatched[0], &["did you mean `a_ok`"]);
 }
+
+#[test]
+fn a_node_whose_config_was_not_reached_is_not_missed_silently() {
+    let project = load(&[
+        ("models/early.sql", "{{ config(tags=['other']) }}{{ adapter.quote('x') }}"),
+        ("models/fine.sql", "{{ config(tags=['daily']) }}"),
+        ("models/late.sql", "{{ adapter.quote('x') }}{{ config(tags=['daily']) }}"),
+    ]);
+    let [warning] = &project.select(&["tag:daily".into()], &[]).unwrap().unmatched[..] else { panic!() };
+    assert_says(warning, &["may be missing `late`"]);
+}
