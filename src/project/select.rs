@@ -181,13 +181,13 @@ fn by_any(wildcard: Wildcard, names: fn(&Node) -> Vec<&str>) -> Matcher {
 
 /// A node's own name, or the start of its dotted fqn with or without the project. A wildcard covers all that is left.
 fn by_fqn(value: &str) -> Result<Matcher> {
-    let (wildcard, value) = (Wildcard::new(value, false)?, value.to_owned());
+    let wildcard = Wildcard::new(value, false)?;
     let folder = format!("{value}.");
     Ok(Box::new(move |node| {
         let dotted = node.fqn.join(".");
         let mut spellings = [&dotted[..], &dotted[node.fqn[0].len() + 1..]].into_iter();
         node.resource != Resource::Source
-            && (node.name == value || spellings.any(|fqn| wildcard.matches(fqn) || fqn.starts_with(&folder)))
+            && (wildcard.matches(&node.name) || spellings.any(|fqn| wildcard.matches(fqn) || fqn.starts_with(&folder)))
     }))
 }
 
@@ -219,8 +219,9 @@ fn by_source(value: &str) -> Result<Matcher> {
 }
 
 fn by_test_type(value: &str) -> Result<Matcher> {
-    let is_generic: fn(&Node) -> bool = |node| matches!(node.body, Body::Generic(_));
-    let types: [(_, fn(&Node) -> bool); 5] = [
+    type IsOfType = fn(&Node) -> bool;
+    let is_generic: IsOfType = |node| matches!(node.body, Body::Generic(_));
+    let types: [(_, IsOfType); 5] = [
         ("generic", is_generic),
         ("schema", is_generic),
         ("singular", |node| node.resource == Resource::Test && matches!(node.body, Body::Sql(_))),

@@ -34,6 +34,7 @@ fn selectors_pick_nodes_and_their_tests() {
         ("b s", "", "s b c_ok"),
         ("marts", "", "b c c_ok"),
         ("p.marts.b", "", "b"),
+        ("[ab]", "", "a b a_ok"),
         ("marts.*", "", "b c c_ok"),
         ("*_ok", "", "c_ok a_ok raw_ok"),
         ("./models/marts/", "", "b c c_ok"),
