@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Checks the benchmarks' Python: formatting, lints and types. The tools are kept in a virtual environment.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+venv="${INCX_LINT_VENV:-$HOME/.cache/incx/lint}"
+[ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
+# mypy needs the types of the packages that peers.py imports by name.
+"$venv/bin/pip" install --quiet --constraint race/requirements.txt ruff==0.17.8 mypy==2.5.0 duckdb jinja2
+
+"$venv/bin/ruff" format --no-cache --check .
+"$venv/bin/ruff" check --no-cache .
+"$venv/bin/mypy" --strict --cache-dir "$venv/mypy-race" race/*.py

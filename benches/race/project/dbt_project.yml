@@ -1,0 +1,2 @@
+name: race
+profile: race

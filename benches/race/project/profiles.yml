@@ -1,0 +1,6 @@
+race:
+  target: bench
+  outputs:
+    bench:
+      type: duckdb
+      path: race.duckdb
