@@ -24,11 +24,12 @@ pub struct Refusal(pub &'static str);
 
 /// The table after a build. `stored` is `None` on a first build or a full refresh.
 pub fn build(config: &Config, select: &Select, source: &[Row], stored: Option<&Table>) -> Result<Table, Refusal> {
-    let stalled = |table: &&Table| table.rows.is_empty() && select.window != Window::Everything;
-    let stored = stored.filter(|table| !stalled(table));
-    let batch = batch(config, select, source, stored);
-    let Some(stored) = stored else { return Ok(batch) };
+    let Some(stored) = stored else { return Ok(batch(config, select, source, None)) };
+    let batch = batch(config, select, source, Some(stored));
     let (mut table, batch) = reconcile(config.on_schema_change, stored.clone(), batch)?;
+    if table.rows.is_empty() && select.window != Window::Everything {
+        return build(config, select, source, None);
+    }
     match config.strategy {
         Strategy::Append => table.rows.extend(batch.rows),
         Strategy::OverwriteDays => replace(&mut table, batch, |old, new| old.get("at_date") == new.get("at_date")),
