@@ -1,9 +1,10 @@
 //! How large and deep SQL may be. Plans are walked recursively on threads with small stacks, and a name that is used
 //! twice doubles what it stands for, so both are bounded before DataFusion sees them.
 
+use std::marker::PhantomData;
+
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion, TreeNodeVisitor};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use std::marker::PhantomData;
 
 use super::refusal::rejected;
 use crate::{Error, Result};
@@ -14,8 +15,10 @@ pub(super) const MAX_BRACKETS: usize = 64;
 pub(super) const MAX_CHAIN: usize = 2_000;
 /// Levels of one expression or plan.
 pub(super) const MAX_DEPTH: usize = 400;
-/// Nodes of one expression or plan, once aliases and CTEs are written out.
-const MAX_NODES: usize = 100_000;
+/// Nodes of one expression, once aliases are written out.
+const MAX_EXPR_NODES: usize = 100_000;
+/// Nodes of one plan, once CTEs and views are written out.
+const MAX_PLAN_NODES: usize = 20_000;
 
 /// Runs `work` on a stack that is enough for any recursion over `tokens` tokens. Only the pages touched cost anything.
 pub(super) fn with_stack<T>(tokens: usize, work: impl FnOnce() -> T) -> T {
@@ -28,36 +31,40 @@ pub(super) fn too_deep(limit: usize, what: &str) -> Error {
 }
 
 pub(super) fn check_expr(expr: &Expr) -> Result<()> {
-    let mut size = Size::new();
+    let mut size = Size::new(MAX_EXPR_NODES);
     expr.visit(&mut size).map_err(rejected)?;
     size.check("an expression")
 }
 
 pub(super) fn check_plan(plan: &LogicalPlan) -> Result<()> {
-    let mut size = Size::new();
+    let mut size = Size::new(MAX_PLAN_NODES);
     plan.visit_with_subqueries(&mut size).map_err(rejected)?;
     size.check("a query")
 }
 
 /// Measures a tree, and stops at the first limit that it passes.
 struct Size<Node> {
+    max_nodes: usize,
     nodes: usize,
     depth: usize,
     node: PhantomData<Node>,
 }
 
 impl<Node> Size<Node> {
-    fn new() -> Self {
-        Self { nodes: 0, depth: 0, node: PhantomData }
+    fn new(max_nodes: usize) -> Self {
+        Self { max_nodes, nodes: 0, depth: 0, node: PhantomData }
     }
 
     fn check(&self, what: &str) -> Result<()> {
         if self.depth > MAX_DEPTH {
             return Err(too_deep(MAX_DEPTH, &format!("levels in {what}")));
         }
-        if self.nodes > MAX_NODES {
-            return Err(Error::query(format!("{what} has over {MAX_NODES} parts once its names are written out"))
-                .with_hint("compute a repeated part once, in a subquery or in a model that is a table"));
+        if self.nodes > self.max_nodes {
+            return Err(Error::query(format!(
+                "{what} has over {} parts once its names are written out",
+                self.max_nodes
+            ))
+            .with_hint("compute a repeated part once, in a subquery or in a model that is a table"));
         }
         Ok(())
     }
@@ -69,7 +76,7 @@ impl<'n, Node: TreeNode> TreeNodeVisitor<'n> for Size<Node> {
     fn f_down(&mut self, _: &'n Node) -> datafusion::error::Result<TreeNodeRecursion> {
         self.nodes += 1;
         self.depth += 1;
-        let within = self.nodes <= MAX_NODES && self.depth <= MAX_DEPTH;
+        let within = self.nodes <= self.max_nodes && self.depth <= MAX_DEPTH;
         Ok(if within { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
     }
 

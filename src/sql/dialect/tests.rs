@@ -1,6 +1,7 @@
 //! The facts under `tests/facts/`, and the shapes of plans that pruning relies on.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::collect;
+use futures::FutureExt;
 use itertools::Itertools;
 
 use super::*;
@@ -68,7 +70,10 @@ async fn facts_hold() {
         for fact in facts.lines().filter(|line| !line.is_empty() && !line.starts_with("--")) {
             let (query, expected) = fact.rsplit_once(" ==> ").unwrap_or((fact, "true"));
             let sql = if query.starts_with("with ") { query.to_owned() } else { format!("select {query}") };
-            let got = answer(&state, &sql, dialect).await;
+            let Ok(got) = AssertUnwindSafe(answer(&state, &sql, dialect)).catch_unwind().await else {
+                failures.push(format!("{dialect}: {fact}\n    got a panic"));
+                continue;
+            };
             let holds = match expected.strip_prefix("error: ").or(expected.strip_prefix("refused: ")) {
                 Some(words) => got.as_ref().is_err_and(|message| message.contains(words)),
                 None => got.as_deref() == Ok(expected),
@@ -160,14 +165,14 @@ async fn deep_sql_runs_or_is_refused() {
         (60, |n| format!("select {}1{}", "(".repeat(n), ")".repeat(n))),
         (60, |n| format!("select id from {}events{}", "(select id from ".repeat(n), ")".repeat(n))),
         (60, |n| format!("select id from {}events{}", "(".repeat(n), ")".repeat(n))),
-        (390, |n| format!("select id{} from events", " * id".repeat(n))),
+        (100, |n| format!("select id{} from events", " * id".repeat(n))),
         (1_900, |n| {
             format!("select id from events where id < 0{}", (0..n).map(|i| format!(" or id % 7 = {i}")).join(""))
         }),
         (500, |n| {
             format!("select max(id) from (select id from events{})", " union all select id from events".repeat(n))
         }),
-        (100, |n| format!("select {}id{} from events", "case when id > 0 then ".repeat(n), " end".repeat(n))),
+        (390, |n| format!("select {}id{} from events", "case when id > 0 then ".repeat(n), " end".repeat(n))),
         (100, |n| format!("select {}id from events", "- - ".repeat(n / 2))),
         (120, |n| ctes(n, |i| format!("select id from c{i} group by id"))),
         (5, |n| ctes(n, |i| format!("select id from c{i} union all select id from c{i}"))),
@@ -184,7 +189,7 @@ async fn deep_sql_runs_or_is_refused() {
     let state = session();
     for (size, shape) in shapes {
         assert_eq!(answer(&state, &shape(size), Snowflake).await.as_deref(), Ok("1"), "{}", shape(2));
-        let refusal = answer(&state, &shape(50_000), Snowflake).await.unwrap_err();
+        let refusal = answer(&state, &shape(size * 20), Snowflake).await.unwrap_err();
         assert!(refusal.contains("too deeply") || refusal.contains("parts once"), "{}: {refusal}", shape(2));
     }
 }

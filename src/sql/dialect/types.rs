@@ -58,7 +58,7 @@ pub(super) fn describe(data_type: &DataType) -> String {
         DataType::Int16 => "smallint",
         DataType::Int32 => "integer",
         DataType::Int64 => "bigint",
-        DataType::Float32 => "real",
+        DataType::Float32 => "float",
         DataType::Float64 => "double",
         DataType::Decimal128(precision, scale) => return format!("decimal({precision}, {scale})"),
         DataType::Utf8View => "varchar",

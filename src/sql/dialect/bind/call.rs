@@ -3,7 +3,7 @@
 use datafusion::logical_expr::{SortExpr, WindowFrame};
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident,
-    NamedWindowExpr, NullTreatment, OrderByExpr, WindowSpec, WindowType,
+    NamedWindowExpr, NullTreatment, OrderByExpr, Value, WindowFrameBound, WindowSpec, WindowType,
 };
 use itertools::Itertools;
 
@@ -134,7 +134,7 @@ impl Binder<'_> {
         over.partition_by.extend(keys.filter(|key| key.as_literal().is_none()));
         over.order_by.extend(self.sort_keys(&spec.order_by, scope)?);
         if let Some(written) = &spec.window_frame {
-            let frame = WindowFrame::try_from(written.clone()).map_err(rejected)?;
+            let frame = frame(written.clone())?;
             frame.regularize_order_bys(&mut over.order_by).map_err(rejected)?;
             over.frame = Some(frame);
         }
@@ -145,4 +145,20 @@ impl Binder<'_> {
         let sorted = |key: &OrderByExpr| Ok(sort(self.expr(&key.expr, scope)?, key.options, self.dialect));
         keys.iter().map(|key| sorted(key).map_err(|error| locate(error, key))).collect()
     }
+}
+
+fn frame(mut written: ast::WindowFrame) -> Result<WindowFrame> {
+    // DataFusion reads the amount of an interval only from text.
+    for bound in std::iter::once(&mut written.start_bound).chain(&mut written.end_bound) {
+        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound
+            && let ast::Expr::Interval(interval) = offset.as_mut()
+            && let ast::Expr::Value(amount) = interval.value.as_mut()
+            && let Value::Number(digits, _) = &amount.value
+        {
+            amount.value = Value::SingleQuotedString(digits.clone());
+        }
+    }
+    WindowFrame::try_from(written).map_err(|_| {
+        unsupported("this window frame").with_hint("write each offset as a literal, and the start before the end")
+    })
 }

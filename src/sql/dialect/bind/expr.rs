@@ -16,7 +16,7 @@ use crate::format::Dialect;
 use crate::sql::dialect::kernels::arithmetic::Checked;
 use crate::sql::dialect::limits::check_expr;
 use crate::sql::dialect::meaning::arithmetic::{arithmetic, negate};
-use crate::sql::dialect::meaning::compare::{comparable, compare, like};
+use crate::sql::dialect::meaning::compare::{comparable, compare, in_list, like};
 use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::meaning::{Typed, chain};
 use crate::sql::dialect::refusal::{excerpt, locate, unsupported};
@@ -121,7 +121,7 @@ impl Binder<'_> {
             }
             Sql::InList { expr, list, negated } => {
                 let (value, list) = comparable(bind(expr)?, self.exprs(list, scope)?, self.dialect)?;
-                (value.in_list(list, *negated), false)
+                (in_list(value, list), *negated)
             }
             Sql::InSubquery { expr, subquery, negated } => (self.is_in(expr, subquery, scope)?.expr, *negated),
             Sql::Exists { subquery, negated } => (self.exists(subquery, scope)?, *negated),

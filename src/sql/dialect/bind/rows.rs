@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::functions_aggregate::count::count;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{
-    Aggregate, Expr, Filter, LogicalPlan, SortExpr, Window, WindowFrame, WindowFunctionDefinition, ident,
+    Aggregate, Expr, Filter, LogicalPlan, SortExpr, Window, WindowFrame, WindowFunctionDefinition, ident, lit,
 };
 use itertools::Itertools;
 
+use super::scope::Input;
 use super::{Binder, project};
 use crate::sql::dialect::functions::{Clauses, Over};
 use crate::sql::dialect::limits::check_expr;
@@ -19,14 +22,15 @@ use crate::{Error, Position, Result};
 /// A plan, and the expressions over `from` that it has already made into columns.
 pub(super) struct Rows<'a> {
     binder: &'a Binder<'a>,
+    inputs: &'a [Input],
     plan: LogicalPlan,
     computed: Vec<(Expr, Expr)>,
     is_grouped: bool,
 }
 
 impl<'a> Rows<'a> {
-    pub(super) fn new(binder: &'a Binder<'a>, plan: LogicalPlan) -> Self {
-        Self { binder, plan, computed: Vec::new(), is_grouped: false }
+    pub(super) fn new(binder: &'a Binder<'a>, inputs: &'a [Input], plan: LogicalPlan) -> Self {
+        Self { binder, inputs, plan, computed: Vec::new(), is_grouped: false }
     }
 
     pub(super) fn filter(self, condition: Expr) -> Result<Self> {
@@ -51,7 +55,7 @@ impl<'a> Rows<'a> {
             return Ok(self);
         }
         if keys.is_empty() && aggregates.is_empty() {
-            aggregates.push(datafusion::functions_aggregate::count::count_all().unalias());
+            aggregates.push(count(lit(1_i64)));
         }
         let keys = keys.iter().map(|key| self.name(key.clone(), "group")).collect();
         let aggregates = aggregates.into_iter().map(|aggregate| self.name(aggregate, "aggregate")).collect();
@@ -111,17 +115,15 @@ impl<'a> Rows<'a> {
             }
             Ok(Transformed::no(expr))
         });
-        match ungrouped {
-            Some(column) => Err(Error::query(format!("`{}` is neither grouped nor aggregated", column.name))
-                .with_hint("add it to `group by`, or put it in an aggregate such as `any_value`")
-                .at_sql(
-                    column
-                        .spans()
-                        .first()
-                        .map(|span| Position { line: span.start.line as usize, column: span.start.column as usize }),
-                )),
-            None => Ok(rewritten.map_err(rejected)?.data),
-        }
+        ungrouped.map_or_else(|| Ok(rewritten.map_err(rejected)?.data), |column| Err(self.not_grouped(&column)))
+    }
+
+    fn not_grouped(&self, column: &Column) -> Error {
+        let input = self.inputs.iter().find(|input| input.value.expr.try_as_col() == Some(column));
+        let start = column.spans().first().map(|span| span.start);
+        Error::query(format!("`{}` is neither grouped nor aggregated", input.map_or(&column.name, |input| &input.name)))
+            .with_hint("add it to `group by`, or put it in an aggregate such as `any_value`")
+            .at_sql(start.map(|start| Position { line: start.line as usize, column: start.column as usize }))
     }
 }
 

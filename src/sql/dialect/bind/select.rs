@@ -55,7 +55,7 @@ impl Binder<'_> {
         let outputs = self.select_list(select, &scope)?;
         let mut scope = Scope { aliases: &outputs, ..scope };
 
-        let mut rows = Rows::new(self, source.plan);
+        let mut rows = Rows::new(self, &source.inputs, source.plan);
         if let Some(written) = &select.selection {
             let condition = self.predicate(written, &scope)?;
             forbid_aggregates(&condition, "`where`").map_err(|error| locate(error, written))?;

@@ -10,18 +10,19 @@ use datafusion::common::Spans;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, ident, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
 use super::expr::terms;
 use super::rows::forbid_aggregates;
 use super::scope::Scope;
-use super::{Binder, build, project, qualify, values_of};
+use super::{Binder, build, project, values_of};
 use crate::sql::dialect::limits::check_plan;
 use crate::sql::dialect::meaning::compare::comparable;
 use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::meaning::{Typed, chain};
-use crate::sql::dialect::refusal::{locate, rejected};
+use crate::sql::dialect::refusal::{locate, refuse_present, rejected, unsupported};
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -35,7 +36,7 @@ impl Binder<'_> {
                 Ok(chain(terms.collect::<Result<_>>()?, operator).expr)
             }
             ast::Expr::Exists { subquery, negated } => {
-                Ok(Expr::Exists(Exists::new(as_subquery(self.query(subquery, Some(scope))?.plan)?, *negated)))
+                Ok(Expr::Exists(Exists::new(for_join(self.query(subquery, Some(scope))?.plan)?, *negated)))
             }
             ast::Expr::InSubquery { expr, subquery, negated } => self.in_filter(expr, subquery, *negated, scope),
             ast::Expr::UnaryOp { op: UnaryOperator::Not, expr } => match expr.as_ref() {
@@ -50,7 +51,7 @@ impl Binder<'_> {
     pub(super) fn scalar_subquery(&self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
         let plan = self.one_column(query, scope)?;
         let data_type = plan.schema().field(0).data_type().clone();
-        Ok(Typed::new(Expr::ScalarSubquery(as_subquery(plan)?), data_type).canonical())
+        Ok(Typed::new(for_value(plan)?, data_type).canonical())
     }
 
     pub(super) fn exists(&self, query: &ast::Query, scope: &Scope) -> Result<Expr> {
@@ -71,18 +72,14 @@ impl Binder<'_> {
 
     fn in_filter(&self, value: &ast::Expr, query: &ast::Query, negated: bool, scope: &Scope) -> Result<Expr> {
         let (value, list) = self.value_and_list(value, query, scope)?;
+        let found =
+            |value, list| Ok::<_, Error>(Expr::InSubquery(InSubquery::new(Box::new(value), for_join(list)?, negated)));
         if !negated {
-            return Ok(Expr::InSubquery(InSubquery::new(Box::new(value), as_subquery(list)?, false)));
+            return found(value, list);
         }
-        let item = Expr::Column(list.schema().columns().remove(0));
-        if list.all_out_ref_exprs().is_empty() {
-            let known = build(LogicalPlanBuilder::from(list.clone()).filter(item.is_not_null()))?;
-            let absent = Expr::InSubquery(InSubquery::new(Box::new(value.clone()), as_subquery(known)?, true));
-            let is_empty = self.count(list.clone(), lit(1_i64))?.eq(lit(0_i64));
-            return Ok(absent.and(self.has_no_unknowns(value, list)?).or(is_empty));
-        }
-        let may_match = item.eq(self.seen_from_subquery(value, scope)?).is_not_false();
-        Ok(Expr::Exists(Exists::new(as_subquery(build(LogicalPlanBuilder::from(list).filter(may_match))?)?, true)))
+        // Under this `or`, the join only marks the rows that have a match, and the counts decide about NULLs.
+        let is_empty = self.count(list.clone(), lit(1_i64))?.eq(lit(0_i64));
+        Ok(found(value.clone(), list.clone())?.and(self.has_no_unknowns(value, list)?).or(is_empty))
     }
 
     /// Whether no comparison of the value with the list is NULL.
@@ -96,7 +93,7 @@ impl Binder<'_> {
     fn value_and_list(&self, value: &ast::Expr, query: &ast::Query, scope: &Scope) -> Result<(Expr, LogicalPlan)> {
         let (value, list) = (self.expr(value, scope)?, self.one_column(query, scope)?);
         let (value, item) = comparable(value, values_of(&list), self.dialect)?;
-        Ok((value, qualify(project(list, item, &[self.make_up("item")])?, &self.make_up("list"))?))
+        Ok((value, project(list, item, &[self.make_up("item")])?))
     }
 
     fn one_column(&self, query: &ast::Query, scope: &Scope) -> Result<LogicalPlan> {
@@ -108,9 +105,10 @@ impl Binder<'_> {
     }
 
     fn count(&self, rows: LogicalPlan, counted: Expr) -> Result<Expr> {
+        refuse_correlated_total(&rows)?;
         let name = self.make_up("count");
         let total = build(LogicalPlanBuilder::from(rows).aggregate(Vec::<Expr>::new(), [count(counted).alias(&name)]))?;
-        Ok(Expr::ScalarSubquery(as_subquery(project(total, [datafusion::logical_expr::ident(&name)], &[name])?)?))
+        for_value(project(total, [ident(&name)], &[name])?)
     }
 
     fn seen_from_subquery(&self, value: Expr, scope: &Scope) -> Result<Expr> {
@@ -132,4 +130,32 @@ impl Binder<'_> {
 fn as_subquery(plan: LogicalPlan) -> Result<Subquery> {
     check_plan(&plan)?;
     Ok(Subquery { outer_ref_columns: plan.all_out_ref_exprs(), subquery: Arc::new(plan), spans: Spans::new() })
+}
+
+fn for_join(plan: LogicalPlan) -> Result<Subquery> {
+    let subquery = as_subquery(plan)?;
+    refuse_correlated_total(&subquery.subquery)?;
+    Ok(subquery)
+}
+
+/// A total has a row even when nothing matches, and DataFusion's join loses that row.
+fn refuse_correlated_total(plan: &LogicalPlan) -> Result<()> {
+    let is_total = |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(total) if total.group_expr.is_empty());
+    let found = plan.exists(|node| Ok(is_total(node) && !node.all_out_ref_exprs().is_empty())).map_err(rejected)?;
+    refuse_present(&[(found, "`in` or `exists` over a correlated aggregate that has no `group by`")])
+}
+
+/// DataFusion computes a correlated value by grouping on the columns that tie it to the outer row.
+fn for_value(plan: LogicalPlan) -> Result<Expr> {
+    let subquery = as_subquery(plan)?;
+    let is_loose =
+        |term: &Expr| term.contains_outer() && !matches!(term, Expr::BinaryExpr(tie) if tie.op == Operator::Eq);
+    let has_loose_tie = subquery.subquery.exists(|node| {
+        Ok(matches!(node, LogicalPlan::Filter(filter) if split_conjunction(&filter.predicate).into_iter().any(is_loose)))
+    });
+    if has_loose_tie.map_err(rejected)? {
+        return Err(unsupported("a subquery here that is tied to the outer query by anything but `=`")
+            .with_hint("write it as a join"));
+    }
+    Ok(Expr::ScalarSubquery(subquery))
 }

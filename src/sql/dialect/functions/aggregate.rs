@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType::{self, Boolean, Decimal256, Float64, Int8, Int64};
+use datafusion::functions::core;
 use datafusion::functions_aggregate::{
-    bool_and_or, correlation, count, covariance, first_last, min_max, stddev, string_agg, sum, variance,
+    array_agg, correlation, count, covariance, first_last, min_max, stddev, string_agg, sum, variance,
 };
+use datafusion::functions_nested::string::array_to_string_udf;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, WindowFunctionDefinition};
 use datafusion::scalar::ScalarValue;
@@ -14,6 +16,7 @@ use super::conditional::coalesce;
 use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::kernels::arithmetic::Checked;
+use crate::sql::dialect::kernels::floats::{Doubles, moving_sum};
 use crate::sql::dialect::kernels::percentile::percentile;
 use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::compare::sort_key;
@@ -47,12 +50,12 @@ pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "covar_samp", 2..=2, |call| of_doubles(&call, covariance::covar_samp_udaf())),
     (BOTH, "covar_pop", 2..=2, |call| of_doubles(&call, covariance::covar_pop_udaf())),
     (BOTH, "corr", 2..=2, |call| of_doubles(&call, correlation::corr_udaf())),
-    (SNOWFLAKE, "booland_agg", 1..=1, |call| of_booleans(&call, bool_and_or::bool_and_udaf())),
-    (SNOWFLAKE, "boolor_agg", 1..=1, |call| of_booleans(&call, bool_and_or::bool_or_udaf())),
-    (DUCKDB, "bool_and", 1..=1, |call| of_booleans(&call, bool_and_or::bool_and_udaf())),
-    (DUCKDB, "bool_or", 1..=1, |call| of_booleans(&call, bool_and_or::bool_or_udaf())),
-    (SNOWFLAKE, "listagg", 1..=2, |call| coalesce(vec![join(&call, "")?, Typed::text("")], call.dialect)),
-    (DUCKDB, "string_agg listagg group_concat", 1..=2, |call| join(&call, ",")),
+    (SNOWFLAKE, "booland_agg", 1..=1, |call| of_booleans(&call, true)),
+    (SNOWFLAKE, "boolor_agg", 1..=1, |call| of_booleans(&call, false)),
+    (DUCKDB, "bool_and", 1..=1, |call| of_booleans(&call, true)),
+    (DUCKDB, "bool_or", 1..=1, |call| of_booleans(&call, false)),
+    (SNOWFLAKE, "listagg", 1..=2, |call| coalesce(vec![join(call, "")?, Typed::text("")], Snowflake)),
+    (DUCKDB, "string_agg listagg group_concat", 1..=2, |call| join(call, ",")),
     (BOTH, "any_value", 1..=1, any_value),
     (DUCKDB, "first", 1..=1, |call| pick(&call, first_last::first_value_udaf(), written_order(&call))),
     (DUCKDB, "last", 1..=1, |call| pick(&call, first_last::last_value_udaf(), written_order(&call))),
@@ -84,6 +87,11 @@ fn in_order(call: &Call, mut value: Typed, order_by: Vec<SortExpr>) -> Result<Ty
     Ok(value)
 }
 
+/// Whether rows leave the call's frame as well as join it.
+fn is_moving(call: &Call) -> bool {
+    call.clauses.over.as_ref().and_then(|over| over.frame.as_ref()).is_some_and(|frame| !frame.is_ever_expanding())
+}
+
 fn written_order(call: &Call) -> Vec<SortExpr> {
     call.clauses.order_by.iter().map(|(key, _)| key.clone()).collect()
 }
@@ -97,11 +105,14 @@ fn count(mut call: Call) -> Result<Typed> {
     let counted = match call.args.len() {
         0 => Typed::literal(1_i64),
         1 if call.args[0].data_type.is_null() => call.integer(0)?,
+        1 if call.clauses.distinct && call.args[0].data_type.is_floating() => {
+            Typed::kernel(Doubles::Comparable, [call.cast(0, &Float64)?], Float64)
+        }
         1 => call.arg(0),
         _ if call.dialect == DuckDb => return Err(call.mismatch()),
         columns => {
             (0..columns).for_each(|index| skip_nulls(&mut call, index));
-            Typed::builtin(datafusion::functions::core::r#struct(), call.args.clone())?
+            Typed::builtin(core::r#struct(), call.args.clone())?
         }
     };
     Ok(aggregate(&call, count::count_udaf(), vec![counted], Int64))
@@ -130,7 +141,10 @@ fn extreme(mut call: Call, function: Arc<AggregateUDF>, ascending: bool) -> Resu
 fn total(call: &Call, value: Typed) -> Typed {
     let sum =
         |value: Typed, of: DataType, returns| aggregate(call, sum::sum_udaf(), vec![value.plain_cast(&of)], returns);
-    let Some((whole, scale)) = digits(&value.data_type) else { return sum(value, Float64, Float64) };
+    let Some((whole, scale)) = digits(&value.data_type) else {
+        let function = if is_moving(call) && !call.clauses.distinct { moving_sum() } else { sum::sum_udaf() };
+        return aggregate(call, function, vec![value.plain_cast(&Float64)], Float64);
+    };
     let total = match whole + scale + 10 <= MAX_DIGITS {
         true => sum(value, decimal(whole, scale), decimal(whole + 10, scale)),
         false => sum(value, Decimal256(66, scale), Decimal256(76, scale)),
@@ -148,8 +162,10 @@ fn of_doubles(call: &Call, function: Arc<AggregateUDF>) -> Result<Typed> {
     Ok(aggregate(call, function, call.all_as(&Float64)?, Float64))
 }
 
-fn of_booleans(call: &Call, function: Arc<AggregateUDF>) -> Result<Typed> {
-    Ok(aggregate(call, function, call.all_as(&Boolean)?, Boolean))
+/// As `min` or `max`, which also work over a moving frame.
+fn of_booleans(call: &Call, all: bool) -> Result<Typed> {
+    let extreme = if all { min_max::min_udaf() } else { min_max::max_udaf() };
+    Ok(aggregate(call, extreme, vec![call.cast(0, &Boolean)?.plain_cast(&Int8)], Int8).plain_cast(&Boolean))
 }
 
 fn fraction(call: &Call, index: usize) -> Result<f64> {
@@ -186,10 +202,32 @@ fn interpolate(call: &Call, value: Typed, fraction: f64, descending: bool) -> Re
     Ok(aggregate(call, percentile(fraction, descending, call.dialect), vec![value.plain_cast(&returns)], returns))
 }
 
-fn join(call: &Call, default_separator: &'static str) -> Result<Typed> {
-    let (text, separator) = (call.text(0)?, Typed::literal(call.constant_text_or(1, default_separator)?));
-    let joined = aggregate(call, string_agg::string_agg_udaf(), vec![text, separator], DataType::LargeUtf8);
-    Ok(in_order(call, joined, written_order(call))?.canonical())
+/// DataFusion's `string_agg` needs its input sorted, so one query could have only one order. Its lists sort themselves.
+fn join(mut call: Call, default_separator: &'static str) -> Result<Typed> {
+    let separator = Typed::literal(call.constant_text_or(1, default_separator)?);
+    if is_moving(&call) {
+        return Err(unsupported(format!("`{}` over a moving frame", call.name)));
+    }
+    if call.clauses.order_by.is_empty() {
+        return Ok(aggregate(
+            &call,
+            string_agg::string_agg_udaf(),
+            vec![call.text(0)?, separator],
+            DataType::LargeUtf8,
+        )
+        .canonical());
+    }
+    skip_nulls(&mut call, 0);
+    let item = if call.args[0].data_type.is_integer() { call.arg(0) } else { call.text(0)? };
+    if call.clauses.distinct && call.clauses.order_by.iter().any(|(key, _)| key.expr != item.expr) {
+        return Err(unsupported(format!(
+            "`{}` with `distinct`, ordered by anything but its own text or integer",
+            call.name
+        )));
+    }
+    let list = DataType::new_list(item.data_type.clone(), true);
+    let items = in_order(&call, aggregate(&call, array_agg::array_agg_udaf(), vec![item], list), written_order(&call))?;
+    Typed::builtin(array_to_string_udf(), vec![items, separator])
 }
 
 fn pick(call: &Call, function: Arc<AggregateUDF>, order_by: Vec<SortExpr>) -> Result<Typed> {

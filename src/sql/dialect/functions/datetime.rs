@@ -12,12 +12,12 @@ use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::sql::dialect::date_part::DatePart::{self, *};
 use crate::sql::dialect::date_part::MICROS_PER_SECOND;
 use crate::sql::dialect::kernels::arithmetic::{Checked, Rounding};
-use crate::sql::dialect::kernels::calendar::{UnitsSinceEpoch, Zone};
+use crate::sql::dialect::kernels::calendar::{Intervals, UnitsSinceEpoch, Zone};
 use crate::sql::dialect::kernels::time_format::TimeFormat;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::arithmetic::{arithmetic, as_timestamp, shift, units};
 use crate::sql::dialect::meaning::unify::case;
-use crate::sql::dialect::types::{TEXT, TIME, TIMESTAMP, timestamp_tz};
+use crate::sql::dialect::types::{INTERVAL, TEXT, TIME, TIMESTAMP, timestamp_tz};
 
 pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "current_timestamp", 0..=0, |_| Ok(now())),
@@ -104,7 +104,11 @@ fn named_part(call: Call) -> Result<Typed> {
 }
 
 fn extract(call: &Call, part: DatePart, index: usize) -> Result<Typed> {
-    let time = if call.args[index].data_type == TIME { call.arg(index) } else { call.time(index)? };
+    let time = match (&call.args[index].data_type, part) {
+        (&INTERVAL, Epoch) => return Ok(Typed::kernel(Intervals::Epoch, [call.arg(index)], Float64)),
+        (&INTERVAL, Year | Month | Day | Hour | Minute | Second) | (&TIME, _) => call.arg(index),
+        _ => call.time(index)?,
+    };
     let count = |unit| {
         let time = if time.data_type == TIME { time.clone() } else { as_timestamp(time.clone()) };
         Typed::kernel(UnitsSinceEpoch(unit), [time], Int64)
@@ -130,13 +134,9 @@ fn extract(call: &Call, part: DatePart, index: usize) -> Result<Typed> {
 fn date_trunc(call: &Call, part: DatePart, index: usize) -> Result<Typed> {
     let time = call.time(index)?;
     let stays_date = time.data_type == Date32 && call.dialect == Snowflake;
-    let start = start_of(part, time)?;
-    Ok(if stays_date { start.plain_cast(&Date32) } else { start })
-}
-
-fn start_of(part: DatePart, time: Typed) -> Result<Typed> {
     part.unit()?;
-    Typed::builtin(datetime::date_trunc(), vec![Typed::literal(part.name()), as_timestamp(time)])
+    let start = Typed::builtin(datetime::date_trunc(), vec![Typed::literal(part.name()), as_timestamp(time)])?;
+    Ok(if stays_date { start.plain_cast(&Date32) } else { start })
 }
 
 fn add(time: Typed, part: DatePart, count: Typed, dialect: Dialect) -> Result<Typed> {
@@ -144,7 +144,10 @@ fn add(time: Typed, part: DatePart, count: Typed, dialect: Dialect) -> Result<Ty
 }
 
 fn last_day(call: &Call, part: DatePart) -> Result<Typed> {
-    let next = add(start_of(part, call.time(0)?)?, part, Typed::literal(1), call.dialect)?;
+    // Units count from the first day of 1970, and weeks from the Monday before it.
+    let origin = Typed::literal(if part == Week { -3 } else { 0 }).plain_cast(&Date32);
+    let elapsed = Typed::kernel(UnitsSinceEpoch(part), [as_timestamp(call.time(0)?)], Int64);
+    let next = add(add(origin, part, elapsed, call.dialect)?, part, Typed::literal(1), call.dialect)?;
     Ok(add(next, Day, Typed::literal(-1), call.dialect)?.plain_cast(&Date32))
 }
 

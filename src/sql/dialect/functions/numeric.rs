@@ -1,13 +1,16 @@
 //! Functions of numbers.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType::{Float32, Float64, Int8};
 use datafusion::functions::math;
-use datafusion::logical_expr::Operator;
+use datafusion::logical_expr::{Operator, ScalarUDF};
 
 use super::{BOTH, Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::Result;
 use crate::format::Dialect;
 use crate::sql::dialect::kernels::arithmetic::{Checked, Rounding};
+use crate::sql::dialect::kernels::floats::Doubles;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::compare::compare;
@@ -34,16 +37,16 @@ pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "sqrt", 1..=1, |call| call.builtin_of(&Float64, math::sqrt())),
     (BOTH, "cbrt", 1..=1, |call| call.builtin_of(&Float64, math::cbrt())),
     (BOTH, "exp", 1..=1, |call| call.builtin_of(&Float64, math::exp())),
-    (BOTH, "ln", 1..=1, |call| call.builtin_of(&Float64, math::ln())),
+    (BOTH, "ln", 1..=1, |call| partial(&call, math::ln(), 0)),
     (SNOWFLAKE, "log", 2..=2, logarithm),
-    (DUCKDB, "log", 1..=2, |call| if call.has(1) { logarithm(call) } else { call.builtin_of(&Float64, math::log10()) }),
-    (DUCKDB, "log10", 1..=1, |call| call.builtin_of(&Float64, math::log10())),
-    (DUCKDB, "log2", 1..=1, |call| call.builtin_of(&Float64, math::log2())),
+    (DUCKDB, "log", 1..=2, |call| if call.has(1) { logarithm(call) } else { partial(&call, math::log10(), 0) }),
+    (DUCKDB, "log10", 1..=1, |call| partial(&call, math::log10(), 0)),
+    (DUCKDB, "log2", 1..=1, |call| partial(&call, math::log2(), 0)),
     (BOTH, "sin", 1..=1, |call| call.builtin_of(&Float64, math::sin())),
     (BOTH, "cos", 1..=1, |call| call.builtin_of(&Float64, math::cos())),
     (BOTH, "tan", 1..=1, |call| call.builtin_of(&Float64, math::tan())),
-    (BOTH, "asin", 1..=1, |call| call.builtin_of(&Float64, math::asin())),
-    (BOTH, "acos", 1..=1, |call| call.builtin_of(&Float64, math::acos())),
+    (BOTH, "asin", 1..=1, |call| partial(&call, math::asin(), 0)),
+    (BOTH, "acos", 1..=1, |call| partial(&call, math::acos(), 0)),
     (BOTH, "atan", 1..=1, |call| call.builtin_of(&Float64, math::atan())),
     (BOTH, "atan2", 2..=2, |call| call.builtin_of(&Float64, math::atan2())),
     (BOTH, "degrees", 1..=1, |call| call.builtin_of(&Float64, math::degrees())),
@@ -83,6 +86,12 @@ fn divide_or_zero(call: &Call, null_is_zero: bool) -> Result<Typed> {
 }
 
 fn logarithm(call: Call) -> Result<Typed> {
-    let log10 = |index| Typed::builtin(math::log10(), vec![call.cast(index, &Float64)?]);
+    let log10 = |index| partial(&call, math::log10(), index);
     arithmetic(log10(1)?, Checked::Divide, log10(0)?, call.dialect)
+}
+
+/// A function that not every number has a value for. Snowflake fails on the others, and DuckDB gives NaN or infinity.
+fn partial(call: &Call, function: Arc<ScalarUDF>, index: usize) -> Result<Typed> {
+    let check = if call.dialect == Dialect::Snowflake { Doubles::Finite } else { Doubles::PositiveNan };
+    Ok(Typed::kernel(check, [Typed::builtin(function, vec![call.cast(index, &Float64)?])?], Float64))
 }

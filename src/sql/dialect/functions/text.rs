@@ -81,17 +81,19 @@ fn trim(call: &Call, function: Arc<ScalarUDF>) -> Result<Typed> {
 
 /// For a negative length, Snowflake gives nothing and DuckDB all but that many characters.
 fn end(call: &Call, function: Arc<ScalarUDF>) -> Result<Typed> {
-    let mut length = call.integer(1)?;
-    if call.dialect == Dialect::Snowflake {
-        let negative = length.expr.clone().lt(lit(0_i64));
-        length = case(None, vec![(negative, Typed::literal(0_i64))], length, call.dialect)?;
-    }
+    let length = if call.dialect == Dialect::Snowflake { at_least_zero(call)? } else { call.integer(1)? };
     Typed::builtin(function, vec![call.text(0)?, length])
 }
 
 fn pad(call: &Call, function: Arc<ScalarUDF>) -> Result<Typed> {
     let filler = if call.has(2) { call.text(2)? } else { Typed::text(" ") };
-    Typed::builtin(function, vec![call.text(0)?, call.integer(1)?, filler])
+    Typed::builtin(function, vec![call.text(0)?, at_least_zero(call)?, filler])
+}
+
+/// The second argument, as a length.
+fn at_least_zero(call: &Call) -> Result<Typed> {
+    let length = call.integer(1)?;
+    case(None, vec![(length.expr.clone().lt(lit(0_i64)), Typed::literal(0_i64))], length, call.dialect)
 }
 
 fn position(call: &Call, text: usize, wanted: usize) -> Result<Typed> {

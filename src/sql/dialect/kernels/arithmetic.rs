@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array};
 use arrow::compute::kernels::numeric;
 use arrow::compute::try_binary;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, i256};
@@ -12,7 +12,7 @@ use super::{Kernel, failed, overflow};
 use crate::Result;
 use crate::sql::dialect::types::{MAX_DIGITS, digits};
 
-/// An operator on two integers of one type, two doubles, or two decimals. Division by zero is an error.
+/// An operator on two integers of one type, or on two decimals. Division by zero is an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::sql::dialect) enum Checked {
     Add,
@@ -27,17 +27,6 @@ pub(in crate::sql::dialect) enum Checked {
 }
 
 impl Kernel for Checked {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Add => "add",
-            Self::Subtract => "subtract",
-            Self::Multiply => "multiply",
-            Self::Divide => "divide",
-            Self::Quotient => "quotient",
-            Self::Remainder => "remainder",
-        }
-    }
-
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
         let (left, right) = (&args[0], &args[1]);
         let result = match (self, returns) {
@@ -46,9 +35,7 @@ impl Kernel for Checked {
             (Self::Multiply | Self::Divide | Self::Quotient, DataType::Decimal128(_, scale)) => {
                 self.scale_decimals(left.as_primitive(), right.as_primitive(), *scale)
             }
-            (Self::Divide | Self::Remainder, DataType::Float64) => {
-                self.divide_doubles(left.as_primitive(), right.as_primitive())
-            }
+
             (Self::Multiply, _) => numeric::mul(left, right),
             (Self::Divide | Self::Quotient, _) => numeric::div(left, right),
             (Self::Remainder, _) => numeric::rem(left, right),
@@ -79,15 +66,6 @@ impl Checked {
             Self::Quotient => try_binary(left, right, |a, b| a.checked_div(b).ok_or(ArrowError::DivideByZero))?,
             _ => try_binary(left, right, |a, b| rounded_ratio(a, power, b))?,
         };
-        Ok(Arc::new(result))
-    }
-
-    fn divide_doubles(self, left: &Float64Array, right: &Float64Array) -> Result<ArrayRef, ArrowError> {
-        let result: Float64Array = try_binary(left, right, |a, b| match self {
-            _ if b == 0.0 => Err(ArrowError::DivideByZero),
-            Self::Remainder => Ok(a % b),
-            _ => Ok(a / b),
-        })?;
         Ok(Arc::new(result))
     }
 }
@@ -137,10 +115,6 @@ pub(in crate::sql::dialect) struct Round {
 }
 
 impl Kernel for Round {
-    fn name(&self) -> &'static str {
-        "round_to"
-    }
-
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
         let Some((_, scale)) = digits(args[0].data_type()) else {
             let doubles = args[0].as_primitive::<Float64Type>();

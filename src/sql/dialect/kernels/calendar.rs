@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, AsArray, Int64Array, IntervalMonthDayNanoArray};
 use arrow::compute::try_binary;
-use arrow::datatypes::{DataType, Decimal128Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+};
 use arrow::error::ArrowError;
 use chrono::{DateTime, Datelike, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
@@ -24,10 +26,6 @@ pub(super) fn civil(micros: i64) -> Result<NaiveDateTime> {
 pub(in crate::sql::dialect) struct UnitsSinceEpoch(pub DatePart);
 
 impl Kernel for UnitsSinceEpoch {
-    fn name(&self) -> &'static str {
-        "units_since_epoch"
-    }
-
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         let (times, unit) = (micros(&args[0])?, self.0.unit()?);
         let units: Int64Array = if unit.months > 0 {
@@ -55,6 +53,8 @@ pub(in crate::sql::dialect) enum Intervals {
     FromMicros,
     /// A decimal of microseconds, with 30 days to a month: the length by which intervals compare.
     Length,
+    /// A double of seconds, with 30 days to a month and 365.25 to a year.
+    Epoch,
 }
 
 pub(super) fn multiply_interval(interval: IntervalMonthDayNano, times: i64) -> Option<IntervalMonthDayNano> {
@@ -64,14 +64,6 @@ pub(super) fn multiply_interval(interval: IntervalMonthDayNano, times: i64) -> O
 }
 
 impl Kernel for Intervals {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Multiply => "multiply_interval",
-            Self::FromMicros => "interval_from_micros",
-            Self::Length => "interval_length",
-        }
-    }
-
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
         let intervals = || args[0].as_primitive::<IntervalMonthDayNanoType>();
         Ok(match self {
@@ -84,6 +76,12 @@ impl Kernel for Intervals {
             }
             Self::FromMicros => Arc::new(micros(&args[0])?.unary::<_, IntervalMonthDayNanoType>(|micros| {
                 IntervalMonthDayNano::new(0, (micros / MICROS_PER_DAY) as i32, micros % MICROS_PER_DAY * 1_000)
+            })),
+            Self::Epoch => Arc::new(intervals().unary::<_, Float64Type>(|interval| {
+                let days = f64::from(interval.months / 12) * 365.25
+                    + f64::from(interval.months % 12 * 30)
+                    + f64::from(interval.days);
+                days * 86_400.0 + interval.nanoseconds as f64 / 1e9
             })),
             Self::Length => {
                 let lengths = intervals().unary::<_, Decimal128Type>(|interval| {
@@ -120,13 +118,6 @@ pub(super) fn utc_offset_of_wall_clock(zone: Tz, time: NaiveDateTime, dialect: D
 }
 
 impl Kernel for Zone {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::ToWallClock => "to_wall_clock",
-            Self::FromWallClock(_) => "from_wall_clock",
-        }
-    }
-
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
         let mut last: Option<(&str, Tz)> = None;
         let times = micros(&args[0])?;

@@ -26,10 +26,6 @@ pub(in crate::sql::dialect) struct FromText {
 }
 
 impl Kernel for FromText {
-    fn name(&self) -> &'static str {
-        "from_text"
-    }
-
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
         let texts = args[0].as_string_view();
         let moment = |text: &str| match &self.format {

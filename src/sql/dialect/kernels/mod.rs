@@ -2,6 +2,7 @@
 
 pub(super) mod arithmetic;
 pub(super) mod calendar;
+pub(super) mod floats;
 pub(super) mod from_text;
 pub(super) mod percentile;
 pub(super) mod regex;
@@ -25,19 +26,19 @@ use crate::{Error, Result};
 
 /// A pure function of each row. Its fields are its whole state, so that equal kernels give equal results.
 pub(super) trait Kernel: Debug + Eq + Hash + Send + Sync + 'static {
-    /// The name in a plan.
-    fn name(&self) -> &'static str;
-
     /// Computes an array of type `returns` from arrays of one length.
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef>;
 }
 
 pub(super) fn udf(kernel: impl Kernel, returns: DataType) -> ScalarUDF {
-    ScalarUDF::new_from_impl(Udf { kernel, returns, signature: Signature::variadic_any(Volatility::Immutable) })
+    // DataFusion tells some expressions apart only by how they print, so the name shows the whole state.
+    let name = format!("{kernel:?}::{returns}");
+    ScalarUDF::new_from_impl(Udf { name, kernel, returns, signature: Signature::variadic_any(Volatility::Immutable) })
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Udf<K> {
+    name: String,
     kernel: K,
     returns: DataType,
     signature: Signature,
@@ -45,7 +46,7 @@ struct Udf<K> {
 
 impl<K: Kernel> ScalarUDFImpl for Udf<K> {
     fn name(&self) -> &str {
-        self.kernel.name()
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -67,6 +68,17 @@ impl<K: Kernel> ScalarUDFImpl for Udf<K> {
     }
 }
 
+/// Arrow's cast, with NULL for a value that does not fit. The optimiser cannot see into it, where it would drop its own
+/// `try_cast` from a comparison, or merge two `in` lists with no regard for NULL.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Opaque;
+
+impl Kernel for Opaque {
+    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
+        convert(&args[0], returns)
+    }
+}
+
 fn overflow(returns: &DataType) -> Error {
     Error::data(format!("overflow: a result does not fit {}", describe(returns)))
 }
@@ -84,7 +96,6 @@ fn micros(array: &ArrayRef) -> Result<Int64Array> {
     Ok(convert(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
-/// Arrow's cast, for conversions that cannot lose anything.
 fn convert(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     arrow::compute::cast(array, to).map_err(|error| failed(error, to))
 }

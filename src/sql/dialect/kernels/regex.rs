@@ -78,10 +78,6 @@ pub(in crate::sql::dialect) enum Regexp {
 }
 
 impl Kernel for Regexp {
-    fn name(&self) -> &'static str {
-        "regexp"
-    }
-
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         let texts = args[0].as_string_view();
         Ok(match self {

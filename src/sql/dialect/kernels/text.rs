@@ -15,10 +15,6 @@ use crate::format::Dialect::{self, DuckDb, Snowflake};
 pub(in crate::sql::dialect) struct Substring(pub Dialect);
 
 impl Kernel for Substring {
-    fn name(&self) -> &'static str {
-        "substring_of"
-    }
-
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         let [starts, lengths] = [1, 2].map(|index| args[index].as_primitive::<Int64Type>());
         let rows = izip!(args[0].as_string_view(), starts, lengths);
@@ -48,10 +44,6 @@ impl Substring {
 pub(in crate::sql::dialect) struct SplitPart(pub Dialect);
 
 impl Kernel for SplitPart {
-    fn name(&self) -> &'static str {
-        "part_of"
-    }
-
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         let rows = izip!(args[0].as_string_view(), args[1].as_string_view(), args[2].as_primitive::<Int64Type>());
         let parts = rows.map(|(text, separator, number)| {
@@ -86,13 +78,6 @@ pub(in crate::sql::dialect) enum SimpleCase {
 }
 
 impl Kernel for SimpleCase {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Lower => "simple_lower",
-            Self::Upper => "simple_upper",
-        }
-    }
-
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         let mut texts = StringViewBuilder::with_capacity(args[0].len());
         let mut changed = String::new();

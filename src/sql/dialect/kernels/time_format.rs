@@ -91,10 +91,6 @@ impl TimeFormat {
 }
 
 impl Kernel for TimeFormat {
-    fn name(&self) -> &'static str {
-        "format_time"
-    }
-
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         let mut texts = StringViewBuilder::with_capacity(args[0].len());
         let mut text = String::new();

@@ -17,10 +17,6 @@ use crate::sql::dialect::types::TEXT;
 pub(in crate::sql::dialect) struct ToText(pub Dialect);
 
 impl Kernel for ToText {
-    fn name(&self) -> &'static str {
-        "to_text"
-    }
-
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         let values = &args[0];
         let formatted = |format| TimeFormat::for_writing(format, self.0)?.run(args, &TEXT);

@@ -11,6 +11,7 @@ use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::sql::dialect::date_part::DatePart;
 use crate::sql::dialect::kernels::arithmetic::Checked::{self, *};
 use crate::sql::dialect::kernels::calendar::Intervals;
+use crate::sql::dialect::kernels::floats::FloatArithmetic;
 use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::{INTERVAL, MAX_DIGITS, TIMESTAMP, decimal, digits, is_date_or_timestamp};
 
@@ -63,7 +64,7 @@ pub(in crate::sql::dialect) fn negate(value: Typed, dialect: Dialect) -> Result<
         return Ok(Typed::literal(negated));
     }
     match value.data_type {
-        Float32 | Float64 | Decimal128(..) => Ok(Typed::new(Expr::Negative(Box::new(value.expr)), value.data_type)),
+        Decimal128(..) => Ok(Typed::new(Expr::Negative(Box::new(value.expr)), value.data_type)),
         _ => arithmetic(value, Multiply, Typed::literal(-1_i8), dialect),
     }
 }
@@ -79,17 +80,10 @@ fn symbol(op: Checked) -> &'static str {
     }
 }
 
+/// A double holds the result of two floats well enough to be rounded to the same float.
 fn floats(left: Typed, op: Checked, right: Typed, returns: DataType, dialect: Dialect) -> Typed {
-    let (left, right) = (left.plain_cast(&returns), right.plain_cast(&returns));
-    let operator = match op {
-        Divide | Remainder if dialect == Snowflake => return Typed::kernel(op, [left, right], returns),
-        Add => Operator::Plus,
-        Subtract => Operator::Minus,
-        Multiply => Operator::Multiply,
-        Divide | Quotient => Operator::Divide,
-        Remainder => Operator::Modulo,
-    };
-    left.operate(operator, right, returns)
+    let operands = [left, right].map(|side| side.plain_cast(&returns).plain_cast(&Float64));
+    Typed::kernel(FloatArithmetic { op, dialect }, operands, Float64).plain_cast(&returns)
 }
 
 /// Operands are given as their digits before and after the point.

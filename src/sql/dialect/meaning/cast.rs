@@ -1,17 +1,18 @@
 //! `cast` and `try_cast`.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::DataType::{self, *};
-use datafusion::logical_expr::{Expr, TryCast};
+
 use datafusion::scalar::ScalarValue;
-use std::sync::Arc;
 
 use super::Typed;
 use crate::format::Dialect;
-use crate::sql::dialect::kernels::Kernel;
 use crate::sql::dialect::kernels::arithmetic::{Round, Rounding};
 use crate::sql::dialect::kernels::from_text::FromText;
 use crate::sql::dialect::kernels::to_text::ToText;
+use crate::sql::dialect::kernels::{Kernel, Opaque};
 use crate::sql::dialect::refusal::{rejected, unsupported};
 use crate::sql::dialect::types::{TEXT, decimal, describe, digits, is_date_or_timestamp};
 use crate::{Error, Result};
@@ -47,8 +48,8 @@ impl Typed {
             _ if is_plain(from, to) => self,
             _ => return Err(unsupported(format!("a cast from {} to {}", describe(from), describe(to)))),
         };
-        if or_null {
-            return Ok(Self::new(Expr::TryCast(TryCast::new(Box::new(value.expr), to.clone())), to.clone()));
+        if or_null && to.is_numeric() {
+            return Ok(Self::kernel(Opaque, [value], to.clone()));
         }
         Ok(value.plain_cast(to))
     }

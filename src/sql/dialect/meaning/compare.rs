@@ -2,7 +2,8 @@
 
 use arrow::datatypes::DataType;
 use datafusion::functions::string;
-use datafusion::logical_expr::{Expr, Like, Operator};
+use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
+use datafusion::scalar::ScalarValue;
 
 use super::Typed;
 use super::unify::unify;
@@ -14,7 +15,7 @@ use crate::{Error, Result};
 
 pub(in crate::sql::dialect) fn compare(left: Typed, op: Operator, right: Typed, dialect: Dialect) -> Result<Typed> {
     let (left, mut right) = comparable(left, vec![right], dialect)?;
-    Ok(Typed::boolean(datafusion::logical_expr::binary_expr(left, op, right.remove(0))))
+    Ok(Typed::boolean(binary_expr(left, op, right.remove(0))))
 }
 
 /// Brings a value, and those that it is compared with, to one type that Arrow orders as the dialect does.
@@ -35,6 +36,18 @@ pub(in crate::sql::dialect) fn comparable(
     }
     let mut keys: Vec<_> = unify(values, dialect)?.into_iter().map(sort_key).collect();
     Ok((keys.remove(0), keys))
+}
+
+/// A NULL in the list is taken out of it, since DataFusion's rewrites of lists lose it.
+pub(in crate::sql::dialect) fn in_list(value: Expr, list: Vec<Expr>) -> Expr {
+    let (nulls, items): (Vec<_>, Vec<_>) =
+        list.into_iter().partition(|item| item.as_literal().is_some_and(ScalarValue::is_null));
+    let unknown = lit(ScalarValue::Boolean(None));
+    match (items.is_empty(), nulls.is_empty()) {
+        (_, true) => value.in_list(items, false),
+        (true, false) => unknown,
+        (false, false) => value.in_list(items, false).or(unknown),
+    }
 }
 
 /// Arrow orders intervals field by field, so that a day would be longer than 36 hours.

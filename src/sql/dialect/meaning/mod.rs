@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Cast, Expr, Operator, ReturnFieldArgs, ScalarUDF,
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
-use super::kernels::{self, Kernel};
+use super::kernels::{self, Kernel, Opaque};
 use super::refusal::rejected;
 use super::types::{self, describe};
 use crate::{Error, Result};
@@ -106,9 +106,23 @@ pub(super) fn chain(mut terms: Vec<Typed>, operator: Operator) -> Typed {
     }
     let joined = terms.into_iter().reduce(|left, right| {
         let returns = right.data_type.clone();
+        let right =
+            if lists_clash(&left.expr, &right.expr) { Typed::kernel(Opaque, [right], returns.clone()) } else { right };
         left.operate(operator, right, returns)
     });
     joined.unwrap_or_else(Typed::null)
+}
+
+/// Whether both sides test one value against lists, which DataFusion would merge as if the value were never NULL.
+fn lists_clash(left: &Expr, right: &Expr) -> bool {
+    fn tested(expr: &Expr) -> Option<&Expr> {
+        match expr {
+            Expr::InList(list) => Some(&list.expr),
+            Expr::Not(inner) => tested(inner),
+            _ => None,
+        }
+    }
+    tested(left).is_some_and(|value| tested(right) == Some(value))
 }
 
 pub(super) fn mismatch<'a>(name: &str, args: impl IntoIterator<Item = &'a Typed>) -> Error {

@@ -1,11 +1,12 @@
 //! Text to a syntax tree of bounded depth.
 
+mod duckdb;
 mod tables;
 mod walk;
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{DescribeAlias, Query, Statement};
-use datafusion::sql::sqlparser::dialect::{Dialect as Grammar, DuckDbDialect, SnowflakeDialect};
+use datafusion::sql::sqlparser::dialect::{Dialect as Grammar, SnowflakeDialect};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -89,7 +90,7 @@ pub(crate) fn parse_type(name: &str, dialect: Dialect) -> Result<DataType> {
 fn with_parser<T>(sql: &str, dialect: Dialect, work: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     let grammar: &dyn Grammar = match dialect {
         Dialect::Snowflake => &SnowflakeDialect,
-        Dialect::DuckDb => &DuckDbDialect,
+        Dialect::DuckDb => &duckdb::DuckDbGrammar,
     };
     let mut tokens =
         Tokenizer::new(grammar, sql).tokenize_with_location().map_err(|error| syntax_error(error.into(), sql))?;

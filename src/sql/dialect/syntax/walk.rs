@@ -72,6 +72,9 @@ impl VisitorMut for Walk {
             visible: usize::from(query.with.as_ref().is_some_and(|with| with.recursive)),
             set_operations,
         });
+        if query.with.as_ref().is_some_and(|with| with.cte_tables.len() > MAX_CHAIN) {
+            return ControlFlow::Break(too_deep(MAX_CHAIN, "CTEs"));
+        }
         self.descend(set_operations)
     }
 

@@ -1,0 +1,140 @@
+//! Where floating-point numbers need more care than Arrow gives them.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::compute::binary;
+use arrow::datatypes::{DataType, Float64Type};
+use arrow::error::ArrowError;
+use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
+use datafusion::scalar::ScalarValue;
+
+use super::arithmetic::Checked;
+use super::{Kernel, failed};
+use crate::format::Dialect;
+use crate::{Error, Result};
+
+/// The processor sets the sign of NaN, and Arrow then sorts it first, where the dialects sort it last.
+fn positive_nan(value: f64) -> f64 {
+    if value.is_nan() { f64::NAN } else { value }
+}
+
+/// An operator on two doubles. Division by zero is an error in Snowflake, and infinity or NaN in DuckDB.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(in crate::sql::dialect) struct FloatArithmetic {
+    pub op: Checked,
+    pub dialect: Dialect,
+}
+
+impl Kernel for FloatArithmetic {
+    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
+        let [left, right] = [0, 1].map(|index| args[index].as_primitive::<Float64Type>());
+        let divides = matches!(self.op, Checked::Divide | Checked::Quotient | Checked::Remainder);
+        if divides
+            && self.dialect == Dialect::Snowflake
+            && left.iter().zip(right).any(|row| matches!(row, (Some(_), Some(0.0))))
+        {
+            return Err(failed(ArrowError::DivideByZero, returns));
+        }
+        let result: Result<Float64Array, _> = match self.op {
+            Checked::Add => binary(left, right, |a, b| positive_nan(a + b)),
+            Checked::Subtract => binary(left, right, |a, b| positive_nan(a - b)),
+            Checked::Multiply => binary(left, right, |a, b| positive_nan(a * b)),
+            Checked::Divide | Checked::Quotient => binary(left, right, |a, b| positive_nan(a / b)),
+            Checked::Remainder => binary(left, right, |a, b| positive_nan(a % b)),
+        };
+        Ok(Arc::new(result.map_err(|error| failed(error, returns))?))
+    }
+}
+
+/// A check or a change of doubles.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(in crate::sql::dialect) enum Doubles {
+    /// Clears the sign of NaN.
+    PositiveNan,
+    /// Also clears the sign of zero, so that equal values have equal bits.
+    Comparable,
+    /// Fails on NaN and the infinities.
+    Finite,
+}
+
+impl Kernel for Doubles {
+    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
+        let doubles = args[0].as_primitive::<Float64Type>();
+
+        Ok(match self {
+            Self::PositiveNan => Arc::new(doubles.unary::<_, Float64Type>(positive_nan)),
+            Self::Comparable => Arc::new(doubles.unary::<_, Float64Type>(|value| positive_nan(value + 0.0))),
+            Self::Finite if doubles.iter().flatten().all(f64::is_finite) => args[0].clone(),
+            Self::Finite => return Err(Error::data("a number is outside the range that its function takes")),
+        })
+    }
+}
+
+/// `sum` of doubles over a moving frame. DataFusion's subtracts the rows that leave, so their rounding errors and
+/// their NaNs stay in every later sum.
+pub(in crate::sql::dialect) fn moving_sum() -> Arc<AggregateUDF> {
+    Arc::new(create_udaf(
+        "moving_sum",
+        vec![DataType::Float64],
+        Arc::new(DataType::Float64),
+        Volatility::Immutable,
+        Arc::new(|_| Ok(Box::new(MovingSum::default()))),
+        Arc::new(vec![DataType::Float64]),
+    ))
+}
+
+/// A queue made of two stacks, so that a row costs a constant time and nothing is ever subtracted.
+#[derive(Debug, Default)]
+struct MovingSum {
+    /// For each older row, the sum of it and the rows under it. The oldest is on top.
+    older: Vec<f64>,
+    newer: Vec<f64>,
+    newer_sum: f64,
+}
+
+impl Accumulator for MovingSum {
+    fn update_batch(&mut self, args: &[ArrayRef]) -> datafusion::error::Result<()> {
+        for value in args[0].as_primitive::<Float64Type>().iter().flatten() {
+            self.newer.push(value);
+            self.newer_sum += value;
+        }
+        Ok(())
+    }
+
+    fn retract_batch(&mut self, args: &[ArrayRef]) -> datafusion::error::Result<()> {
+        for _ in args[0].null_count()..args[0].len() {
+            if self.older.is_empty() {
+                let mut sum = 0.0;
+                self.older.extend(self.newer.drain(..).rev().map(|value| {
+                    sum += value;
+                    sum
+                }));
+                self.newer_sum = 0.0;
+            }
+            self.older.pop();
+        }
+        Ok(())
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        true
+    }
+
+    fn evaluate(&mut self) -> datafusion::error::Result<ScalarValue> {
+        let is_empty = self.older.is_empty() && self.newer.is_empty();
+        Ok(ScalarValue::Float64((!is_empty).then(|| self.older.last().unwrap_or(&0.0) + self.newer_sum)))
+    }
+
+    fn state(&mut self) -> datafusion::error::Result<Vec<ScalarValue>> {
+        Ok(vec![self.evaluate()?])
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> datafusion::error::Result<()> {
+        self.update_batch(states)
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(self) + (self.older.capacity() + self.newer.capacity()) * size_of::<f64>()
+    }
+}
