@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayAccessor, ArrayIter};
+use arrow::array::{ArrayAccessor, ArrayIter};
 use futures::{FutureExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
