@@ -1,6 +1,5 @@
 //! Recognises `row_number() over (partition by ... order by ...) = 1`, which needs only each key's first row.
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,34 +8,64 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchemaRef, ScalarValue};
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Extension, Filter, LogicalPlan, Operator, UserDefinedLogicalNode,
+    BinaryExpr, Expr, ExprSchemable, Extension, Filter, LogicalPlan, Operator, Projection, UserDefinedLogicalNode,
     UserDefinedLogicalNodeCore, Window,
 };
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use itertools::Itertools;
 
+use super::inline::any_node;
 use super::latest_exec::{LatestExec, Ranking};
-use crate::scan::Formula;
+use crate::scan::{Dataset, Formula};
 use crate::write::{Keys, Resources};
 
 /// A window node that gives only the rows numbered 1.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Latest(Window);
+#[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
+struct Latest {
+    window: Window,
+    /// The same rows in the same order, with only the columns that rank them, if the input can be read twice.
+    preview: Option<LogicalPlan>,
+}
 
 /// Replaces the window under a filter that keeps only its first rows. The filter stays, with its other conditions.
-pub fn replace_window(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub fn replace_window(plan: LogicalPlan, state: &SessionState) -> Result<Transformed<LogicalPlan>> {
     if let LogicalPlan::Filter(filter) = &plan
         && let LogicalPlan::Window(window) = &*filter.input
-        && row_number(window).is_some()
+        && let Some(call) = row_number(window)
         && split_conjunction(&filter.predicate).into_iter().any(|condition| keeps_only_first(condition, window))
     {
-        let latest = LogicalPlan::Extension(Extension { node: Arc::new(Latest(window.clone())) });
+        let preview = can_read_twice(&window.input).then(|| preview(window, &call, state)).transpose()?;
+        let latest = Latest { window: window.clone(), preview: preview.filter(can_read_twice) };
+        let latest = LogicalPlan::Extension(Extension { node: Arc::new(latest) });
         return Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(filter.predicate.clone(), latest.into())?)));
     }
     Ok(Transformed::no(plan))
+}
+
+/// Whether each run of the plan gives the same rows, in the same order, in the same partitions.
+fn can_read_twice(plan: &LogicalPlan) -> bool {
+    !any_node(plan, &mut |node| match node {
+        LogicalPlan::TableScan(scan) => Dataset::behind(&scan.source).is_none() || scan.fetch.is_some(),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+            node.expressions().iter().any(Expr::is_volatile)
+        }
+        _ => true,
+    })
+}
+
+fn preview(window: &Window, call: &WindowFunction, state: &SessionState) -> Result<LogicalPlan> {
+    let ranking = call.params.partition_by.iter().chain(call.params.order_by.iter().map(|sort| &sort.expr));
+    let columns = ranking.flat_map(Expr::column_refs).unique().sorted().cloned().map(Expr::Column).collect();
+    let narrow = LogicalPlan::Projection(Projection::try_new(columns, window.input.clone())?);
+    // No other rule may run: one that pruned differently would put rows in other partitions.
+    Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(narrow, state, |_, _| {})
 }
 
 fn row_number(window: &Window) -> Option<Box<WindowFunction>> {
@@ -64,23 +93,17 @@ fn keeps_only_first(condition: &Expr, window: &Window) -> bool {
         && matches!((op, limit), (Some(Operator::Eq | Operator::LtEq), 1) | (Some(Operator::Lt), 2))
 }
 
-impl PartialOrd for Latest {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        self.0.partial_cmp(&other.0)
-    }
-}
-
 impl UserDefinedLogicalNodeCore for Latest {
     fn name(&self) -> &str {
         "Latest"
     }
 
     fn inputs(&self) -> Vec<&LogicalPlan> {
-        vec![&self.0.input]
+        [&*self.window.input].into_iter().chain(&self.preview).collect()
     }
 
     fn schema(&self) -> &DFSchemaRef {
-        &self.0.schema
+        &self.window.schema
     }
 
     fn expressions(&self) -> Vec<Expr> {
@@ -88,11 +111,11 @@ impl UserDefinedLogicalNodeCore for Latest {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Latest: {}", self.0.window_expr[0])
+        write!(f, "Latest: {}", self.window.window_expr[0])
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self(Window { input: Arc::new(inputs.swap_remove(0)), ..self.0.clone() }))
+        Ok(Self { window: Window { input: Arc::new(inputs.remove(0)), ..self.window.clone() }, preview: inputs.pop() })
     }
 }
 
@@ -101,12 +124,12 @@ pub struct Planner(pub Arc<Resources>);
 impl Planner {
     fn plan(
         &self,
-        window: &Window,
-        input: &Arc<dyn ExecutionPlan>,
+        Latest { window, preview }: &Latest,
+        inputs: &[Arc<dyn ExecutionPlan>],
         session: &dyn Session,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let Some(call) = row_number(window) else { return Ok(None) };
-        let formula = |expr: &Expr| Formula::new(session, expr, window.input.schema());
+        let formula = |expr: &Expr| Formula::new(session, expr, preview.as_ref().unwrap_or(&window.input).schema());
         let order = call.params.order_by.iter().map(|sort| {
             Ok((
                 formula(&sort.expr)?,
@@ -118,7 +141,7 @@ impl Planner {
             order: order.collect::<crate::Result<_>>()?,
             resources: self.0.clone(),
         };
-        Ok(Some(Arc::new(LatestExec::new(input.clone(), window.schema.inner().clone(), Arc::new(ranking)))))
+        Ok(Some(Arc::new(LatestExec::new(inputs.to_vec(), window.schema.inner().clone(), Arc::new(ranking)))))
     }
 }
 
@@ -133,6 +156,6 @@ impl ExtensionPlanner for Planner {
         session: &dyn Session,
         _: &datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        node.as_any().downcast_ref::<Latest>().map_or(Ok(None), |latest| self.plan(&latest.0, &inputs[0], session))
+        node.as_any().downcast_ref::<Latest>().map_or(Ok(None), |latest| self.plan(latest, inputs, session))
     }
 }

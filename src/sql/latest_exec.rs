@@ -1,7 +1,7 @@
 //! The first row of each key, with no sort and in bounded memory.
 //!
-//! The rows are put aside as they come. Only their keys and ordering values are grouped, to learn which rows lose.
-//! The others are then given in arrival order, so input that was nearly in date order still is.
+//! One pass groups only keys and ordering values, to learn which rows lose. A second gives the others in arrival
+//! order, so input that was nearly in date order still is. Input that cannot be read twice is put aside in between.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,20 +14,22 @@ use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
-};
+use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
+use parking_lot::Mutex;
+use tokio::sync::mpsc::Sender;
 
-use crate::Result;
 use crate::scan::Formula;
-use crate::write::{KeySet, Keys, Resources, Rows, Spool, compute};
+use crate::write::{KeySet, Keys, Resources, Rows, Spool, compute, in_parallel};
+use crate::{Error, Result};
 
 /// Past this, keys are split into slices that are grouped in parallel.
-const MAX_SLICE_BYTES: usize = 256 << 20;
+const MAX_SLICE_BYTES: usize = 128 << 20;
+/// A row's place is its partition, and then this many bits for its number there.
+const ROW_BITS: u32 = 44;
 
 #[derive(Debug)]
 pub struct Ranking {
@@ -38,32 +40,79 @@ pub struct Ranking {
 
 #[derive(Debug)]
 pub struct LatestExec {
-    input: Arc<dyn ExecutionPlan>,
+    /// The rows and then, if they can be read twice, just their ranking columns.
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
     ranking: Arc<Ranking>,
     properties: Arc<PlanProperties>,
 }
 
 impl LatestExec {
     /// `schema` is the input's, and then the row number.
-    pub fn new(input: Arc<dyn ExecutionPlan>, schema: SchemaRef, ranking: Arc<Ranking>) -> Self {
+    pub fn new(inputs: Vec<Arc<dyn ExecutionPlan>>, schema: SchemaRef, ranking: Arc<Ranking>) -> Self {
         let one = Partitioning::UnknownPartitioning(1);
         let properties =
             PlanProperties::new(EquivalenceProperties::new(schema), one, EmissionType::Final, Boundedness::Bounded);
-        Self { input, ranking, properties: Arc::new(properties) }
+        Self { inputs, ranking, properties: Arc::new(properties) }
     }
 }
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 impl Ranking {
     async fn first_rows(
         self: Arc<Self>,
-        mut input: SendableRecordBatchStream,
-        schema: SchemaRef,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let (mut rows, mut ranks) = (Spool::new(&self.resources), Spool::new(&self.resources));
-        while let Some(batch) = input.try_next().await? {
-            ranks.push(self.rank_columns(&batch, rows.rows as u64)?)?;
-            rows.push(batch)?;
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        context: Arc<TaskContext>,
+    ) -> Result<Batches> {
+        let (input, preview) = (&inputs[0], inputs.get(1));
+        let partitions = input.properties().partitioning.partition_count();
+        if preview.is_some_and(|preview| preview.properties().partitioning.partition_count() != partitions) {
+            return Err(read_differently());
         }
+        let ranks = Arc::new(Mutex::new(Spool::new(&self.resources)));
+        let mut passes = Vec::new();
+        for partition in 0..partitions {
+            let rows = preview.unwrap_or(input).execute(partition, context.clone())?;
+            passes.push(self.clone().rank(rows, partition, ranks.clone(), preview.is_none()).boxed());
+        }
+        let passes: Vec<_> = in_parallel(passes, partitions).try_collect().await?;
+        let ranks = std::mem::replace(&mut *ranks.lock(), Spool::new(&self.resources));
+        let kept = self.winners(ranks, passes.iter().map(|(rows, _)| *rows).collect()).await?;
+
+        let mut output = RecordBatchReceiverStreamBuilder::new(input.schema(), 2 * partitions);
+        for (partition, ((_, mut aside), kept)) in passes.into_iter().zip(kept).enumerate() {
+            let rows: Batches = match preview {
+                Some(_) => input.execute(partition, context.clone())?.err_into().boxed(),
+                None => stream::iter((0..aside.len()).map(move |at| aside.take(at))).boxed(),
+            };
+            let sender = output.tx();
+            output.spawn(async move { Ok(send_kept(rows, kept, sender).await?) });
+        }
+        Ok(output.build().err_into().boxed())
+    }
+
+    /// Adds one partition's ranking columns to `ranks`. Returns its row count and, if asked to keep them, its rows.
+    async fn rank(
+        self: Arc<Self>,
+        mut rows: SendableRecordBatchStream,
+        partition: usize,
+        ranks: Arc<Mutex<Spool>>,
+        keep: bool,
+    ) -> Result<(usize, Spool)> {
+        let (mut count, mut aside) = (0, Spool::new(&self.resources));
+        while let Some(batch) = rows.try_next().await? {
+            let columns = self.rank_columns(&batch, (partition as u64) << ROW_BITS | count as u64)?;
+            ranks.lock().push(columns)?;
+            count += batch.num_rows();
+            if keep {
+                aside.push(batch)?;
+            }
+        }
+        Ok((count, aside))
+    }
+
+    /// For each partition, which of its rows come first in their key.
+    async fn winners(self: &Arc<Self>, ranks: Spool, counts: Vec<usize>) -> Result<Vec<BooleanArray>> {
         let (this, cores) = (self.clone(), self.resources.cores);
         let max_bytes = (self.resources.step_memory() / cores).clamp(1, MAX_SLICE_BYTES);
         let slices = compute(move || ranks.into_slices(max_bytes, &|ranks| this.keys(ranks))).await?;
@@ -71,21 +120,15 @@ impl Ranking {
             let this = self.clone();
             compute(move || this.losers(&slice.load()?))
         });
-        let (mut losers, mut kept) = (losers.buffer_unordered(cores), BooleanBufferBuilder::new(rows.rows));
-        kept.append_n(rows.rows, true);
+        let mut kept = counts.iter().map(|&count| BooleanBufferBuilder::new(count)).collect_vec();
+        kept.iter_mut().zip(counts).for_each(|(kept, count)| kept.append_n(count, true));
+        let mut losers = losers.buffer_unordered(cores);
         while let Some(losers) = losers.try_next().await? {
-            losers.into_iter().for_each(|row| kept.set_bit(row as usize, false));
+            for place in losers {
+                kept[(place >> ROW_BITS) as usize].set_bit((place % (1 << ROW_BITS)) as usize, false);
+            }
         }
-
-        let (kept, mut seen) = (BooleanArray::new(kept.finish(), None), 0);
-        let replay = (0..rows.len()).map(move |at| {
-            let batch = rows.take(at)?;
-            let first = filter_record_batch(&batch, &kept.slice(seen, batch.num_rows()))?;
-            seen += batch.num_rows();
-            let numbers: ArrayRef = Arc::new(UInt64Array::from_value(1, first.num_rows()));
-            Ok(RecordBatch::try_new(schema.clone(), [first.columns(), &[numbers]].concat())?)
-        });
-        Ok(stream::iter(replay).boxed())
+        Ok(kept.iter_mut().map(|kept| BooleanArray::new(kept.finish(), None)).collect())
     }
 
     /// The key's parts, then the ordering values, then each row's place in the input.
@@ -127,6 +170,25 @@ impl Ranking {
     }
 }
 
+async fn send_kept(mut rows: Batches, kept: BooleanArray, sender: Sender<DfResult<RecordBatch>>) -> Result<()> {
+    let mut seen = 0;
+    while let Some(batch) = rows.try_next().await? {
+        if seen + batch.num_rows() > kept.len() {
+            return Err(read_differently());
+        }
+        let first = filter_record_batch(&batch, &kept.slice(seen, batch.num_rows()))?;
+        seen += batch.num_rows();
+        if sender.send(Ok(first)).await.is_err() {
+            return Ok(());
+        }
+    }
+    if seen == kept.len() { Ok(()) } else { Err(read_differently()) }
+}
+
+fn read_differently() -> Error {
+    Error::internal("two reads of one input gave different rows")
+}
+
 impl DisplayAs for LatestExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
@@ -143,14 +205,11 @@ impl ExecutionPlan for LatestExec {
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
+        self.inputs.iter().collect()
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(children.swap_remove(0), self.schema(), self.ranking.clone())))
+    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> DfResult<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(children, self.schema(), self.ranking.clone())))
     }
 
     fn apply_expressions(
@@ -161,7 +220,12 @@ impl ExecutionPlan for LatestExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let rows = self.ranking.clone().first_rows(execute_stream(self.input.clone(), context)?, self.schema());
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(rows).try_flatten().map_err(Into::into))))
+        let (rows, schema) = (self.ranking.clone().first_rows(self.inputs.clone(), context), self.schema());
+        let numbered = stream::once(rows).try_flatten().map(move |batch| {
+            let batch = batch?;
+            let numbers: ArrayRef = Arc::new(UInt64Array::from_value(1, batch.num_rows()));
+            Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[numbers]].concat())?)
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), numbered)))
     }
 }

@@ -2,6 +2,7 @@
 
 mod bind;
 mod catalog;
+mod date_cast;
 pub(crate) mod dialect;
 mod engine;
 mod extremes;

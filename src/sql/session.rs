@@ -12,7 +12,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::catalog::{Catalog, Locals};
-use super::{Engine, Progress, Scope, extremes, latest, window_exec};
+use super::{Engine, Progress, Scope, date_cast, extremes, latest, window_exec};
 use crate::Result;
 use crate::format::Query;
 
@@ -61,12 +61,13 @@ impl Session {
             let resources = &self.engine.resources;
             let plan = plan.clone().transform_up_with_subqueries(|node| match node {
                 LogicalPlan::Aggregate(_) => extremes::use_statistics(node),
-                LogicalPlan::Filter(_) if resources.tuning.hash_latest => latest::replace_window(node),
+                LogicalPlan::Filter(_) if resources.tuning.hash_latest => latest::replace_window(node, &self.state),
                 _ => Ok(Transformed::no(node)),
             });
+            let plan = plan?.data.transform_up_with_subqueries(date_cast::divide)?.data;
             let planner =
                 DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(latest::Planner(resources.clone()))]);
-            let physical = planner.create_physical_plan(&plan?.data, &self.state).await?;
+            let physical = planner.create_physical_plan(&plan, &self.state).await?;
             let physical = physical.transform_up(window_exec::stream_partitions)?.data;
             Ok(execute_stream(physical, self.state.task_ctx())?)
         }

@@ -16,6 +16,11 @@ pub type Day = i32;
 const NULL_DAY: Day = i32::MAX;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
+/// The UTC date of a timestamp.
+pub fn day_of(micros: i64) -> Day {
+    micros.div_euclid(MICROS_PER_DAY) as Day
+}
+
 /// With no parts, rows keep their arrival order.
 #[derive(Clone, Debug, Default)]
 pub struct Clustering {
@@ -33,7 +38,7 @@ impl Clustering {
             None => {
                 let times = cast(&values, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
                 let micros = times.as_primitive::<TimestampMicrosecondType>().values().iter();
-                micros.map(|micros| micros.div_euclid(MICROS_PER_DAY) as Day).collect()
+                micros.copied().map(day_of).collect()
             }
         };
         if let Some(nulls) = values.nulls() {

@@ -18,7 +18,7 @@ mod strays;
 mod upsert;
 mod writer;
 
-pub use clustering::Clustering;
+pub use clustering::{Clustering, day_of};
 pub use conform::Conform;
 pub use index_build::update_index;
 pub use key_set::KeySet;
@@ -26,8 +26,7 @@ pub use keys::{AscendingKeys, Key, Keys};
 pub use locate::Stored;
 pub use overwrite::Partitions;
 pub use predicates::Predicates;
-use resources::in_parallel;
-pub use resources::{Resources, compute};
+pub use resources::{Resources, compute, in_parallel};
 pub use rows::Rows;
 pub use spool::Spool;
 pub use upsert::{Changes, Rule, Upsert};
