@@ -73,9 +73,11 @@ fn fit(values: &ArrayRef, column: &Column, to: &DataType) -> Result<ArrayRef> {
 }
 
 /// Arrow would turn a number into a time and back, which is no sign that the value is the same.
+/// Nor does it spell a timestamp as either dialect does.
 fn converts(from: &DataType, to: &DataType) -> bool {
     let mixes_number_and_time = (from.is_numeric() && to.is_temporal()) || (from.is_temporal() && to.is_numeric());
-    !mixes_number_and_time && can_cast_types(from, to) && can_cast_types(to, from)
+    let spells_timestamp = matches!(from, DataType::Timestamp(..)) && to.is_string();
+    !mixes_number_and_time && !spells_timestamp && can_cast_types(from, to) && can_cast_types(to, from)
 }
 
 /// Text has many spellings of one time or fraction, so it is judged by the value that it spells.
