@@ -47,15 +47,14 @@ impl Bars {
         for running in self.running.iter_mut().filter(|running| running.since.elapsed() >= PERIOD) {
             let bar = running.bar.get_or_insert_with(|| {
                 let bar = ProgressBar::hidden().with_style(style.clone().progress_chars("=> "));
-                self.screen.add(bar.with_elapsed(running.since.elapsed()))
+                self.screen.add(bar.with_prefix(running.name.clone()).with_elapsed(running.since.elapsed()))
             });
             let (read, written) = (running.progress.rows_read(), running.progress.rows_written());
-            bar.update(|state| {
-                state.set_len(running.progress.rows_to_read().max(read).max(1));
-                state.set_pos(read);
-            });
-            bar.set_prefix(format!("{}/{} {}", self.finished, self.selected, running.name));
-            bar.set_message(format!("{} rows read, {} written", HumanCount(read), HumanCount(written)));
+            let (rows, nodes) =
+                (format!("{} rows read, {} written", HumanCount(read), HumanCount(written)), self.selected);
+            bar.set_length(running.progress.rows_to_read().max(read).max(1));
+            bar.set_position(read);
+            bar.set_message(format!("{rows}; {} of {nodes} nodes done", self.finished));
         }
     }
 }

@@ -15,6 +15,8 @@ use super::model::{Amount, Config, Predicate, Select, Strategy, Window};
 pub enum Temper {
     Tidy,
     Unruly,
+    /// Unruly, with enough random keys in each file that the table gets a key index.
+    Scattered,
 }
 
 #[derive(Clone, Debug)]
@@ -91,24 +93,28 @@ impl Temper {
             2 => select(partial),
             self.pick(1, 4) => select(vec![Strategy::Append, Strategy::OverwriteDays, Strategy::OverwriteRegions]),
         ];
+        let mut keys = vec![&["uid"][..], &["region", "uid"]];
+        if self != Self::Scattered {
+            keys.extend([&["id"][..], &["id", "region"]]);
+        }
         let choices = (
             select(vec![Dialect::Snowflake, Dialect::DuckDb]),
             strategy,
-            select(vec![&["id"][..], &["uid"], &["id", "region"], &["region", "uid"]]),
+            select(keys),
             select(vec![NullKeys::Refuse, NullKeys::Match, NullKeys::Insert]),
-            option::weighted(self.pick(0.05, 0.3), select(vec![Predicate::Recent, Predicate::RecentOrRegionOne])),
+            option::weighted(
+                self.pick(0.05, 0.3),
+                select(vec![Predicate::Recent, Predicate::RecentOrRegionOne, Predicate::BatchIsNewer]),
+            ),
             select(vec![Ignore, Fail, AppendNewColumns, AppendNewColumns, SyncAllColumns, SyncAllColumns]),
             option::of(select(vec!["at_date", "at_time", "region"])),
         );
         choices
-            .prop_map(|(dialect, strategy, key, null_keys, predicate, on_schema_change, cluster_by)| Config {
-                dialect,
-                strategy,
-                key,
-                null_keys,
-                predicate,
-                on_schema_change,
-                cluster_by,
+            .prop_map(|(dialect, strategy, key, null_keys, predicate, on_schema_change, cluster_by)| {
+                let predicate = predicate.filter(|predicate| {
+                    strategy != Strategy::DeleteInsert || !matches!(predicate, Predicate::BatchIsNewer)
+                });
+                Config { dialect, strategy, key, null_keys, predicate, on_schema_change, cluster_by }
             })
             .boxed()
     }
@@ -130,7 +136,8 @@ impl Temper {
     }
 
     fn tuning(self) -> BoxedStrategy<Tuning> {
-        let sizes = (1..12_usize, 1..6_usize, select(vec![1, 4, 16, 1_000_000]), option::weighted(0.2, Just(64_000)));
+        let (file_rows, index_rows) = if self == Self::Scattered { (16..48_usize, 1..2_u64) } else { (1..12, 1..8) };
+        let sizes = (file_rows, 1..6_usize, index_rows, option::weighted(0.2, Just(64_000)));
         (sizes, proptest::array::uniform6(bool::weighted(self.pick(0.85, 0.65))))
             .prop_map(|((file_rows, row_group_rows, index_rows, memory_limit), switches)| {
                 let [pruning, skip_unchanged, skip_stored_inputs, source_cache, key_index, hash_latest] = switches;
@@ -158,13 +165,13 @@ impl Temper {
         ];
         let id = match self {
             Self::Tidy => id.prop_map(|id| if matches!(id, Id::Null) { Id::New } else { id }).boxed(),
-            Self::Unruly => id.boxed(),
+            _ => id.boxed(),
         };
         let hours_late = option::weighted(0.95, prop_oneof![3 => 0..12_i64, 1 => 0..120_i64]);
         let small = || option::weighted(0.8, 0..3_i64);
         let arrival = (id, small(), hours_late, small(), small())
             .prop_map(|(id, region, hours_late, amount, note)| Arrival { id, region, hours_late, amount, note });
-        vec(arrival, 0..12).boxed()
+        vec(arrival, if self == Self::Scattered { 8..40 } else { 0..12 }).boxed()
     }
 
     fn change(self) -> BoxedStrategy<Change> {

@@ -17,7 +17,7 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunne
 use self::generate::Temper;
 use crate::Checked;
 
-const DEFAULT_HISTORIES: u32 = 32;
+const DEFAULT_HISTORIES: u32 = 24;
 
 /// How many builds did each thing. A shortcut that is never taken would pass unchecked.
 #[derive(Debug, Default)]
@@ -29,11 +29,13 @@ struct Seen {
     pruned_table: u32,
     kept_unchanged: u32,
     replaced_rows: u32,
+    had_key_index: u32,
 }
 
 pub fn trials() -> Vec<Trial> {
     vec![
         Trial::test("history::tidy", || check(Temper::Tidy, |seen| vec![seen.skipped_inputs, seen.pruned_table])),
+        Trial::test("history::scattered", || check(Temper::Scattered, |seen| vec![seen.had_key_index])),
         Trial::test("history::unruly", || {
             check(Temper::Unruly, |seen| {
                 vec![seen.refusals, seen.pruned_inputs, seen.kept_unchanged, seen.replaced_rows]

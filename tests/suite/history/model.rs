@@ -35,6 +35,8 @@ pub enum Strategy {
 pub enum Predicate {
     Recent,
     RecentOrRegionOne,
+    /// Compares the two rows, which only a merge can do.
+    BatchIsNewer,
 }
 
 /// What an edit of the model or of its staging view can change.
@@ -149,6 +151,9 @@ impl Config {
         };
         let recent = "DBT_INTERNAL_DEST.at_time >= '1970-01-04'::timestamp";
         let predicates = self.predicate.map(|predicate| match predicate {
+            Predicate::BatchIsNewer => {
+                "incremental_predicates=['DBT_INTERNAL_SOURCE.at_time > DBT_INTERNAL_DEST.at_time']".into()
+            }
             Predicate::Recent => format!("incremental_predicates=[\"{recent}\"]"),
             Predicate::RecentOrRegionOne => {
                 format!("incremental_predicates=[\"{recent} or DBT_INTERNAL_DEST.region = 1\"]")

@@ -122,6 +122,7 @@ fn matches(config: &Config, old: &Row, new: &Row) -> bool {
     let is_recent = old.get("at_time").is_some_and(|&hour| hour >= RECENT_HOUR);
     let passes = match config.predicate {
         None => true,
+        Some(Predicate::BatchIsNewer) => new.get("at_time").zip(old.get("at_time")).is_some_and(|(new, old)| new > old),
         Some(Predicate::Recent) => is_recent,
         Some(Predicate::RecentOrRegionOne) => is_recent || old.get("region") == Some(&1),
     };

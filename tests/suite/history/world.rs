@@ -6,6 +6,7 @@ use std::fs;
 use incx::run::Outcome;
 use incx::{Action, Built, ErrorKind, Tuning};
 use itertools::Itertools;
+use walkdir::WalkDir;
 
 use super::generate::{Arrival, Change, Edit, History, Id};
 use super::model::{self, Config, Select};
@@ -167,7 +168,10 @@ impl World {
             |rows: &&Vec<Row>| !reference::batch(&self.config, &self.select, rows, Some(before)).rows.is_empty();
         let skipped_inputs = built.input_files.read < self.files.values().filter(feeds_batch).count() as u64;
         same(skipped_inputs && !self.tuning.skip_stored_inputs, false)?;
+        let mut in_lake = WalkDir::new(self.sandbox.path("lake")).into_iter().flatten();
+        let has_index = in_lake.any(|entry| entry.path().extension().is_some_and(|extension| extension == "keys"));
         seen.incremental_runs += 1;
+        seen.had_key_index += u32::from(has_index && self.tuning.key_index);
         seen.skipped_inputs += u32::from(skipped_inputs);
         seen.pruned_inputs += u32::from(!skipped_inputs && built.input_files.read < built.input_files.total);
         seen.pruned_table += u32::from(built.table_files.read < built.table_files.total);
