@@ -193,3 +193,10 @@ async fn deep_sql_runs_or_is_refused() {
         assert!(refusal.contains("too deeply") || refusal.contains("parts once"), "{}: {refusal}", shape(2));
     }
 }
+
+#[test]
+fn the_manual_lists_every_function() {
+    let manual = include_str!("../../../docs/sql.md");
+    let missing = functions::names().filter(|name| !manual.contains(&format!("`{name}`"))).sorted().collect_vec();
+    assert_eq!(missing, [""; 0]);
+}

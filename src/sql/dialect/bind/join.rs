@@ -37,7 +37,8 @@ impl Binder<'_> {
     pub(super) fn joins(&self, item: &TableWithJoins, taken: &mut Qualifiers, outer: Option<&Scope>) -> Result<Source> {
         item.joins.iter().try_fold(self.table(&item.relation, taken, outer)?, |left, join| {
             let right = self.table(&join.relation, taken, outer)?;
-            let joined = kind(join).and_then(|(kind, constraint)| self.join(left, right, kind, constraint, outer));
+            let joined =
+                kind(join, self.dialect).and_then(|(kind, constraint)| self.join(left, right, kind, constraint, outer));
             joined.map_err(|error| locate(error, &join.relation))
         })
     }
@@ -97,8 +98,14 @@ impl Binder<'_> {
     }
 }
 
-fn kind(join: &Join) -> Result<(JoinType, &JoinConstraint)> {
+fn kind(join: &Join, dialect: Dialect) -> Result<(JoinType, &JoinConstraint)> {
     Ok(match &join.join_operator {
+        // The parser takes the first word of `positional join` for an alias.
+        JoinOperator::Join(JoinConstraint::None) if dialect == Dialect::DuckDb => {
+            return Err(
+                unsupported("a join with neither `on` nor `using`").with_hint("for every pair, write `cross join`")
+            );
+        }
         JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => (JoinType::Inner, on),
         JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (JoinType::Left, on),
         JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (JoinType::Right, on),

@@ -18,6 +18,7 @@ use super::expr::terms;
 use super::rows::forbid_aggregates;
 use super::scope::Scope;
 use super::{Binder, build, project, values_of};
+use crate::sql::dialect::kernels::Opaque;
 use crate::sql::dialect::limits::check_plan;
 use crate::sql::dialect::meaning::compare::comparable;
 use crate::sql::dialect::meaning::unify::case;
@@ -50,8 +51,11 @@ impl Binder<'_> {
 
     pub(super) fn scalar_subquery(&self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
         let plan = self.one_column(query, scope)?;
-        let data_type = plan.schema().field(0).data_type().clone();
-        Ok(Typed::new(for_value(plan)?, data_type).canonical())
+        let field = plan.schema().field(0).clone();
+        let value = Typed::new(for_value(plan)?, field.data_type().clone()).canonical();
+        // With no rows it is NULL, whatever DataFusion concludes from its column.
+        let data_type = value.data_type.clone();
+        Ok(if field.is_nullable() { value } else { Typed::kernel(Opaque, [value], data_type) })
     }
 
     pub(super) fn exists(&self, query: &ast::Query, scope: &Scope) -> Result<Expr> {

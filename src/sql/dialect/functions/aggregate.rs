@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType::{self, Boolean, Decimal256, Float64, Int8, Int64};
-use datafusion::functions::core;
+use datafusion::functions::{core, math};
 use datafusion::functions_aggregate::{
-    array_agg, correlation, count, covariance, first_last, min_max, stddev, string_agg, sum, variance,
+    array_agg, correlation, count, covariance, first_last, min_max, string_agg, sum, variance,
 };
 use datafusion::functions_nested::string::array_to_string_udf;
 use datafusion::logical_expr::expr::AggregateFunction;
@@ -16,7 +16,8 @@ use super::conditional::coalesce;
 use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::kernels::arithmetic::Checked;
-use crate::sql::dialect::kernels::floats::{Doubles, moving_sum};
+use crate::sql::dialect::kernels::floats::Doubles;
+use crate::sql::dialect::kernels::moving::{Statistic, moving};
 use crate::sql::dialect::kernels::percentile::percentile;
 use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::compare::sort_key;
@@ -43,13 +44,13 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "quantile_cont", 2..=2, |call| {
         interpolate(&call, call.number(0)?, fraction(&call, 1)?, is_descending(&call))
     }),
-    (BOTH, "stddev stddev_samp", 1..=1, |call| of_doubles(&call, stddev::stddev_udaf())),
-    (BOTH, "stddev_pop", 1..=1, |call| of_doubles(&call, stddev::stddev_pop_udaf())),
-    (BOTH, "variance var_samp", 1..=1, |call| of_doubles(&call, variance::var_samp_udaf())),
-    (BOTH, "var_pop", 1..=1, |call| of_doubles(&call, variance::var_pop_udaf())),
-    (BOTH, "covar_samp", 2..=2, |call| of_doubles(&call, covariance::covar_samp_udaf())),
-    (BOTH, "covar_pop", 2..=2, |call| of_doubles(&call, covariance::covar_pop_udaf())),
-    (BOTH, "corr", 2..=2, |call| of_doubles(&call, correlation::corr_udaf())),
+    (BOTH, "stddev stddev_samp", 1..=1, |call| Typed::builtin(math::sqrt(), vec![variance(&call, true)?])),
+    (BOTH, "stddev_pop", 1..=1, |call| Typed::builtin(math::sqrt(), vec![variance(&call, false)?])),
+    (BOTH, "variance var_samp", 1..=1, |call| variance(&call, true)),
+    (BOTH, "var_pop", 1..=1, |call| variance(&call, false)),
+    (BOTH, "covar_samp", 2..=2, |call| of_pairs(&call, covariance::covar_samp_udaf())),
+    (BOTH, "covar_pop", 2..=2, |call| of_pairs(&call, covariance::covar_pop_udaf())),
+    (BOTH, "corr", 2..=2, |call| of_pairs(&call, correlation::corr_udaf())),
     (SNOWFLAKE, "booland_agg", 1..=1, |call| of_booleans(&call, true)),
     (SNOWFLAKE, "boolor_agg", 1..=1, |call| of_booleans(&call, false)),
     (DUCKDB, "bool_and", 1..=1, |call| of_booleans(&call, true)),
@@ -90,6 +91,10 @@ fn in_order(call: &Call, mut value: Typed, order_by: Vec<SortExpr>) -> Result<Ty
 /// Whether rows leave the call's frame as well as join it.
 fn is_moving(call: &Call) -> bool {
     call.clauses.over.as_ref().and_then(|over| over.frame.as_ref()).is_some_and(|frame| !frame.is_ever_expanding())
+}
+
+fn refuse_moving(call: &Call) -> Result<()> {
+    if is_moving(call) { Err(unsupported(format!("`{}` over a moving frame", call.name))) } else { Ok(()) }
 }
 
 fn written_order(call: &Call) -> Vec<SortExpr> {
@@ -142,7 +147,7 @@ fn total(call: &Call, value: Typed) -> Typed {
     let sum =
         |value: Typed, of: DataType, returns| aggregate(call, sum::sum_udaf(), vec![value.plain_cast(&of)], returns);
     let Some((whole, scale)) = digits(&value.data_type) else {
-        let function = if is_moving(call) && !call.clauses.distinct { moving_sum() } else { sum::sum_udaf() };
+        let function = if is_moving(call) && !call.clauses.distinct { moving(Statistic::Sum) } else { sum::sum_udaf() };
         return aggregate(call, function, vec![value.plain_cast(&Float64)], Float64);
     };
     let total = match whole + scale + 10 <= MAX_DIGITS {
@@ -158,7 +163,18 @@ fn average(call: Call) -> Result<Typed> {
     arithmetic(total(&call, value), Checked::Divide, count, call.dialect)
 }
 
-fn of_doubles(call: &Call, function: Arc<AggregateUDF>) -> Result<Typed> {
+fn variance(call: &Call, of_sample: bool) -> Result<Typed> {
+    let function = match (is_moving(call) && !call.clauses.distinct, of_sample) {
+        (true, true) => moving(Statistic::SampleVariance),
+        (true, false) => moving(Statistic::PopulationVariance),
+        (false, true) => variance::var_samp_udaf(),
+        (false, false) => variance::var_pop_udaf(),
+    };
+    Ok(aggregate(call, function, call.all_as(&Float64)?, Float64))
+}
+
+fn of_pairs(call: &Call, function: Arc<AggregateUDF>) -> Result<Typed> {
+    refuse_moving(call)?;
     Ok(aggregate(call, function, call.all_as(&Float64)?, Float64))
 }
 
@@ -205,9 +221,7 @@ fn interpolate(call: &Call, value: Typed, fraction: f64, descending: bool) -> Re
 /// DataFusion's `string_agg` needs its input sorted, so one query could have only one order. Its lists sort themselves.
 fn join(mut call: Call, default_separator: &'static str) -> Result<Typed> {
     let separator = Typed::literal(call.constant_text_or(1, default_separator)?);
-    if is_moving(&call) {
-        return Err(unsupported(format!("`{}` over a moving frame", call.name)));
-    }
+    refuse_moving(&call)?;
     if call.clauses.order_by.is_empty() {
         return Ok(aggregate(
             &call,

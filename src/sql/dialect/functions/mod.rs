@@ -76,6 +76,11 @@ static FUNCTIONS: LazyLock<HashMap<Dialect, HashMap<&str, Function>>> = LazyLock
     functions
 });
 
+#[cfg(test)]
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    FUNCTIONS.values().flat_map(|functions| functions.keys().copied())
+}
+
 impl Function {
     /// The function of a lower-case name.
     pub(super) fn find(name: &str, dialect: Dialect) -> Result<&'static Self> {

@@ -6,8 +6,6 @@ use arrow::array::{ArrayRef, AsArray, Float64Array};
 use arrow::compute::binary;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
-use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
-use datafusion::scalar::ScalarValue;
 
 use super::arithmetic::Checked;
 use super::{Kernel, failed};
@@ -68,73 +66,5 @@ impl Kernel for Doubles {
             Self::Finite if doubles.iter().flatten().all(f64::is_finite) => args[0].clone(),
             Self::Finite => return Err(Error::data("a number is outside the range that its function takes")),
         })
-    }
-}
-
-/// `sum` of doubles over a moving frame. DataFusion's subtracts the rows that leave, so their rounding errors and
-/// their NaNs stay in every later sum.
-pub(in crate::sql::dialect) fn moving_sum() -> Arc<AggregateUDF> {
-    Arc::new(create_udaf(
-        "moving_sum",
-        vec![DataType::Float64],
-        Arc::new(DataType::Float64),
-        Volatility::Immutable,
-        Arc::new(|_| Ok(Box::new(MovingSum::default()))),
-        Arc::new(vec![DataType::Float64]),
-    ))
-}
-
-/// A queue made of two stacks, so that a row costs a constant time and nothing is ever subtracted.
-#[derive(Debug, Default)]
-struct MovingSum {
-    /// For each older row, the sum of it and the rows under it. The oldest is on top.
-    older: Vec<f64>,
-    newer: Vec<f64>,
-    newer_sum: f64,
-}
-
-impl Accumulator for MovingSum {
-    fn update_batch(&mut self, args: &[ArrayRef]) -> datafusion::error::Result<()> {
-        for value in args[0].as_primitive::<Float64Type>().iter().flatten() {
-            self.newer.push(value);
-            self.newer_sum += value;
-        }
-        Ok(())
-    }
-
-    fn retract_batch(&mut self, args: &[ArrayRef]) -> datafusion::error::Result<()> {
-        for _ in args[0].null_count()..args[0].len() {
-            if self.older.is_empty() {
-                let mut sum = 0.0;
-                self.older.extend(self.newer.drain(..).rev().map(|value| {
-                    sum += value;
-                    sum
-                }));
-                self.newer_sum = 0.0;
-            }
-            self.older.pop();
-        }
-        Ok(())
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        true
-    }
-
-    fn evaluate(&mut self) -> datafusion::error::Result<ScalarValue> {
-        let is_empty = self.older.is_empty() && self.newer.is_empty();
-        Ok(ScalarValue::Float64((!is_empty).then(|| self.older.last().unwrap_or(&0.0) + self.newer_sum)))
-    }
-
-    fn state(&mut self) -> datafusion::error::Result<Vec<ScalarValue>> {
-        Ok(vec![self.evaluate()?])
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> datafusion::error::Result<()> {
-        self.update_batch(states)
-    }
-
-    fn size(&self) -> usize {
-        size_of_val(self) + (self.older.capacity() + self.newer.capacity()) * size_of::<f64>()
     }
 }

@@ -4,6 +4,7 @@ pub(super) mod arithmetic;
 pub(super) mod calendar;
 pub(super) mod floats;
 pub(super) mod from_text;
+pub(super) mod moving;
 pub(super) mod percentile;
 pub(super) mod regex;
 pub(super) mod text;

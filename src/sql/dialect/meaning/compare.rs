@@ -40,8 +40,14 @@ pub(in crate::sql::dialect) fn comparable(
 
 /// A NULL in the list is taken out of it, since DataFusion's rewrites of lists lose it.
 pub(in crate::sql::dialect) fn in_list(value: Expr, list: Vec<Expr>) -> Expr {
-    let (nulls, items): (Vec<_>, Vec<_>) =
+    let (nulls, mut items): (Vec<_>, Vec<_>) =
         list.into_iter().partition(|item| item.as_literal().is_some_and(ScalarValue::is_null));
+    // A long list is searched by bits, and zero has two signs.
+    let other_zeros = items.iter().filter_map(|item| match item.as_literal()? {
+        zero @ (ScalarValue::Float32(Some(0.0)) | ScalarValue::Float64(Some(0.0))) => zero.arithmetic_negate().ok(),
+        _ => None,
+    });
+    items.extend(other_zeros.map(lit).collect::<Vec<_>>());
     let unknown = lit(ScalarValue::Boolean(None));
     match (items.is_empty(), nulls.is_empty()) {
         (_, true) => value.in_list(items, false),

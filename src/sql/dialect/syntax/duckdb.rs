@@ -47,7 +47,6 @@ impl Dialect for DuckDbGrammar {
         supports_select_wildcard_exclude,
         supports_select_wildcard_rename,
         supports_select_wildcard_replace,
-        supports_string_escape_constant,
         supports_trailing_commas,
         supports_window_function_null_treatment_arg,
     );
