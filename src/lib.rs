@@ -20,6 +20,8 @@ mod scan;
 
 mod write;
 
+pub mod generate;
+
 pub mod sql;
 
 mod materialize;

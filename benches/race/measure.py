@@ -54,9 +54,9 @@ def query_integers(incx: str, lake: Path, sql: str) -> list[int]:
     return [int(field) for field in answer.output.splitlines()[1].split(",")]
 
 
-def file_sizes(folder: Path) -> dict[Path, int]:
+def file_sizes(root: Path) -> dict[Path, int]:
     """Every file under a folder."""
-    return {path: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+    return {path: path.stat().st_size for path in root.rglob("*") if path.is_file()}
 
 
 def positive(text: str) -> int:
@@ -74,11 +74,18 @@ def executable(text: str) -> str:
     return found
 
 
+def folder(text: str) -> Path:
+    """A flag's value that names an existing folder."""
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder `{text}`")
+    return Path(text)
+
+
 def add_shared_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that every benchmark has."""
     binary = os.environ.get("INCX", str(RELEASE_BINARY))
     parser.add_argument("--incx", type=executable, default=binary, help="default: $INCX, else the release build")
     parser.add_argument("--memory-limit", metavar="SIZE", help="incx's limit, such as 1GB")
     parser.add_argument("--seed", type=positive, default=1)
-    parser.add_argument("--dir", type=Path, help="where to make the scratch folder; default: the temporary folder")
+    parser.add_argument("--dir", type=folder, help="where to make the scratch folder; default: $TMPDIR")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure to this file")

@@ -64,7 +64,7 @@ impl Engine {
         let runtime =
             RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(u64::MAX).build_arc()?;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let state = Arc::new(dialect::configure(builder).build());
+        let state = Arc::new(crate::generate::register(dialect::configure(builder).build()));
         Ok(Self { lake: Lake::new(Place::parse(lake)?), resources, state })
     }
 

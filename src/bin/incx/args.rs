@@ -71,6 +71,8 @@ pub enum Verb {
     /// Run a SQL query on the lake; it needs no project
     #[command(after_help = QUERY_EXAMPLES)]
     Query(QueryArgs),
+    /// Write synthetic event loads for benchmarks, one Parquet file a day
+    Generate(crate::generate::GenerateArgs),
 }
 
 #[derive(Args)]

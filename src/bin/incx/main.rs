@@ -4,6 +4,7 @@ mod args;
 mod bars;
 mod build;
 mod console;
+mod generate;
 mod inspect;
 mod query;
 mod rows;
@@ -62,5 +63,6 @@ async fn dispatch(Cli { verb, global }: Cli) -> Result<Status> {
         Verb::Compile(args) => inspect::compile(&args, &global).await,
         Verb::Ls(args) => inspect::list(&args, &global),
         Verb::Query(args) => query::run(&args, &global).await,
+        Verb::Generate(args) => generate::run(&args, global.quiet),
     }
 }
