@@ -15,6 +15,8 @@ pub(super) const MAX_BRACKETS: usize = 64;
 pub(super) const MAX_CHAIN: usize = 2_000;
 /// Levels of one expression or plan.
 pub(super) const MAX_DEPTH: usize = 400;
+/// Turns from a computation to a `case` within it. DataFusion works out the type of each such `case` twice.
+const MAX_DOUBLINGS: usize = 14;
 /// Nodes of one expression, once aliases are written out.
 const MAX_EXPR_NODES: usize = 100_000;
 /// Nodes of one plan, once CTEs and views are written out.
@@ -33,7 +35,27 @@ pub(super) fn too_deep(limit: usize, what: &str) -> Error {
 pub(super) fn check_expr(expr: &Expr) -> Result<()> {
     let mut size = Size::new(MAX_EXPR_NODES);
     expr.visit(&mut size).map_err(rejected)?;
-    size.check("an expression")
+    size.check("an expression")?;
+    if doublings(expr, false) > MAX_DOUBLINGS {
+        return Err(too_deep(MAX_DOUBLINGS, "conditions within computations within conditions"));
+    }
+    Ok(())
+}
+
+/// `coalesce` counts twice, since it becomes a `case` with two copies of its arguments.
+fn doublings(expr: &Expr, in_call: bool) -> usize {
+    let (own, in_call) = match expr {
+        Expr::ScalarFunction(call) if call.name() == "coalesce" => (2, false),
+        Expr::ScalarFunction(_) => (0, true),
+        Expr::Case(_) => (usize::from(in_call), false),
+        _ => (0, in_call),
+    };
+    let mut deepest = 0;
+    let visited = expr.apply_children(|child| {
+        deepest = deepest.max(doublings(child, in_call));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    visited.map_or(own, |_| own + deepest)
 }
 
 pub(super) fn check_plan(plan: &LogicalPlan) -> Result<()> {

@@ -161,7 +161,10 @@ async fn deep_sql_runs_or_is_refused() {
         let chain = (0..n).map(|i| format!(", c{} as ({})", i + 1, body(i))).join("");
         format!("with c0 as (select id from events){chain} select max(id) from c{n}")
     }
-    let shapes: [(usize, Shape); 12] = [
+    let shapes: [(usize, Shape); 15] = [
+        (6, |n| format!("select {}id{} from events", "case when id > 0 then 1 * ".repeat(n), " end".repeat(n))),
+        (60, |n| format!("select {}id{} from events", "nvl(".repeat(n), ", -id)".repeat(n))),
+        (3, |n| format!("select {}id{} from events", "nvl(1 * ".repeat(n), ", -id)".repeat(n))),
         (60, |n| format!("select {}1{}", "(".repeat(n), ")".repeat(n))),
         (60, |n| format!("select id from {}events{}", "(select id from ".repeat(n), ")".repeat(n))),
         (60, |n| format!("select id from {}events{}", "(".repeat(n), ")".repeat(n))),

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+
 use datafusion::functions::core;
-use datafusion::logical_expr::{Operator, ScalarUDF};
+use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
 
 use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
 use crate::Result;
 use crate::format::Dialect;
+use crate::sql::dialect::kernels::FirstPresent;
+
 use crate::sql::dialect::meaning::compare::compare;
 use crate::sql::dialect::meaning::unify::{case, unify};
 use crate::sql::dialect::meaning::{Typed, chain};
@@ -33,8 +36,23 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "least", 1..=MANY, |call| extreme_or_null(call, core::least())),
 ];
 
+/// DataFusion's `coalesce` computes an argument only where it is needed, but writes each one out twice. So it is used
+/// only when a later argument could fail, and calls within calls are flattened.
 pub(super) fn coalesce(values: Vec<Typed>, dialect: Dialect) -> Result<Typed> {
-    Typed::builtin(core::coalesce(), unify(values, dialect)?)
+    let mut flat = Vec::new();
+    for Typed { expr, data_type } in unify(values, dialect)? {
+        match expr {
+            Expr::ScalarFunction(inner) if inner.func == core::coalesce() => {
+                flat.extend(inner.args.into_iter().map(|arg| Typed::new(arg, data_type.clone())));
+            }
+            other => flat.push(Typed::new(other, data_type)),
+        }
+    }
+    if flat[1..].iter().all(|value| matches!(value.expr, Expr::Column(_) | Expr::Literal(..))) {
+        let returns = flat[0].data_type.clone();
+        return Ok(Typed::kernel(FirstPresent, flat, returns));
+    }
+    Typed::builtin(core::coalesce(), flat)
 }
 
 fn null_if(value: Typed, unwanted: Typed, dialect: Dialect) -> Result<Typed> {

@@ -16,6 +16,8 @@ use std::fmt::Debug;
 use std::hash::Hash;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
@@ -77,6 +79,20 @@ pub(super) struct Opaque;
 impl Kernel for Opaque {
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
         convert(&args[0], returns)
+    }
+}
+
+/// `coalesce` of arguments that are all computed.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct FirstPresent;
+
+impl Kernel for FirstPresent {
+    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
+        let filled = args[1..].iter().try_fold(args[0].clone(), |values, next| match values.null_count() {
+            0 => Ok(values),
+            _ => zip(&is_not_null(&values)?, &values, next),
+        });
+        filled.map_err(|error| failed(error, returns))
     }
 }
 
