@@ -27,7 +27,9 @@ impl Binder<'_> {
     pub(super) fn expr(&self, written: &Sql, scope: &Scope) -> Result<Typed> {
         let value = self.value(written, scope).and_then(|value| match written {
             // These can repeat an operand, so nesting them multiplies the size.
-            Sql::Function(_) | Sql::Between { .. } | Sql::InSubquery { .. } => check_expr(&value.expr).map(|()| value),
+            Sql::Function(_) | Sql::Between { .. } | Sql::InList { .. } | Sql::InSubquery { .. } => {
+                check_expr(&value.expr).map(|()| value)
+            }
             _ => Ok(value),
         });
         value.map_err(|error| locate(error, written))

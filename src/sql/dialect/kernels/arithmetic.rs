@@ -134,7 +134,11 @@ impl Round {
     fn double(&self, value: f64) -> f64 {
         let power = 10_f64.powi(i32::from(self.places).abs());
         let shifted = if self.places < 0 { value / power } else { value * power };
+        // The double 2.55 is a little less than that, yet ten times it is 25.5. What the product lost breaks the tie.
+        let is_short_of_half =
+            || self.places > 0 && shifted.fract().abs() == 0.5 && value.mul_add(power, -shifted) * value < 0.0;
         let whole = match self.rounding {
+            Rounding::HalfAwayFromZero if is_short_of_half() => shifted.trunc(),
             Rounding::HalfAwayFromZero => shifted.round(),
             Rounding::HalfToEven => shifted.round_ties_even(),
             Rounding::Down => shifted.floor(),

@@ -40,7 +40,7 @@ struct Moments {
 
 impl Moments {
     fn of(value: f64) -> Self {
-        Self { count: 1.0, sum: value, mean: value, squared_deviations: 0.0 }
+        Self { count: 1.0, sum: 0.0 + value, mean: value, squared_deviations: 0.0 }
     }
 
     fn with(self, other: Self) -> Self {

@@ -5,8 +5,8 @@ use datafusion::functions::string;
 use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use datafusion::scalar::ScalarValue;
 
-use super::Typed;
 use super::unify::unify;
+use super::{Typed, chain};
 use crate::format::Dialect;
 use crate::sql::dialect::kernels::calendar::Intervals;
 use crate::sql::dialect::refusal::unsupported;
@@ -38,22 +38,19 @@ pub(in crate::sql::dialect) fn comparable(
     Ok((keys.remove(0), keys))
 }
 
-/// A NULL in the list is taken out of it, since DataFusion's rewrites of lists lose it.
+/// Only literals stay in the list. DataFusion's rewrites lose a NULL, and it can take a `case` there for a constant.
 pub(in crate::sql::dialect) fn in_list(value: Expr, list: Vec<Expr>) -> Expr {
-    let (nulls, mut items): (Vec<_>, Vec<_>) =
-        list.into_iter().partition(|item| item.as_literal().is_some_and(ScalarValue::is_null));
+    let (mut items, others): (Vec<_>, Vec<_>) =
+        list.into_iter().partition(|item| item.as_literal().is_some_and(|item| !item.is_null()));
     // A long list is searched by bits, and zero has two signs.
     let other_zeros = items.iter().filter_map(|item| match item.as_literal()? {
         zero @ (ScalarValue::Float32(Some(0.0)) | ScalarValue::Float64(Some(0.0))) => zero.arithmetic_negate().ok(),
         _ => None,
     });
     items.extend(other_zeros.map(lit).collect::<Vec<_>>());
-    let unknown = lit(ScalarValue::Boolean(None));
-    match (items.is_empty(), nulls.is_empty()) {
-        (_, true) => value.in_list(items, false),
-        (true, false) => unknown,
-        (false, false) => value.in_list(items, false).or(unknown),
-    }
+    let listed = (!items.is_empty()).then(|| value.clone().in_list(items, false));
+    let tests = listed.into_iter().chain(others.into_iter().map(|item| value.clone().eq(item)));
+    chain(tests.map(Typed::boolean).collect(), Operator::Or).plain_cast(&DataType::Boolean).expr
 }
 
 /// Arrow orders intervals field by field, so that a day would be longer than 36 hours.
