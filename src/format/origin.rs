@@ -16,13 +16,15 @@ pub struct Origin {
     pub coverage: Option<Coverage>,
 }
 
-/// A proof that every row of the recorded inputs which passes `window` is in the table, under a key of its own.
+/// A proof that every row of the recorded inputs which passes `window` is in the table.
 /// Any commit that changes rows must renew it or drop it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Coverage {
     /// A hash of the query without its window.
     pub shape: String,
     pub window: Vec<Condition>,
+    /// Each of those rows is also known to have a key of its own, which is not NULL.
+    pub distinct: bool,
 }
 
 /// One condition of a filter. Expressions are known by a hash.
@@ -130,8 +132,9 @@ mod tests {
         let from = |bound, inclusive| Coverage {
             shape: "s".into(),
             window: vec![Condition::From { expression: "d".into(), bound: Bound::Int(bound), inclusive }],
+            distinct: true,
         };
-        let whole = Coverage { shape: "s".into(), window: Vec::new() };
+        let whole = Coverage { shape: "s".into(), window: Vec::new(), distinct: true };
         assert!(whole.includes(&from(5, true)) && !from(5, true).includes(&whole));
         assert!(from(5, true).includes(&from(5, false)) && !from(5, false).includes(&from(5, true)));
         assert!(from(5, false).includes(&from(6, true)) && !from(5, true).includes(&from(4, false)));

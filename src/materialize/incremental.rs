@@ -15,7 +15,7 @@ use super::{Model, is_incremental, table};
 use crate::format::{Definition, Operation, TableSchema};
 use crate::project::{Incremental, Strategy};
 use crate::sql::{Binder, Planned, RelationKind, RowWise};
-use crate::write::{Changes, Clustering, Conform, Partitions, Rule, Spool, TableWriter, Upsert};
+use crate::write::{Changes, Clustering, Conform, Partitions, Rule, Spool, TableWriter, Upsert, size_of};
 use crate::{Error, Result};
 
 pub async fn stage(job: &mut Job, model: &Model<'_>, config: &Incremental) -> Result<Operation> {
@@ -64,7 +64,7 @@ async fn stage_batch(
     let table = job.stored();
     job.transaction.define(Definition::Table { schema: schema.clone(), cluster_by: config.layout.cluster_by.clone() });
 
-    let batch = Batch { plan: &planned.plan, conform: Conform::new(planned.schema(), schema) };
+    let batch = Batch { plan: &planned.plan, table: schema, conform: Conform::new(planned.schema(), schema) };
     let writer = job.writer(schema, &clustering);
     match plan {
         Plan::Append => batch.append(job, writer, None).await.map(|()| Operation::Append),
@@ -82,7 +82,7 @@ async fn stage_batch(
         }
         Plan::Upsert { key, mut rule, null_keys, predicates } => {
             let operation = if let Rule::Merge { kept } = &mut rule {
-                let keeps = |column: &usize| kept.contains(column) || !batch.conform.provides(*column);
+                let keeps = |column: &usize| kept.contains(column) || batch.conform.source_of(*column).is_none();
                 *kept = (0..schema.columns.len()).filter(keeps).collect();
                 Operation::Merge
             } else {
@@ -126,6 +126,7 @@ async fn conformed(
 
 struct Batch<'a> {
     plan: &'a LogicalPlan,
+    table: &'a TableSchema,
     conform: Conform,
 }
 
@@ -155,6 +156,7 @@ impl Batch<'_> {
         row_wise: Option<RowWise>,
     ) -> Result<()> {
         let (resources, state) = (&upsert.table.resources, &upsert.table.snapshot.state);
+        let distinct = state.origin.coverage.as_ref().is_some_and(|stored| stored.distinct);
         let split = match (&row_wise, &state.origin.coverage) {
             (Some(query), Some(stored)) if resources.tuning.skip_stored_inputs => query.split(stored, &state.inputs)?,
             _ => None,
@@ -168,6 +170,7 @@ impl Batch<'_> {
             if staged.fits(resources.step_memory())
                 && let located = upsert.locate(&staged).await?
                 && located.is_all_new()
+                && (distinct || self.is_settled(job, old_files, upsert, &mut changes).await?)
             {
                 upsert.apply(located, &mut writer, &mut changes).await?;
                 rest = None;
@@ -178,10 +181,27 @@ impl Batch<'_> {
             upsert.run(staged, &mut writer, &mut changes).await?;
         }
         job.rows = changes.counts;
-        job.coverage = row_wise.filter(|_| !changes.irregular_keys).map(|query| query.coverage);
+        job.coverage = row_wise.map(|query| query.coverage(!changes.irregular_keys));
         let (files, ()) = futures::try_join!(writer.finish(), job.transaction.hide(changes.hidden))?;
         job.add(files);
         job.index(&upsert.key).await
+    }
+
+    /// Whether the plan's rows, which are stored, need not be applied again. It reads only their keys.
+    async fn is_settled(&self, job: &Job, plan: &LogicalPlan, upsert: &Upsert, changes: &mut Changes) -> Result<bool> {
+        let columns = upsert.key.columns().into_iter().filter_map(|column| self.conform.source_of(column));
+        let narrow = LogicalPlanBuilder::from(plan.clone()).select(columns)?.build()?;
+        let narrow = job.session.state.optimize(&narrow)?;
+        let conform = Conform::new(narrow.schema().as_arrow(), self.table);
+        let (mut rows, mut keys, mut bytes) = (job.session.execute(&narrow).await?, Vec::new(), 0);
+        while let Some(batch) = rows.try_next().await? {
+            bytes += size_of(&batch);
+            if bytes > upsert.table.resources.step_memory() {
+                return Ok(false);
+            }
+            keys.push(upsert.key.of(&conform.apply(&batch)?)?);
+        }
+        upsert.is_settled(upsert.key.join(&keys)?, changes).await
     }
 
     async fn stage(&self, job: &Job, plan: &LogicalPlan, staged: &mut Spool) -> Result<()> {

@@ -30,7 +30,7 @@ pub async fn stage_query(
     let provable = keyed.as_ref().filter(|(row_wise, _)| row_wise.is_some());
     let distinct = write(job, rows, schema, layout, provable.map(|(_, key)| key)).await?;
     if let Some((row_wise, key)) = keyed {
-        job.coverage = row_wise.filter(|_| distinct).map(|row_wise| row_wise.coverage);
+        job.coverage = row_wise.map(|query| query.coverage(distinct));
         job.index(&key).await?;
     }
     Ok(Operation::Replace)

@@ -103,14 +103,9 @@ impl Reader {
             FileKind::Stored { .. } => Ok(()),
         };
         let (progress, explain) = (self.dataset.progress.clone(), check.clone());
-        let at_end = stream::once(async move {
-            progress.add_read(share.rows());
-            check().err().map(Err)
-        });
-        Ok(batches
-            .map_err(move |error| explain().err().unwrap_or(error))
-            .chain(at_end.filter_map(std::future::ready))
-            .boxed())
+        let counted = batches.inspect_ok(move |batch| progress.add_read(batch.num_rows() as u64));
+        let at_end = stream::once(async move { check().err().map(Err) }).filter_map(std::future::ready);
+        Ok(counted.map_err(move |error| explain().err().unwrap_or(error)).chain(at_end).boxed())
     }
 
     async fn read_parquet(&self, share: &Share) -> Result<BoxStream<'static, Result<RecordBatch>>> {

@@ -13,7 +13,7 @@ struct Counts {
 }
 
 impl Progress {
-    /// Rows that scans have produced or ruled out.
+    /// Rows that scans have produced.
     pub fn rows_read(&self) -> u64 {
         self.0.read.load(Relaxed)
     }

@@ -20,8 +20,7 @@ pub struct RowWise {
     /// The input whose rows drive the query.
     driver: Dataset,
     others: Vec<Dataset>,
-    /// What a table holds once the query's rows are stored in it, each under a key of its own.
-    pub coverage: Coverage,
+    coverage: Coverage,
 }
 
 #[derive(Default)]
@@ -48,8 +47,13 @@ impl RowWise {
         let Reduced { outputs, conditions, joins } = reduce(plan, &driver.name)?;
         let names = plan.schema().fields().iter().map(|field| field.name()).collect_vec();
         let shape = hash(&(env!("CARGO_PKG_VERSION"), config, &driver, &others, names, outputs, joins));
-        let coverage = Coverage { shape, window: conditions.iter().map(condition).collect() };
+        let coverage = Coverage { shape, window: conditions.iter().map(condition).collect(), distinct: false };
         Some(Self { plan: plan.clone(), driver, others, coverage })
+    }
+
+    /// What a table holds once the query's rows are stored in it.
+    pub fn coverage(self, distinct: bool) -> Coverage {
+        Coverage { distinct, ..self.coverage }
     }
 
     /// Splits the plan in two: over the driver's new files, and over those whose rows `stored` proves to be in the

@@ -25,9 +25,9 @@ impl Conform {
         Self { schema: table.arrow(), columns: columns.collect() }
     }
 
-    /// Whether the query gives values for this table column.
-    pub fn provides(&self, column: usize) -> bool {
-        self.columns[column].1.is_some()
+    /// Where the query has a table column.
+    pub fn source_of(&self, column: usize) -> Option<usize> {
+        self.columns[column].1
     }
 
     pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {

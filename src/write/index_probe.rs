@@ -64,12 +64,14 @@ pub async fn probe(
 
     let mut candidates = HashMap::new();
     for (run, mut rows) in runs.into_iter().zip(hits) {
-        rows.sort_unstable();
-        let (mut rows, mut first) = (rows.into_iter(), 0);
+        rows.par_sort_unstable();
+        let (mut rest, mut first) = (&rows[..], 0);
         for file in &run.files {
             let end = first + file.rows as u32;
-            candidates
-                .insert(file.path.clone(), rows.take_while_ref(|&row| row < end).map(|row| row - first).collect());
+            let own;
+            (own, rest) = rest.split_at(rest.partition_point(|&row| row < end));
+            let positions = RoaringBitmap::from_sorted_iter(own.iter().dedup().map(|row| row - first));
+            candidates.insert(file.path.clone(), positions.map_err(|error| Error::internal(error.to_string()))?);
             first = end;
         }
     }

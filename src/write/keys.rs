@@ -213,6 +213,6 @@ mod tests {
         let ids: ArrayRef = Arc::new(Int64Array::from(vec![Some(0), None]));
         let names: ArrayRef = Arc::new(StringViewArray::from(vec![Some("a"), None]));
         assert_eq!(Keys::new(std::slice::from_ref(&ids)).unwrap().hashes()[0], 0xe220_a839_7b1d_cdaf);
-        assert_eq!(Keys::new(&[ids, names]).unwrap().hashes(), [1, 2]);
+        assert_eq!(Keys::new(&[ids, names]).unwrap().hashes(), [13752882615890029796, 5324518365720148163]);
     }
 }

@@ -27,7 +27,7 @@ pub use locate::Stored;
 pub use overwrite::Partitions;
 pub use predicates::Predicates;
 pub use resources::{Resources, compute, in_parallel};
-pub use rows::Rows;
+pub use rows::{Rows, size_of};
 pub use spool::Spool;
 pub use upsert::{Changes, Rule, Upsert};
 pub use writer::TableWriter;

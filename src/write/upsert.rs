@@ -16,7 +16,7 @@ use roaring::RoaringBitmap;
 use super::compare::{Compared, Comparison};
 use super::locate::Matches;
 use super::rows::{BATCH_ROWS, Rows};
-use super::{Key, KeySet, Predicates, Spool, Stored, TableWriter, compute, in_parallel};
+use super::{Key, KeySet, Keys, Predicates, Spool, Stored, TableWriter, compute, in_parallel};
 use crate::format::RowCounts;
 use crate::project::NullKeys;
 use crate::{Error, Result};
@@ -73,6 +73,18 @@ impl Upsert {
             self.apply(self.locate(&slice).await?, writer, changes).await?;
         }
         Ok(())
+    }
+
+    /// Whether applying stored rows again would change nothing, given their keys: no other stored row has one of them.
+    pub async fn is_settled(&self, keys: Keys, changes: &mut Changes) -> Result<bool> {
+        let set = Arc::new(compute(move || Ok(KeySet::new(keys))).await?);
+        let repeats = set.distinct < set.keys.len;
+        if set.keys.first_null().is_some() || (repeats && matches!(self.rule, Rule::Merge { .. })) {
+            return Ok(false);
+        }
+        changes.irregular_keys |= repeats;
+        let matches = self.table.locate(&self.table.dataset, &self.key, &set).await?;
+        Ok(matches.iter().map(|found| found.rows.len()).sum::<usize>() == set.keys.len)
     }
 
     /// Reads the table's keys, and changes nothing.
