@@ -3,12 +3,46 @@
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
+use chrono::{DateTime, Utc};
 use globset::GlobBuilder;
 use object_store::path::Path as StorePath;
 use walkdir::WalkDir;
 
 use super::{Place, refuse_url};
 use crate::{Error, Result};
+
+/// A file in or below a folder.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub place: Place,
+    /// The path from the folder, with `/` between its names.
+    pub relative: String,
+    pub size: u64,
+    pub modified: DateTime<Utc>,
+}
+
+/// Unlike the store's own listing, this shows the staging files that a crash leaves behind.
+pub fn walk(folder: &Place) -> Result<Vec<Entry>> {
+    let root = folder.on_disk()?;
+    let mut entries = Vec::new();
+    for found in WalkDir::new(&root).min_depth(1) {
+        let (metadata, found) = match found.and_then(|found| Ok((found.metadata()?, found))) {
+            Ok(both) => both,
+            Err(error) if error.io_error().is_some_and(|io| io.kind() == std::io::ErrorKind::NotFound) => continue,
+            Err(error) => return Err(folder.failed("list", error)),
+        };
+        if metadata.is_file() {
+            let names = found.path().strip_prefix(&root).unwrap_or(found.path()).iter();
+            let relative = names.map(|name| name.to_string_lossy()).collect::<Vec<_>>().join("/");
+            let path = StorePath::parse(format!("{}/{relative}", folder.path));
+            let place =
+                Place { store: folder.store.clone(), path: path.map_err(|error| folder.failed("list", error))? };
+            let modified = metadata.modified().map_err(|error| folder.failed("list", error))?.into();
+            entries.push(Entry { place, relative, size: metadata.len(), modified });
+        }
+    }
+    Ok(entries)
+}
 
 /// One file of a source.
 #[derive(Clone, Debug)]

@@ -16,7 +16,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use uuid::Uuid;
 
 use crate::{Error, Result};
-pub use listing::{Listed, list_pattern};
+pub use listing::{Entry, Listed, list_pattern};
 
 /// A file or a folder in a store.
 #[derive(Clone, Debug)]
@@ -116,6 +116,27 @@ impl Place {
         let outcome = linked.await;
         staged.discard().await;
         outcome
+    }
+
+    /// Removes the file. One that is absent counts as removed.
+    pub async fn delete(&self) -> Result<()> {
+        // The store refuses to name its own staging files, which a crash leaves behind.
+        match tokio::fs::remove_file(self.on_disk()?).await {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(self.failed("delete", error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Every file in or below this folder, in no particular order. An absent folder is empty.
+    pub async fn list(&self) -> Result<Vec<Entry>> {
+        let folder = self.clone();
+        tokio::task::spawn_blocking(move || listing::walk(&folder)).await?
+    }
+
+    fn on_disk(&self) -> Result<std::path::PathBuf> {
+        let name = self.path.filename().unwrap_or_default();
+        let sibling = Path::parse(format!("{}_", self.path)).map_err(|error| self.failed("use", error))?;
+        Ok(Self { store: self.store.clone(), path: sibling }.file_path()?.with_file_name(name))
     }
 
     /// Removes a file that nothing refers to. If that fails, the file only takes up space.
