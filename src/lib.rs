@@ -33,4 +33,5 @@ pub use format::{Dialect, Query, RelationName, RowCounts};
 pub use materialize::{Action, Built};
 pub use scan::{FileCounts, Progress};
 pub use sql::{Engine, RelationKind, Scope};
+pub use store::{Access, Requests};
 pub use tuning::Tuning;

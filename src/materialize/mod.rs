@@ -7,7 +7,10 @@ mod schema_change;
 mod table;
 mod view;
 
+use std::time::Duration;
+
 use datafusion::execution::SendableRecordBatchStream;
+use uuid::Uuid;
 
 use self::job::Job;
 use crate::format::{Query, RelationName, RowCounts};
@@ -17,7 +20,7 @@ use crate::sql::{Engine, Progress, RelationKind, Scope};
 use crate::{Error, ErrorKind, Result};
 
 /// Some writer wins every race, so this is reached only when very many build one table at once.
-const MAX_ATTEMPTS: usize = 50;
+const MAX_ATTEMPTS: u32 = 50;
 
 pub(crate) struct Model<'a> {
     pub name: &'a RelationName,
@@ -78,7 +81,7 @@ pub(crate) fn is_incremental(
 
 pub(crate) async fn build_model(engine: &Engine, scope: &Scope, model: Model<'_>) -> Result<Built> {
     let mut little_memory = false;
-    for _ in 0..MAX_ATTEMPTS {
+    for attempt in 0..MAX_ATTEMPTS {
         let mut job = Job::start(engine, scope, model.name, model.fingerprint, model.progress.clone()).await?;
         if little_memory {
             job.session.plan_for_little_memory();
@@ -94,23 +97,35 @@ pub(crate) async fn build_model(engine: &Engine, scope: &Scope, model: Model<'_>
             staged => match job.publish(staged?).await? {
                 Some(built) => return Ok(built),
                 // The winner may have moved the watermark or made the table, so everything is done again.
-                None => continue,
+                None => back_off(attempt).await,
             },
         }
     }
     Err(outraced(model.name))
 }
 
-/// Makes these rows the whole table.
+/// Makes these rows the whole table. They are asked for again after a lost race.
 pub(crate) async fn replace_table(
     engine: &Engine,
     name: &RelationName,
     fingerprint: &str,
-    rows: SendableRecordBatchStream,
+    rows: &(dyn Fn() -> SendableRecordBatchStream + Sync),
 ) -> Result<Built> {
-    let mut job = Job::start(engine, &Scope::default(), name, fingerprint, Progress::default()).await?;
-    let operation = table::stage_rows(&mut job, rows, &Layout::default()).await?;
-    job.publish(operation).await?.ok_or_else(|| outraced(name))
+    for attempt in 0..MAX_ATTEMPTS {
+        let mut job = Job::start(engine, &Scope::default(), name, fingerprint, Progress::default()).await?;
+        let operation = table::stage_rows(&mut job, rows(), &Layout::default()).await?;
+        match job.publish(operation).await? {
+            Some(built) => return Ok(built),
+            None => back_off(attempt).await,
+        }
+    }
+    Err(outraced(name))
+}
+
+/// Waits a random time of up to a second, so that the losers of one race do not all meet in the next.
+async fn back_off(attempt: u32) {
+    let millis = Uuid::new_v4().as_u64_pair().1 % (8 << attempt.min(7));
+    tokio::time::sleep(Duration::from_millis(millis)).await;
 }
 
 fn outraced(name: &RelationName) -> Error {

@@ -7,6 +7,7 @@ use std::time::Instant;
 use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, UInt64Type};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{FutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -93,11 +94,13 @@ impl Task {
     async fn seed(&self, config: &SeedConfig) -> Result<Built> {
         let node = self.node();
         let seed::Seed { rows, notices } = seed::read(&node.path, config, self.runner.project().target().dialect)?;
-        let (schema, total) = (rows.schema(), rows.num_rows());
-        let batches =
-            (0..total).step_by(SEED_BATCH_ROWS).map(move |at| Ok(rows.slice(at, SEED_BATCH_ROWS.min(total - at))));
-        let batches = Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter(batches)));
-        let mut built = replace_table(&self.runner.engine, &node.relation, &node.fingerprint, batches).await?;
+        let batches = || -> SendableRecordBatchStream {
+            let (schema, total, rows) = (rows.schema(), rows.num_rows(), rows.clone());
+            let batches =
+                (0..total).step_by(SEED_BATCH_ROWS).map(move |at| Ok(rows.slice(at, SEED_BATCH_ROWS.min(total - at))));
+            Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter(batches)))
+        };
+        let mut built = replace_table(&self.runner.engine, &node.relation, &node.fingerprint, &batches).await?;
         built.notices.extend(notices);
         Ok(built)
     }

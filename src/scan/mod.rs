@@ -10,6 +10,7 @@ mod formula;
 mod parquet_file;
 mod progress;
 mod prune;
+mod quotes;
 mod source;
 mod text;
 mod zones;

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
@@ -26,6 +26,7 @@ use crate::store::Place;
 use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
+const GROUPS_AT_ONCE: usize = 4;
 
 #[derive(Clone)]
 pub struct ParquetFile {
@@ -179,6 +180,25 @@ impl ParquetFile {
 
     /// The rows at `positions`, in order, with the columns of `schema`. A column that the file lacks is NULL.
     pub fn read(
+        &self,
+        schema: SchemaRef,
+        positions: &RoaringBitmap,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        if !self.place.is_remote() {
+            return self.read_in_turn(schema, positions);
+        }
+        // A reader fetches a row group only when it gets there, so each group gets its own, and several start at once.
+        let groups = self.row_groups().into_iter().filter(|group| positions.range_cardinality(group.clone()) > 0);
+        let readers = groups.map(|group| {
+            let mut within = RoaringBitmap::new();
+            within.insert_range(group);
+            Ok(self.read_in_turn(schema.clone(), &(within & positions))?.into_future())
+        });
+        let started = stream::iter(readers.collect::<Result<Vec<_>>>()?).buffered(GROUPS_AT_ONCE);
+        Ok(started.flat_map(|(first, rest)| stream::iter(first).chain(rest)).boxed())
+    }
+
+    fn read_in_turn(
         &self,
         schema: SchemaRef,
         positions: &RoaringBitmap,

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arrow::datatypes::{Fields, Schema};
-use futures::{StreamExt, stream};
+use futures::future::try_join_all;
+use futures::{FutureExt, StreamExt, stream};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -17,7 +18,7 @@ use super::dataset::{FileKind, SOURCE_FOOTER_BYTES};
 use super::text::TextFormat;
 use super::{Dataset, ParquetFile, Progress, ScanFile};
 use crate::format::{ColumnStats, ColumnType, Input, envelope, find_name};
-use crate::store::{Listed, Place, list_pattern};
+use crate::store::{Listed, Place};
 use crate::table::Lake;
 use crate::{Error, Result, Tuning};
 
@@ -65,12 +66,14 @@ impl Source {
         progress: Progress,
     ) -> Result<Self> {
         let text = TextFormat::new(format, options)?;
-        let listed = list(patterns, base_dir).await?;
-        let name = patterns.iter().map(|pattern| base_dir.join(pattern).display().to_string()).join(", ");
+        let in_full =
+            |path: &String| if is_url(path) { path.clone() } else { base_dir.join(path).display().to_string() };
+        let name = patterns.iter().map(in_full).join(", ");
         let name = text.as_ref().map_or_else(|| name.clone(), |text| format!("{name} as {text}"));
         let cache = tuning.source_cache.then(|| lake.cache(&format!("{:032x}.json", xxh3_128(name.as_bytes()))));
 
-        let mut catalog = Catalog::load(cache.as_ref()).await;
+        let (listed, mut catalog) =
+            futures::try_join!(list(patterns, base_dir, lake), Catalog::load(cache.as_ref()).map(Ok))?;
         let known = catalog.files.len();
         let described = catalog.refresh(&listed, text.as_ref()).await?;
         let columns = catalog.unify(text.is_some())?;
@@ -98,14 +101,18 @@ impl Source {
     }
 }
 
-async fn list(patterns: &[String], base_dir: &Path) -> Result<Vec<Listed>> {
-    let (patterns, base_dir) = (patterns.to_vec(), base_dir.to_owned());
-    let list_one = move |pattern: &String| match list_pattern(pattern, &base_dir)? {
-        files if files.is_empty() => Err(Error::query(format!("no file matches `{pattern}`"))
+async fn list(patterns: &[String], base_dir: &Path, lake: &Lake) -> Result<Vec<Listed>> {
+    let found = try_join_all(patterns.iter().map(|pattern| lake.root().find(pattern, base_dir))).await?;
+    match found.iter().position(Vec::is_empty).map(|at| &patterns[at]) {
+        Some(url) if is_url(url) => Err(Error::query(format!("no file matches `{url}`"))),
+        Some(pattern) => Err(Error::query(format!("no file matches `{pattern}`"))
             .with_hint(format!("check the path; a relative one starts at `{}`", base_dir.display()))),
-        files => Ok(files),
-    };
-    tokio::task::spawn_blocking(move || patterns.iter().map(list_one).flatten_ok().collect()).await?
+        None => Ok(found.into_iter().flatten().collect()),
+    }
+}
+
+fn is_url(pattern: &str) -> bool {
+    pattern.contains("://")
 }
 
 impl Catalog {

@@ -1,17 +1,18 @@
 //! CSV and JSON Lines sources. Types come from the whole file, so no late value can misfit.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Seek};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array};
 use arrow::datatypes::SchemaRef;
 use csv::StringRecord;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use itertools::Itertools;
 
+use super::quotes::CheckedQuotes;
 use super::{FileFormat, adapt};
 use crate::format::{ColumnStats, ColumnType, find_name};
 use crate::store::Listed;
@@ -21,6 +22,7 @@ const BATCH_ROWS: usize = 8192;
 const SEPARATORS: [u8; 4] = *b"|\t;,";
 
 type Description = (Vec<(String, ColumnType)>, u64, Vec<ColumnStats>);
+type Input = BufReader<Box<dyn Read + Send>>;
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
 #[derive(Clone, Debug)]
@@ -54,19 +56,19 @@ impl TextFormat {
     }
 
     pub async fn describe(&self, file: &Listed) -> Result<Description> {
-        let (format, path) = (self.clone(), file.place.file_path()?);
+        let (format, listed) = (self.clone(), file.clone());
         let describe = move || match format {
-            Self::Csv { delimiter } => Csv::open(open(&path)?, delimiter)?.describe(),
-            Self::JsonLines => describe_json(open(&path)?),
+            Self::Csv { delimiter } => Csv::open(open(&listed)?, delimiter)?.describe(),
+            Self::JsonLines => describe_json(open(&listed)?),
         };
         tokio::task::spawn_blocking(describe).await?.map_err(|error| error.context(format!("in `{}`", file.place)))
     }
 
     pub fn read(&self, file: &Listed, schema: SchemaRef) -> BoxStream<'static, Result<RecordBatch>> {
-        let (format, place) = (self.clone(), file.place.clone());
+        let (format, file) = (self.clone(), file.clone());
         let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
         tokio::task::spawn_blocking(move || {
-            let batches = place.file_path().and_then(|path| format.batches(open(&path)?, schema));
+            let (batches, place) = (open(&file).and_then(|input| format.batches(input, schema)), &file.place);
             for batch in batches.unwrap_or_else(|error| Box::new([Err(error)].into_iter())) {
                 if sender.blocking_send(batch.map_err(|error| error.context(format!("in `{place}`")))).is_err() {
                     break;
@@ -76,7 +78,7 @@ impl TextFormat {
         futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
     }
 
-    fn batches(&self, input: BufReader<File>, schema: SchemaRef) -> Result<Batches> {
+    fn batches(&self, input: Input, schema: SchemaRef) -> Result<Batches> {
         Ok(match self {
             Self::Csv { delimiter } => {
                 let mut csv = Csv::open(input, *delimiter)?;
@@ -100,15 +102,24 @@ impl fmt::Display for TextFormat {
     }
 }
 
-fn open(path: &std::path::Path) -> Result<BufReader<File>> {
-    File::open(path).map(BufReader::new).map_err(unreadable)
+/// The file's text, decompressed as its name says.
+fn open(file: &Listed) -> Result<Input> {
+    let compression = match file.place.name().to_lowercase().rsplit('.').next() {
+        Some("gz") => FileCompressionType::GZIP,
+        Some("zst") => FileCompressionType::ZSTD,
+        Some("bz2") => FileCompressionType::BZIP2,
+        Some("xz") => FileCompressionType::XZ,
+        _ => FileCompressionType::UNCOMPRESSED,
+    };
+    Ok(BufReader::new(compression.convert_read(file.reader()?)?))
 }
 
-fn unreadable(error: std::io::Error) -> Error {
-    Error::storage(error.to_string())
+fn unreadable(error: &io::Error) -> Error {
+    let ours = error.get_ref().and_then(|cause| cause.downcast_ref().cloned());
+    ours.unwrap_or_else(|| Error::storage(error.to_string()))
 }
 
-fn describe_json(input: BufReader<File>) -> Result<Description> {
+fn describe_json(input: Input) -> Result<Description> {
     let (schema, rows) = arrow::json::reader::infer_json_schema(input, None)?;
     let columns = schema.fields().iter().map(|field| Ok((field.name().clone(), ColumnType::of_field(field)?)));
     let stats = schema.fields().iter().map(|field| match field.data_type().is_null() {
@@ -120,18 +131,20 @@ fn describe_json(input: BufReader<File>) -> Result<Description> {
 
 struct Csv {
     names: Vec<String>,
-    records: csv::StringRecordsIntoIter<BufReader<File>>,
+    records: csv::StringRecordsIntoIter<CheckedQuotes<io::Chain<Cursor<Vec<u8>>, Input>>>,
 }
 
 impl Csv {
-    fn open(mut input: BufReader<File>, delimiter: Option<u8>) -> Result<Self> {
-        let header =
-            (&mut input).split(b'\n').find(|line| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()));
-        let header = header.transpose().map_err(unreadable)?.unwrap_or_default();
+    fn open(mut input: Input, delimiter: Option<u8>) -> Result<Self> {
+        let mut header = Vec::new();
+        while input.read_until(b'\n', &mut header).map_err(|error| unreadable(&error))? > 0
+            && header.trim_ascii_start().is_empty()
+        {}
+        let header = header.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&header).to_vec();
         let commonest = SEPARATORS.into_iter().max_by_key(|mark| header.iter().filter(|byte| *byte == mark).count());
-        input.rewind().map_err(unreadable)?;
-        let mut reader =
-            csv::ReaderBuilder::new().delimiter(delimiter.or(commonest).unwrap_or(b',')).from_reader(input);
+        let delimiter = delimiter.or(commonest).unwrap_or(b',');
+        let input = CheckedQuotes::new(Cursor::new(header).chain(input), delimiter);
+        let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).from_reader(input);
         let names: Vec<_> = reader.headers().map_err(malformed)?.iter().map(|name| name.trim().to_owned()).collect();
         if names.iter().any(String::is_empty) || !names.iter().map(|name| name.to_lowercase()).all_unique() {
             return Err(Error::data("the first line must give each column a name of its own")
@@ -209,7 +222,8 @@ fn malformed(error: csv::Error) -> Error {
                 .with_hint("quote values that contain the separator, and remove any title above the header")
         }
         csv::ErrorKind::Utf8 { .. } => Error::data(format!("line {line} is not UTF-8 text"))
-            .with_hint("save the file as uncompressed \"CSV UTF-8\""),
+            .with_hint("save the file as \"CSV UTF-8\"; a compressed one must end in .gz, .zst, .bz2 or .xz"),
+        csv::ErrorKind::Io(cause) => unreadable(cause),
         _ => Error::storage(error.to_string()),
     }
 }

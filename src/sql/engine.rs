@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Progress, Session, dialect};
 use crate::format::{Dialect, Query, RelationName};
-use crate::store::Place;
+use crate::store::{Access, Place, Requests};
 use crate::table::{Lake, Snapshot};
 use crate::write::Resources;
 use crate::{ErrorKind, Result, Tuning};
@@ -52,8 +52,13 @@ impl RelationKind {
 }
 
 impl Engine {
-    /// Opens the lake in a folder. Nothing is created until something is written.
+    /// Opens the lake in a folder, or at an `s3://` URL. Nothing is created until something is written.
     pub fn open(lake: &str, tuning: Tuning) -> Result<Self> {
+        Self::open_with(lake, tuning, Access::default())
+    }
+
+    /// Opens a lake with other settings for S3, or with another store in its place.
+    pub fn open_with(lake: &str, tuning: Tuning, access: Access) -> Result<Self> {
         let resources = Arc::new(Resources::new(tuning));
         let config = SessionConfig::new()
             .with_target_partitions(resources.cores)
@@ -65,7 +70,12 @@ impl Engine {
             RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(u64::MAX).build_arc()?;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
         let state = Arc::new(crate::generate::register(dialect::configure(builder).build()));
-        Ok(Self { lake: Lake::new(Place::parse(lake)?), resources, state })
+        Ok(Self { lake: Lake::new(Place::lake(lake, access)?), resources, state })
+    }
+
+    /// The requests that this engine and its clones have made to S3.
+    pub fn requests(&self) -> Requests {
+        self.lake.root().requests()
     }
 
     /// Runs a query on the tables as they are now. The stream's errors convert to [`crate::Error`].

@@ -7,12 +7,16 @@ use crate::{Error, Result};
 
 /// The folders whose entries change when `file` is written: its own, and the parent of each that must be made.
 pub fn folders_to_sync(file: &Path) -> Vec<PathBuf> {
+    folders_between(file, file.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(file))
+}
+
+/// The folders that hold `file`, up to and including `top`.
+pub fn folders_between(file: &Path, top: &Path) -> Vec<PathBuf> {
     // Windows cannot open a folder, and journals its entries.
     if cfg!(windows) {
         return Vec::new();
     }
-    let missing = file.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
-    file.ancestors().skip(1).take(missing + 1).map(Path::to_owned).collect()
+    file.ancestors().skip(1).take_while(|folder| folder.starts_with(top)).map(Path::to_owned).collect()
 }
 
 pub async fn sync(paths: Vec<PathBuf>) -> Result<()> {

@@ -1,15 +1,22 @@
-//! The files that a source's pattern names, each with an identity that changes whenever its bytes may have.
+//! What a folder holds, and the files that a source's pattern names.
 
 use std::fs::Metadata;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 
 use chrono::{DateTime, Utc};
-use globset::GlobBuilder;
+use futures::TryStreamExt;
+use globset::{GlobBuilder, GlobMatcher};
+use itertools::Itertools;
 use object_store::path::Path as StorePath;
+use object_store::{ListResult, ObjectMeta, ObjectStoreExt};
 use walkdir::WalkDir;
 
-use super::{Place, refuse_url};
+use super::backend::Request;
+use super::{Place, s3};
 use crate::{Error, Result};
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
 /// A file in or below a folder.
 #[derive(Clone, Debug)]
@@ -21,77 +28,165 @@ pub struct Entry {
     pub modified: DateTime<Utc>,
 }
 
-/// Unlike the store's own listing, this shows the staging files that a crash leaves behind.
-pub fn walk(folder: &Place) -> Result<Vec<Entry>> {
-    let root = folder.on_disk()?;
-    let mut entries = Vec::new();
-    for found in WalkDir::new(&root).min_depth(1) {
-        let (metadata, found) = match found.and_then(|found| Ok((found.metadata()?, found))) {
-            Ok(both) => both,
-            Err(error) if error.io_error().is_some_and(|io| io.kind() == std::io::ErrorKind::NotFound) => continue,
-            Err(error) => return Err(folder.failed("list", error)),
-        };
-        if metadata.is_file() {
-            let names = found.path().strip_prefix(&root).unwrap_or(found.path()).iter();
-            let relative = names.map(|name| name.to_string_lossy()).collect::<Vec<_>>().join("/");
-            let path = StorePath::parse(format!("{}/{relative}", folder.path));
-            let place =
-                Place { store: folder.store.clone(), path: path.map_err(|error| folder.failed("list", error))? };
-            let modified = metadata.modified().map_err(|error| folder.failed("list", error))?.into();
-            entries.push(Entry { place, relative, size: metadata.len(), modified });
-        }
-    }
-    Ok(entries)
-}
-
 /// One file of a source.
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub place: Place,
     pub size: u64,
+    /// It changes whenever the file's bytes may have.
     pub identity: String,
 }
 
 impl Listed {
-    /// Fails if the file is no longer the one that was listed.
+    /// Fails if the file is no longer the one that was listed. In a bucket, every read checks that by itself.
     pub fn check_unchanged(&self) -> Result<()> {
-        match std::fs::metadata(self.place.file_path()?) {
-            Ok(now) if identity(&now) == self.identity => Ok(()),
-            _ => Err(Error::storage(format!("`{}` changed while it was being read", self.place))
-                .with_hint("run again; land files under a name that the source does not match, then rename them")),
-        }
+        let is_same = self.place.is_remote()
+            || std::fs::metadata(self.place.on_disk()?).is_ok_and(|now| identity(&now) == self.identity);
+        if is_same { Ok(()) } else { Err(self.place.changed()) }
     }
 }
 
-/// The files that match a path or a glob, in name order. A relative pattern starts at `base_dir`.
-pub fn list_pattern(pattern: &str, base_dir: &Path) -> Result<Vec<Listed>> {
-    refuse_url(pattern)?;
-    let parts: Vec<_> = Path::new(pattern).iter().collect();
-    let is_plain = |part: &&&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{']);
-    let (plain, wild) = parts.split_at(parts.iter().take_while(is_plain).count().min(parts.len().saturating_sub(1)));
-    let folder = base_dir.join(plain.iter().collect::<PathBuf>());
-    if !folder.is_dir() {
-        return Ok(Vec::new());
-    }
-    let glob = wild.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/");
-    let matcher = GlobBuilder::new(&glob).literal_separator(true).build();
-    let matcher = matcher.map_err(|error| Error::query(error.to_string()))?.compile_matcher();
-    let depth = if glob.contains("**") { usize::MAX } else { wild.len() };
+/// A pattern, split at the last folder that has no wildcard.
+struct Glob {
+    folder: Vec<String>,
+    rest: String,
+    matcher: GlobMatcher,
+    depth: usize,
+}
 
-    let root = Place::local(&folder)?;
-    let unreadable = |error: walkdir::Error| Error::storage(format!("cannot list `{pattern}`: {error}"));
-    let mut files = Vec::new();
-    for entry in WalkDir::new(&folder).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name() {
-        let entry = entry.map_err(unreadable)?;
-        let relative = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
-        if entry.file_type().is_file() && matcher.is_match(relative) {
-            let metadata = entry.metadata().map_err(unreadable)?;
-            let path = StorePath::parse(format!("{}/{}", root.path, relative.display()));
-            let place = Place { store: root.store.clone(), path: path.map_err(|error| root.failed("list", error))? };
-            files.push(Listed { place, size: metadata.len(), identity: identity(&metadata) });
-        }
+impl Glob {
+    fn new(mut parts: Vec<String>) -> Result<Self> {
+        let plain = parts.iter().take_while(|part| !part.contains(WILDCARDS)).count();
+        let wild = parts.split_off(plain.min(parts.len().saturating_sub(1)));
+        let rest = wild.join("/");
+        let matcher = GlobBuilder::new(&rest).literal_separator(true).build();
+        let matcher = matcher.map_err(|error| Error::query(error.to_string()))?.compile_matcher();
+        let depth = if rest.contains("**") { usize::MAX } else { wild.len() };
+        Ok(Self { folder: parts, rest, matcher, depth })
     }
-    Ok(files)
+}
+
+impl Place {
+    /// Every file in or below this folder, in no particular order. An absent folder is empty.
+    pub async fn list(&self) -> Result<Vec<Entry>> {
+        if !self.is_remote() {
+            let folder = self.clone();
+            return tokio::task::spawn_blocking(move || folder.walk()).await?;
+        }
+        let entry = |object: ObjectMeta| {
+            let (relative, size, modified) = (self.path_to(&object)?, object.size, object.last_modified);
+            Some(Entry { place: self.at(object.location), relative, size, modified })
+        };
+        Ok(self.objects().await?.into_iter().filter_map(entry).collect())
+    }
+
+    /// The names of this folder's files that sort after `name`.
+    pub async fn names_after(&self, name: &str) -> Result<Vec<String>> {
+        let listing = self.store.files.list_with_offset(Some(&self.path), &self.child(name).path);
+        let names = listing.map_ok(|file| file.location.filename().unwrap_or_default().to_owned());
+        self.store.call(Request::List, names.try_collect()).await.map_err(|error| self.failed("list", &error))
+    }
+
+    /// The folders in this one.
+    pub async fn folders(&self) -> Result<Vec<Self>> {
+        Ok(self.children().await?.common_prefixes.into_iter().map(|path| self.at(path)).collect())
+    }
+
+    /// The files that match a path, a URL or a glob, in name order, reached with this lake's settings.
+    /// A relative pattern starts at `base_dir`.
+    pub async fn find(&self, pattern: &str, base_dir: &Path) -> Result<Vec<Listed>> {
+        let shared = self.store.shared.clone();
+        if let Some((bucket, key)) = s3::split_url(pattern)? {
+            let glob = Glob::new(key.split('/').map(str::to_owned).collect())?;
+            return Self::in_bucket(&shared, bucket, &glob.folder.join("/"), None)?.find_objects(&glob).await;
+        }
+        let glob = Glob::new(Path::new(pattern).iter().map(|part| part.to_string_lossy().into_owned()).collect())?;
+        let folder = glob.folder.iter().fold(base_dir.to_owned(), |folder, name| folder.join(name));
+        let find = move || match folder.is_dir() {
+            true => Self::local(&shared, &folder)?.find_files(&folder, &glob),
+            false => Ok(Vec::new()),
+        };
+        tokio::task::spawn_blocking(find).await?
+    }
+
+    async fn children(&self) -> Result<ListResult> {
+        let listing = self.store.call(Request::List, self.store.files.list_with_delimiter(Some(&self.path)));
+        listing.await.map_err(|error| self.failed("list", &error))
+    }
+
+    async fn objects(&self) -> Result<Vec<ObjectMeta>> {
+        let listing = self.store.call(Request::List, self.store.files.list(Some(&self.path)).try_collect());
+        listing.await.map_err(|error| self.failed("list", &error))
+    }
+
+    /// `None` for the marker that some tools store as the folder itself.
+    fn path_to(&self, object: &ObjectMeta) -> Option<String> {
+        let path = object.location.prefix_match(&self.path)?.map(|name| name.as_ref().to_owned()).join("/");
+        (!path.is_empty()).then_some(path)
+    }
+
+    fn below(&self, relative: &str) -> Result<Self> {
+        let path = StorePath::parse(format!("{}/{relative}", self.path));
+        Ok(self.at(path.map_err(|error| self.failed("list", &error))?))
+    }
+
+    async fn find_objects(&self, glob: &Glob) -> Result<Vec<Listed>> {
+        // The reply to a HEAD gives no cause, so after a failure the listing must tell.
+        if !glob.rest.contains(WILDCARDS)
+            && let Ok(object) =
+                self.store.call(Request::Read, self.store.files.head(&self.below(&glob.rest)?.path)).await
+        {
+            return Ok(vec![self.pinned(object)]);
+        }
+        let mut objects = if glob.depth == 1 { self.children().await?.objects } else { self.objects().await? };
+        // An empty object is a folder's marker, or at least has no rows.
+        objects
+            .retain(|object| object.size > 0 && self.path_to(object).is_some_and(|path| glob.matcher.is_match(path)));
+        objects.sort_by(|a, b| a.location.parts().cmp(b.location.parts()));
+        Ok(objects.into_iter().map(|object| self.pinned(object)).collect())
+    }
+
+    fn pinned(&self, ObjectMeta { location, size, e_tag, last_modified, .. }: ObjectMeta) -> Listed {
+        let version = e_tag.as_ref().map_or_else(|| last_modified.to_rfc3339(), |e_tag| e_tag.replace('"', ""));
+        let place = Self { e_tag: e_tag.map(Into::into), ..self.at(location) };
+        Listed { place, size, identity: format!("{size}-{version}") }
+    }
+
+    fn find_files(&self, folder: &Path, glob: &Glob) -> Result<Vec<Listed>> {
+        let mut files = Vec::new();
+        for entry in WalkDir::new(folder).min_depth(1).max_depth(glob.depth).follow_links(true).sort_by_file_name() {
+            let entry = entry.map_err(|error| self.failed("list", &error))?;
+            let relative = entry.path().strip_prefix(folder).unwrap_or(entry.path());
+            if entry.file_type().is_file() && glob.matcher.is_match(relative) {
+                let metadata = entry.metadata().map_err(|error| self.failed("list", &error))?;
+                let place = self.below(&with_slashes(relative))?;
+                files.push(Listed { place, size: metadata.len(), identity: identity(&metadata) });
+            }
+        }
+        Ok(files)
+    }
+
+    /// Unlike the store's own listing, this shows the staging files that a crash leaves behind.
+    fn walk(&self) -> Result<Vec<Entry>> {
+        let (root, mut entries) = (self.on_disk()?, Vec::new());
+        for found in WalkDir::new(&root).min_depth(1) {
+            let (metadata, found) = match found.and_then(|found| Ok((found.metadata()?, found))) {
+                Ok(both) => both,
+                Err(error) if error.io_error().is_some_and(|io| io.kind() == io::ErrorKind::NotFound) => continue,
+                Err(error) => return Err(self.failed("list", &error)),
+            };
+            if metadata.is_file() {
+                let relative = with_slashes(found.path().strip_prefix(&root).unwrap_or(found.path()));
+                let modified = metadata.modified().map_err(|error| self.failed("list", &error))?.into();
+                entries.push(Entry { place: self.below(&relative)?, relative, size: metadata.len(), modified });
+            }
+        }
+        Ok(entries)
+    }
+}
+
+fn with_slashes(relative: &Path) -> String {
+    relative.iter().map(|name| name.to_string_lossy()).join("/")
 }
 
 /// The change time is part of it, since a copy can keep a file's size and modification time.

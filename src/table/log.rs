@@ -65,18 +65,7 @@ pub async fn read(table: &Place) -> Result<Option<TableState>> {
 
 /// Publishes a commit, unless another writer has taken its version.
 pub async fn append(table: &Place, commit: &Commit) -> Result<Created> {
-    let place = entries(table).child(&entry_name(commit.version));
-    let outcome = place.create(envelope::seal(commit)?.into()).await;
-    if let Ok(Created::Yes) = outcome {
-        return outcome;
-    }
-    // The write may have landed although it was reported as failed, so only the stored id can tell.
-    match read_sealed::<Commit>(place).await {
-        Ok(stored) if stored.id != commit.id => Ok(Created::AlreadyExists),
-        // Our own commit after an error is visible, but may not be durable: the error stands.
-        Ok(_) => outcome.map(|_| Created::Yes),
-        Err(unreadable) => Err(outcome.err().unwrap_or(unreadable)),
-    }
+    entries(table).child(&entry_name(commit.version)).create(envelope::seal(commit)?.into()).await
 }
 
 /// Writes a checkpoint of a published state, when one is due.

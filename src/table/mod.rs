@@ -30,6 +30,10 @@ impl Lake {
         Self { root }
     }
 
+    pub fn root(&self) -> &Place {
+        &self.root
+    }
+
     pub fn folder(&self, name: &RelationName) -> Result<Place> {
         let name = name.folded();
         if [&name.database, &name.schema, &name.name].iter().any(|part| part.is_empty()) {

@@ -10,11 +10,14 @@ mod query;
 mod rows;
 
 use std::process::ExitCode;
+use std::time::Duration;
 use std::{io, thread};
 
 use clap::Parser;
 use incx::run::Command;
 use incx::{ErrorKind, Result};
+use tokio::runtime::Builder;
+use tokio::sync::oneshot;
 
 use self::args::{Cli, Verb};
 
@@ -24,34 +27,57 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Plans are walked recursively. Only the pages that are touched take memory.
 const STACK_BYTES: usize = 64 << 20;
 
+/// How long interrupted work gets to remove its temporary files. The lake is safe without that.
+const TIDY_UP: Duration = Duration::from_millis(500);
+
 /// How a command ended, numbered as dbt's exit codes are.
 #[derive(Clone, Copy)]
 enum Status {
     Success = 0,
     Failure = 1,
     BadCall = 2,
+    /// What a shell reports for Ctrl-C.
+    Interrupted = 130,
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let status = match thread::Builder::new().stack_size(STACK_BYTES).spawn(|| start(cli)).map(|main| main.join()) {
-        Ok(Ok(Ok(status))) => status,
-        Ok(Ok(Err(error))) | Err(error) => {
-            console::error(&incx::Error::new(ErrorKind::Internal, format!("cannot start a thread: {error}")));
-            Status::BadCall
-        }
-        Ok(Err(_already_printed_panic)) => Status::BadCall,
-    };
+    let status = supervise(Cli::parse()).unwrap_or_else(|error| {
+        console::error(&incx::Error::new(ErrorKind::Internal, format!("cannot start a thread: {error}")));
+        Status::BadCall
+    });
     ExitCode::from(status as u8)
 }
 
-fn start(cli: Cli) -> io::Result<Status> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
-    let status = runtime.block_on(dispatch(cli)).unwrap_or_else(|error| {
+/// Watches for Ctrl-C on a thread that does no work, so that it is seen however busy the others are.
+fn supervise(cli: Cli) -> io::Result<Status> {
+    let ((stop, stopped), (finish, mut finished)) = (oneshot::channel(), oneshot::channel());
+    thread::Builder::new().stack_size(STACK_BYTES).spawn(|| finish.send(work(cli, stopped)))?;
+    Builder::new_current_thread().enable_all().build()?.block_on(async {
+        tokio::select! {
+            // A panic has been printed already.
+            status = &mut finished => status.unwrap_or(Ok(Status::BadCall)),
+            Ok(()) = tokio::signal::ctrl_c() => {
+                drop::<oneshot::Sender<()>>(stop);
+                tokio::time::timeout(TIDY_UP, finished).await.ok();
+                console::say("interrupted: each table is at its old version or its new one");
+                Ok(Status::Interrupted)
+            }
+        }
+    })
+}
+
+fn work(cli: Cli, stopped: oneshot::Receiver<()>) -> io::Result<Status> {
+    let runtime = Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = dispatch(cli) => outcome,
+            _ = stopped => Ok(Status::Interrupted),
+        }
+    });
+    Ok(outcome.unwrap_or_else(|error| {
         console::error(&error);
         if error.kind() == ErrorKind::Project { Status::BadCall } else { Status::Failure }
-    });
-    Ok(status)
+    }))
 }
 
 async fn dispatch(Cli { verb, global }: Cli) -> Result<Status> {

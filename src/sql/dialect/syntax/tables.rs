@@ -41,7 +41,7 @@ impl TableRef {
 
     fn of_path(path: &str) -> Result<Self> {
         let lower = path.to_lowercase();
-        let format = match lower.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next() {
+        let format = match lower.rsplit('.').find(|ending| !matches!(*ending, "gz" | "zst" | "bz2" | "xz")) {
             Some("parquet") => FileFormat::Parquet,
             Some("csv") => FileFormat::Csv,
             Some("json" | "jsonl" | "ndjson") => FileFormat::Json,

@@ -1,0 +1,121 @@
+//! What a failed call tells the user. S3's replies can quote the request, session token and all, so only their code
+//! is ever shown.
+
+use std::error::Error as Cause;
+
+use object_store::client::HttpError;
+
+use super::Place;
+use crate::Error;
+
+pub const NEEDS_CONDITIONAL_WRITES: &str = "use a store that honours `If-None-Match: *`, such as Amazon S3 or MinIO";
+const CHECK_CREDENTIALS: &str = "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or AWS_PROFILE";
+const CHECK_REGION: &str = "set AWS_REGION to the bucket's region";
+
+/// Whether the file is not there. A missing bucket gets the same status, and must not pass for an empty lake.
+pub fn is_absent(error: &object_store::Error) -> bool {
+    matches!(error, object_store::Error::NotFound { .. }) && code(&error.to_string()) != Some("NoSuchBucket")
+}
+
+impl Place {
+    pub(super) fn failed(&self, verb: &str, error: &(dyn Cause + 'static)) -> Error {
+        let cause = if self.is_remote() { explain(error) } else { Error::storage(error.to_string()) };
+        cause.context(format!("cannot {verb} `{self}`"))
+    }
+
+    /// The failure of a ranged read.
+    pub(super) fn unreadable(&self, error: &object_store::Error) -> Error {
+        let is_past_end = ["InvalidRange", "Wanted range starting at"].iter().any(|s| error.to_string().contains(s));
+        match error {
+            object_store::Error::Precondition { .. } => self.changed(),
+            _ if self.e_tag.is_some() && (is_absent(error) || is_past_end) => self.changed(),
+            _ if is_absent(error) => self.missing(),
+            _ if is_past_end => self.truncated(),
+            _ => self.failed("read", error),
+        }
+    }
+
+    pub(super) fn missing(&self) -> Error {
+        Error::damaged(format!("`{self}` is missing"))
+    }
+
+    pub(super) fn truncated(&self) -> Error {
+        Error::damaged(format!("`{self}` is shorter than it should be"))
+    }
+
+    pub(super) fn changed(&self) -> Error {
+        Error::storage(format!("`{self}` changed while it was being read"))
+            .with_hint("run again; land files under a name that the source does not match, then rename them")
+    }
+}
+
+fn explain(error: &(dyn Cause + 'static)) -> Error {
+    let (text, causes) = (error.to_string(), || std::iter::successors(Some(error), |&error| error.source()));
+    let status = between(&text, "status code: ", ":");
+    let (cause, hint) = match code(&text).or(status) {
+        _ if text.contains("/latest/api/token") || text.contains("/latest/meta-data/") => {
+            return super::s3::no_credentials();
+        }
+        Some("NoSuchBucket") => ("the bucket does not exist", "create it, or check its name and AWS_ENDPOINT_URL"),
+        Some(
+            "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "InvalidToken" | "InvalidTokenId" | "401 Unauthorized",
+        ) => ("the credentials were refused", CHECK_CREDENTIALS),
+        Some("ExpiredToken" | "TokenRefreshRequired") => ("the credentials have expired", "renew them"),
+        Some("AccessDenied" | "403 Forbidden") => (
+            "access was denied",
+            "a lake needs s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject; a source needs the first two",
+        ),
+        Some("AuthorizationHeaderMalformed" | "PermanentRedirect") => ("the region is wrong", CHECK_REGION),
+        Some("NotImplemented" | "501 Not Implemented") => {
+            ("the store does not support conditional writes", NEEDS_CONDITIONAL_WRITES)
+        }
+        Some(other) => return Error::storage(format!("the store answered {other}")),
+        None if text.contains("redirect without LOCATION") => ("the region is wrong", CHECK_REGION),
+        None if causes().any(|cause| cause.is::<HttpError>()) => {
+            let url = text.split(' ').find_map(|word| url::Url::parse(word).ok().filter(url::Url::has_host));
+            let endpoint = url.map_or_else(|| "the store".to_owned(), |url| url.origin().ascii_serialization());
+            return Error::storage(format!("cannot reach {endpoint}: {}", causes().last().unwrap_or(error)))
+                .with_hint("check the network, AWS_ENDPOINT_URL and AWS_REGION");
+        }
+        None => return Error::storage(text.split('<').next().unwrap_or_default()),
+    };
+    let code = code(&text).map(|code| format!(" ({code})")).unwrap_or_default();
+    Error::storage(format!("{cause}{code}")).with_hint(hint)
+}
+
+fn code(text: &str) -> Option<&str> {
+    between(text, "<Code>", "</Code>").or_else(|| between(text, "(code: ", ")"))
+}
+
+fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
+    Some(text.split_once(before)?.1.split_once(after)?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn explained(text: &str) -> String {
+        explain(&std::io::Error::other(text)).to_string()
+    }
+
+    #[test]
+    fn a_reply_gives_its_cause_and_never_its_body() {
+        let cases = [
+            ("403 Forbidden: <Code>SignatureDoesNotMatch</Code><Request>token:SECRET</Request>", "were refused"),
+            ("400 Bad Request: <Code>ExpiredToken</Code><Token-0>SECRET</Token-0>", "have expired"),
+            ("403 Forbidden: SECRET", "access was denied"),
+            ("503 Service Unavailable: <Code>SlowDown</Code>SECRET", "answered SlowDown"),
+            ("502 Bad Gateway: SECRET", "answered 502 Bad Gateway"),
+        ];
+        for (reply, cause) in cases {
+            let shown = explained(&format!("Server returned non-2xx status code: {reply}"));
+            assert!(shown.contains(cause) && !shown.contains("SECRET"), "{shown}");
+        }
+    }
+
+    #[test]
+    fn the_failure_of_the_last_source_of_credentials_means_that_there_are_none() {
+        assert!(explained("Error performing PUT /latest/api/token in 1s").contains("no AWS credentials"));
+    }
+}
