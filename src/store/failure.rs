@@ -102,15 +102,15 @@ mod tests {
     #[test]
     fn a_reply_gives_its_cause_and_never_its_body() {
         let cases = [
-            ("403 Forbidden: <Code>SignatureDoesNotMatch</Code><Request>token:SECRET</Request>", "were refused"),
-            ("400 Bad Request: <Code>ExpiredToken</Code><Token-0>SECRET</Token-0>", "have expired"),
-            ("403 Forbidden: SECRET", "access was denied"),
-            ("503 Service Unavailable: <Code>SlowDown</Code>SECRET", "answered SlowDown"),
-            ("502 Bad Gateway: SECRET", "answered 502 Bad Gateway"),
+            ("403 Forbidden: <Code>SignatureDoesNotMatch</Code><Request>token:hunter2</Request>", "were refused"),
+            ("400 Bad Request: <Code>ExpiredToken</Code><Token-0>hunter2</Token-0>", "have expired"),
+            ("403 Forbidden: hunter2", "access was denied"),
+            ("503 Service Unavailable: <Code>SlowDown</Code>hunter2", "answered SlowDown"),
+            ("502 Bad Gateway: hunter2", "answered 502 Bad Gateway"),
         ];
         for (reply, cause) in cases {
             let shown = explained(&format!("Server returned non-2xx status code: {reply}"));
-            assert!(shown.contains(cause) && !shown.contains("SECRET"), "{shown}");
+            assert!(shown.contains(cause) && !shown.contains("hunter2"), "{shown}");
         }
     }
 
