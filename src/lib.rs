@@ -24,12 +24,14 @@ pub mod generate;
 
 pub mod sql;
 
+pub mod maintain;
+
 mod materialize;
 
 pub mod run;
 
 pub use error::{Error, ErrorKind, Location, Position, Result};
-pub use format::{Dialect, Query, RelationName, RowCounts};
+pub use format::{Dialect, Moment, Operation, Query, RelationName, RowCounts};
 pub use materialize::{Action, Built};
 pub use scan::{FileCounts, Progress};
 pub use sql::{Engine, RelationKind, Scope};

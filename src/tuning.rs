@@ -1,6 +1,7 @@
-//! Sizes, and an off switch for each mechanism that saves work. No setting here changes a result.
+//! Sizes, periods, and an off switch for each mechanism that saves work. No setting here changes a table's rows.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use crate::{Error, Result};
 
@@ -27,6 +28,13 @@ pub struct Tuning {
     pub key_index: bool,
     /// Find the latest row of each key without a sort.
     pub hash_latest: bool,
+    /// Let builds merge small files and rewrite heavily deleted ones.
+    pub compaction: bool,
+    /// How long a replaced version stays readable. A build records it in its table. The default is what the table has
+    /// recorded, else 7 days.
+    pub retention: Option<Duration>,
+    /// How long a vacuum leaves a file that no commit names. A write that takes longer may have to start again.
+    pub grace: Duration,
 }
 
 impl Default for Tuning {
@@ -42,7 +50,23 @@ impl Default for Tuning {
             source_cache: true,
             key_index: true,
             hash_latest: true,
+            compaction: true,
+            retention: None,
+            grace: Duration::from_hours(24),
         }
+    }
+}
+
+impl Tuning {
+    /// Reads a period such as `7d`, `12h`, `30m` or `0s`.
+    pub fn parse_period(text: &str) -> Result<Duration> {
+        let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
+        let in_unit =
+            |(unit, seconds): (char, u64)| Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * seconds);
+        let seconds = units.into_iter().find_map(in_unit);
+        seconds.map(Duration::from_secs).ok_or_else(|| {
+            Error::project(format!("`{text}` is not a whole number with a unit, such as 7d, 12h, 30m or 0s"))
+        })
     }
 }
 
@@ -71,6 +95,9 @@ impl FromStr for Tuning {
                 "source_cache" => tuning.source_cache = switch()?,
                 "key_index" => tuning.key_index = switch()?,
                 "hash_latest" => tuning.hash_latest = switch()?,
+                "compaction" => tuning.compaction = switch()?,
+                "retention" => tuning.retention = Some(Self::parse_period(value)?),
+                "grace" => tuning.grace = Self::parse_period(value)?,
                 _ => return Err(Error::project(format!("unknown tuning setting `{name}`"))),
             }
         }

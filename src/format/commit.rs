@@ -1,6 +1,6 @@
-//! A table's state is the sum of its commits. A commit is the difference between two states.
+//! A commit is the difference between two states of a table.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::AddAssign;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{DataFile, Deletes, Dialect, IndexRun, Inputs, Origin, Query, TableSchema};
+use super::{DataFile, Deletes, Dialect, IndexRun, Inputs, Origin, Query, RelationName, TableSchema};
 
 /// The number of a commit. The first is 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,15 +50,38 @@ impl AddAssign for RowCounts {
     }
 }
 
+/// What a commit did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Operation {
+    /// Stored a query.
     View,
+    /// Wrote all the rows.
     Replace,
+    /// Added a batch.
     Append,
+    /// Applied a batch by `delete+insert`.
     DeleteInsert,
+    /// Applied a batch by `merge`.
     Merge,
+    /// Applied a batch by `insert_overwrite`.
     Overwrite,
+    /// Went back to an earlier version.
+    Restore,
+    /// Took another table's state.
+    Clone,
+    /// Moved rows to better files.
+    Compact,
+    /// Gave up old versions, or unreferenced files.
+    Vacuum,
+}
+
+impl Operation {
+    /// Whether it leaves every answer as it was.
+    pub fn is_upkeep(self) -> bool {
+        matches!(self, Self::Compact | Self::Vacuum)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,31 +97,27 @@ pub struct View {
     pub query: Query,
     pub dialect: Dialect,
     pub namespace: Option<(String, String)>,
-    pub base_dir: PathBuf,
-}
-
-/// A table at one version. A checkpoint is this, written out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TableState {
-    pub id: Uuid,
-    pub version: Version,
-    pub definition: Definition,
-    pub files: Vec<Arc<DataFile>>,
-    pub index: Vec<Arc<IndexRun>>,
-    pub origin: Origin,
-    pub inputs: Inputs,
+    /// Where its relative file paths start, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Commit {
     /// Tells a writer whether a commit is its own.
     pub id: Uuid,
+    /// The id of the commit before it.
+    pub parent: Option<Uuid>,
     pub table: Uuid,
     pub version: Version,
+    /// Always later than its parent's, whatever the writers' clocks say.
     pub time: DateTime<Utc>,
     pub operation: Operation,
     pub rows: RowCounts,
+    /// The table's rows afterwards.
+    pub live_rows: u64,
     pub definition: Definition,
+    /// Each replaces any entry with its path, which is how a deletion vector shrinks or goes.
     pub add: Vec<Arc<DataFile>>,
     /// The paths of data files and index runs that leave.
     pub remove: Vec<String>,
@@ -108,75 +127,37 @@ pub struct Commit {
     pub origin: Origin,
     /// A difference from the last commit's inputs.
     pub inputs: Inputs,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention_seconds: Option<u64>,
+    /// Set when it expires versions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oldest: Option<Oldest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied: Option<Copied>,
 }
 
-impl TableState {
-    /// A table before its first commit.
-    pub fn empty(id: Uuid) -> Self {
-        Self {
-            id,
-            version: Version::default(),
-            definition: Definition::Table { schema: TableSchema::default(), cluster_by: Vec::new() },
-            files: Vec::new(),
-            index: Vec::new(),
-            origin: Origin::default(),
-            inputs: Inputs::default(),
-        }
+impl Commit {
+    /// The data files, deletion vectors and index runs that it brings into the table.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        let files = self.add.iter().flat_map(|file| file.paths());
+        files
+            .chain(self.deletes.values().map(|deletes| &deletes.path))
+            .chain(self.add_index.iter().map(|run| &run.path))
     }
+}
 
-    /// The columns, unless this is a view.
-    pub fn schema(&self) -> Option<&TableSchema> {
-        match &self.definition {
-            Definition::Table { schema, .. } => Some(schema),
-            Definition::View(_) => None,
-        }
-    }
+/// The table and version that a restore or a clone took its state from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Copied {
+    pub table: RelationName,
+    pub version: Version,
+}
 
-    pub fn live_rows(&self) -> u64 {
-        self.files.iter().map(|file| file.live_rows()).sum()
-    }
-
-    fn paths(&self) -> impl Iterator<Item = &String> {
-        self.files.iter().map(|file| &file.path).chain(self.index.iter().map(|run| &run.path))
-    }
-
-    /// The commit that turns this state into `next`.
-    pub fn commit_to(&self, next: &Self, operation: Operation, rows: RowCounts) -> Commit {
-        let before: HashMap<_, _> = self.files.iter().map(|file| (&file.path, &file.deletes)).collect();
-        let staying: HashSet<_> = next.paths().collect();
-        let redeleted =
-            next.files.iter().filter(|file| before.get(&file.path).is_some_and(|old| **old != file.deletes));
-        let is_new = |run: &&Arc<IndexRun>| self.index.iter().all(|old| old.path != run.path);
-        Commit {
-            id: Uuid::new_v4(),
-            table: next.id,
-            version: self.version.next(),
-            time: Utc::now(),
-            operation,
-            rows,
-            definition: next.definition.clone(),
-            add: next.files.iter().filter(|file| !before.contains_key(&file.path)).cloned().collect(),
-            remove: self.paths().filter(|path| !staying.contains(path)).cloned().collect(),
-            deletes: redeleted.filter_map(|file| Some((file.path.clone(), file.deletes.clone()?))).collect(),
-            add_index: next.index.iter().filter(is_new).cloned().collect(),
-            origin: next.origin.clone(),
-            inputs: next.inputs.difference(&self.inputs),
-        }
-    }
-
-    pub fn apply(&mut self, mut commit: Commit) {
-        let leaving: HashSet<_> = commit.remove.iter().collect();
-        self.files.retain(|file| !leaving.contains(&file.path));
-        self.index.retain(|run| !leaving.contains(&run.path));
-        for file in &mut self.files {
-            if let Some(deletes) = commit.deletes.remove(&file.path) {
-                Arc::make_mut(file).deletes = Some(deletes);
-            }
-        }
-        self.files.extend(commit.add);
-        self.index.extend(commit.add_index);
-        self.inputs.apply(commit.inputs);
-        (self.id, self.version) = (commit.table, commit.version);
-        (self.definition, self.origin) = (commit.definition, commit.origin);
-    }
+/// The oldest version that can be read. It has a checkpoint, unless it is the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Oldest {
+    pub version: Version,
+    pub time: DateTime<Utc>,
+    /// When a later commit first did more than expire versions. Until there is one, expiring frees nothing.
+    pub superseded: Option<DateTime<Utc>>,
 }

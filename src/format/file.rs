@@ -1,4 +1,5 @@
-//! The immutable files of a table. Paths are relative to the table's folder.
+//! The immutable files of a table. A path is relative to the table's folder, or starts with `/` and the name of the
+//! table that a clone borrows the file from.
 
 use std::collections::BTreeMap;
 
@@ -6,16 +7,25 @@ use serde::{Deserialize, Serialize};
 
 use super::{ColumnStats, FieldId, Version};
 
+/// The CRC-32 of a file that is in pieces.
+pub fn checksum<'a>(pieces: impl IntoIterator<Item = &'a bytes::Bytes>) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    pieces.into_iter().for_each(|piece| hasher.update(piece));
+    hasher.finalize()
+}
+
 /// One micro-partition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
     pub path: String,
     pub size: u64,
+    /// The CRC-32 of the whole file.
+    pub checksum: u32,
     /// The bytes at the file's end that hold its page index and footer.
     pub footer: u64,
     /// Physical rows, deleted ones included.
     pub rows: u64,
-    /// The version in which the file joined the table.
+    /// Each of its live rows was already a row of the table at this version.
     pub added: Version,
     /// One entry for each column that the file holds.
     pub stats: BTreeMap<FieldId, ColumnStats>,
@@ -24,6 +34,11 @@ pub struct DataFile {
 }
 
 impl DataFile {
+    /// Its own, and its deletion vector's.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.path).chain(self.deletes.as_ref().map(|deletes| &deletes.path))
+    }
+
     pub fn live_rows(&self) -> u64 {
         self.rows - self.deletes.as_ref().map_or(0, |deletes| deletes.rows)
     }
@@ -45,6 +60,8 @@ pub struct IndexRun {
     /// What was hashed. A run serves only the key that it was built for.
     pub key: String,
     pub entries: u64,
+    /// The CRC-32 of the whole file.
+    pub checksum: u32,
     /// The files that it covers, in the order in which their rows are numbered.
     pub files: Vec<IndexedFile>,
 }

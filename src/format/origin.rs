@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Bound, Version};
+use super::{Bound, Dialect, Version};
 
 /// The model behind a table's latest commit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     /// A hash of the model's text and config.
     pub fingerprint: String,
+    /// The dialect of the table's `cluster_by`.
+    pub dialect: Dialect,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
 }
@@ -65,6 +67,7 @@ impl Coverage {
 pub enum Input {
     Table {
         id: Uuid,
+        /// The last version that was not upkeep.
         version: Version,
     },
     /// Each file's size and ETag, by path. In a difference, an empty text marks a file that is gone.

@@ -7,9 +7,9 @@ use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, when};
 use itertools::Itertools;
 
 use crate::format::TableSchema;
-use crate::project::{Grain, Incremental, Layout, Matching, NullKeys, Partitioning, Strategy, UpdateColumns};
+use crate::project::{Grain, Incremental, Matching, NullKeys, Partitioning, Strategy, UpdateColumns};
 use crate::sql::{Binder, Session};
-use crate::write::{Clustering, Key, Keys, Partitions, Predicates, Rule};
+use crate::write::{Key, Keys, Partitions, Predicates, Rule};
 use crate::{Error, Result};
 
 /// How a batch is applied.
@@ -23,16 +23,6 @@ pub enum Plan {
 /// All that decides how an upsert stores a query's rows, as text.
 pub fn describe(config: &Incremental, key: &Key) -> String {
     format!("{:?} {:?} {}", config.strategy, config.on_schema_change, key.identity)
-}
-
-pub async fn bind_layout(binder: &mut Binder<'_>, layout: &Layout) -> Result<Clustering> {
-    let mut parts = Vec::new();
-    for text in &layout.cluster_by {
-        for expr in binder.expressions("cluster_by", text).await? {
-            parts.push(binder.formula(&expr)?);
-        }
-    }
-    Ok(Clustering { parts: parts.into() })
 }
 
 pub async fn bind_strategy(session: &mut Session, table: &TableSchema, strategy: &Strategy) -> Result<Plan> {

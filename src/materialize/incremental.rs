@@ -8,7 +8,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
-use super::config::{Plan, bind_layout, bind_strategy, describe};
+use super::config::{Plan, bind_strategy, describe};
 use super::job::Job;
 use super::schema_change::{Evolution, evolve};
 use super::{Model, is_incremental, table};
@@ -55,7 +55,7 @@ async fn stage_batch(
 ) -> Result<Operation> {
     let evolution = evolve(stored, planned.schema(), config.on_schema_change)?;
     let schema = &evolution.schema;
-    let clustering = bind_layout(&mut Binder::new(&mut job.session, schema)?, &config.layout).await?;
+    let clustering = Binder::new(&mut job.session, schema)?.clustering(&config.layout.cluster_by).await?;
     let plan = bind_strategy(&mut job.session, schema, &config.strategy).await?;
     if schema != stored {
         change_schema(job, &evolution, &clustering).await?;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::{Action, Built};
-use crate::Result;
 use crate::format::{Coverage, DataFile, Input, Inputs, Operation, Origin, RelationName, RowCounts, TableSchema};
+use crate::maintain;
 use crate::scan::{Dataset, FileCounts};
 use crate::sql::{Engine, Progress, Scope, Session};
 use crate::table::{Publish, Snapshot, Transaction};
 use crate::write::{Clustering, Key, Stored, TableWriter, update_index};
+use crate::{ErrorKind, Result};
 
 pub struct Job {
     pub session: Session,
@@ -88,8 +89,18 @@ impl Job {
         Ok(())
     }
 
-    /// `None` if another writer committed first.
-    pub async fn publish(mut self, operation: Operation) -> Result<Option<Built>> {
+    /// Publishes what was staged, or removes it if staging failed. `None` if the job must be done again.
+    pub async fn finish(self, staged: Result<Operation>) -> Result<Option<Built>> {
+        let error = match staged {
+            Ok(operation) => return self.publish(operation).await,
+            Err(error) => error,
+        };
+        self.transaction.abandon().await;
+        let lost_to_vacuum = error.kind() == ErrorKind::Damaged && self.session.catalog.is_outdated().await;
+        if lost_to_vacuum { Ok(None) } else { Err(error) }
+    }
+
+    async fn publish(mut self, operation: Operation) -> Result<Option<Built>> {
         let (this, catalog) = (self.this(), &self.session.catalog);
         let (own, inputs): (Vec<_>, Vec<_>) = catalog.datasets().partition(|dataset| dataset.name == this);
         let count = |datasets: &[&Dataset]| {
@@ -100,10 +111,17 @@ impl Job {
         // A view holds no rows, so it stays the same however its inputs change.
         let recorded = inputs.iter().filter(|_| operation != Operation::View);
         let recorded = Inputs(recorded.map(|input| (input.name.clone(), Input::clone(&input.state))).collect());
-        self.transaction.record(Origin { fingerprint: self.fingerprint, coverage: self.coverage }, recorded);
+        let (engine, dialect) = (&self.session.engine, self.session.scope.dialect);
+        self.transaction.record(Origin { fingerprint: self.fingerprint, dialect, coverage: self.coverage }, recorded);
+        if let Some(retention) = engine.resources.tuning.retention {
+            self.transaction.set_retention(retention);
+        }
         let remember = futures::future::join_all(catalog.sources().map(|source| source.remember()).collect::<Vec<_>>());
         let (published, _) = futures::join!(self.transaction.publish(operation, self.rows), remember);
-        let Publish::Done(version) = published? else { return Ok(None) };
+        let Publish::Done(table) = published? else { return Ok(None) };
+        let version = table.state.version;
+        let upkeep = maintain::after_build(engine, self.existing.as_ref(), table).await;
+        self.notices.extend(upkeep.failures);
         Ok(Some(Built {
             action: match operation {
                 Operation::View => Action::View,
@@ -117,6 +135,7 @@ impl Job {
             files_described: catalog.sources().map(|source| source.described).sum(),
             files_written: self.written.0,
             bytes_written: self.written.1,
+            files_compacted: upkeep.files_compacted,
             notices: self.notices,
         }))
     }

@@ -7,20 +7,15 @@ mod schema_change;
 mod table;
 mod view;
 
-use std::time::Duration;
-
 use datafusion::execution::SendableRecordBatchStream;
-use uuid::Uuid;
 
 use self::job::Job;
 use crate::format::{Query, RelationName, RowCounts};
 use crate::project::{Layout, Materialization};
 use crate::scan::FileCounts;
 use crate::sql::{Engine, Progress, RelationKind, Scope};
+use crate::table::{MAX_ATTEMPTS, back_off, outraced};
 use crate::{Error, ErrorKind, Result};
-
-/// Some writer wins every race, so this is reached only when very many build one table at once.
-const MAX_ATTEMPTS: u32 = 50;
 
 pub(crate) struct Model<'a> {
     pub name: &'a RelationName,
@@ -54,6 +49,8 @@ pub struct Built {
     pub files_written: u64,
     /// Their size.
     pub bytes_written: u64,
+    /// Small or heavily deleted files that were rewritten afterwards, in a commit of their own.
+    pub files_compacted: u64,
     /// What the author should know, such as columns that were left out.
     pub notices: Vec<String>,
 }
@@ -92,13 +89,12 @@ pub(crate) async fn build_model(engine: &Engine, scope: &Scope, model: Model<'_>
             Materialization::Incremental(config) => incremental::stage(&mut job, &model, config).await,
             Materialization::Ephemeral => Err(Error::internal("an ephemeral model is never built")),
         };
-        match staged {
+        match job.finish(staged).await {
+            Ok(Some(built)) => return Ok(built),
+            // The winner may have moved the watermark or made the table, so everything is done again.
+            Ok(None) => back_off(attempt).await,
             Err(error) if error.kind() == ErrorKind::Memory && !little_memory => little_memory = true,
-            staged => match job.publish(staged?).await? {
-                Some(built) => return Ok(built),
-                // The winner may have moved the watermark or made the table, so everything is done again.
-                None => back_off(attempt).await,
-            },
+            Err(error) => return Err(error),
         }
     }
     Err(outraced(model.name))
@@ -113,21 +109,11 @@ pub(crate) async fn replace_table(
 ) -> Result<Built> {
     for attempt in 0..MAX_ATTEMPTS {
         let mut job = Job::start(engine, &Scope::default(), name, fingerprint, Progress::default()).await?;
-        let operation = table::stage_rows(&mut job, rows(), &Layout::default()).await?;
-        match job.publish(operation).await? {
+        let staged = table::stage_rows(&mut job, rows(), &Layout::default()).await;
+        match job.finish(staged).await? {
             Some(built) => return Ok(built),
             None => back_off(attempt).await,
         }
     }
     Err(outraced(name))
-}
-
-/// Waits a random time of up to a second, so that the losers of one race do not all meet in the next.
-async fn back_off(attempt: u32) {
-    let millis = Uuid::new_v4().as_u64_pair().1 % (8 << attempt.min(7));
-    tokio::time::sleep(Duration::from_millis(millis)).await;
-}
-
-fn outraced(name: &RelationName) -> Error {
-    Error::storage(format!("other writers kept committing to `{name}` first")).with_hint("run it again")
 }

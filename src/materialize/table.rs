@@ -3,7 +3,7 @@
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
-use super::config::{Plan, bind_layout, bind_strategy, describe};
+use super::config::{Plan, bind_strategy, describe};
 use super::job::Job;
 use crate::Result;
 use crate::format::{Definition, Operation, Query, TableSchema};
@@ -50,7 +50,7 @@ async fn write(
     layout: &Layout,
     key: Option<&Key>,
 ) -> Result<bool> {
-    let clustering = bind_layout(&mut Binder::new(&mut job.session, &schema)?, layout).await?;
+    let clustering = Binder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
     let (conform, mut writer) = (Conform::new(&rows.schema(), &schema), job.writer(&schema, &clustering));
     let mut ascending = AscendingKeys::default();
     while let Some(batch) = rows.try_next().await? {

@@ -9,6 +9,7 @@ pub async fn stage(job: &mut Job, query: Query) -> Result<Operation> {
     job.session.resolve(&query).await?;
     let Scope { dialect, namespace, base_dir } = job.session.scope.clone();
     let base_dir = std::path::absolute(base_dir.join(".")).map_err(|error| Error::storage(error.to_string()))?;
+    let base_dir = job.session.catalog.used_base_dir.then_some(base_dir);
     job.clear();
     job.transaction.define(Definition::View(View { query, dialect, namespace, base_dir }));
     Ok(Operation::View)

@@ -17,8 +17,8 @@ use super::exec::ScanExec;
 use super::text::TextFormat;
 use super::{ParquetFile, Progress, Pruner, Zones};
 use crate::format::{ColumnStats, DataFile, Input};
-use crate::store::{Listed, Place};
-use crate::table::{Snapshot, read_deletes};
+use crate::store::Listed;
+use crate::table::{Folder, Snapshot, read_deletes};
 use crate::{Error, Result};
 
 /// Enough for the footer of most files that other programs write.
@@ -64,7 +64,7 @@ pub struct ScanFile {
 
 #[derive(Debug)]
 pub(super) enum FileKind {
-    Stored { folder: Arc<Place>, file: Arc<DataFile> },
+    Stored { folder: Arc<Folder>, file: Arc<DataFile> },
     Source { file: Listed, text: Option<TextFormat> },
 }
 
@@ -122,7 +122,7 @@ impl Dataset {
             let kind = FileKind::Stored { folder: folder.clone(), file: file.clone() };
             Arc::new(ScanFile { rows: file.rows, stats, kind, was_read: AtomicBool::new(false) })
         });
-        let state = Arc::new(Input::Table { id: table.id, version: table.version });
+        let state = Arc::new(Input::Table { id: table.id, version: table.changed });
         Self { name, state, schema: schema.arrow(), files: files.collect(), pruning, progress }
     }
 

@@ -15,7 +15,7 @@ use super::catalog::Locals;
 use super::inline::{inline, under_projections};
 use crate::format::{Query, TableSchema};
 use crate::scan::{Formula, Pruner};
-use crate::write::Predicates;
+use crate::write::{Clustering, Predicates};
 use crate::{Error, Result};
 
 const TABLE: &str = "dbt_internal_dest";
@@ -48,6 +48,16 @@ impl<'a> Binder<'a> {
             Some(at) => Ok(vec![Expr::Column(self.columns.qualified_field(at).into())]),
             None => self.select(text, false).await.map_err(|error| in_config(error, config, text)),
         }
+    }
+
+    pub async fn clustering(&mut self, cluster_by: &[String]) -> Result<Clustering> {
+        let mut parts = Vec::new();
+        for text in cluster_by {
+            for expr in self.expressions("cluster_by", text).await? {
+                parts.push(self.formula(&expr)?);
+            }
+        }
+        Ok(Clustering { parts: parts.into() })
     }
 
     pub fn formula(&self, expr: &Expr) -> Result<Formula> {

@@ -25,6 +25,8 @@ pub type Locals = HashMap<String, Arc<dyn TableSource>>;
 pub struct Catalog {
     engine: Engine,
     pub progress: Progress,
+    /// Whether a query, outside any view, has named files by a relative path.
+    pub used_base_dir: bool,
     snapshots: HashMap<RelationName, Option<Snapshot>>,
     tables: HashMap<RelationName, Dataset>,
     views: HashMap<RelationName, Arc<dyn TableSource>>,
@@ -35,7 +37,16 @@ pub struct Catalog {
 impl Catalog {
     pub fn new(engine: &Engine, progress: Progress) -> Self {
         let (snapshots, tables, views, sources) = Default::default();
-        Self { engine: engine.clone(), progress, snapshots, tables, views, sources, open_views: Vec::new() }
+        Self {
+            engine: engine.clone(),
+            progress,
+            used_base_dir: false,
+            snapshots,
+            tables,
+            views,
+            sources,
+            open_views: Vec::new(),
+        }
     }
 
     pub async fn snapshot(&mut self, name: &RelationName) -> Result<Option<Snapshot>> {
@@ -45,6 +56,16 @@ impl Catalog {
         }
         let snapshot = self.engine.lake.snapshot(&name).await?;
         Ok(self.snapshots.entry(name).or_insert(snapshot).clone())
+    }
+
+    /// Whether a pinned table has been vacuumed since, so that files of it may be gone.
+    pub async fn is_outdated(&self) -> bool {
+        for snapshot in self.snapshots.values().flatten() {
+            if snapshot.has_been_vacuumed().await {
+                return true;
+            }
+        }
+        false
     }
 
     /// The rows of a pinned table.
@@ -104,6 +125,9 @@ impl Catalog {
 
     async fn files(&mut self, scope: &Scope, table: &TableRef) -> Result<Arc<dyn TableSource>> {
         let key = (table.clone(), scope.base_dir.clone());
+        let is_relative = |pattern: &String| !pattern.contains("://") && std::path::Path::new(pattern).is_relative();
+        self.used_base_dir |= self.open_views.is_empty()
+            && matches!(table, TableRef::Files { patterns, .. } if patterns.iter().any(is_relative));
         if let TableRef::Files { format, patterns, options } = table
             && !self.sources.contains_key(&key)
         {
@@ -136,7 +160,8 @@ impl Catalog {
         if self.open_views.contains(&name) || self.open_views.len() >= MAX_VIEW_DEPTH {
             return Err(Error::query(format!("views read themselves, or are nested over {MAX_VIEW_DEPTH} deep")));
         }
-        let own = Scope { dialect: view.dialect, namespace: view.namespace.clone(), base_dir: view.base_dir.clone() };
+        let base_dir = view.base_dir.clone().unwrap_or_default();
+        let own = Scope { dialect: view.dialect, namespace: view.namespace.clone(), base_dir };
         self.open_views.push(name.clone());
         let plan = self.plan(state, &own, &view.query, Locals::new()).await;
         self.open_views.pop();
@@ -144,9 +169,10 @@ impl Catalog {
         Ok(self.views.entry(name).or_insert(inlined(plan)).clone())
     }
 
-    async fn find(&mut self, scope: &Scope, parts: &[String]) -> Result<(RelationName, Snapshot)> {
+    /// The full names that a name could mean.
+    pub async fn candidates(&self, scope: &Scope, parts: &[String]) -> Result<Vec<RelationName>> {
         let parts = parts.iter().map(|part| part.to_lowercase()).collect_vec();
-        let candidates = match (&parts[..], &scope.namespace) {
+        Ok(match (&parts[..], &scope.namespace) {
             ([database, schema, name], _) => vec![RelationName::new(database, schema, name)],
             ([schema, name], Some((database, _))) => vec![RelationName::new(database, schema, name).folded()],
             ([name], Some((database, schema))) => vec![RelationName::new(database, schema, name).folded()],
@@ -154,7 +180,12 @@ impl Catalog {
                 let ends_so = |name: &RelationName| [&name.schema, &name.name].ends_with(&parts.iter().collect_vec());
                 self.engine.lake.names().await?.into_iter().filter(ends_so).collect()
             }
-        };
+        })
+    }
+
+    pub async fn find(&mut self, scope: &Scope, parts: &[String]) -> Result<(RelationName, Snapshot)> {
+        let parts = parts.iter().map(|part| part.to_lowercase()).collect_vec();
+        let candidates = self.candidates(scope, &parts).await?;
         let mut found = Vec::new();
         for name in &candidates {
             found.extend(self.snapshot(name).await?.map(|snapshot| (name.clone(), snapshot)));

@@ -1,66 +1,130 @@
 //! Version N exists exactly when log entry N exists. Data is written first, so a crash can leave an
-//! unreferenced file but never a dangling reference. Checkpoints only save reading: the log is the truth.
+//! unreferenced file but never a dangling reference.
+//!
+//! Each commit names its parent, so an entry that a slow writer left under an expired number is never applied.
 
-use futures::future::try_join_all;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 
 use crate::format::{Commit, TableState, Version, envelope};
 use crate::store::{Created, Place};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
-const CHECKPOINT_EVERY: u64 = 10;
+pub const CHECKPOINT_EVERY: u64 = 10;
+pub const ENTRIES: &str = "_incx/log";
+pub const CHECKPOINTS: &str = "_incx/checkpoints";
 
 fn entry_name(version: Version) -> String {
     format!("{:020}.json", version.0)
 }
 
-fn entries(table: &Place) -> Place {
-    table.join("_incx/log")
+/// The number in the name of a log entry or a checkpoint.
+pub fn version_of(name: &str) -> Option<Version> {
+    name.strip_suffix(".json")?.parse().ok().map(Version)
 }
 
-fn checkpoint(table: &Place, version: Version) -> Place {
-    table.join("_incx/checkpoints").child(&entry_name(version))
+fn entries(table: &Place) -> Place {
+    table.join(ENTRIES)
+}
+
+pub fn entry(table: &Place, version: Version) -> Place {
+    entries(table).child(&entry_name(version))
+}
+
+pub fn checkpoint(table: &Place, version: Version) -> Place {
+    table.join(CHECKPOINTS).child(&entry_name(version))
 }
 
 fn last_checkpoint(table: &Place) -> Place {
     table.join("_incx/last_checkpoint.json")
 }
 
-async fn read_sealed<T: DeserializeOwned>(place: Place) -> Result<T> {
+/// The last version up to this one for which a checkpoint was due, or 0.
+pub fn checkpoint_due_by(version: Version) -> Version {
+    Version(version.0 - version.0 % CHECKPOINT_EVERY)
+}
+
+pub async fn read_sealed<T: DeserializeOwned>(place: Place) -> Result<T> {
     open(&place, &place.get().await?)
 }
 
-fn open<T: DeserializeOwned>(place: &Place, bytes: &[u8]) -> Result<T> {
+pub fn open<T: DeserializeOwned>(place: &Place, bytes: &[u8]) -> Result<T> {
     envelope::open(bytes).map_err(|error| error.context(format!("cannot read `{place}`")))
 }
 
 /// The latest state: the last checkpoint, and the few commits after it.
 pub async fn read(table: &Place) -> Result<Option<TableState>> {
     let pointer = last_checkpoint(table);
-    // The pointer is not synced, so a crash can tear it. The log alone gives the same state.
-    let start = pointer.get_if_exists().await?.and_then(|bytes| open::<Version>(&pointer, &bytes).ok());
-    let mut state: Option<TableState> = match start {
-        Some(version) => Some(read_sealed(checkpoint(table, version)).await?),
-        None => None,
-    };
-    let start = start.unwrap_or_default();
-    let names = entries(table).names_after(&entry_name(start)).await?;
-    let last = names.iter().filter_map(|name| name.strip_suffix(".json")?.parse::<u64>().ok()).max().unwrap_or(start.0);
-    // Reading every number, not every listed name, makes a gap an error.
-    let mut versions = (start.0 + 1..=last).map(Version).peekable();
-    while versions.peek().is_some() {
-        let some = versions.by_ref().take(2 * CHECKPOINT_EVERY as usize);
-        let reads = some.map(|version| read_sealed::<Commit>(entries(table).child(&entry_name(version))));
-        for commit in try_join_all(reads.collect::<Vec<_>>()).await? {
-            let state = state.get_or_insert_with(|| TableState::empty(commit.table));
-            if commit.version != state.version.next() || commit.table != state.id {
-                let place = entries(table).child(&entry_name(state.version.next()));
-                return Err(Error::damaged(format!("`{place}` belongs to another version or table")));
+    // The pointer is only a hint: a crash can tear it, and a slow writer can set it back to an expired version.
+    let hint = pointer.get_if_exists().await?.and_then(|bytes| open::<Version>(&pointer, &bytes).ok());
+    let mut start = hint.unwrap_or_default();
+    loop {
+        match read_from(table, start).await {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                let newest = last_in(&table.join(CHECKPOINTS), start).await?;
+                if newest == start {
+                    return Err(error);
+                }
+                start = newest;
             }
-            state.apply(commit);
+            outcome => return outcome,
         }
     }
-    Ok(state)
+}
+
+async fn read_from(table: &Place, start: Version) -> Result<Option<TableState>> {
+    let (mut state, last) = futures::try_join!(read_checkpoint(table, start), last_after(table, start))?;
+    replay(table, &mut state, last).await?;
+    Ok((last.0 > 0).then_some(state))
+}
+
+/// Version 0 is the state before the first commit.
+pub async fn read_checkpoint(table: &Place, version: Version) -> Result<TableState> {
+    if version.0 == 0 {
+        return Ok(TableState::empty(uuid::Uuid::nil()));
+    }
+    let state: TableState = read_sealed(checkpoint(table, version)).await?;
+    if state.version == version { Ok(state) } else { Err(misplaced(&checkpoint(table, version))) }
+}
+
+/// The number of the last log entry, or `version` if none comes after it.
+pub async fn last_after(table: &Place, version: Version) -> Result<Version> {
+    last_in(&entries(table), version).await
+}
+
+async fn last_in(folder: &Place, version: Version) -> Result<Version> {
+    let names = folder.names_after(&entry_name(version)).await?;
+    Ok(names.iter().filter_map(|name| version_of(name)).max().unwrap_or(version))
+}
+
+/// Reads every number, not every listed name, so that a gap is an error.
+pub fn commits(table: &Place, first: Version, last: Version) -> BoxStream<'static, Result<Commit>> {
+    let table = table.clone();
+    let reads = stream::iter(first.0..=last.0).map(move |version| read_sealed(entry(&table, Version(version))));
+    reads.buffered(2 * CHECKPOINT_EVERY as usize).boxed()
+}
+
+/// Brings a state forward to a version.
+pub async fn replay(table: &Place, state: &mut TableState, to: Version) -> Result<()> {
+    let mut commits = commits(table, state.version.next(), to);
+    while let Some(commit) = commits.try_next().await? {
+        advance(table, state, commit)?;
+    }
+    Ok(())
+}
+
+/// Applies a commit, which must be the state's next.
+pub fn advance(table: &Place, state: &mut TableState, commit: Commit) -> Result<()> {
+    if commit.version != state.version.next() || commit.parent.as_ref() != state.recent.last() {
+        return Err(misplaced(&entry(table, state.version.next())));
+    }
+    state.apply(commit);
+    Ok(())
+}
+
+fn misplaced(place: &Place) -> Error {
+    Error::damaged(format!("`{place}` belongs to another version or table"))
 }
 
 /// Publishes a commit, unless another writer has taken its version.
@@ -70,9 +134,18 @@ pub async fn append(table: &Place, commit: &Commit) -> Result<Created> {
 
 /// Writes a checkpoint of a published state, when one is due.
 pub async fn checkpoint_if_due(table: &Place, state: &TableState) -> Result<()> {
-    if !state.version.0.is_multiple_of(CHECKPOINT_EVERY) {
+    if checkpoint_due_by(state.version) != state.version {
         return Ok(());
     }
-    checkpoint(table, state.version).put(envelope::seal(state)?.into()).await?;
-    last_checkpoint(table).put_unsynced(envelope::seal(&state.version)?.into()).await
+    write_checkpoint(table, state).await?;
+    point_at(table, state.version).await
+}
+
+pub async fn write_checkpoint(table: &Place, state: &TableState) -> Result<()> {
+    checkpoint(table, state.version).create(envelope::seal(state)?.into()).await.map(drop)
+}
+
+/// Tells readers which checkpoint to start from.
+pub async fn point_at(table: &Place, version: Version) -> Result<()> {
+    last_checkpoint(table).put_unsynced(envelope::seal(&version)?.into()).await
 }

@@ -1,7 +1,13 @@
 //! Tables as a log of commits. This layer knows nothing of the query engine.
 
-mod log;
+mod copy;
+mod expiry;
+mod folder;
+pub mod log;
+mod past;
+pub mod pins;
 mod transaction;
+mod vacuum;
 
 use std::sync::Arc;
 
@@ -10,7 +16,9 @@ use roaring::RoaringBitmap;
 use crate::format::{Deletes, RelationName, TableState, deletion_vector};
 use crate::store::Place;
 use crate::{Error, Result};
-pub use transaction::{Publish, Transaction};
+pub use folder::Folder;
+pub use transaction::{MAX_ATTEMPTS, Publish, Transaction, back_off, outraced};
+pub use vacuum::Vacuumed;
 
 /// A folder of tables, at `<database>/<schema>/<table>/`.
 #[derive(Clone, Debug)]
@@ -21,8 +29,16 @@ pub struct Lake {
 /// A table as it was at one version. It never changes.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub folder: Place,
+    pub folder: Folder,
     pub state: Arc<TableState>,
+}
+
+impl Snapshot {
+    /// Whether files may have been removed since this version, which explains a missing file.
+    pub async fn has_been_vacuumed(&self) -> bool {
+        let latest = self.folder.latest().await;
+        matches!(latest, Ok(Some(latest)) if latest.state.vacuumed > self.state.version)
+    }
 }
 
 impl Lake {
@@ -34,12 +50,12 @@ impl Lake {
         &self.root
     }
 
-    pub fn folder(&self, name: &RelationName) -> Result<Place> {
+    pub fn folder(&self, name: &RelationName) -> Result<Folder> {
         let name = name.folded();
         if [&name.database, &name.schema, &name.name].iter().any(|part| part.is_empty()) {
             return Err(Error::query(format!("`{name}` has an empty part")));
         }
-        Ok(self.root.child(&name.database).child(&name.schema).child(&name.name))
+        Ok(Folder::new(self.root.clone(), name))
     }
 
     /// Where a cache that can always be rebuilt is kept.
@@ -49,8 +65,7 @@ impl Lake {
 
     /// The latest version of a table or a view, if there is one.
     pub async fn snapshot(&self, name: &RelationName) -> Result<Option<Snapshot>> {
-        let folder = self.folder(name)?;
-        Ok(log::read(&folder).await?.map(|state| Snapshot { folder, state: Arc::new(state) }))
+        self.folder(name)?.latest().await
     }
 
     /// The names of all table folders. One that holds no commit yet is not a table.
@@ -68,7 +83,7 @@ impl Lake {
 }
 
 /// The positions of a file's deleted rows.
-pub async fn read_deletes(folder: &Place, deletes: &Deletes) -> Result<RoaringBitmap> {
+pub async fn read_deletes(folder: &Folder, deletes: &Deletes) -> Result<RoaringBitmap> {
     let place = folder.join(&deletes.path);
     let framed = place.get_range(deletes.offset..deletes.offset + deletes.size + deletion_vector::FRAME).await?;
     deletion_vector::decode(&framed).map_err(|error| error.context(format!("cannot read `{place}`")))

@@ -2,40 +2,44 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
-use super::{Snapshot, log, read_deletes};
-use crate::Result;
+use super::{Folder, Snapshot, log, read_deletes};
 use crate::format::{
-    DataFile, Definition, Deletes, IndexRun, Inputs, Operation, Origin, RowCounts, TableState, Version, deletion_vector,
+    Commit, DataFile, Definition, Deletes, IndexRun, Inputs, Operation, Origin, RelationName, RowCounts, TableState,
+    Version, deletion_vector,
 };
-use crate::store::{Created, Place};
+use crate::store::Created;
+use crate::{Error, Result};
 
+/// Some writer wins every race, so this is reached only when very many write to one table at once.
+pub const MAX_ATTEMPTS: u32 = 50;
 /// Some Delta readers fetch a whole file for each deletion vector in it.
 const DELETES_FILE_BYTES: usize = 4 << 20;
 
 pub struct Transaction {
-    folder: Place,
+    folder: Folder,
     base: Arc<TableState>,
     staged: Arc<TableState>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Publish {
-    /// The table is at this version. It is the old one if nothing changed.
-    Done(Version),
+    /// The table now. It has its old version if nothing changed.
+    Done(Snapshot),
     /// Another writer committed first, so what this one read is out of date.
     LostRace,
 }
 
 impl Transaction {
     /// Starts from a snapshot, or from nothing for a new table.
-    pub fn begin(folder: Place, base: Option<&Snapshot>) -> Self {
+    pub fn begin(folder: Folder, base: Option<&Snapshot>) -> Self {
         let base = base.map_or_else(|| Arc::new(TableState::empty(Uuid::new_v4())), |base| base.state.clone());
-        Self { folder, staged: base.clone(), base }
+        Self { folder: folder.without_drafts(), staged: base.clone(), base }
     }
 
     /// The table with the writes so far.
@@ -56,8 +60,33 @@ impl Transaction {
         (state.origin, state.inputs) = (origin, inputs);
     }
 
+    pub fn set_retention(&mut self, retention: Duration) {
+        self.edit().retention_seconds = Some(retention.as_secs());
+    }
+
+    /// Takes the rows, the columns and the origin of another state, whose paths are as this table writes them.
+    /// Files that do not hold just the rows that they hold now count as new.
+    pub fn copy(&mut self, other: &TableState) {
+        let (base, added) = (self.base.clone(), self.base.version.next());
+        let same_columns = base.schema() == other.schema();
+        let held: HashMap<_, _> = base.files.iter().filter(|_| same_columns).map(|file| (&file.path, file)).collect();
+        let files = other.files.iter().map(|file| match held.get(&file.path) {
+            Some(&now) if now.deletes == file.deletes => now.clone(),
+            _ => Arc::new(DataFile { added, ..DataFile::clone(file) }),
+        });
+        self.edit().files = files.collect();
+        self.define(other.definition.clone());
+        self.set_index(other.index.clone());
+        self.record(other.origin.clone(), other.inputs.clone());
+    }
+
+    /// Adds files of new rows.
     pub fn add(&mut self, files: Vec<DataFile>) {
-        let added = self.base.version.next();
+        self.add_since(self.base.version.next(), files);
+    }
+
+    /// Adds files whose rows the table has had since the version `added`.
+    pub fn add_since(&mut self, added: Version, files: Vec<DataFile>) {
         self.edit().files.extend(files.into_iter().map(|file| Arc::new(DataFile { added, ..file })));
     }
 
@@ -107,26 +136,70 @@ impl Transaction {
         }
         self.remove(|file| file.live_rows() == 0);
         for (path, pack) in packs {
-            self.folder.join(&path).put(pack.into()).await?;
+            self.folder.draft(&path).put(pack.into()).await?;
         }
         Ok(())
     }
 
-    pub async fn publish(mut self, operation: Operation, rows: RowCounts) -> Result<Publish> {
+    /// Removes the files that were written for it.
+    pub async fn abandon(self) {
+        self.folder.discard_drafts().await;
+    }
+
+    pub async fn publish(self, operation: Operation, rows: RowCounts) -> Result<Publish> {
         if self.staged == self.base {
-            return Ok(Publish::Done(self.base.version));
+            return Ok(Publish::Done(self.snapshot()));
         }
-        let commit = self.base.commit_to(&self.staged, operation, rows);
-        if log::append(&self.folder, &commit).await? == Created::AlreadyExists {
-            for path in commit.add.iter().map(|file| &file.path).chain(commit.add_index.iter().map(|run| &run.path)) {
-                self.folder.join(path).discard().await;
-            }
+        self.publish_as(operation, |commit| commit.rows = rows).await
+    }
+
+    /// Commits even if nothing is staged, and lets `complete` fill in what the staged state cannot say.
+    pub async fn publish_as(self, operation: Operation, complete: impl FnOnce(&mut Commit)) -> Result<Publish> {
+        let mut commit = self.base.commit_to(&self.staged, operation);
+        complete(&mut commit);
+        // After an error the commit may exist, so its files must stay.
+        if !self.lands(&commit).await? {
+            self.abandon().await;
             return Ok(Publish::LostRace);
         }
-        self.edit().version = commit.version;
-        if let Err(error) = log::checkpoint_if_due(&self.folder, &self.staged).await {
-            tracing::warn!("version {} is committed, but has no checkpoint: {error}", commit.version);
+        let mut state = Arc::unwrap_or_clone(self.base);
+        state.apply(commit);
+        if let Err(error) = log::checkpoint_if_due(self.folder.place(), &state).await {
+            tracing::warn!("version {} is committed, but has no checkpoint: {error}", state.version);
         }
-        Ok(Publish::Done(commit.version))
+        Ok(Publish::Done(Snapshot { folder: self.folder, state: Arc::new(state) }))
     }
+
+    /// Whether the commit became part of the table's history. Creating its entry does not prove that, since the number
+    /// is free again once its version has expired.
+    async fn lands(&self, commit: &Commit) -> Result<bool> {
+        let table = self.folder.place();
+        if log::append(table, commit).await? == Created::AlreadyExists {
+            return Ok(false);
+        }
+        // The last entry never expires.
+        if log::last_after(table, commit.version).await? == commit.version {
+            return Ok(true);
+        }
+        let Some(latest) = log::read(table).await?.filter(|latest| latest.oldest.version > commit.version) else {
+            return Ok(true);
+        };
+        let landed = latest.descends_from(commit).ok_or_else(|| {
+            let (version, name) = (commit.version, self.folder.name());
+            Error::storage(format!("cannot tell whether version {version} of `{name}` was committed: it has expired"))
+                .with_hint("look at the table before running again")
+        })?;
+        log::entry(table, commit.version).discard().await;
+        Ok(landed)
+    }
+}
+
+pub fn outraced(name: &RelationName) -> Error {
+    Error::storage(format!("other writers kept committing to `{name}` first")).with_hint("run it again")
+}
+
+/// Waits a random time of up to a second, so that the losers of one race do not all meet in the next.
+pub async fn back_off(attempt: u32) {
+    let millis = Uuid::new_v4().as_u64_pair().1 % (8 << attempt.min(7));
+    tokio::time::sleep(Duration::from_millis(millis)).await;
 }

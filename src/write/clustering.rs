@@ -21,6 +21,22 @@ pub fn day_of(micros: i64) -> Day {
     micros.div_euclid(MICROS_PER_DAY) as Day
 }
 
+/// The dates of dates or timestamps.
+pub fn days_of(values: &ArrayRef) -> Result<Vec<Day>> {
+    let mut days: Vec<Day> = match values.as_primitive_opt::<Date32Type>() {
+        Some(dates) => dates.values().to_vec(),
+        None => {
+            let times = cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
+            let micros = times.as_primitive::<TimestampMicrosecondType>().values().iter();
+            micros.copied().map(day_of).collect()
+        }
+    };
+    if let Some(nulls) = values.nulls() {
+        (!nulls.inner()).set_indices().for_each(|row| days[row] = NULL_DAY);
+    }
+    Ok(days)
+}
+
 /// With no parts, rows keep their arrival order.
 #[derive(Clone, Debug, Default)]
 pub struct Clustering {
@@ -32,19 +48,7 @@ impl Clustering {
     pub fn days(&self, batch: &RecordBatch) -> Result<Option<Vec<Day>>> {
         let is_time = |part: &&Formula| matches!(part.data_type, DataType::Date32 | DataType::Timestamp(..));
         let Some(part) = self.parts.first().filter(is_time) else { return Ok(None) };
-        let values = part.evaluate(batch)?;
-        let mut days: Vec<Day> = match values.as_primitive_opt::<Date32Type>() {
-            Some(dates) => dates.values().to_vec(),
-            None => {
-                let times = cast(&values, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
-                let micros = times.as_primitive::<TimestampMicrosecondType>().values().iter();
-                micros.copied().map(day_of).collect()
-            }
-        };
-        if let Some(nulls) = values.nulls() {
-            (!nulls.inner()).set_indices().for_each(|row| days[row] = NULL_DAY);
-        }
-        Ok(Some(days))
+        days_of(&part.evaluate(batch)?).map(Some)
     }
 
     /// What rows are ordered by: the parts, with the first as a date if it is a time.

@@ -21,9 +21,9 @@ use uuid::Uuid;
 use super::Keys;
 use super::rows::BATCH_ROWS;
 use crate::Result;
-use crate::format::{DataFile, TableSchema, Version};
+use crate::format::{DataFile, TableSchema, Version, checksum};
 use crate::scan::ParquetFile;
-use crate::store::Place;
+use crate::table::Folder;
 
 /// A column gets a dictionary if this many of its first values repeat enough.
 const SAMPLE_ROWS: usize = 4096;
@@ -81,7 +81,7 @@ impl FileEncoder {
         mut self,
         groups: Vec<RowGroup>,
         table: &TableSchema,
-        folder: &Place,
+        folder: &Folder,
     ) -> Result<(DataFile, PutPayload)> {
         let mut nans = vec![0; table.columns.len()];
         for group in groups {
@@ -103,10 +103,8 @@ impl FileEncoder {
             (column.id, parquet.statistics(&field, field.data_type().is_floating().then_some(nans)))
         });
         let (size, rows, stats) = (bytes.content_length() as u64, parquet.rows(), stats.collect());
-        Ok((
-            DataFile { path, size, footer: size - data_bytes, rows, added: Version::default(), stats, deletes: None },
-            bytes,
-        ))
+        let (checksum, footer) = (checksum(&bytes), size - data_bytes);
+        Ok((DataFile { path, size, checksum, footer, rows, added: Version::default(), stats, deletes: None }, bytes))
     }
 }
 

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::{Key, Stored, compute, in_parallel};
 use crate::Result;
 use crate::format::key_index::{self, Entry, Layout, MAX_ROWS, PARTS};
-use crate::format::{Bound, IndexRun, IndexedFile};
+use crate::format::{Bound, IndexRun, IndexedFile, checksum};
 use crate::scan::{Dataset, Formula, ScanFile};
 
 const MERGE_READ_ENTRIES: u64 = 1 << 19;
@@ -174,10 +174,12 @@ impl Builder {
                 .collect::<Vec<_>>())
         });
         let encoded = encoded.await?;
-        let bytes = (0..3).flat_map(|array| encoded.iter().map(move |part| part[array].clone())).collect();
+        let bytes: object_store::PutPayload =
+            (0..3).flat_map(|array| encoded.iter().map(move |part| part[array].clone())).collect();
         let path = format!("_incx/index/{}.keys", Uuid::new_v4());
-        table.snapshot.folder.join(&path).put(bytes).await?;
-        Ok(IndexRun { path, key: key.identity.clone(), entries, files })
+        let checksum = checksum(&bytes);
+        table.snapshot.folder.draft(&path).put(bytes).await?;
+        Ok(IndexRun { path, key: key.identity.clone(), entries, checksum, files })
     }
 }
 

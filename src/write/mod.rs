@@ -18,7 +18,7 @@ mod strays;
 mod upsert;
 mod writer;
 
-pub use clustering::{Clustering, day_of};
+pub use clustering::{Clustering, day_of, days_of};
 pub use conform::Conform;
 pub use index_build::update_index;
 pub use key_set::KeySet;

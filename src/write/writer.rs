@@ -20,7 +20,7 @@ use super::strays::Strays;
 use super::{Clustering, Resources, compute};
 use crate::format::{DataFile, TableSchema};
 use crate::scan::Progress;
-use crate::store::Place;
+use crate::table::Folder;
 use crate::{Error, Result};
 
 const MAX_OPEN_DAYS: usize = 5;
@@ -39,7 +39,7 @@ pub struct TableWriter {
 
 /// What all lanes have in common.
 struct Files {
-    folder: Place,
+    folder: Folder,
     schema: Arc<TableSchema>,
     clustering: Clustering,
     resources: Arc<Resources>,
@@ -66,7 +66,7 @@ struct OpenFile {
 
 impl TableWriter {
     pub fn new(
-        folder: Place,
+        folder: Folder,
         schema: TableSchema,
         clustering: Clustering,
         resources: Arc<Resources>,
@@ -246,7 +246,7 @@ impl Lane {
         let (schema, folder) = (files.schema.clone(), files.folder.clone());
         files.uploads.push_back(SpawnedTask::spawn(async move {
             let (file, bytes) = encoder.finish(try_join_all(groups).await?, &schema, &folder)?;
-            folder.join(&file.path).put(bytes).await?;
+            folder.draft(&file.path).put(bytes).await?;
             Ok(file)
         }));
         files.await_uploads(MAX_UPLOADS + files.resources.cores / 2).await

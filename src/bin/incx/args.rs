@@ -2,14 +2,16 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use incx::format::Dialect;
 use incx::project::{ProjectOptions, Target};
-use incx::{Engine, Result, Tuning};
+use incx::{Engine, Result, Scope, Tuning};
 
 use crate::rows::Format;
+use crate::{undo, upkeep};
 
 /// dbt reads each of its variables under two prefixes.
 macro_rules! dbt_variable {
@@ -71,6 +73,26 @@ pub enum Verb {
     /// Run a SQL query on the lake; it needs no project
     #[command(after_help = QUERY_EXAMPLES)]
     Query(QueryArgs),
+    /// List a table's versions
+    #[command(after_help = "Example:\n  incx history orders")]
+    History(undo::HistoryArgs),
+    /// Take a table back to an earlier version, as a new one
+    #[command(after_help = "Example:\n  incx restore orders --version 12")]
+    Restore(undo::RestoreArgs),
+    /// Copy a table, or another target's tables, without copying data
+    #[command(
+        after_help = "Examples:\n  incx clone orders scratch.orders\n  incx clone --from-target prod --select +orders"
+    )]
+    Clone(undo::CloneArgs),
+    /// Merge small files and rewrite heavily deleted ones; builds do some of this
+    #[command(after_help = "Example:\n  incx optimize orders")]
+    Optimize(upkeep::Tables),
+    /// Expire old versions and remove the files that nothing needs; builds do some of this
+    #[command(after_help = "Example:\n  incx vacuum --retention 1d --dry-run")]
+    Vacuum(upkeep::VacuumArgs),
+    /// Read every file of every retained version, and name those that are damaged
+    #[command(after_help = "Example:\n  incx check --lake /data/lake")]
+    Check(upkeep::Tables),
     /// Write synthetic event loads for benchmarks, one Parquet file a day
     Generate(crate::generate::GenerateArgs),
 }
@@ -100,6 +122,9 @@ pub struct Global {
     /// Spill to disk past this much memory, such as 1GB
     #[arg(long, global = true, env = "INCX_MEMORY_LIMIT", value_name = "SIZE", value_parser = bytes)]
     memory_limit: Option<usize>,
+    /// How long replaced versions stay readable, such as 30d or 12h [default: the table's, else 7d]
+    #[arg(long, global = true, env = "INCX_RETENTION", value_name = "PERIOD", value_parser = Tuning::parse_period)]
+    retention: Option<Duration>,
     /// Print only failures and what was asked for
     #[arg(long, short, global = true, env = dbt_variable!("QUIET"), value_parser = BoolishValueParser::new())]
     pub quiet: bool,
@@ -123,8 +148,19 @@ impl Global {
     pub fn open_lake(&self, target: Option<&Target>) -> Result<Engine> {
         let mut tuning = self.tuning.clone().unwrap_or_default();
         tuning.memory_limit = self.memory_limit.or(tuning.memory_limit);
-        let of_target = target.map(|target| target.lake.as_str());
-        Engine::open(self.lake.as_deref().or(of_target).unwrap_or("lake"), tuning)
+        tuning.retention = self.retention.or(tuning.retention);
+        Engine::open(self.lake(target), tuning)
+    }
+
+    pub fn lake<'a>(&'a self, target: Option<&'a Target>) -> &'a str {
+        self.lake.as_deref().or(target.map(|target| target.lake.as_str())).unwrap_or("lake")
+    }
+
+    /// The lake, and what names in it mean, for a command that needs no project.
+    pub fn open_scope(&self) -> Result<(Engine, Scope)> {
+        let target = Target::load(&self.project_options(false))?;
+        let scope = target.as_ref().map_or_else(|| Scope { base_dir: ".".into(), ..Scope::default() }, Scope::from);
+        Ok((self.open_lake(target.as_ref())?, scope))
     }
 }
 

@@ -91,7 +91,11 @@ fn describe(built: &Built) -> String {
     let files = [(&built.input_files, "input"), (&built.table_files, "table")].into_iter();
     let files = files.filter(|(files, _)| files.total > 0);
     let files = files.map(|(FileCounts { read, total }, of)| format!("{read} of {total} {of} files")).join(", ");
-    format!("v{} {kind}: {rows}{}{files}", built.version, if files.is_empty() { "" } else { "; read " })
+    let upkeep = match built.files_compacted {
+        0 => String::new(),
+        files => format!("; compacted {files} file(s)"),
+    };
+    format!("v{} {kind}: {rows}{}{files}{upkeep}", built.version, if files.is_empty() { "" } else { "; read " })
 }
 
 /// An outcome in a word.

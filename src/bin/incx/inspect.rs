@@ -71,7 +71,7 @@ pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
     Ok(status)
 }
 
-fn select(project: &Project, selectors: &Selectors, global: &Global) -> Result<Vec<NodeId>> {
+pub fn select(project: &Project, selectors: &Selectors, global: &Global) -> Result<Vec<NodeId>> {
     let selection = project.select(&selectors.select, &selectors.exclude)?;
     if !global.quiet {
         project.warnings().iter().chain(&selection.unmatched).for_each(console::warning);

@@ -8,6 +8,8 @@ mod generate;
 mod inspect;
 mod query;
 mod rows;
+mod undo;
+mod upkeep;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -89,6 +91,12 @@ async fn dispatch(Cli { verb, global }: Cli) -> Result<Status> {
         Verb::Compile(args) => inspect::compile(&args, &global).await,
         Verb::Ls(args) => inspect::list(&args, &global),
         Verb::Query(args) => query::run(&args, &global).await,
+        Verb::History(args) => undo::history(&args, &global).await,
+        Verb::Restore(args) => undo::restore(&args, &global).await,
+        Verb::Clone(args) => undo::clone(&args, &global).await,
+        Verb::Optimize(args) => upkeep::optimize(&args, &global).await,
+        Verb::Vacuum(args) => upkeep::vacuum(&args, &global).await,
+        Verb::Check(args) => upkeep::check(&args, &global).await,
         Verb::Generate(args) => generate::run(&args, global.quiet),
     }
 }

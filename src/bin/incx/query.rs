@@ -6,8 +6,7 @@ use std::path::Path;
 
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use incx::project::Target;
-use incx::{Error, ErrorKind, Location, Result, Scope};
+use incx::{Error, ErrorKind, Location, Result};
 
 use crate::Status;
 use crate::args::{Global, QueryArgs};
@@ -32,13 +31,8 @@ pub async fn run(args: &QueryArgs, global: &Global) -> Result<Status> {
     if format == Format::Parquet && output.is_none() && io::stdout().is_terminal() {
         return Err(Error::new(ErrorKind::Project, "Parquet is not text").with_hint("name a file with --output"));
     }
-    let target = Target::load(&global.project_options(false))?;
-    let mut scope = match &target {
-        Some(target) => Scope::from(target),
-        None => Scope { dialect: Default::default(), namespace: None, base_dir: ".".into() },
-    };
+    let (engine, mut scope) = global.open_scope()?;
     scope.dialect = args.dialect.unwrap_or(scope.dialect);
-    let engine = global.open_lake(target.as_ref())?;
     let rows = engine.query(&scope, &args.sql.as_str().into()).await.map_err(|error| in_query(error, &args.sql))?;
     let outcome = match output {
         Some(path) => save(rows, format, path).await,

@@ -26,7 +26,7 @@ mod types;
 use datafusion::execution::SessionStateBuilder;
 
 pub(crate) use bind::plan;
-pub(crate) use syntax::{FileFormat, TableRef, parse, parse_type};
+pub(crate) use syntax::{FileFormat, TableRef, parse, parse_name, parse_type};
 
 /// Sets up the session that runs both dialects' plans.
 pub(crate) fn configure(builder: SessionStateBuilder) -> SessionStateBuilder {

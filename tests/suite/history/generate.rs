@@ -138,9 +138,11 @@ impl Temper {
     fn tuning(self) -> BoxedStrategy<Tuning> {
         let (file_rows, index_rows) = if self == Self::Scattered { (16..48_usize, 1..2_u64) } else { (1..12, 1..8) };
         let sizes = (file_rows, 1..6_usize, index_rows, option::weighted(0.2, Just(64_000)));
-        (sizes, proptest::array::uniform6(bool::weighted(self.pick(0.85, 0.65))))
-            .prop_map(|((file_rows, row_group_rows, index_rows, memory_limit), switches)| {
-                let [pruning, skip_unchanged, skip_stored_inputs, source_cache, key_index, hash_latest] = switches;
+        let retention = option::weighted(0.3, Just(std::time::Duration::ZERO));
+        (sizes, proptest::array::uniform7(bool::weighted(self.pick(0.85, 0.65))), retention)
+            .prop_map(|((file_rows, row_group_rows, index_rows, memory_limit), switches, retention)| {
+                let [pruning, skip_unchanged, skip_stored_inputs, source_cache, key_index, hash_latest, compaction] =
+                    switches;
                 Tuning {
                     memory_limit,
                     file_rows,
@@ -152,6 +154,9 @@ impl Temper {
                     source_cache,
                     key_index,
                     hash_latest,
+                    compaction,
+                    retention,
+                    ..Tuning::default()
                 }
             })
             .boxed()

@@ -30,6 +30,7 @@ struct Seen {
     kept_unchanged: u32,
     replaced_rows: u32,
     had_key_index: u32,
+    compacted: u32,
 }
 
 pub fn trials() -> Vec<Trial> {

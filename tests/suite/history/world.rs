@@ -170,6 +170,8 @@ impl World {
         same(skipped_inputs && !self.tuning.skip_stored_inputs, false)?;
         let mut in_lake = WalkDir::new(self.sandbox.path("lake")).into_iter().flatten();
         let has_index = in_lake.any(|entry| entry.path().extension().is_some_and(|extension| extension == "keys"));
+        same(built.files_compacted > 0 && !self.tuning.compaction, false)?;
+        seen.compacted += u32::from(built.files_compacted > 0);
         seen.incremental_runs += 1;
         seen.had_key_index += u32::from(has_index && self.tuning.key_index);
         seen.skipped_inputs += u32::from(skipped_inputs);

@@ -87,6 +87,20 @@ pub(crate) fn parse_type(name: &str, dialect: Dialect) -> Result<DataType> {
     .map_err(|error| error.at_sql(None))
 }
 
+/// The one to three parts of a table's name, unquoted.
+pub(crate) fn parse_name(name: &str, dialect: Dialect) -> Result<Vec<String>> {
+    let table = with_parser(name, dialect, |parser| {
+        let written = parser.parse_object_name(false).map_err(|error| syntax_error(error, name))?;
+        expect_end(parser)?;
+        TableRef::of(&written, None)
+    });
+    match table {
+        Ok(Some(TableRef::Named(parts))) => Ok(parts),
+        _ => Err(Error::project(format!("`{name}` is not a table's name"))
+            .with_hint("write `table`, `schema.table` or `database.schema.table`, with double quotes as in SQL")),
+    }
+}
+
 fn with_parser<T>(sql: &str, dialect: Dialect, work: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     let grammar: &dyn Grammar = match dialect {
         Dialect::Snowflake => &SnowflakeDialect,

@@ -1,0 +1,92 @@
+//! Restores and clones: commits that take a whole state from elsewhere, and write no rows.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use chrono::Utc;
+use itertools::Itertools;
+
+use super::expiry::ago;
+use super::pins::{ABANDONED_AFTER, Pin};
+use super::{Folder, MAX_ATTEMPTS, Publish, Snapshot, Transaction, outraced};
+use crate::format::{Copied, Moment, Operation, RowCounts, TableState};
+use crate::{Error, Result};
+
+impl Folder {
+    /// Makes the table what it was at a moment. Returns it, and the version that it went back to.
+    pub async fn restore(&self, moment: Moment) -> Result<(Snapshot, Copied)> {
+        for _ in 0..MAX_ATTEMPTS {
+            let latest = self.existing().await?;
+            let earlier = latest.at(moment).await?;
+            if let Some(done) = self.publish_copy(Some(&latest), &earlier, Operation::Restore).await? {
+                return Ok(done);
+            }
+        }
+        Err(outraced(self.name()))
+    }
+
+    /// Makes this table what `source` is now. `None` if it exists, and is not to be replaced.
+    pub async fn clone_table(&self, source: &Self, replace: bool) -> Result<Option<(Snapshot, Copied)>> {
+        if self.name() == source.name() {
+            return Err(Error::project(format!("`{}` cannot be cloned onto itself", self.name())));
+        }
+        for _ in 0..MAX_ATTEMPTS {
+            let (existing, original) = futures::try_join!(self.latest(), source.existing())?;
+            if existing.is_some() && !replace {
+                return Ok(None);
+            }
+            let version = existing.as_ref().map(|table| table.state.version).unwrap_or_default().next();
+            let time = Utc::now();
+            for (owner, paths) in original.state.paths().map(|path| source.owner(path)).into_group_map() {
+                let paths = paths.into_iter().map(str::to_owned).collect();
+                Pin { clone: self.name().clone(), version, time, paths }.write(&self.sibling(owner)).await?;
+            }
+            let is_pinned = source.existing().await?.state.oldest.version <= original.state.version
+                && time > ago(ABANDONED_AFTER / 24);
+            if is_pinned && let Some(done) = self.publish_copy(existing.as_ref(), &original, Operation::Clone).await? {
+                return Ok(Some(done));
+            }
+        }
+        Err(outraced(source.name()))
+    }
+
+    async fn publish_copy(
+        &self,
+        base: Option<&Snapshot>,
+        original: &Snapshot,
+        operation: Operation,
+    ) -> Result<Option<(Snapshot, Copied)>> {
+        let (mut transaction, state) = (Transaction::begin(self.clone(), base), self.borrow_state(original));
+        let rows = difference(&transaction.snapshot().state, &state);
+        transaction.copy(&state);
+        let copied = Copied { table: original.folder.name().clone(), version: original.state.version };
+        let published =
+            transaction.publish_as(operation, |commit| (commit.rows, commit.copied) = (rows, Some(copied.clone())));
+        Ok(match published.await? {
+            Publish::Done(table) => Some((table, copied)),
+            Publish::LostRace => None,
+        })
+    }
+
+    /// A table's state, with its paths as this table writes them.
+    fn borrow_state(&self, original: &Snapshot) -> TableState {
+        let mut state = TableState::clone(&original.state);
+        let borrow = |path: &mut String| *path = self.borrow(&original.folder, path);
+        for file in state.files.iter_mut().map(Arc::make_mut) {
+            borrow(&mut file.path);
+            file.deletes.iter_mut().for_each(|deletes| borrow(&mut deletes.path));
+        }
+        for run in state.index.iter_mut().map(Arc::make_mut) {
+            borrow(&mut run.path);
+            run.files.iter_mut().for_each(|file| borrow(&mut file.path));
+        }
+        state
+    }
+}
+
+/// The rows that come and go, judged file by file.
+fn difference(before: &TableState, after: &TableState) -> RowCounts {
+    let had: HashMap<_, _> = before.files.iter().map(|file| (&file.path, file.live_rows())).collect();
+    let kept: u64 = after.files.iter().filter_map(|file| Some(file.live_rows().min(*had.get(&file.path)?))).sum();
+    RowCounts { inserted: after.live_rows() - kept, deleted: before.live_rows() - kept, ..RowCounts::default() }
+}

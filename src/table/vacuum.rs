@@ -1,0 +1,113 @@
+//! Removes every file of a table that no retained version, clone or write in flight needs.
+//!
+//! The folder is listed first, and a commit is made before a file that no commit names is removed. Whoever wrote such
+//! a file started from an earlier version, and so can no longer publish it. No clock has to be right for that.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::expiry::{Expiry, ago, delete_all};
+use super::{Folder, MAX_ATTEMPTS, Publish, Snapshot, log, outraced, pins};
+use crate::format::Version;
+use crate::store::{Entry, Place};
+use crate::{ErrorKind, Result, Tuning};
+
+/// What a vacuum removed, or would remove.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vacuumed {
+    /// Versions that can no longer be read.
+    pub versions: u64,
+    /// The files, by their paths in the table's folder.
+    pub files: Vec<String>,
+    /// Their size.
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+struct Garbage {
+    files: Vec<Entry>,
+    /// Whether any of them could be a slow writer's.
+    has_drafts: bool,
+    spent_pins: Vec<Place>,
+}
+
+impl Folder {
+    /// A folder with no commit is left alone, since nothing could stop the writer of its files.
+    pub async fn vacuum(&self, tuning: &Tuning, dry_run: bool) -> Result<Vacuumed> {
+        for _ in 0..MAX_ATTEMPTS {
+            let listed = self.place().list().await?;
+            let Some(table) = self.latest().await? else { return Ok(Vacuumed::default()) };
+            match table.vacuum(listed, tuning, dry_run).await {
+                Err(error) if error.kind() == ErrorKind::Damaged && table.has_been_vacuumed().await => {}
+                outcome => return outcome,
+            }
+        }
+        Err(outraced(self.name()))
+    }
+}
+
+impl Snapshot {
+    async fn vacuum(&self, listed: Vec<Entry>, tuning: &Tuning, dry_run: bool) -> Result<Vacuumed> {
+        let expiry = self.plan_expiry(tuning.retention.unwrap_or(self.retention()), self.state.version).await?;
+        let floor = expiry.as_ref().map_or(self.state.oldest.version, |expiry| expiry.floor.version);
+        let released = expiry.as_ref().map(|expiry| expiry.released.clone()).unwrap_or_default();
+        let mut garbage = self.garbage(listed, floor, &released, tuning.grace).await?;
+        if !dry_run && (expiry.is_some() || garbage.has_drafts) {
+            let after = self.fence(expiry.as_ref()).await?;
+            garbage = after.garbage(garbage.files, after.state.oldest.version, &released, tuning.grace).await?;
+        }
+        let Garbage { mut files, spent_pins, .. } = garbage;
+        if !dry_run {
+            delete_all(files.iter().map(|file| file.place.clone()).collect()).await?;
+            delete_all(spent_pins).await?;
+        }
+        files.sort_by(|a, b| a.relative.cmp(&b.relative));
+        let (versions, bytes) = (floor.0 - self.state.oldest.version.0, files.iter().map(|file| file.size).sum());
+        Ok(Vacuumed { versions, bytes, files: files.into_iter().map(|file| file.relative).collect() })
+    }
+
+    /// A later version of the table, in which the expiry has taken place.
+    async fn fence(&self, expiry: Option<&Expiry>) -> Result<Self> {
+        let mut table = self.clone();
+        for _ in 0..MAX_ATTEMPTS {
+            if let Publish::Done(after) = table.commit_vacuum(expiry).await? {
+                return Ok(after);
+            }
+            table = self.folder.existing().await?;
+            if expiry.is_some_and(|expiry| table.state.oldest.version >= expiry.floor.version) {
+                return Ok(table);
+            }
+        }
+        Err(outraced(self.folder.name()))
+    }
+
+    /// Those of `files` that can go once `floor` is the oldest version. Files that a commit is known to have named
+    /// need no grace.
+    async fn garbage(
+        &self,
+        files: Vec<Entry>,
+        floor: Version,
+        released: &HashSet<String>,
+        grace: Duration,
+    ) -> Result<Garbage> {
+        let needed = self.needs_from(floor).await?;
+        let pinned = pins::survey(&self.folder).await?;
+        let (mut garbage, old) = (Garbage { spent_pins: pinned.spent, ..Garbage::default() }, ago(grace));
+        for file in files {
+            let path = &file.relative;
+            let Some((folder, name)) = path.rsplit_once('/') else { continue };
+            let is_garbage = match (folder, log::version_of(name)) {
+                (log::ENTRIES | log::CHECKPOINTS, Some(version)) => version < floor,
+                _ if name.ends_with(".json") || needed.contains(path) || pinned.needed.contains(path) => false,
+                _ if released.contains(path) || pinned.named.contains(path) => true,
+                ("data" | "_incx" | "_incx/index" | log::ENTRIES | log::CHECKPOINTS | pins::PINS, _) => {
+                    garbage.has_drafts |= file.modified <= old;
+                    file.modified <= old
+                }
+                _ => false,
+            };
+            garbage.files.extend(is_garbage.then_some(file));
+        }
+        Ok(garbage)
+    }
+}
