@@ -10,10 +10,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::dialect::{self, FileFormat as Named, TableRef};
+use super::dialect::{self, TableRef};
 use super::{Engine, Progress, Scope};
 use crate::format::{Definition, Query, RelationName};
-use crate::scan::{Dataset, FileFormat, Source};
+use crate::scan::{Dataset, Source};
 use crate::table::Snapshot;
 use crate::{Error, Result};
 
@@ -132,13 +132,8 @@ impl Catalog {
             && !self.sources.contains_key(&key)
         {
             let Engine { lake, resources, .. } = &self.engine;
-            let format = match format {
-                Named::Parquet => FileFormat::Parquet,
-                Named::Csv => FileFormat::Csv,
-                Named::Json => FileFormat::Json,
-            };
             let opened = Source::open(
-                (format, patterns, options),
+                (*format, patterns, options),
                 &scope.base_dir,
                 lake,
                 &resources.tuning,

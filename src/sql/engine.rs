@@ -10,7 +10,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Progress, Session, dialect};
+use super::{Progress, Session};
 use crate::format::{Dialect, Query, RelationName};
 use crate::store::{Access, Place, Requests};
 use crate::table::{Lake, Snapshot};
@@ -69,7 +69,7 @@ impl Engine {
         let runtime =
             RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(u64::MAX).build_arc()?;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let state = Arc::new(crate::generate::register(dialect::configure(builder).build()));
+        let state = Arc::new(crate::generate::register(builder.build()));
         Ok(Self { lake: Lake::new(Place::lake(lake, access)?), resources, state })
     }
 

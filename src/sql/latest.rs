@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, ScalarValue};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Extension, Filter, LogicalPlan, Operator, Projection, UserDefinedLogicalNode,
+    BinaryExpr, Expr, ExprSchemable, Extension, LogicalPlan, Operator, Projection, UserDefinedLogicalNode,
     UserDefinedLogicalNodeCore, Window,
 };
 use datafusion::optimizer::Optimizer;
@@ -21,7 +21,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use itertools::Itertools;
 
-use super::inline::any_node;
+use super::inline::{any_node, inline, under_projections};
 use super::latest_exec::{LatestExec, Ranking};
 use crate::scan::{Dataset, Formula};
 use crate::write::{Keys, Resources};
@@ -36,17 +36,24 @@ struct Latest {
 
 /// Replaces the window under a filter that keeps only its first rows. The filter stays, with its other conditions.
 pub fn replace_window(plan: LogicalPlan, state: &SessionState) -> Result<Transformed<LogicalPlan>> {
-    if let LogicalPlan::Filter(filter) = &plan
-        && let LogicalPlan::Window(window) = &*filter.input
-        && let Some(call) = row_number(window)
-        && split_conjunction(&filter.predicate).into_iter().any(|condition| keeps_only_first(condition, window))
-    {
-        let preview = can_read_twice(&window.input).then(|| preview(window, &call, state)).transpose()?;
-        let latest = Latest { window: window.clone(), preview: preview.filter(can_read_twice) };
-        let latest = LogicalPlan::Extension(Extension { node: Arc::new(latest) });
-        return Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(filter.predicate.clone(), latest.into())?)));
-    }
-    Ok(Transformed::no(plan))
+    let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
+    let Some((LogicalPlan::Window(window), columns)) = under_projections(&filter.input) else {
+        return Ok(Transformed::no(plan));
+    };
+    let keeps_first = inline(&filter.predicate, filter.input.schema(), &columns)
+        .is_some_and(|kept| split_conjunction(&kept).into_iter().any(|condition| keeps_only_first(condition, window)));
+    let Some(call) = row_number(window).filter(|_| keeps_first) else { return Ok(Transformed::no(plan)) };
+    let preview = can_read_twice(&window.input).then(|| preview(window, &call, state)).transpose()?;
+    let node = Arc::new(Latest { window: window.clone(), preview: preview.filter(can_read_twice) });
+    plan.transform_down(|plan| match plan {
+        LogicalPlan::Window(_) => Ok(Transformed::new(
+            LogicalPlan::Extension(Extension { node: node.clone() }),
+            true,
+            TreeNodeRecursion::Stop,
+        )),
+        above => Ok(Transformed::no(above)),
+    })
+    .map(|replaced| Transformed::yes(replaced.data))
 }
 
 /// Whether each run of the plan gives the same rows, in the same order, in the same partitions.

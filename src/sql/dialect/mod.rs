@@ -23,12 +23,5 @@ mod syntax;
 mod tests;
 mod types;
 
-use datafusion::execution::SessionStateBuilder;
-
 pub(crate) use bind::plan;
-pub(crate) use syntax::{FileFormat, TableRef, parse, parse_name, parse_type};
-
-/// Sets up the session that runs both dialects' plans.
-pub(crate) fn configure(builder: SessionStateBuilder) -> SessionStateBuilder {
-    builder
-}
+pub(crate) use syntax::{TableRef, parse, parse_name, parse_type};

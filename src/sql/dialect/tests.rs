@@ -17,10 +17,11 @@ use itertools::Itertools;
 
 use super::*;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
+use crate::scan::FileFormat;
 use crate::{Position, Result};
 
 fn session() -> SessionState {
-    let mut state = configure(SessionStateBuilder::new().with_default_features()).build();
+    let mut state = SessionStateBuilder::new().with_default_features().build();
     state.mark_start_execution();
     state
 }

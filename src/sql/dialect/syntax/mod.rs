@@ -17,7 +17,7 @@ use super::types;
 use crate::format::Dialect;
 use crate::{Error, Position, Result};
 
-pub(crate) use tables::{FileFormat, TableRef};
+pub(crate) use tables::TableRef;
 
 /// One query, with its dialect.
 #[derive(Clone, Debug)]

@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, ObjectName, TableFunctionArgs,
 };
 
+use crate::scan::FileFormat;
 use crate::sql::dialect::refusal::{excerpt, locate, unsupported};
 use crate::{Error, Result};
 
@@ -14,14 +15,6 @@ pub(crate) enum TableRef {
     Named(Vec<String>),
     /// The files that match some patterns. Options are named arguments: a lower-case name, and the literal's text.
     Files { format: FileFormat, patterns: Vec<String>, options: Vec<(String, String)> },
-}
-
-/// How files are read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum FileFormat {
-    Parquet,
-    Csv,
-    Json,
 }
 
 impl TableRef {
