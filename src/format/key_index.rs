@@ -37,6 +37,11 @@ impl Entry {
         (self.word % MAX_ROWS) as u32
     }
 
+    /// The key's hash, with zeros for the bits that are not kept.
+    pub fn hash(self) -> u64 {
+        self.with_row(self.tag.into()).word
+    }
+
     /// Whether the entry may be for a key with this hash.
     pub fn may_be(self, hash: u64) -> bool {
         self == Self::new(hash, self.row())

@@ -1,10 +1,12 @@
 //! From a model and the state of its table to one commit. A run that fails commits nothing.
 
+mod batch;
 mod config;
 mod incremental;
 mod job;
 mod schema_change;
 mod table;
+mod upsert;
 mod view;
 
 use datafusion::execution::SendableRecordBatchStream;

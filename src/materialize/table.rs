@@ -9,7 +9,7 @@ use crate::Result;
 use crate::format::{Definition, Operation, Query, TableSchema};
 use crate::project::{Incremental, Layout};
 use crate::sql::{Binder, RowWise};
-use crate::write::{AscendingKeys, Conform, Key};
+use crate::write::{AscendingKeys, Conform, Key, keys_are_distinct};
 
 /// With `incremental`, that config is checked now, and later runs are prepared for.
 pub async fn stage_query(
@@ -30,8 +30,10 @@ pub async fn stage_query(
     let provable = keyed.as_ref().filter(|(row_wise, _)| row_wise.is_some());
     let distinct = write(job, rows, schema, layout, provable.map(|(_, key)| key)).await?;
     if let Some((row_wise, key)) = keyed {
-        job.coverage = row_wise.map(|query| query.coverage(distinct));
         job.index(&key).await?;
+        if let Some(query) = row_wise {
+            job.coverage = Some(query.coverage(distinct || keys_are_distinct(&job.stored(), &key).await?));
+        }
     }
     Ok(Operation::Replace)
 }

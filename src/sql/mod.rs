@@ -17,5 +17,6 @@ mod window_exec;
 pub use crate::scan::Progress;
 pub(crate) use bind::Binder;
 pub use engine::{Engine, RelationKind, Scope};
+pub(crate) use inline::under_projections;
 pub(crate) use row_wise::RowWise;
 pub(crate) use session::{Planned, Session};

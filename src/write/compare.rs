@@ -75,7 +75,7 @@ impl Comparison {
             false => (0..self.schema.fields().len()).filter(|column| !self.kept.contains(column)).collect(),
         };
         let parquet = matches.file.open(false).await?;
-        let mut stored = parquet.read(Arc::new(self.schema.project(&read)?), &matches.bitmap())?;
+        let mut stored = parquet.read(Arc::new(self.schema.project(&read)?), &matches.bitmap()?)?;
         let mut result = Compared { changed: Vec::with_capacity(matches.rows.len()), merged: Vec::new() };
         while let Some(old) = stored.try_next().await? {
             let rows = &matches.rows[result.changed.len()..][..old.num_rows()];

@@ -12,7 +12,7 @@ use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
@@ -27,6 +27,7 @@ use crate::table::Folder;
 
 /// A column gets a dictionary if this many of its first values repeat enough.
 const SAMPLE_ROWS: usize = 4096;
+const LONG_TEXT_BYTES: usize = 40;
 
 pub struct FileEncoder {
     writer: SerializedFileWriter<Blocks>,
@@ -161,6 +162,11 @@ fn choose_encoding(
         || Keys::new(std::slice::from_ref(&sample)).map(|keys| keys.hashes().into_iter().collect::<HashSet<_>>().len());
     // Integers pack about as well without a dictionary, and much faster.
     let dictionary = encoding != Encoding::DELTA_BINARY_PACKED && distinct()? * 4 <= sample.len() * 3;
+    // Bounds on long, varied text, such as JSON, cost a comparison a row and never prune.
+    let is_long =
+        sample.as_string_view_opt().is_some_and(|text| text.total_buffer_bytes_used() > LONG_TEXT_BYTES * text.len());
+    let statistics = if is_long && !dictionary { EnabledStatistics::None } else { EnabledStatistics::Page };
+    let properties = properties.set_column_statistics_enabled(path.clone(), statistics);
     Ok(properties.set_column_dictionary_enabled(path.clone(), dictionary).set_column_encoding(path, encoding))
 }
 

@@ -44,8 +44,15 @@ pub async fn probe(
         hashes.dedup();
         Ok(Arc::new(hashes))
     });
-    let hashes = hashes.await?;
+    probe_hashes(table, runs, hashes.await?).await
+}
 
+/// For each file of the runs, by path, the only positions whose key may have one of the sorted hashes.
+pub async fn probe_hashes(
+    table: &Stored,
+    runs: Vec<&Arc<IndexRun>>,
+    hashes: Arc<Vec<u64>>,
+) -> Result<HashMap<String, RoaringBitmap>> {
     let mut tasks = Vec::new();
     for (at, run) in runs.iter().enumerate() {
         let (place, layout) = (table.snapshot.folder.join(&run.path), Layout::of(run.entries));

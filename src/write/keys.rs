@@ -35,10 +35,13 @@ impl Key {
 
     /// The keys of a batch that has just [`Self::columns`].
     pub fn of_projected(&self, batch: &RecordBatch) -> Result<Keys> {
+        Keys::new(&self.parts_of_projected(batch)?)
+    }
+
+    pub fn parts_of_projected(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let columns = self.columns();
         let column = |at: usize| batch.column(columns.partition_point(|&other| other < at)).clone();
-        let parts = self.parts.iter().map(|part| part.evaluate_with(batch.num_rows(), &column));
-        Keys::new(&parts.collect::<Result<Vec<_>>>()?)
+        self.parts.iter().map(|part| part.evaluate_with(batch.num_rows(), &column)).collect()
     }
 
     pub fn of_rows(&self, rows: &Rows) -> Result<Keys> {

@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayAccessor, ArrayIter};
 use futures::{FutureExt, TryStreamExt};
+use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::index_probe::probe;
 use super::keys::KeyColumn;
 use super::{Key, KeySet, Resources, in_parallel};
-use crate::Result;
 use crate::scan::{Dataset, ScanFile, Zones};
 use crate::table::Snapshot;
+use crate::{Error, Result};
 
 /// The table that a write is made to.
 #[derive(Clone)]
@@ -46,8 +47,9 @@ impl Matches {
         self.positions.iter().copied().zip(self.rows.iter().copied())
     }
 
-    pub fn bitmap(&self) -> RoaringBitmap {
-        self.positions.iter().copied().collect()
+    pub fn bitmap(&self) -> Result<RoaringBitmap> {
+        let positions = RoaringBitmap::from_sorted_iter(self.positions.iter().copied().dedup());
+        positions.map_err(|error| Error::internal(error.to_string()))
     }
 
     pub fn path(&self) -> String {

@@ -45,7 +45,9 @@ impl Partitions {
             mixed = within_one.into_iter().map(|within_one| !within_one).collect();
         }
         let matches = table.locate(&files.selected(&mixed), &self.key, &set).await?;
-        rows.extend(matches.iter().map(|matches| (matches.path(), matches.bitmap())));
+        for found in matches {
+            rows.insert(found.path(), found.bitmap()?);
+        }
         Ok(rows)
     }
 

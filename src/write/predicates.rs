@@ -28,7 +28,7 @@ impl Predicates {
         let (stored, sent): (Vec<_>, Vec<_>) = self.condition.columns.iter().partition(|&&column| column < width);
         let sent = sent.into_iter().map(|column: usize| column - width).collect_vec();
         let parquet = matches.file.open(false).await?;
-        let mut batches = parquet.read(Arc::new(schema.project(&stored)?), &matches.bitmap())?;
+        let mut batches = parquet.read(Arc::new(schema.project(&stored)?), &matches.bitmap()?)?;
         let (mut kept, mut done) = (Matches::none(matches.file.clone()), 0);
         while let Some(old) = batches.try_next().await? {
             let repeats = matches.positions[done..].chunk_by(|a, b| a == b).take(old.num_rows());

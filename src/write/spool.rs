@@ -107,7 +107,7 @@ impl Spool {
     }
 
     /// Whether the rows are few enough to work on at once.
-    pub fn fits(&self, max_bytes: usize) -> bool {
+    fn fits(&self, max_bytes: usize) -> bool {
         self.bytes <= max_bytes && self.rows < i32::MAX as usize
     }
 
@@ -116,7 +116,7 @@ impl Spool {
         if self.fits(max_bytes) {
             return Ok(vec![self]);
         }
-        let count = self.bytes.div_ceil(max_bytes).max(self.rows >> 29).clamp(2, MAX_SLICES);
+        let count = self.bytes.div_ceil(max_bytes.max(1)).max(self.rows >> 29).clamp(2, MAX_SLICES);
         let mut slices: Vec<_> = (0..count).map(|_| Self::new(&self.resources)).collect();
         let (mut gathered, mut rows, mut bytes) = (Vec::new(), 0, 0);
         for at in 0..self.len() {

@@ -2,7 +2,6 @@
 //!
 //! Keys never affect one another, so a batch too large for memory is split by key and each slice is done in turn.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
@@ -16,8 +15,8 @@ use roaring::RoaringBitmap;
 use super::compare::{Compared, Comparison};
 use super::locate::Matches;
 use super::rows::{BATCH_ROWS, Rows};
-use super::{Key, KeySet, Keys, Predicates, Spool, Stored, TableWriter, compute, in_parallel};
-use crate::format::RowCounts;
+use super::{Changes, Key, KeySet, Predicates, Spool, Stored, TableWriter, compute, in_parallel};
+
 use crate::project::NullKeys;
 use crate::{Error, Result};
 
@@ -42,53 +41,24 @@ pub struct Upsert {
     pub predicates: Option<Predicates>,
 }
 
-/// What an upsert did, besides writing rows.
-#[derive(Default)]
-pub struct Changes {
-    /// The stored rows that leave, by file.
-    pub hidden: HashMap<String, RoaringBitmap>,
-    pub counts: RowCounts,
-    /// Whether any key came twice or was wholly NULL.
-    pub irregular_keys: bool,
-}
-
 /// A batch, and the stored rows that have its keys.
-pub struct Located {
+struct Located {
     batch: Arc<Rows>,
     set: Arc<KeySet>,
     matches: Vec<Matches>,
 }
 
-impl Located {
-    /// Whether every key is one that the table does not have.
-    pub fn is_all_new(&self) -> bool {
-        self.matches.is_empty() && self.set.keys.first_null().is_none()
-    }
-}
-
 impl Upsert {
-    pub async fn run(&self, batch: Spool, writer: &mut TableWriter, changes: &mut Changes) -> Result<()> {
+    pub async fn run(&self, batch: Spool, writer: &mut TableWriter) -> Result<Changes> {
         let (key, max_bytes) = (self.key.clone(), self.table.resources.step_memory());
+        let mut changes = Changes::default();
         for slice in compute(move || batch.into_slices(max_bytes, &|rows| key.of_rows(rows))).await? {
-            self.apply(self.locate(&slice).await?, writer, changes).await?;
+            self.apply(self.locate(&slice).await?, writer, &mut changes).await?;
         }
-        Ok(())
+        Ok(changes)
     }
 
-    /// Whether applying stored rows again would change nothing, given their keys: no other stored row has one of them.
-    pub async fn is_settled(&self, keys: Keys, changes: &mut Changes) -> Result<bool> {
-        let set = Arc::new(compute(move || Ok(KeySet::new(keys))).await?);
-        let repeats = set.distinct < set.keys.len;
-        if set.keys.first_null().is_some() || (repeats && matches!(self.rule, Rule::Merge { .. })) {
-            return Ok(false);
-        }
-        changes.irregular_keys |= repeats;
-        let matches = self.table.locate(&self.table.dataset, &self.key, &set).await?;
-        Ok(matches.iter().map(|found| found.rows.len()).sum::<usize>() == set.keys.len)
-    }
-
-    /// Reads the table's keys, and changes nothing.
-    pub async fn locate(&self, batch: &Spool) -> Result<Located> {
+    async fn locate(&self, batch: &Spool) -> Result<Located> {
         let batch = Arc::new(batch.load()?);
         let (key, rows) = (self.key.clone(), batch.clone());
         let set = Arc::new(compute(move || Ok(KeySet::new(key.of_rows(&rows)?))).await?);
@@ -154,13 +124,13 @@ impl Upsert {
             .with_hint("keep one row for each key, for example with `qualify row_number() over (partition by ... order by ...) = 1`"))
     }
 
-    pub async fn apply(&self, located: Located, writer: &mut TableWriter, changes: &mut Changes) -> Result<()> {
+    async fn apply(&self, located: Located, writer: &mut TableWriter, changes: &mut Changes) -> Result<()> {
         let Located { batch, set, mut matches } = located;
-        changes.irregular_keys |= set.distinct < batch.len || set.keys.first_null().is_some();
+        changes.note_keys(&set);
         let kept = match &self.rule {
             Rule::Merge { kept } => kept.iter().copied().filter(|&column| !self.is_key(column)).collect(),
             Rule::DeleteInsert => {
-                pair_off(&mut matches, &set, changes);
+                changes.pair_off(&mut matches, &set);
                 Vec::new()
             }
         };
@@ -179,9 +149,7 @@ impl Upsert {
             let hidden = hidden.map_err(|error| Error::internal(error.to_string()))?;
             changes.counts.updated += hidden.len();
             changes.counts.unchanged += found.rows.len() as u64 - hidden.len();
-            if !hidden.is_empty() {
-                *changes.hidden.entry(found.path()).or_default() |= hidden;
-            }
+            changes.hide(&found, hidden);
             changed().filter(|_| written_whole).for_each(|(_, row)| copies[row as usize] += 1);
             for rows in compared.merged {
                 writer.write(rows).await?;
@@ -224,32 +192,6 @@ impl Upsert {
             async move { comparison.run(&found, look).await.map(|compared| (found, compared)) }.boxed()
         });
         jobs.collect()
-    }
-}
-
-/// Sets each key's stored rows beside its batch rows, in order. Stored rows that are left over are deleted.
-fn pair_off(matches: &mut [Matches], set: &KeySet, changes: &mut Changes) {
-    if matches.is_empty() {
-        return;
-    }
-    let next = set.successors();
-    let mut unpaired: Vec<u32> = (0..next.len() as u32).collect();
-    for found in matches {
-        let (mut paired, mut left_over) = (Matches::none(found.file.clone()), RoaringBitmap::new());
-        for (position, leader) in found.pairs() {
-            match unpaired[leader as usize] {
-                u32::MAX => drop(left_over.insert(position)),
-                row => {
-                    unpaired[leader as usize] = next[row as usize];
-                    paired.push(position, row);
-                }
-            }
-        }
-        changes.counts.deleted += left_over.len();
-        if !left_over.is_empty() {
-            *changes.hidden.entry(found.path()).or_default() |= left_over;
-        }
-        *found = paired;
     }
 }
 
