@@ -11,4 +11,4 @@ venv="${INCX_LINT_VENV:-$HOME/.cache/incx/lint}"
 "$venv/bin/ruff" format --no-cache --check .
 "$venv/bin/ruff" check --no-cache .
 "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-race" race/*.py
-"$venv/bin/mypy" --strict --cache-dir "$venv/mypy-billion" billion.py
+"$venv/bin/mypy" --strict --cache-dir "$venv/mypy-scripts" billion.py soak.py

@@ -7,16 +7,15 @@ use arrow::datatypes::SchemaRef;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 
+use crate::format::deletion_vector::{FRAME, decode};
 use crate::format::key_index::Layout;
 use crate::format::{DataFile, Deletes, IndexRun, RelationName, TableState};
 use crate::scan::ParquetFile;
 use crate::sql::Engine;
 use crate::store::Place;
-use crate::table::{Folder, Snapshot, log, pins, read_deletes};
+use crate::table::{Folder, Snapshot, log, pins};
 use crate::write::in_parallel;
 use crate::{Error, ErrorKind, Result};
-
-const READ_BYTES: u64 = 8 << 20;
 
 /// What a check found.
 #[derive(Clone, Debug, Default)]
@@ -29,13 +28,15 @@ pub struct Checked {
     pub problems: Vec<Error>,
 }
 
+type Vectors = BTreeMap<u64, (Deletes, u64)>;
+
 /// The files of all versions, by path.
 #[derive(Default)]
 struct Contents {
     /// Each with a schema that it has been read under.
     data: BTreeMap<String, (Arc<DataFile>, SchemaRef)>,
-    /// Each with the rows of its data file.
-    vectors: BTreeMap<(String, u64), (Deletes, u64)>,
+    /// The vectors in each file by their offset, each with the rows of its data file.
+    vectors: BTreeMap<String, Vectors>,
     index: BTreeMap<String, Arc<IndexRun>>,
 }
 
@@ -75,8 +76,8 @@ async fn check(table: &Snapshot, cores: usize) -> Result<Checked> {
     for (path, (file, schema)) in contents.data {
         jobs.push(check_data(table.folder.join(&path), file, schema, sizes.clone()).boxed());
     }
-    for (deletes, rows) in contents.vectors.into_values() {
-        jobs.push(check_vector(table.folder.clone(), deletes, rows).boxed());
+    for (path, vectors) in contents.vectors {
+        jobs.push(check_vectors(table.folder.join(&path), vectors).boxed());
     }
     for (path, run) in contents.index {
         let (place, sizes) = (table.folder.join(&path), sizes.clone());
@@ -86,8 +87,7 @@ async fn check(table: &Snapshot, cores: usize) -> Result<Checked> {
     checked.files = jobs.len() as u64;
     let jobs = jobs.into_iter().map(|job| job.map(|outcome| outcome.err().map(damage).transpose()).boxed());
     let problems: Vec<_> = in_parallel(jobs.collect(), cores + 1).try_collect().await?;
-    let mut said = HashSet::new();
-    checked.problems.extend(problems.into_iter().flatten().filter(|problem| said.insert(problem.to_string())));
+    checked.problems.extend(problems.into_iter().flatten());
     Ok(checked)
 }
 
@@ -120,7 +120,10 @@ impl Contents {
         for file in &state.files {
             self.data.entry(file.path.clone()).or_insert_with(|| (file.clone(), schema.clone()));
             if let Some(deletes) = &file.deletes {
-                self.vectors.insert((deletes.path.clone(), deletes.offset), (deletes.clone(), file.rows));
+                self.vectors
+                    .entry(deletes.path.clone())
+                    .or_default()
+                    .insert(deletes.offset, (deletes.clone(), file.rows));
             }
         }
         self.index.extend(state.index.iter().map(|run| (run.path.clone(), run.clone())));
@@ -146,8 +149,9 @@ async fn check_bytes(place: &Place, size: u64, checksum: u32, sizes: &HashMap<St
         Some(_) => {}
     }
     let mut hasher = crc32fast::Hasher::new();
-    for start in (0..size).step_by(READ_BYTES as usize) {
-        hasher.update(&place.get_range(start..size.min(start + READ_BYTES)).await?);
+    let mut pieces = place.pieces(0..size);
+    while let Some(piece) = pieces.try_next().await? {
+        hasher.update(&piece);
     }
     if hasher.finalize() == checksum { Ok(()) } else { Err(bad(place, "is damaged: the checksum does not match")) }
 }
@@ -169,14 +173,14 @@ async fn check_data(
     }
 }
 
-async fn check_vector(folder: Folder, deletes: Deletes, rows: u64) -> Result<()> {
-    let positions = read_deletes(&folder, &deletes).await?;
-    let fits = positions.len() == deletes.rows && positions.max().is_none_or(|last| u64::from(last) < rows);
-    if fits {
-        Ok(())
-    } else {
-        Err(bad(&folder.join(&deletes.path), "has a deletion vector that does not fit its file"))
-    }
+async fn check_vectors(place: Place, vectors: Vectors) -> Result<()> {
+    let bytes = place.get().await?;
+    let is_sound = |(deletes, rows): &(Deletes, u64)| {
+        let framed = bytes.get(deletes.offset as usize..(deletes.offset + deletes.size + FRAME) as usize);
+        let positions = framed.and_then(|framed| decode(framed).ok());
+        positions.is_some_and(|found| found.len() == deletes.rows && found.max().map(u64::from) < Some(*rows))
+    };
+    if vectors.values().all(is_sound) { Ok(()) } else { Err(bad(&place, "has a damaged deletion vector")) }
 }
 
 fn bad(place: &Place, fault: &str) -> Error {

@@ -24,7 +24,7 @@ pub struct Policy {
     budget: u64,
     /// Do all that helps, and not only what repays a build's time.
     is_thorough: bool,
-    /// Files that the next run may well replace.
+    /// Files to leave alone, such as those that the next run may well replace.
     busy: HashSet<String>,
 }
 
@@ -48,6 +48,12 @@ impl Policy {
         let written = after.files.iter().filter(|file| file.added > before.version).map(|file| file.rows).sum();
         let file_rows = tuning.file_rows as u64;
         Self { file_rows, budget: file_rows.div_ceil(4).max(written), is_thorough: false, busy }
+    }
+
+    /// Keeps a series of steps from going over its own work.
+    pub fn leave_new_files(&mut self, before: &TableState, after: &TableState) {
+        let old: HashSet<_> = before.paths().collect();
+        self.busy.extend(after.paths().filter(|path| !old.contains(path)).cloned());
     }
 
     /// Under this many rows, the cost of a file or of a commit is all overhead.

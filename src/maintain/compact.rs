@@ -38,13 +38,14 @@ pub enum Step {
 impl Engine {
     /// Merges all of a table's small files and rewrites its heavily deleted ones, in as many commits as it takes.
     pub async fn optimize(&self, table: &RelationName) -> Result<Compacted> {
-        let (policy, mut total, mut lost) = (Policy::on_demand(&self.resources.tuning), Compacted::default(), 0);
+        let (mut policy, mut total, mut lost) = (Policy::on_demand(&self.resources.tuning), Compacted::default(), 0);
         while let Some(snapshot) = self.lake.snapshot(table).await? {
             match step(self, &snapshot, &policy).await? {
                 Step::Idle => break,
                 Step::Outraced if lost == MAX_ATTEMPTS => return Err(outraced(table)),
                 Step::Outraced => lost += 1,
-                Step::Done(_, more) => {
+                Step::Done(after, more) => {
+                    policy.leave_new_files(&snapshot.state, &after.state);
                     total.files_read += more.files_read;
                     total.files_written += more.files_written;
                     total.rows += more.rows;
@@ -121,7 +122,7 @@ async fn rewrite(
     while let Some((file, parquet, positions)) = opened.try_next().await? {
         let mut batches = parquet.read(table.schema.clone(), &positions)?;
         while let Some(batch) = batches.try_next().await? {
-            writer.write(batch).await?;
+            writer.write_sorted(batch).await?;
         }
         parts.extend(
             file.stored().filter(|file| positions.len() < file.live_rows()).map(|file| (file.path.clone(), positions)),

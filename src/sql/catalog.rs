@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::dialect::{self, TableRef};
 use super::{Engine, Progress, Scope};
-use crate::format::{Definition, Query, RelationName};
+use crate::format::{Definition, Moment, Query, RelationName};
 use crate::scan::{Dataset, Source};
 use crate::table::Snapshot;
 use crate::{Error, Result};
@@ -27,8 +27,13 @@ pub struct Catalog {
     pub progress: Progress,
     /// Whether a query, outside any view, has named files by a relative path.
     pub used_base_dir: bool,
+    /// When set, tables that the SQL gives no moment of their own are read as they were then.
+    pub moment: Option<Moment>,
+    /// The table that a version number in `moment` was taken to be of.
+    versioned: Option<RelationName>,
     snapshots: HashMap<RelationName, Option<Snapshot>>,
     tables: HashMap<RelationName, Dataset>,
+    earlier: HashMap<(RelationName, Moment), Dataset>,
     views: HashMap<RelationName, Arc<dyn TableSource>>,
     sources: HashMap<(TableRef, std::path::PathBuf), Source>,
     open_views: Vec<RelationName>,
@@ -36,13 +41,16 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(engine: &Engine, progress: Progress) -> Self {
-        let (snapshots, tables, views, sources) = Default::default();
+        let (snapshots, tables, earlier, views, sources) = Default::default();
         Self {
             engine: engine.clone(),
             progress,
             used_base_dir: false,
+            moment: None,
+            versioned: None,
             snapshots,
             tables,
+            earlier,
             views,
             sources,
             open_views: Vec::new(),
@@ -81,7 +89,7 @@ impl Catalog {
 
     /// Every table and source that has been opened.
     pub fn datasets(&self) -> impl Iterator<Item = &Dataset> {
-        self.tables.values().chain(self.sources().map(|source| &source.dataset))
+        self.tables.values().chain(self.earlier.values()).chain(self.sources().map(|source| &source.dataset))
     }
 
     pub fn plan<'a>(
@@ -116,6 +124,13 @@ impl Catalog {
                     Some(local) => Ok(local.clone()),
                     None => self.named(state, scope, parts).await,
                 },
+                TableRef::At(parts, _) if locals.contains_key(&parts.join(".").to_lowercase()) => {
+                    Err(Error::query("an ephemeral model has no earlier versions"))
+                }
+                TableRef::At(parts, moment) => match self.find(scope, parts).await {
+                    Ok((name, latest)) => self.earlier(name, &latest, *moment).await,
+                    Err(error) => Err(error),
+                },
                 TableRef::Files { .. } => self.files(scope, &table).await,
             };
             tables.insert(table, source.map_err(|error| error.at_sql(position))?);
@@ -145,9 +160,17 @@ impl Catalog {
     }
 
     async fn named(&mut self, state: &SessionState, scope: &Scope, parts: &[String]) -> Result<Arc<dyn TableSource>> {
-        let (name, snapshot) = self.find(scope, parts).await?;
+        let (name, latest) = self.find(scope, parts).await?;
+        // A version number is a table's, so views over that table are read as they are now.
+        let snapshot = match self.moment {
+            Some(time @ Moment::Time(_)) => latest.at(time).await?,
+            _ => latest.clone(),
+        };
         let Definition::View(view) = &snapshot.state.definition else {
-            return Ok(provider_as_source(Arc::new(self.table(&name, &snapshot))));
+            return match self.moment {
+                Some(moment @ Moment::Version(_)) => self.only_earlier(name, &latest, moment).await,
+                _ => Ok(provider_as_source(Arc::new(self.table(&name, &snapshot)))),
+            };
         };
         if let Some(planned) = self.views.get(&name) {
             return Ok(planned.clone());
@@ -162,6 +185,34 @@ impl Catalog {
         self.open_views.pop();
         let plan = plan.map_err(|error| error.outside_ctes().context(format!("in view `{}`", name.name)))?;
         Ok(self.views.entry(name).or_insert(inlined(plan)).clone())
+    }
+
+    async fn earlier(&mut self, name: RelationName, latest: &Snapshot, moment: Moment) -> Result<Arc<dyn TableSource>> {
+        let key = (name, moment);
+        if !self.earlier.contains_key(&key) {
+            let (snapshot, pruning) = (latest.at(moment).await?, self.engine.resources.tuning.pruning);
+            if snapshot.state.schema().is_none() {
+                return Err(Error::query(format!("`{}` is a view at {moment}, and holds no rows", key.0))
+                    .with_hint("name the table that it reads, or use `incx query --as-of`"));
+            }
+            let name = format!("{} at {}", key.0.quoted(), snapshot.state.version);
+            self.earlier.insert(key.clone(), Dataset::of_table(name, &snapshot, pruning, self.progress.clone()));
+        }
+        Ok(provider_as_source(Arc::new(self.earlier[&key].clone())))
+    }
+
+    /// Tables number their versions apart, so one number cannot serve two.
+    async fn only_earlier(
+        &mut self,
+        name: RelationName,
+        latest: &Snapshot,
+        at: Moment,
+    ) -> Result<Arc<dyn TableSource>> {
+        match self.versioned.get_or_insert_with(|| name.clone()) {
+            first if *first == name => self.earlier(name, latest, at).await,
+            first => Err(Error::query(format!("{at} could be of `{first}` or of `{name}`"))
+                .with_hint("write `at (version => N)` after a table's name, or use `--as-of`")),
+        }
     }
 
     /// The full names that a name could mean.

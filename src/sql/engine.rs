@@ -11,7 +11,7 @@ use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Progress, Session};
-use crate::format::{Dialect, Query, RelationName};
+use crate::format::{Dialect, Moment, Query, RelationName};
 use crate::store::{Access, Place, Requests};
 use crate::table::{Lake, Snapshot};
 use crate::write::Resources;
@@ -80,7 +80,19 @@ impl Engine {
 
     /// Runs a query on the tables as they are now. The stream's errors convert to [`crate::Error`].
     pub async fn query(&self, scope: &Scope, query: &Query) -> Result<SendableRecordBatchStream> {
+        self.query_at(scope, query, None).await
+    }
+
+    /// Runs a query on the tables and views as they were at a time, or on its one table as it was at a version.
+    /// Source files are always read as they are now.
+    pub async fn query_at(
+        &self,
+        scope: &Scope,
+        query: &Query,
+        moment: Option<Moment>,
+    ) -> Result<SendableRecordBatchStream> {
         let mut session = Session::new(self, scope, Progress::default());
+        session.catalog.moment = moment;
         let planned = session.plan(query).await?;
         loop {
             let mut rows = session.execute(&planned.plan).await?;

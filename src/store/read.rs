@@ -66,7 +66,8 @@ impl Place {
         Ok(found.into_iter().filter_map(|found| found.or_else(|| fetched.next())).collect())
     }
 
-    fn pieces(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
+    /// A range of the file, from the store itself and never from the cache.
+    pub fn pieces(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
         let (place, end) = (self.clone(), range.end);
         let starts = stream::iter(range.step_by(PIECE_BYTES as usize));
         let fetches = starts.map(move |start| place.clone().piece(start..end.min(start + PIECE_BYTES)));

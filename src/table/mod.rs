@@ -6,6 +6,8 @@ mod folder;
 pub mod log;
 mod past;
 pub mod pins;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod vacuum;
 

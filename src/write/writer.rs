@@ -104,6 +104,11 @@ impl TableWriter {
         if left.has_true() { self.strays.push(select(&batch, left)?) } else { Ok(()) }
     }
 
+    /// Like [`Self::write`], but holds the rows until the end, when it is known which dates can fill a file.
+    pub async fn write_sorted(&mut self, batch: RecordBatch) -> Result<()> {
+        if self.files.clustering.parts.is_empty() { self.write(batch).await } else { self.strays.push(batch) }
+    }
+
     async fn open(&mut self, day: Day) -> Result<()> {
         let open = self.days.iter().position(|(open, _)| *open == day).and_then(|at| self.days.remove(at));
         self.days.push_back(open.unwrap_or_else(|| (day, Lane::default())));

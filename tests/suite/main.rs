@@ -4,6 +4,7 @@ mod history;
 mod pipe;
 mod sandbox;
 mod script;
+mod upkeep;
 mod window;
 
 use std::process::ExitCode;
@@ -13,7 +14,7 @@ use libtest_mimic::{Arguments, Failed};
 type Checked<T = ()> = Result<T, Failed>;
 
 fn main() -> Result<ExitCode, Failed> {
-    let trials = [history::trials(), window::trials(), pipe::trials(), script::trials()?];
+    let trials = [history::trials(), window::trials(), upkeep::trials(), pipe::trials(), script::trials()?];
     Ok(libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code())
 }
 

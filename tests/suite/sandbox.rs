@@ -93,8 +93,8 @@ impl Sandbox {
 /// The project in use through the library.
 pub struct Session {
     runner: Runner,
-    engine: Engine,
-    runtime: Runtime,
+    pub engine: Engine,
+    pub runtime: Runtime,
 }
 
 impl Session {

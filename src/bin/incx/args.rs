@@ -233,6 +233,8 @@ pub struct QueryArgs {
     /// snowflake or duckdb [default: the target's, else snowflake]
     #[arg(long)]
     pub dialect: Option<Dialect>,
+    #[command(flatten)]
+    pub when: undo::When,
 }
 
 fn bytes(text: &str) -> Result<usize, &'static str> {

@@ -33,7 +33,8 @@ pub async fn run(args: &QueryArgs, global: &Global) -> Result<Status> {
     }
     let (engine, mut scope) = global.open_scope()?;
     scope.dialect = args.dialect.unwrap_or(scope.dialect);
-    let rows = engine.query(&scope, &args.sql.as_str().into()).await.map_err(|error| in_query(error, &args.sql))?;
+    let rows = engine.query_at(&scope, &args.sql.as_str().into(), args.when.moment()).await;
+    let rows = rows.map_err(|error| in_query(error, &args.sql))?;
     let outcome = match output {
         Some(path) => save(rows, format, path).await,
         None => copy(rows, format, &mut io::stdout().lock()).await,

@@ -49,13 +49,29 @@ pub enum Id {
 /// Files are picked by a number that wraps around.
 #[derive(Clone, Debug)]
 pub enum Change {
-    AddFile { hours_later: i64, rows: Vec<Arrival> },
-    ReplaceFile { file: usize, rows: Vec<Arrival> },
-    RaiseAmounts { file: usize },
-    DeleteFile { file: usize },
+    AddFile {
+        hours_later: i64,
+        rows: Vec<Arrival>,
+    },
+    ReplaceFile {
+        file: usize,
+        rows: Vec<Arrival>,
+    },
+    RaiseAmounts {
+        file: usize,
+    },
+    DeleteFile {
+        file: usize,
+    },
     Edit(Edit),
     Retune(Tuning),
     FullRefresh,
+    /// Compacts the table and removes all that the retention allows.
+    Tidy,
+    /// Goes back this many builds, if that version is retained.
+    Restore(usize),
+    /// Replaces the table with a clone of its clone.
+    CloneBack,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +91,7 @@ impl Temper {
     }
 
     pub fn history(self) -> BoxedStrategy<History> {
-        let runs = vec(vec(self.change(), 0..=self.pick(2, 3)), 3..=7);
+        let runs = vec(vec(self.change(), 0..=self.pick(2, 4)), 3..=7);
         (self.config(), self.select(), self.tuning(), self.arrivals(), runs)
             .prop_map(|(config, select, tuning, first_file, runs)| History { config, select, tuning, first_file, runs })
             .boxed()
@@ -195,6 +211,9 @@ impl Temper {
             5 => edit.prop_map(Change::Edit),
             1 => self.tuning().prop_map(Change::Retune),
             1 => Just(Change::FullRefresh),
+            4 => Just(Change::Tidy),
+            2 => (0..3_usize).prop_map(Change::Restore),
+            1 => Just(Change::CloneBack),
         ]
         .boxed()
     }

@@ -17,7 +17,7 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunne
 use self::generate::Temper;
 use crate::Checked;
 
-const DEFAULT_HISTORIES: u32 = 24;
+const DEFAULT_HISTORIES: u32 = 36;
 
 /// How many builds did each thing. A shortcut that is never taken would pass unchecked.
 #[derive(Debug, Default)]
@@ -31,6 +31,7 @@ struct Seen {
     replaced_rows: u32,
     had_key_index: u32,
     compacted: u32,
+    restored: u32,
 }
 
 pub fn trials() -> Vec<Trial> {
@@ -39,7 +40,13 @@ pub fn trials() -> Vec<Trial> {
         Trial::test("history::scattered", || check(Temper::Scattered, |seen| vec![seen.had_key_index])),
         Trial::test("history::unruly", || {
             check(Temper::Unruly, |seen| {
-                vec![seen.refusals, seen.pruned_inputs, seen.kept_unchanged, seen.replaced_rows]
+                vec![
+                    seen.refusals,
+                    seen.pruned_inputs,
+                    seen.kept_unchanged,
+                    seen.replaced_rows,
+                    seen.compacted + seen.restored,
+                ]
             })
         }),
     ]

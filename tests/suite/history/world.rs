@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::time::Duration;
 
 use incx::run::Outcome;
-use incx::{Action, Built, ErrorKind, Tuning};
+use incx::{Action, Built, ErrorKind, Moment, RelationName, Tuning};
 use itertools::Itertools;
 use walkdir::WalkDir;
 
@@ -24,6 +25,8 @@ struct World {
     tuning: Tuning,
     files: BTreeMap<String, Vec<Row>>,
     expected: Option<Table>,
+    /// Each build's version and rows.
+    past: Vec<(u64, Table)>,
     hour: i64,
     /// Numbers files and rows, so that no name or `seq` comes twice.
     counter: i64,
@@ -33,11 +36,12 @@ pub fn play(History { config, select, tuning, first_file, runs }: History, seen:
     let sandbox = Sandbox::with_base_project()?;
     sandbox.write("dbt_project.yml", "name: p\nprofile: p")?;
     let files = BTreeMap::new();
-    let mut world = World { sandbox, config, select, tuning, files, expected: None, hour: 48, counter: 0 };
+    let mut world =
+        World { sandbox, config, select, tuning, files, expected: None, past: Vec::new(), hour: 48, counter: 0 };
     let first_run = vec![Change::AddFile { hours_later: 0, rows: first_file }];
     for (number, changes) in [first_run].into_iter().chain(runs).enumerate() {
         let full_refresh = changes.iter().any(|change| matches!(change, Change::FullRefresh));
-        changes.into_iter().try_for_each(|change| world.apply(change))?;
+        changes.into_iter().try_for_each(|change| world.apply(change, seen))?;
         world.build(full_refresh, seen).map_err(|failure| {
             let [.., (_, sql)] = model::files(&world.config, &world.select);
             format!("run {number}: {}\n{sql}\n", failure.message().unwrap_or_default())
@@ -47,7 +51,7 @@ pub fn play(History { config, select, tuning, first_file, runs }: History, seen:
 }
 
 impl World {
-    fn apply(&mut self, change: Change) -> Checked {
+    fn apply(&mut self, change: Change, seen: &mut Seen) -> Checked {
         match change {
             Change::AddFile { hours_later, rows } => {
                 self.hour += hours_later;
@@ -71,6 +75,7 @@ impl World {
                 self.files.remove(&name);
             }
             Change::DeleteFile { .. } | Change::FullRefresh => {}
+            Change::Tidy | Change::Restore(_) | Change::CloneBack => self.maintain(&change, seen)?,
             Change::Retune(tuning) => self.tuning = tuning,
             Change::Edit(Edit::Window(window)) => self.select.window = window,
             Change::Edit(Edit::ToggleNote) => self.select.has_note ^= true,
@@ -81,6 +86,41 @@ impl World {
             Change::Edit(Edit::WithoutRegion(region)) => self.select.without_region = region,
         }
         Ok(())
+    }
+
+    fn maintain(&mut self, change: &Change, seen: &mut Seen) -> Checked {
+        // Beside larger files, those that the builds wrote are small.
+        let file_rows = self.tuning.file_rows * 32;
+        let session = self.sandbox.open(&Tuning { grace: Duration::ZERO, file_rows, ..self.tuning.clone() })?;
+        let [table, copy] = ["m", "copy"].map(|name| RelationName::new("lake", "main", name));
+        let engine = &session.engine;
+        session.runtime.block_on(async {
+            match change {
+                Change::Restore(back) => {
+                    let oldest = engine.history(&table).await?[0].version;
+                    if let Some((version, rows)) = self.past.iter().rev().nth(*back).filter(|then| then.0 >= oldest) {
+                        engine.restore(&table, Moment::Version(*version)).await?;
+                        self.expected = Some(rows.clone());
+                        seen.restored += 1;
+                    }
+                }
+                Change::CloneBack => {
+                    engine.clone_table(&table, &copy, true).await?;
+                    engine.optimize(&copy).await?;
+                    engine.clone_table(&copy, &table, true).await?;
+                }
+                _ => {
+                    seen.compacted += u32::from(engine.optimize(&table).await?.rows > 0);
+                    engine.vacuum(&copy, false).await?;
+                    engine.vacuum(&table, false).await?;
+                }
+            }
+            for name in [&table, &copy] {
+                same(engine.check(name).await?.problems.iter().join("\n"), String::new())?;
+            }
+            Checked::Ok(())
+        })?;
+        self.check_table(&session)
     }
 
     fn file_name(&self, number: usize) -> String {
@@ -118,6 +158,7 @@ impl World {
         let stored = self.expected.as_ref().filter(|_| !full_refresh);
         match (session.build("m", full_refresh)?, reference::build(&self.config, &self.select, &source, stored)) {
             (Outcome::Built(built), Ok(table)) => {
+                self.past.push((built.version, table.clone()));
                 let before = self.expected.replace(table);
                 self.check_table(&session)?;
                 match before.filter(|_| matches!(built.action, Action::Incremental)) {

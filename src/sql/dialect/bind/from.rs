@@ -50,11 +50,10 @@ impl Binder<'_> {
             } => {
                 refuse_present(&[
                     (sample.is_some(), "sampling"),
-                    (version.is_some(), "reading an earlier version of a table"),
                     (*with_ordinality, "`with ordinality`"),
                     (!with_hints.is_empty() || json_path.is_some(), "hints or paths after a table's name"),
                 ])?;
-                let (relation, name) = match (TableRef::of(name, args.as_ref())?, args) {
+                let (relation, name) = match (TableRef::at(name, args.as_ref(), version.as_ref())?, args) {
                     (Some(table), _) => self.stored(&table)?,
                     (None, args) => {
                         let name = name.to_string().to_lowercase();
@@ -102,11 +101,13 @@ impl Binder<'_> {
         // DataFusion takes two scans of one name to be equal, so the name has to tell tables apart.
         let (scanned, name) = match table {
             TableRef::Named(parts) => (parts.iter().map(|part| part.replace('.', "..")).join("."), parts.clone()),
+            TableRef::At(parts, moment) => (format!("{parts:?} at {moment}"), parts.clone()),
             TableRef::Files { format, patterns, options } => (format!("{format:?}{patterns:?}{options:?}"), Vec::new()),
         };
         if let [name] = name.as_slice()
             && let Some((_, cte)) = matching(self.ctes.borrow().iter(), name, |(known, _)| known).last()
         {
+            refuse_present(&[(matches!(table, TableRef::At(..)), "an earlier version of a CTE")])?;
             return Ok((cte.clone(), vec![name.clone()]));
         }
         let source = self.tables.get(table).ok_or_else(|| Error::query(format!("unknown table `{scanned}`")))?;

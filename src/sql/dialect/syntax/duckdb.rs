@@ -47,6 +47,7 @@ impl Dialect for DuckDbGrammar {
         supports_select_wildcard_exclude,
         supports_select_wildcard_rename,
         supports_select_wildcard_replace,
+        supports_table_versioning,
         supports_trailing_commas,
         supports_window_function_null_treatment_arg,
     );

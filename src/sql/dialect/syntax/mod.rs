@@ -119,11 +119,13 @@ fn prepare(tokens: &mut [TokenWithSpan]) -> Result<()> {
     let mut depth = 0_usize;
     let mut cases = 0_usize;
     let mut closed = 0;
-    for TokenWithSpan { token, span } in tokens {
+    let mut tokens = tokens.iter_mut().filter(|at| !matches!(at.token, Token::Whitespace(_))).peekable();
+    while let Some(TokenWithSpan { token, span }) = tokens.next() {
+        let is_call = tokens.peek().is_some_and(|next| next.token == Token::LParen);
         // `int[][][]` nests as deeply as `[[[1]]]`.
         closed = match token {
             Token::RBracket => closed + 1,
-            Token::LBracket | Token::Whitespace(_) | Token::Number(..) => closed,
+            Token::LBracket | Token::Number(..) => closed,
             _ => 0,
         };
         match token {
@@ -131,6 +133,10 @@ fn prepare(tokens: &mut [TokenWithSpan]) -> Result<()> {
             Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
             Token::Word(word) if word.keyword == Keyword::CASE => cases += 1,
             Token::Word(word) if word.keyword == Keyword::END => cases = cases.saturating_sub(1),
+            // Both are common aliases, which the parser would take for the start of a table's version.
+            Token::Word(word) if matches!(word.keyword, Keyword::BEFORE | Keyword::CHANGES) && !is_call => {
+                word.keyword = Keyword::NoKeyword;
+            }
             Token::Pipe => return Err(unsupported("the operator `|`").at_sql(position(*span))),
             // The parser binds `||` as tightly as `*`, and `|` where `||` belongs. `walk` turns it back.
             Token::StringConcat => *token = Token::Pipe,

@@ -1,9 +1,10 @@
 //! What a name or a `read_` function in a `from` clause refers to.
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, ObjectName, TableFunctionArgs,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, TableFunctionArgs, TableVersion,
 };
 
+use crate::format::Moment;
 use crate::scan::FileFormat;
 use crate::sql::dialect::refusal::{excerpt, locate, unsupported};
 use crate::{Error, Result};
@@ -13,6 +14,8 @@ use crate::{Error, Result};
 pub(crate) enum TableRef {
     /// One to three names, unquoted, as written.
     Named(Vec<String>),
+    /// A named table as it was at a moment.
+    At(Vec<String>, Moment),
     /// The files that match some patterns. Options are named arguments: a lower-case name, and the literal's text.
     Files { format: FileFormat, patterns: Vec<String>, options: Vec<(String, String)> },
 }
@@ -29,6 +32,19 @@ impl TableRef {
             }
             _ => Err(unsupported(format!("the table name {}", excerpt(name)))
                 .with_hint("write `table`, `schema.table` or `database.schema.table`")),
+        }
+    }
+
+    /// Like [`Self::of`], with the `at (...)` that may follow a name.
+    pub(in crate::sql::dialect) fn at(
+        name: &ObjectName,
+        args: Option<&TableFunctionArgs>,
+        version: Option<&TableVersion>,
+    ) -> Result<Option<Self>> {
+        match (Self::of(name, args)?, version) {
+            (table, None) => Ok(table),
+            (Some(Self::Named(parts)), Some(version)) => Ok(Some(Self::At(parts, moment(version)?))),
+            _ => Err(Error::query("only a table has earlier versions")),
         }
     }
 
@@ -65,6 +81,33 @@ impl TableRef {
         let options = options.iter().map(|arg| option(arg).map_err(|error| locate(error, arg)));
         Ok(Some(Self::Files { format, patterns, options: options.collect::<Result<_>>()? }))
     }
+}
+
+fn moment(version: &TableVersion) -> Result<Moment> {
+    let refusal = || {
+        unsupported(format!("`{}`", version.to_string().trim().to_lowercase()))
+            .with_hint("write `at (version => 12)` or `at (timestamp => '2025-03-01 14:30:00')`, with a literal")
+    };
+    let TableVersion::Function(Expr::Function(call)) = version else { return Err(refusal()) };
+    let FunctionArguments::List(list) = &call.args else { return Err(refusal()) };
+    let (kind, value) = match &list.args[..] {
+        [FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }] => (name.value.to_lowercase(), value),
+        _ => return Err(refusal()),
+    };
+    match (call.name.to_string().to_lowercase().as_str(), kind.as_str()) {
+        ("at", "version") => value.to_string().parse().map(Moment::Version).map_err(|_| refusal()),
+        ("at", "timestamp") => Moment::parse_time(&timestamp_text(value).ok_or_else(refusal)?),
+        _ => Err(refusal()),
+    }
+}
+
+fn timestamp_text(expr: &Expr) -> Option<String> {
+    let (kind, text) = match expr {
+        Expr::Cast { expr, data_type, .. } => (data_type, quoted_text(expr)),
+        Expr::TypedString(typed) => (&typed.data_type, typed.value.value.clone().into_string()),
+        _ => return quoted_text(expr),
+    };
+    text.filter(|_| kind.to_string().to_lowercase().starts_with("timestamp"))
 }
 
 fn quoted_text(expr: &Expr) -> Option<String> {

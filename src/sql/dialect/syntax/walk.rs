@@ -44,7 +44,7 @@ impl Walk {
     }
 
     fn is_cte(&self, table: &TableRef) -> bool {
-        let TableRef::Named(parts) = table else { return false };
+        let (TableRef::Named(parts) | TableRef::At(parts, _)) = table else { return false };
         let [name] = parts.as_slice() else { return false };
         let name = name.to_lowercase();
         self.queries.iter().any(|query| query.ctes.iter().take(query.visible).any(|cte| *cte == name))
@@ -92,8 +92,8 @@ impl VisitorMut for Walk {
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         self.depth -= 1;
-        if let TableFactor::Table { name, args, .. } = factor {
-            match TableRef::of(name, args.as_ref()) {
+        if let TableFactor::Table { name, args, version, .. } = factor {
+            match TableRef::at(name, args.as_ref(), version.as_ref()) {
                 Ok(Some(table)) if !self.is_cte(&table) && self.tables.iter().all(|(seen, _)| *seen != table) => {
                     self.tables.push((table, position(name.span())));
                 }
