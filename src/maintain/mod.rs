@@ -29,7 +29,9 @@ pub(crate) struct Upkeep {
 /// One bounded step each of compaction and expiry, for a table that a build took from `before` to `table`.
 pub(crate) async fn after_build(engine: &Engine, before: Option<&Snapshot>, mut table: Snapshot) -> Upkeep {
     let mut upkeep = Upkeep::default();
-    if let Some(before) = before.filter(|_| engine.resources.tuning.compaction) {
+    // A run that changes no row writes no data.
+    let changed_rows = |before: &&Snapshot| table.state.changed > before.state.version;
+    if let Some(before) = before.filter(|_| engine.resources.tuning.compaction).filter(changed_rows) {
         let policy = choose::Policy::after_build(&engine.resources.tuning, &before.state, &table.state);
         match compact::step(engine, &table, &policy).await {
             Ok(compact::Step::Done(after, compacted)) => {

@@ -2,12 +2,13 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, TableType};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery, TableType, scalar_subquery};
 use futures::TryStreamExt;
 
 use super::Session;
-use super::inline::{any_node, scans};
+use super::inline::{any_node, scans, under_projections};
 use crate::scan::Dataset;
 use crate::{Error, Result};
 
@@ -18,6 +19,7 @@ impl Session {
         mut plan: LogicalPlan,
         null_inputs: &mut Vec<String>,
     ) -> Result<LogicalPlan> {
+        plan = plan.transform_up_with_subqueries(join_as_subqueries)?.data;
         loop {
             let mut ready = Vec::new();
             plan = replace_ready(plan, &mut |subquery| {
@@ -55,16 +57,54 @@ impl Session {
     }
 }
 
-/// Whether it has one value for the whole query: it reads no outer row, no recursive CTE's rows, and no random number.
-fn stands_alone(subquery: &Subquery) -> bool {
-    let varies = &mut |node: &LogicalPlan| {
-        let is_work_table =
-            matches!(node, LogicalPlan::TableScan(scan) if scan.source.table_type() == TableType::Temporary);
-        is_work_table || node.contains_outer_reference() || node.expressions().iter().any(Expr::is_volatile)
+/// A watermark is often a one-row CTE that is joined in. Its columns become scalar subqueries, to be folded like any.
+fn join_as_subqueries(plan: LogicalPlan) -> DfResult<Transformed<LogicalPlan>> {
+    let LogicalPlan::Join(join) = &plan else { return Ok(Transformed::no(plan)) };
+    let (rows, watermark) = match join.join_type {
+        JoinType::Inner if is_watermark(&join.right) => (&join.left, &join.right),
+        JoinType::Inner if is_watermark(&join.left) => (&join.right, &join.left),
+        _ => return Ok(Transformed::no(plan)),
     };
+    if !join.on.is_empty() || any_node(watermark, &mut varies) {
+        return Ok(Transformed::no(plan));
+    }
+    let columns = join.schema.columns().into_iter().map(|column| {
+        if !watermark.schema().has_column(&column) {
+            return Ok(Expr::Column(column));
+        }
+        let value = LogicalPlanBuilder::from(watermark.clone()).project([Expr::Column(column.clone())])?.build()?;
+        Ok(scalar_subquery(value.into()).alias_qualified(column.relation, column.name))
+    });
+    let joined = LogicalPlanBuilder::from(rows.clone()).project(columns.collect::<DfResult<Vec<_>>>()?)?;
+    let joined = match &join.filter {
+        Some(condition) => joined.filter(condition.clone())?,
+        None => joined,
+    };
+    joined.build().map(Transformed::yes)
+}
+
+/// Whether the plan is one row of minima and maxima, which are cheap to evaluate one at a time.
+fn is_watermark(plan: &LogicalPlan) -> bool {
+    let Some((LogicalPlan::Aggregate(aggregate), _)) = under_projections(plan) else { return false };
+    let is_extreme = |expr: &Expr| matches!(expr.clone().unalias_nested().data, Expr::AggregateFunction(call) if matches!(call.func.name(), "min" | "max"));
+    aggregate.group_expr.is_empty()
+        && aggregate.aggr_expr.iter().all(is_extreme)
+        && (plan.schema().fields().len() == 1
+            || matches!(under_projections(&aggregate.input), Some((LogicalPlan::TableScan(_), _))))
+}
+
+/// Whether a node reads an outer row, a recursive CTE's rows, or a random number.
+fn varies(node: &LogicalPlan) -> bool {
+    let is_work_table =
+        matches!(node, LogicalPlan::TableScan(scan) if scan.source.table_type() == TableType::Temporary);
+    is_work_table || node.contains_outer_reference() || node.expressions().iter().any(Expr::is_volatile)
+}
+
+/// Whether it has one value for the whole query.
+fn stands_alone(subquery: &Subquery) -> bool {
     subquery.outer_ref_columns.is_empty()
         && subquery.subquery.schema().fields().len() == 1
-        && !any_node(&subquery.subquery, varies)
+        && !any_node(&subquery.subquery, &mut varies)
 }
 
 /// Offers each subquery that stands alone, and has no such subquery inside it, to `value`. The order is always the same.

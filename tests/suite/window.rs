@@ -53,6 +53,8 @@ fn three_days_of_750(skip_stored_inputs: bool) -> Checked {
                 return Err(format!("did not read under 1% of a file a day: {built:?}").into());
             }
         }
+        // The staging view met the new files first, and the lake remembers all the others.
+        same(built.files_described, 0)?;
         // The two new files, and without the shortcut the window's four days and the last run's late row.
         same(built.input_files.read, if skip_stored_inputs { 2 } else { 6 + (day - DAYS) as u64 })?;
     }
