@@ -1,0 +1,2 @@
+name: frozen
+profile: frozen
