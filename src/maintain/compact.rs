@@ -29,7 +29,7 @@ pub struct Compacted {
 }
 
 pub enum Step {
-    Done(Snapshot, Compacted),
+    Done(Box<Snapshot>, Compacted),
     /// Nothing is worth doing.
     Idle,
     Outraced,
@@ -77,7 +77,7 @@ pub async fn step(engine: &Engine, table: &Snapshot, policy: &Policy) -> Result<
     let writer = writer(engine, &transaction, schema, clustering);
     match rewrite(&dataset, &chosen, writer, &mut transaction).await {
         Ok(compacted) => Ok(match transaction.publish(Operation::Compact, RowCounts::default()).await? {
-            Publish::Done(after) => Step::Done(after, compacted),
+            Publish::Done(after) => Step::Done(Box::new(after), compacted),
             Publish::LostRace => Step::Outraced,
         }),
         Err(error) => {

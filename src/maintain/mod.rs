@@ -35,7 +35,7 @@ pub(crate) async fn after_build(engine: &Engine, before: Option<&Snapshot>, mut 
         let policy = choose::Policy::after_build(&engine.resources.tuning, &before.state, &table.state);
         match compact::step(engine, &table, &policy).await {
             Ok(compact::Step::Done(after, compacted)) => {
-                (table, upkeep.files_compacted) = (after, compacted.files_read)
+                (table, upkeep.files_compacted) = (*after, compacted.files_read)
             }
             Ok(compact::Step::Idle) => {}
             Ok(compact::Step::Outraced) => return upkeep,
