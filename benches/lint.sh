@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the benchmarks' Python: formatting, lints and types. The tools are kept in a virtual environment.
+# Checks all the repository's Python: formatting, lints and types. The tools are kept in a virtual environment.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -8,7 +8,8 @@ venv="${INCX_LINT_VENV:-$HOME/.cache/incx/lint}"
 # mypy needs the types of the packages that peers.py imports by name.
 "$venv/bin/pip" install --quiet --constraint race/requirements.txt ruff==0.17.8 mypy==2.5.0 duckdb jinja2
 
-"$venv/bin/ruff" format --no-cache --check .
-"$venv/bin/ruff" check --no-cache .
+"$venv/bin/ruff" format --no-cache --config ruff.toml --check ..
+"$venv/bin/ruff" check --no-cache --config ruff.toml ..
+# The race's scripts import each other by bare names, and the others import them as a package.
 "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-race" race/*.py
-"$venv/bin/mypy" --strict --cache-dir "$venv/mypy-scripts" billion.py soak.py
+git ls-files -z ':/*.py' ':!race' | xargs -0 "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-rest"

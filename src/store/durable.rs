@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use super::failure::failure_on_disk;
+use crate::Result;
 
 /// The folders whose entries change when `file` is written: its own, and the parent of each that must be made.
 pub fn folders_to_sync(file: &Path) -> Vec<PathBuf> {
@@ -23,7 +24,7 @@ pub async fn sync(paths: Vec<PathBuf>) -> Result<()> {
     let sync_all = move || {
         paths.iter().try_for_each(|path| {
             let synced = File::options().read(true).write(cfg!(windows)).open(path).and_then(|file| file.sync_all());
-            synced.map_err(|error| Error::storage(format!("cannot sync `{}`: {error}", path.display())))
+            synced.map_err(|error| failure_on_disk(&error).context(format!("cannot sync `{}`", path.display())))
         })
     };
     tokio::task::spawn_blocking(sync_all).await?

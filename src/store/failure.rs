@@ -2,6 +2,7 @@
 //! is ever shown.
 
 use std::error::Error as Cause;
+use std::io;
 
 use object_store::client::HttpError;
 
@@ -15,6 +16,18 @@ const CHECK_REGION: &str = "set AWS_REGION to the bucket's region";
 /// Whether the file is not there. A missing bucket gets the same status, and must not pass for an empty lake.
 pub fn is_absent(error: &object_store::Error) -> bool {
     matches!(error, object_store::Error::NotFound { .. }) && code(&error.to_string()) != Some("NoSuchBucket")
+}
+
+/// A vacuum can take a file that is being written. That counts as a missing file, so the writer starts again.
+pub fn failure_on_disk(error: &(dyn Cause + 'static)) -> Error {
+    let is_gone = causes(error)
+        .filter_map(|cause| cause.downcast_ref())
+        .any(|io: &io::Error| io.kind() == io::ErrorKind::NotFound);
+    if is_gone { Error::damaged(error.to_string()) } else { Error::storage(error.to_string()) }
+}
+
+fn causes<'a>(error: &'a (dyn Cause + 'static)) -> impl Iterator<Item = &'a (dyn Cause + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
 
 impl Place {
@@ -50,7 +63,7 @@ impl Place {
 }
 
 fn explain(error: &(dyn Cause + 'static)) -> Error {
-    let (text, causes) = (error.to_string(), || std::iter::successors(Some(error), |&error| error.source()));
+    let text = error.to_string();
     let status = between(&text, "status code: ", ":");
     let (cause, hint) = match code(&text).or(status) {
         _ if text.contains("/latest/api/token") || text.contains("/latest/meta-data/") => {
@@ -71,10 +84,10 @@ fn explain(error: &(dyn Cause + 'static)) -> Error {
         }
         Some(other) => return Error::storage(format!("the store answered {other}")),
         None if text.contains("redirect without LOCATION") => ("the region is wrong", CHECK_REGION),
-        None if causes().any(|cause| cause.is::<HttpError>()) => {
+        None if causes(error).any(|cause| cause.is::<HttpError>()) => {
             let url = text.split(' ').find_map(|word| url::Url::parse(word).ok().filter(url::Url::has_host));
             let endpoint = url.map_or_else(|| "the store".to_owned(), |url| url.origin().ascii_serialization());
-            return Error::storage(format!("cannot reach {endpoint}: {}", causes().last().unwrap_or(error)))
+            return Error::storage(format!("cannot reach {endpoint}: {}", causes(error).last().unwrap_or(error)))
                 .with_hint("check the network, AWS_ENDPOINT_URL and AWS_REGION");
         }
         None => return Error::storage(text.split('<').next().unwrap_or_default()),
@@ -96,7 +109,7 @@ mod tests {
     use super::*;
 
     fn explained(text: &str) -> String {
-        explain(&std::io::Error::other(text)).to_string()
+        explain(&io::Error::other(text)).to_string()
     }
 
     #[test]

@@ -29,7 +29,7 @@ pub struct Place {
     store: Arc<Backend>,
     path: Path,
     /// The ETag that a source's object was listed with. Reading any other version of it fails.
-    e_tag: Option<Arc<str>>,
+    e_tag: Option<Arc<String>>,
 }
 
 impl Place {

@@ -75,7 +75,7 @@ impl Place {
     }
 
     async fn piece(self, range: Range<u64>) -> Result<Bytes> {
-        let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(self.e_tag.as_deref());
+        let options = GetOptions::new().with_range(Some(range.clone())).with_if_match(self.e_tag.as_deref().cloned());
         let get = async { self.store.files.get_opts(&self.path, options).await?.bytes().await };
         let bytes = self.store.call(Request::Read, get).await.map_err(|error| self.unreadable(&error))?;
         self.whole(bytes, &range)

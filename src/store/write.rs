@@ -10,7 +10,7 @@ use object_store::{ObjectStoreExt, PutMode, PutPayload};
 use uuid::Uuid;
 
 use super::backend::Request;
-use super::failure::is_absent;
+use super::failure::{failure_on_disk, is_absent};
 use super::{Place, durable};
 use crate::{Error, Result};
 
@@ -36,7 +36,10 @@ impl Place {
             true => self.put_in_parts(bytes.into()).boxed().await,
             false => self.store.call(Request::Write, self.store.files.put(&self.path, bytes)).await.map(drop),
         };
-        written.map_err(|error| self.failed("write", &error))
+        written.map_err(|error| match self.is_remote() {
+            true => self.failed("write", &error),
+            false => failure_on_disk(&error).context(format!("cannot write `{self}`")),
+        })
     }
 
     pub async fn put(&self, bytes: PutPayload) -> Result<()> {

@@ -40,6 +40,10 @@ fn last_checkpoint(table: &Place) -> Place {
     table.join("_incx/last_checkpoint.json")
 }
 
+fn last_version(table: &Place) -> Place {
+    table.join("_incx/last_version.json")
+}
+
 /// The last version up to this one for which a checkpoint was due, or 0.
 pub fn checkpoint_due_by(version: Version) -> Version {
     Version(version.0 - version.0 % CHECKPOINT_EVERY)
@@ -55,12 +59,9 @@ pub fn open<T: DeserializeOwned>(place: &Place, bytes: &[u8]) -> Result<T> {
 
 /// The latest state: the last checkpoint, and the few commits after it.
 pub async fn read(table: &Place) -> Result<Option<TableState>> {
-    let pointer = last_checkpoint(table);
-    // The pointer is only a hint: a crash can tear it, and a slow writer can set it back to an expired version.
-    let hint = pointer.get_if_exists().await?.and_then(|bytes| open::<Version>(&pointer, &bytes).ok());
-    let mut start = hint.unwrap_or_default();
+    let (mut start, reached) = futures::try_join!(read_hint(last_checkpoint(table)), read_hint(last_version(table)))?;
     loop {
-        match read_from(table, start).await {
+        match read_from(table, start, reached).await {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 let newest = last_in(&table.join(CHECKPOINTS), start).await?;
                 if newest == start {
@@ -73,8 +74,14 @@ pub async fn read(table: &Place) -> Result<Option<TableState>> {
     }
 }
 
-async fn read_from(table: &Place, start: Version) -> Result<Option<TableState>> {
+/// A crash can tear a hint, and a slow writer can set it back, even to an expired version. It is never too high.
+async fn read_hint(place: Place) -> Result<Version> {
+    Ok(place.get_if_exists().await?.and_then(|bytes| envelope::open(&bytes).ok()).unwrap_or_default())
+}
+
+async fn read_from(table: &Place, start: Version, reached: Version) -> Result<Option<TableState>> {
     let (mut state, last) = futures::try_join!(read_checkpoint(table, start), last_after(table, start))?;
+    let last = last.max(reached);
     replay(table, &mut state, last).await?;
     Ok((last.0 > 0).then_some(state))
 }
@@ -129,7 +136,14 @@ fn misplaced(place: &Place) -> Error {
 
 /// Publishes a commit, unless another writer has taken its version.
 pub async fn append(table: &Place, commit: &Commit) -> Result<Created> {
-    entries(table).child(&entry_name(commit.version)).create(envelope::seal(commit)?.into()).await
+    entry(table, commit.version).create(envelope::seal(commit)?.into()).await
+}
+
+/// Records that an entry exists. Without that, losing the newest entry would silently undo its commit.
+pub async fn note_reached(table: &Place, version: Version) {
+    if let Err(error) = async { last_version(table).put_unsynced(envelope::seal(&version)?.into()).await }.await {
+        tracing::warn!("version {version} is committed, but is not noted as the last: {error}");
+    }
 }
 
 /// Writes a checkpoint of a published state, when one is due.

@@ -177,11 +177,15 @@ impl Transaction {
         if log::append(table, commit).await? == Created::AlreadyExists {
             return Ok(false);
         }
+        let (last, ()) =
+            futures::join!(log::last_after(table, commit.version), log::note_reached(table, commit.version));
         // The last entry never expires.
-        if log::last_after(table, commit.version).await? == commit.version {
+        if last.is_ok_and(|last| last == commit.version) {
             return Ok(true);
         }
-        let Some(latest) = log::read(table).await?.filter(|latest| latest.oldest.version > commit.version) else {
+        let latest =
+            log::read(table).await.map_err(|error| error.context("the commit was written, but not confirmed"))?;
+        let Some(latest) = latest.filter(|latest| latest.oldest.version > commit.version) else {
             return Ok(true);
         };
         let landed = latest.descends_from(commit).ok_or_else(|| {

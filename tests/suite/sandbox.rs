@@ -10,7 +10,7 @@ use arrow::compute::concat_batches;
 use futures::TryStreamExt;
 use incx::project::{Project, ProjectOptions};
 use incx::run::{Outcome, RunOptions, Runner};
-use incx::{Engine, Tuning};
+use incx::{Access, Engine, Tuning};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempDir;
@@ -81,10 +81,15 @@ impl Sandbox {
 
     /// Loads the project and opens its lake afresh, as a new process would.
     pub fn open(&self, tuning: &Tuning) -> Checked<Session> {
+        self.open_lake(None, tuning, Access { env: Some(HashMap::new()), store: None })
+    }
+
+    /// The same, for a lake that need not be the project's own.
+    pub fn open_lake(&self, lake: Option<&str>, tuning: &Tuning, access: Access) -> Checked<Session> {
         let project_dir = Some(self.0.path().to_owned());
         let options = ProjectOptions { project_dir, env: Some(HashMap::new()), ..Default::default() };
         let project = Project::load(&options)?;
-        let engine = Engine::open(&project.target().lake, tuning.clone())?;
+        let engine = Engine::open_with(lake.unwrap_or(&project.target().lake), tuning.clone(), access)?;
         let runtime = Builder::new_multi_thread().worker_threads(2).thread_stack_size(64 << 20).enable_all().build()?;
         Ok(Session { runner: Runner::new(project, engine.clone()), engine, runtime })
     }

@@ -86,7 +86,7 @@ fn damage() -> Checked {
     let session = sandbox.open(&tuning)?;
     same(problems(&session, "m")?, String::new())?;
     let mut kinds = BTreeSet::new();
-    for path in files(&sandbox.path(TABLE)).iter().filter(|path| !path.ends_with("last_checkpoint.json")) {
+    for path in files(&sandbox.path(TABLE)).iter().filter(|path| !path.to_string_lossy().contains("last_")) {
         let (whole, file) = (fs::read(path)?, path.file_name().unwrap_or_default().to_string_lossy());
         let mut flipped = whole.clone();
         flipped[whole.len() / 2] ^= 1;

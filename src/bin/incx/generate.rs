@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use incx::Result;
 use incx::generate::{EventKeys, Events};
+use incx::{Error, ErrorKind, Result};
 use indicatif::{DecimalBytes, HumanCount, ProgressBar};
 
 use crate::{Status, console};
@@ -40,6 +40,9 @@ pub struct GenerateArgs {
 }
 
 pub fn run(args: &GenerateArgs, quiet: bool) -> Result<Status> {
+    if args.folder.to_string_lossy().contains("://") {
+        return Err(Error::new(ErrorKind::Project, "`generate` writes only to a local folder"));
+    }
     let events = Events::new(args.first_day, args.days, args.rows, args.seed, args.keys)?;
     let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new(args.days) };
     let written = events.write(&args.folder, &|| bar.inc(1));

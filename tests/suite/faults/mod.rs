@@ -1,0 +1,19 @@
+//! Tables under faults: failed store calls, kills, races and damaged files, on disk and on S3.
+
+mod calls;
+mod damage;
+mod flaky;
+mod processes;
+mod s3;
+mod server;
+mod workload;
+
+use libtest_mimic::Trial;
+
+pub fn trials() -> Vec<Trial> {
+    [calls::trials(), damage::trials(), processes::trials(), s3::trials()].into_iter().flatten().collect()
+}
+
+fn ensure(holds: bool, otherwise: impl std::fmt::Debug) -> crate::Checked {
+    if holds { Ok(()) } else { Err(format!("{otherwise:?}").into()) }
+}
