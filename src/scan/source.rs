@@ -2,7 +2,6 @@
 //!
 //! A file's columns and statistics are kept in the lake under its identity, so each file is described only once.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 use arrow::datatypes::{Fields, Schema};
 use futures::future::try_join_all;
 use futures::{FutureExt, StreamExt, stream};
+use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -37,7 +37,7 @@ pub struct Source {
     /// The files that had to be opened to learn what they hold.
     pub described: u64,
     /// The cache's place and new content, if it is out of date.
-    stale_cache: Option<(Place, Catalog)>,
+    stale_cache: Option<(Place, Arc<Catalog>)>,
 }
 
 /// What is known of a source's files.
@@ -46,7 +46,8 @@ struct Catalog {
     /// A release may read types differently, so it trusts only its own descriptions.
     written_by: String,
     layouts: Vec<Columns>,
-    files: BTreeMap<String, Description>,
+    /// By path.
+    files: IndexMap<String, Description>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,7 +79,7 @@ impl Source {
         let described = catalog.refresh(&listed, text.as_ref()).await?;
         let columns = catalog.unify(text.is_some())?;
         let files = catalog.scan_files(&listed, &columns, text.as_ref());
-        let identities = listed.iter().map(|file| (file.place.to_string(), file.identity.clone()));
+        let identities = catalog.files.iter().map(|(path, file)| (path.clone(), file.identity.clone()));
         let dataset = Dataset {
             name,
             state: Arc::new(Input::Files(identities.collect())),
@@ -88,14 +89,15 @@ impl Source {
             progress,
         };
         let stale = described > 0 || known != catalog.files.len();
-        Ok(Self { dataset, described, stale_cache: cache.filter(|_| stale).map(|place| (place, catalog)) })
+        Ok(Self { dataset, described, stale_cache: cache.filter(|_| stale).map(|place| (place, Arc::new(catalog))) })
     }
 
     /// Saves what was learnt. Failing to costs the next run some time, and nothing else.
     pub async fn remember(&self) {
-        if let Some((place, catalog)) = &self.stale_cache
-            && let Err(error) = async { place.put_unsynced(envelope::seal(catalog)?.into()).await }.await
-        {
+        let Some((place, catalog)) = self.stale_cache.clone() else { return };
+        // On a task of its own, so that the commit need not wait for it to be encoded.
+        let saved = tokio::spawn(async move { place.put_unsynced(envelope::seal(&catalog)?.into()).await });
+        if let Err(error) = saved.await.unwrap_or_else(|error| Err(error.into())) {
             tracing::warn!("source statistics are not saved: {error}");
         }
     }
@@ -130,7 +132,7 @@ impl Catalog {
         let mut unknown = Vec::new();
         for file in listed {
             let path = file.place.to_string();
-            match known.remove(&path).filter(|description| description.identity == file.identity) {
+            match known.swap_remove(&path).filter(|description| description.identity == file.identity) {
                 Some(description) => drop(self.files.insert(path, description)),
                 None => unknown.push((file.clone(), text.cloned())),
             }
@@ -158,8 +160,10 @@ impl Catalog {
     fn unify(&self, parsed_from_text: bool) -> Result<Columns> {
         // A column of NULLs has whatever type its writer guessed, so it gives way to any other.
         let mut columns: Vec<(String, ColumnType, bool)> = Vec::new();
-        let has_values = |file: &Description| file.stats.iter().map(|s| s.nulls != Some(file.rows)).collect::<Vec<_>>();
-        for (path, file) in self.files.iter().unique_by(|(_, file)| (file.layout, has_values(file))) {
+
+        for (path, file) in
+            self.files.iter().dedup_by(|(_, a), (_, b)| a.layout == b.layout && has_values(a).eq(has_values(b)))
+        {
             for ((name, kind), has_values) in self.layouts[file.layout].iter().zip(has_values(file)) {
                 let Some(at) = find_name(columns.iter().map(|(name, ..)| name.as_str()), name) else {
                     columns.push((name.clone(), kind.clone(), has_values));
@@ -203,6 +207,10 @@ impl Catalog {
         };
         listed.iter().filter_map(scan_file).collect()
     }
+}
+
+fn has_values(file: &Description) -> impl Iterator<Item = bool> {
+    file.stats.iter().map(|column| column.nulls != Some(file.rows))
 }
 
 async fn describe(file: &Listed, text: Option<&TextFormat>) -> Result<(Columns, u64, Vec<ColumnStats>)> {

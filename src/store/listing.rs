@@ -154,7 +154,7 @@ impl Place {
 
     fn find_files(&self, folder: &Path, glob: &Glob) -> Result<Vec<Listed>> {
         let mut files = Vec::new();
-        for entry in WalkDir::new(folder).min_depth(1).max_depth(glob.depth).follow_links(true).sort_by_file_name() {
+        for entry in WalkDir::new(folder).min_depth(1).max_depth(glob.depth).follow_links(true) {
             let entry = entry.map_err(|error| self.failed("list", &error))?;
             let relative = entry.path().strip_prefix(folder).unwrap_or(entry.path());
             if entry.file_type().is_file() && glob.matcher.is_match(relative) {
@@ -163,6 +163,7 @@ impl Place {
                 files.push(Listed { place, size: metadata.len(), identity: identity(&metadata) });
             }
         }
+        files.sort_unstable_by(|a, b| a.place.path.cmp(&b.place.path));
         Ok(files)
     }
 
