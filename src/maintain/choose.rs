@@ -22,6 +22,8 @@ pub struct Policy {
     file_rows: u64,
     /// The most live rows to rewrite in one commit.
     budget: u64,
+    /// Worn files wait until they have this many deleted rows between them.
+    least_waste: u64,
     /// Do all that helps, and not only what repays a build's time.
     is_thorough: bool,
     /// Files to leave alone, such as those that the next run may well replace.
@@ -34,7 +36,7 @@ pub type Choice<'a> = (&'a DataFile, u64);
 impl Policy {
     pub fn on_demand(tuning: &Tuning) -> Self {
         let file_rows = tuning.file_rows as u64;
-        Self { file_rows, budget: file_rows.saturating_mul(8), is_thorough: true, busy: HashSet::new() }
+        Self { file_rows, budget: file_rows.saturating_mul(8), least_waste: 0, is_thorough: true, busy: HashSet::new() }
     }
 
     /// Leaves the build's own files alone too, so that models downstream can still tell its rows from older ones.
@@ -45,9 +47,15 @@ impl Policy {
             file.added == after.changed || (is_melting && file.added.0 + LOOKBACK_VERSIONS > after.version.0)
         };
         let busy = after.files.iter().filter(|file| is_busy(file)).map(|file| file.path.clone()).collect();
-        let written = after.files.iter().filter(|file| file.added > before.version).map(|file| file.rows).sum();
+        let written: u64 = after.files.iter().filter(|file| file.added > before.version).map(|file| file.rows).sum();
         let file_rows = tuning.file_rows as u64;
-        Self { file_rows, budget: file_rows.div_ceil(4).max(written), is_thorough: false, busy }
+        Self {
+            file_rows,
+            budget: file_rows.div_ceil(4).max(written),
+            least_waste: written / 2,
+            is_thorough: false,
+            busy,
+        }
     }
 
     /// Keeps a series of steps from going over its own work.
@@ -77,7 +85,11 @@ impl Policy {
         let mut chosen = self.merge(small.sorted_by_key(|file| file.live_rows()).collect());
         let mut room = self.budget.saturating_sub(chosen.iter().map(|(_, rows)| rows).sum());
         let merged: HashSet<_> = chosen.iter().map(|(file, _)| &file.path).collect();
-        for file in idle.filter(|file| self.is_worn(file) && !merged.contains(&file.path)) {
+        let worn = idle.filter(|file| self.is_worn(file) && !merged.contains(&file.path)).collect_vec();
+        if worn.iter().map(|file| file.rows - file.live_rows()).sum::<u64>() < self.least_waste {
+            return chosen;
+        }
+        for file in worn {
             // A file that is over the whole budget is emptied a part at a time.
             if file.live_rows() <= room || chosen.is_empty() {
                 let rows = file.live_rows().min(room);

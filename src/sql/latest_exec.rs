@@ -4,6 +4,7 @@
 //! order, so input that was nearly in date order still is. Input that cannot be read twice is put aside in between.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt64Array};
@@ -148,25 +149,33 @@ impl Ranking {
         if ranks.len == 0 {
             return Ok(Vec::new());
         }
-        let KeySet { leaders, distinct, .. } = KeySet::new(self.keys(ranks)?);
-        let order = self.order.iter().zip(self.key.len()..);
-        let order =
-            order.map(|((_, options), at)| Ok(SortColumn { values: ranks.column(at)?, options: Some(*options) }));
-        let order = LexicographicalComparator::try_new(&order.collect::<Result<Vec<_>>>()?)?;
-        let places = ranks.column(self.key.len() + self.order.len())?;
-        let places = places.as_primitive::<UInt64Type>().values();
-        // A leader's own entry is free to hold its group's best row so far.
-        let (mut best, mut losers) = (leaders, Vec::with_capacity(ranks.len - distinct));
-        for row in 0..best.len() {
-            let leader = best[row] as usize;
-            if leader != row {
-                let rival = best[leader] as usize;
-                let wins = order.compare(row, rival).is_lt();
-                best[leader] = if wins { row } else { rival } as u32;
-                losers.push(places[if wins { rival } else { row }]);
-            }
+        // Only rows that share a key need their ordering values. Each meets its key's best row so far.
+        let KeySet { leaders, .. } = KeySet::new(self.keys(ranks)?);
+        let (mut contenders, mut duels, mut seats) = (Vec::new(), Vec::new(), vec![None; leaders.len()]);
+        for (leader, row) in leaders.into_iter().zip(0..).filter(|(leader, row)| leader != row) {
+            let seat = *seats[leader as usize].get_or_insert_with(|| {
+                contenders.push(leader);
+                NonZeroU32::MIN.saturating_add(contenders.len() as u32 - 1)
+            });
+            duels.push((seat.get() - 1, contenders.len() as u32));
+            contenders.push(row);
         }
-        Ok(losers)
+        if duels.is_empty() {
+            return Ok(Vec::new());
+        }
+        let columns = (self.key.len()..=self.key.len() + self.order.len()).collect_vec();
+        let values = ranks.gather(&columns, &contenders)?;
+        let order = self.order.iter().zip(&values);
+        let order = order.map(|((_, options), values)| SortColumn { values: values.clone(), options: Some(*options) });
+        let order = LexicographicalComparator::try_new(&order.collect_vec())?;
+        let places = values[self.order.len()].as_primitive::<UInt64Type>().values();
+        let mut best = (0..contenders.len() as u32).collect_vec();
+        let losers = duels.into_iter().map(|(seat, challenger)| {
+            let holder = &mut best[seat as usize];
+            let wins = order.compare(challenger as usize, *holder as usize).is_lt();
+            places[if wins { std::mem::replace(holder, challenger) } else { challenger } as usize]
+        });
+        Ok(losers.collect())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a folder holds, and the files that a source's pattern names.
 
-use std::fs::Metadata;
+use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
@@ -82,6 +82,18 @@ impl Place {
 
     /// The names of this folder's files that sort after `name`.
     pub async fn names_after(&self, name: &str) -> Result<Vec<String>> {
+        if !self.is_remote() {
+            // The store's own listing parses every path, which would make a run slow down as its log grows.
+            let (folder, name) = (self.on_disk()?, name.to_owned());
+            let list = move || {
+                let names = fs::read_dir(folder)?.map_ok(|entry| entry.file_name().to_string_lossy().into_owned());
+                names.filter_ok(|other| *other > name).collect::<io::Result<Vec<_>>>()
+            };
+            return match tokio::task::spawn_blocking(list).await? {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+                names => names.map_err(|error| self.failed("list", &error)),
+            };
+        }
         let listing = self.store.files.list_with_offset(Some(&self.path), &self.child(name).path);
         let names = listing.map_ok(|file| file.location.filename().unwrap_or_default().to_owned());
         self.store.call(Request::List, names.try_collect()).await.map_err(|error| self.failed("list", &error))

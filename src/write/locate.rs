@@ -141,8 +141,8 @@ fn ranges_hit<A: ArrayAccessor<Item: Ord + Copy> + Copy>(values: A, min: A, max:
         let in_last_gap = (gap == 0 || ends[gap - 1] < value) && ends.get(gap).is_none_or(|end| value < *end);
         let at = if in_last_gap { 2 * gap } else { slot(&value) };
         (marked[at], gap) = (true, at / 2);
-        // Random keys reach every file almost at once.
-        if row == 1024 && (0..spans.len()).all(|zone| hit(&marked, zone)) {
+        // Random or scattered keys soon reach every file.
+        if row % 65_536 == 1024 && (0..spans.len()).all(|zone| hit(&marked, zone)) {
             break;
         }
     }

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
 use super::locate::Matches;
@@ -95,9 +96,11 @@ impl Survey {
             let mut matches = table.locate(&table.dataset, &key, &set).await?;
             changes.note_keys(&set);
             changes.pair_off(&mut matches, &set);
-            for found in &matches {
-                changes.counts.updated += found.rows.len() as u64;
-                changes.hide(found, found.bitmap()?);
+            let replaced =
+                move || matches.into_par_iter().map(|found| Ok((found.bitmap()?, found))).collect::<Result<Vec<_>>>();
+            for (positions, found) in compute(replaced).await? {
+                changes.counts.updated += positions.len();
+                changes.hide(&found, positions);
             }
         }
         changes.counts.inserted -= changes.counts.updated;
