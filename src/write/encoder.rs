@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, Int64Type, Schema, SchemaRef};
 use itertools::Itertools;
 use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
@@ -166,8 +166,18 @@ fn choose_encoding(
     let is_long =
         sample.as_string_view_opt().is_some_and(|text| text.total_buffer_bytes_used() > LONG_TEXT_BYTES * text.len());
     let statistics = if is_long && !dictionary { EnabledStatistics::None } else { EnabledStatistics::Page };
-    let properties = properties.set_column_statistics_enabled(path.clone(), statistics);
+    let mut properties = properties.set_column_statistics_enabled(path.clone(), statistics);
+    if is_serial(&sample) {
+        properties = properties.set_column_compression(path.clone(), Compression::UNCOMPRESSED);
+    }
     Ok(properties.set_column_dictionary_enabled(path.clone(), dictionary).set_column_encoding(path, encoding))
+}
+
+/// Rising ids take a few bits each as deltas. Compressing those saves little, and every key lookup would pay for it.
+fn is_serial(values: &ArrayRef) -> bool {
+    let Some(ids) = values.as_primitive_opt::<Int64Type>() else { return false };
+    let small_steps = ids.values().windows(2).filter(|pair| (1..=16).contains(&pair[1].wrapping_sub(pair[0])));
+    small_steps.count() * 100 > ids.len() * 99
 }
 
 fn count_nans(values: &ArrayRef) -> u64 {
