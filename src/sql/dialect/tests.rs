@@ -155,8 +155,15 @@ fn seed_types_follow_the_dialect() {
 }
 
 /// Each shape runs at a size that people write, and is refused at a size that would overflow the stack.
-#[tokio::test]
-async fn deep_sql_runs_or_is_refused() {
+#[test]
+fn deep_sql_runs_or_is_refused() {
+    // Optimised, it must fit tokio's default stack. Unoptimised frames are far larger, so then it gets the binary's.
+    let stack = if cfg!(debug_assertions) { 64 << 20 } else { 2 << 20 };
+    let run = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(deep_sql());
+    std::thread::Builder::new().stack_size(stack).spawn(run).unwrap().join().unwrap();
+}
+
+async fn deep_sql() {
     type Shape = fn(usize) -> String;
     fn ctes(n: usize, body: fn(usize) -> String) -> String {
         let chain = (0..n).map(|i| format!(", c{} as ({})", i + 1, body(i))).join("");
