@@ -27,11 +27,11 @@ pub(crate) struct Upkeep {
 }
 
 /// One bounded step each of compaction and expiry, for a table that a build took from `before` to `table`.
+/// Without `before`, nothing is compacted.
 pub(crate) async fn after_build(engine: &Engine, before: Option<&Snapshot>, mut table: Snapshot) -> Upkeep {
     let mut upkeep = Upkeep::default();
-    // A run that changes no row writes no data.
-    let changed_rows = |before: &&Snapshot| table.state.changed > before.state.version;
-    if let Some(before) = before.filter(|_| engine.resources.tuning.compaction).filter(changed_rows) {
+
+    if let Some(before) = before.filter(|_| engine.resources.tuning.compaction) {
         let policy = choose::Policy::after_build(&engine.resources.tuning, &before.state, &table.state);
         match compact::step(engine, &table, &policy).await {
             Ok(compact::Step::Done(after, compacted)) => {

@@ -120,7 +120,9 @@ impl Job {
         let (published, _) = futures::join!(self.transaction.publish(operation, self.rows), remember);
         let Publish::Done(table) = published? else { return Ok(None) };
         let version = table.state.version;
-        let upkeep = maintain::after_build(engine, self.existing.as_ref(), table).await;
+        // A run that changes no row writes no data, though it may commit to record that its window moved.
+        let before = self.existing.as_ref().filter(|_| self.rows.inserted + self.rows.updated + self.rows.deleted > 0);
+        let upkeep = maintain::after_build(engine, before, table).await;
         self.notices.extend(upkeep.failures);
         Ok(Some(Built {
             action: match operation {

@@ -16,8 +16,8 @@ use crate::scan::Dataset;
 use crate::store::Place;
 use crate::{Error, Result};
 
-/// One task covers this many buckets, whose tags fit in a core's cache.
-const BUCKETS_PER_TASK: u64 = 1 << 14;
+/// One task covers this many buckets: 2 MB of tags, beside which the fixed cost of its three requests is small.
+const BUCKETS_PER_TASK: u64 = 1 << 16;
 /// Reading past this many unwanted entries costs less than another request.
 const GAP_ENTRIES: u64 = 1024;
 const GAP_BUCKETS: u64 = 256;
@@ -64,7 +64,7 @@ pub async fn probe_hashes(
         }
     }
     let mut hits = vec![Vec::new(); runs.len()];
-    let mut results = in_parallel(tasks, 4 * table.resources.cores);
+    let mut results = in_parallel(tasks, 2 * table.resources.cores);
     while let Some((at, rows)) = results.try_next().await? {
         hits[at].extend(rows);
     }
@@ -88,7 +88,10 @@ pub async fn probe_hashes(
 /// The rows of one run whose entries match any of the sorted hashes.
 async fn probe_run(place: &Place, layout: Layout, hashes: &[u64]) -> Result<Vec<u32>> {
     let damaged = || Error::damaged(format!("`{place}` is damaged"));
-    let groups: Vec<_> = hashes.chunk_by(|&a, &b| layout.bucket(b) - layout.bucket(a) <= GAP_BUCKETS).collect();
+    let groups = match hashes.len() as u64 * GAP_BUCKETS >= BUCKETS_PER_TASK {
+        true => vec![hashes],
+        false => hashes.chunk_by(|&a, &b| layout.bucket(b) - layout.bucket(a) <= GAP_BUCKETS).collect(),
+    };
     let buckets = |group: &[u64]| layout.bucket(group[0])..layout.bucket(group[group.len() - 1]) + 1;
     let starts = place.get_ranges(&groups.iter().map(|group| layout.starts(buckets(group))).collect_vec()).await?;
     let starts: Vec<&[[u8; 4]]> = starts.iter().map(|bytes| bytes.as_chunks().0).collect();
