@@ -2,6 +2,8 @@
 //!
 #![doc = include_str!("../docs/embedding.md")]
 #![warn(missing_docs)]
+// The lower layers have hooks that only `cluster` uses. The lints run with it too.
+#![cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
 
 // The modules are layers, and each imports only from those listed before it.
 
@@ -21,6 +23,9 @@ pub mod project;
 
 pub mod packages;
 
+#[cfg(feature = "cluster")]
+mod wire;
+
 mod scan;
 
 mod write;
@@ -28,6 +33,9 @@ mod write;
 pub mod generate;
 
 mod sql;
+
+#[cfg(feature = "cluster")]
+pub mod cluster;
 
 mod maintain;
 

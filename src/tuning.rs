@@ -3,10 +3,12 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Result};
 
 /// How the engine goes about its work.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tuning {
     /// The bytes past which work spills to disk. The default is 60% of the machine's or the container's memory.
     pub memory_limit: Option<usize>,
@@ -16,6 +18,8 @@ pub struct Tuning {
     pub row_group_rows: usize,
     /// The rows that must gather before they join the key index. A table under 16 times this has no index.
     pub index_rows: u64,
+    /// The rows that an incremental batch must read to be worth sending to a cluster.
+    pub cluster_rows: u64,
     /// Skip files, row groups and pages by their statistics, and answer aggregates from them.
     pub pruning: bool,
     /// Leave a stored row alone when the batch sends it again unchanged.
@@ -54,6 +58,7 @@ impl Default for Tuning {
             file_rows: 1 << 21,
             row_group_rows: 1 << 17,
             index_rows: 1 << 18,
+            cluster_rows: 50_000_000,
             pruning: true,
             skip_unchanged: true,
             skip_stored_inputs: true,
@@ -73,6 +78,11 @@ impl Default for Tuning {
 }
 
 impl Tuning {
+    /// The fewest rows that are worth a file of their own.
+    pub(crate) fn own_file_rows(&self) -> usize {
+        (self.file_rows / 32).max(1)
+    }
+
     /// Reads a period such as `7d`, `12h`, `30m` or `0s`.
     pub fn parse_period(text: &str) -> Result<Duration> {
         let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
@@ -104,6 +114,7 @@ impl FromStr for Tuning {
                 "file_rows" => tuning.file_rows = count()?,
                 "row_group_rows" => tuning.row_group_rows = count()?,
                 "index_rows" => tuning.index_rows = count()? as u64,
+                "cluster_rows" => tuning.cluster_rows = count()? as u64,
                 "pruning" => tuning.pruning = switch()?,
                 "skip_unchanged" => tuning.skip_unchanged = switch()?,
                 "skip_stored_inputs" => tuning.skip_stored_inputs = switch()?,

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::{RowStream, intake};
 use crate::format::TableSchema;
 use crate::materialize::columns_of;
-use crate::scan::{Dataset, Pruner, ScanExec, adapt};
+use crate::scan::{Dataset, Pruner, ScanExec, adapt, in_step};
 use crate::sql::{Progress, Session};
 use crate::table::Snapshot;
 use crate::write::{Conform, Finder, Stored};
@@ -95,7 +95,8 @@ impl TableVersion {
 
     pub(super) fn read(&self, rows: Dataset) -> Result<RowStream> {
         let all = (0..rows.schema.fields().len()).collect_vec();
-        let scan = ScanExec::new(rows, &all, Pruner::default(), self.stored().resources.cores)?;
+        let partitions = in_step(&rows.files, self.stored().resources.cores);
+        let scan = ScanExec::new(rows, &all, Pruner::default(), partitions)?;
         Ok(execute_stream(Arc::new(scan), self.state.task_ctx())?.into())
     }
 }

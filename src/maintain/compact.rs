@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -98,7 +97,7 @@ fn writer(engine: &Engine, transaction: &Transaction, schema: &TableSchema, clus
 fn one_date_files(table: &Dataset, clustering: &Clustering) -> Result<HashSet<String>> {
     let paths = table.files.iter().filter_map(|file| file.stored()).map(|file| file.path.clone());
     let Some(part) = clustering.parts.first() else { return Ok(HashSet::new()) };
-    if clustering.days(&RecordBatch::new_empty(table.schema.clone()))?.is_none() {
+    if !clustering.is_by_date() {
         return Ok(HashSet::new());
     }
     let Some(zones) = part.zones(&|column| table.zones(column)) else { return Ok(paths.collect()) };

@@ -1,4 +1,4 @@
-//! A query's rows, on their way into a table's columns and files.
+//! A query's rows, on their way into a table's columns and files: here, or on the engine's cluster.
 
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
@@ -6,9 +6,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
 use super::job::Job;
+use super::remote;
 use crate::Result;
-use crate::format::TableSchema;
-use crate::write::{Clustering, Conform, TableWriter};
+use crate::format::{DataFile, TableSchema};
+use crate::write::{Clustering, Conform, Destination, TableWriter, Tally};
+
+pub type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 pub struct Batch<'a> {
     pub plan: &'a LogicalPlan,
@@ -23,7 +26,7 @@ impl<'a> Batch<'a> {
     }
 
     /// The rows of the plan, or of a part of it, with the table's columns.
-    pub async fn rows(&self, job: &Job, plan: &LogicalPlan) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    pub async fn rows(&self, job: &Job, plan: &LogicalPlan) -> Result<Rows> {
         let conform = self.conform.clone();
         Ok(job.session.execute(plan).await?.map(move |batch| conform.apply(&batch?)).boxed())
     }
@@ -32,17 +35,33 @@ impl<'a> Batch<'a> {
         job.writer(self.table, self.clustering)
     }
 
-    /// Adds every row to the table, showing each to `observe`, and returns their count.
-    pub async fn append(
-        &self,
-        job: &mut Job,
-        observe: &mut (dyn FnMut(&RecordBatch) -> Result<()> + Send),
-    ) -> Result<u64> {
-        let (mut rows, mut writer) = (self.rows(job, self.plan).await?, self.writer(job));
-        while let Some(batch) = rows.try_next().await? {
-            observe(&batch)?;
-            writer.write(batch).await?;
-        }
-        Ok(job.add(writer.finish().await?))
+    /// One that takes every row.
+    pub fn destination(&self, job: &Job) -> Destination {
+        let (table, clustering, checks) = (self.table.clone(), self.clustering.clone(), job.checks.clone());
+        Destination { table, clustering, checks, ..Destination::default() }
     }
+
+    /// Writes the rows, on the cluster if there is one and the plan reads `least_rows`. They are not yet the table's.
+    pub async fn write(&self, job: &Job, destination: &Destination, least_rows: u64) -> Result<(Vec<DataFile>, Tally)> {
+        match remote::write(job, self.plan, destination, least_rows).await? {
+            Some(written) => Ok(written),
+            None => write_here(job, self.rows(job, self.plan).await?, destination).await,
+        }
+    }
+
+    /// Adds the rows to those that the table has.
+    pub async fn append(&self, job: &mut Job, destination: &Destination) -> Result<Tally> {
+        let (files, tally) = self.write(job, destination, job.session.engine.resources.tuning.cluster_rows).await?;
+        job.rows.inserted += job.add(files);
+        Ok(tally)
+    }
+}
+
+/// Writes rows that have the table's columns.
+pub async fn write_here(job: &Job, mut rows: Rows, destination: &Destination) -> Result<(Vec<DataFile>, Tally)> {
+    let (mut writer, mut tally) = (job.writer(&destination.table, &destination.clustering), Tally::default());
+    while let Some(batch) = rows.try_next().await? {
+        writer.write(destination.admit(batch, &mut tally)?).await?;
+    }
+    Ok((writer.finish().await?, tally))
 }

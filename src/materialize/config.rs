@@ -107,7 +107,8 @@ pub fn one_partition(binder: &Binder<'_>, field: Expr, grain: Grain, value: Expr
 
 fn list_partition(binder: &Binder<'_>, partitions: &mut Partitions, value: Expr, grain: Grain) -> Result<()> {
     let partition = binder.formula(&partition_of(value, grain, binder.schema())?)?;
-    partitions.add(&[partition.evaluate_with(1, &|_| arrow::array::new_empty_array(&DataType::Null))?])
+    partitions.add(vec![vec![partition.evaluate_with(1, &|_| arrow::array::new_empty_array(&DataType::Null))?]]);
+    Ok(())
 }
 
 /// An expression that is equal for the values of one partition.

@@ -14,7 +14,7 @@ use super::{Model, Pass, notices, table, upsert};
 use crate::format::{DataFile, Definition, Operation, TableSchema};
 use crate::project::{Incremental, Layout, OnSchemaChange, Strategy};
 use crate::sql::{Binder, Planned, RowWise};
-use crate::write::{Clustering, Partitions, Rule, Stored, Upsert};
+use crate::write::{Clustering, Destination, Partitions, Rule, Stored, Upsert};
 use crate::{Error, Result};
 
 pub fn check_config(model: &Model<'_>, config: &Incremental) -> Result<()> {
@@ -70,16 +70,17 @@ pub async fn stage_batch(
     let batch = Batch::new(&planned.plan, schema, &clustering);
     match plan {
         Plan::Append => {
-            job.rows.inserted = batch.append(job, &mut |_| Ok(())).await?;
+            batch.append(job, &batch.destination(job)).await?;
             Ok(Operation::Append)
         }
         Plan::OverwriteAll => {
             job.clear();
-            job.rows.inserted = batch.append(job, &mut |_| Ok(())).await?;
+            batch.append(job, &batch.destination(job)).await?;
             Ok(Operation::Overwrite)
         }
         Plan::Overwrite(mut partitions) => {
-            job.rows.inserted = batch.append(job, &mut |rows| partitions.add(&partitions.key.of(rows)?)).await?;
+            let destination = Destination { partition_by: Some(partitions.key.clone()), ..batch.destination(job) };
+            partitions.add(batch.append(job, &destination).await?.partitions);
             delete_partitions(job, &partitions, &table).await?;
             Ok(Operation::Overwrite)
         }
@@ -139,6 +140,8 @@ async fn change_schema(
     let plan = LogicalPlanBuilder::scan("stale", provider_as_source(Arc::new(old)), None)?.build()?;
     job.transaction.remove(is_stale);
     job.transaction.define(Definition::Table { schema: schema.clone(), cluster_by: Vec::new() });
-    let rewritten = Batch::new(&plan, schema, clustering).append(job, &mut |_| Ok(())).await;
-    rewritten.map(drop).map_err(|error| error.context("cannot retype the stored rows"))
+    let batch = Batch::new(&plan, schema, clustering);
+    let rewritten = batch.write(job, &batch.destination(job), job.session.engine.resources.tuning.cluster_rows).await;
+    job.add(rewritten.map_err(|error| error.context("cannot retype the stored rows"))?.0);
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::rehearsal::Rehearsal;
-use super::{Action, Built, LateRows};
+use super::{Action, Built, LateRows, remote};
 use crate::format::{
     Basis, Computed, Condition, Coverage, DataFile, Input, Inputs, Loaded, Operation, Origin, RelationName, RowCounts,
     TableSchema,
@@ -149,7 +149,11 @@ impl Job {
     }
 
     pub async fn index(&mut self, key: &Key) -> Result<()> {
-        let runs = update_index(&self.stored(), key).await?;
+        let table = self.stored();
+        let runs = match remote::index(self, &table, key).await? {
+            Some(runs) => runs,
+            None => update_index(&table, key).await?,
+        };
         self.transaction.set_index(runs);
         Ok(())
     }
@@ -230,6 +234,7 @@ impl Job {
             files_described: catalog.sources().map(|source| source.described).sum(),
             files_written: self.written.0,
             bytes_written: self.written.1,
+            executors: catalog.progress.executors(),
             files_compacted: upkeep.files_compacted,
             notices: std::mem::take(&mut self.notices),
         };

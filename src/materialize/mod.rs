@@ -14,6 +14,7 @@ mod model;
 mod notices;
 mod outer;
 mod rehearsal;
+mod remote;
 mod repeats;
 mod schema_change;
 mod snapshot;
@@ -86,6 +87,8 @@ pub struct Built {
     pub files_written: u64,
     /// Their size.
     pub bytes_written: u64,
+    /// The executors of a cluster that wrote some of them.
+    pub executors: u64,
     /// Small or heavily deleted files that were rewritten afterwards, in a commit of their own.
     pub files_compacted: u64,
     /// What the author should know, such as columns that were left out.

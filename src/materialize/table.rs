@@ -2,18 +2,19 @@
 
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
-use futures::TryStreamExt;
+use futures::StreamExt;
 
+use super::batch::{Batch, write_here};
 use super::config::{Plan, bind_strategy, describe};
 use super::current::{identity, identity_of_rows, is_current};
 use super::job::Job;
 use super::notices::floors;
 use crate::Result;
-use crate::format::{Computed, Definition, Operation, Query, TableSchema};
+use crate::format::{Computed, DataFile, Definition, Operation, Query, TableSchema};
 use crate::project::{Incremental, Layout};
 use crate::sql::delta::varies;
 use crate::sql::{Binder, RowWise};
-use crate::write::{AscendingKeys, Conform, Key, keys_are_distinct};
+use crate::write::{Conform, Destination, keys_are_distinct};
 
 /// With `incremental`, that config is checked now, and later runs are prepared for.
 pub async fn stage_query(
@@ -56,13 +57,15 @@ pub async fn stage_plan(
     {
         keyed = Some((RowWise::of(plan, &describe(config, &key)).filter(|_| predicates.is_none()), key));
     }
-    let rows = job.session.execute(plan).await?;
-    let provable = keyed.as_ref().filter(|(row_wise, _)| row_wise.is_some());
-    let distinct = write(job, rows, schema, layout, provable.map(|(_, key)| key)).await?;
+    let clustering = Binder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
+    let batch = Batch::new(plan, &schema, &clustering);
+    let unique_key = keyed.as_ref().filter(|(row_wise, _)| row_wise.is_some()).map(|(_, key)| key.clone());
+    let (files, tally) = batch.write(job, &Destination { unique_key, ..batch.destination(job) }, 0).await?;
+    replace(job, schema, layout, files);
     if let Some((row_wise, key)) = keyed {
         job.index(&key).await?;
         if let Some(query) = row_wise {
-            let distinct = distinct || keys_are_distinct(&job.stored(), &key).await?;
+            let distinct = tally.unique_keys.are_distinct() || keys_are_distinct(&job.stored(), &key).await?;
             job.coverage = Some(query.coverage(distinct));
             if let Some(column) = job.transaction.snapshot().state.schema().and_then(|table| key.field(table))
                 && distinct
@@ -87,30 +90,17 @@ pub async fn stage_rows(
         return Ok(Operation::Replace);
     }
     job.computed = Some(Computed { query, shape: None });
-    let (rows, layout) = (rows(), &Layout::default());
-    let schema = TableSchema::for_rows(&rows.schema())?;
-    write(job, rows, schema, layout, None).await?;
+    let rows = rows();
+    let destination = Destination { table: TableSchema::for_rows(&rows.schema())?, ..Destination::default() };
+    let conform = Conform::new(&rows.schema(), &destination.table);
+    let (files, _) = write_here(job, rows.map(move |batch| conform.apply(&batch?)).boxed(), &destination).await?;
+    replace(job, destination.table, &Layout::default(), files);
     Ok(Operation::Replace)
 }
 
-/// Returns whether the rows' keys were seen to be distinct.
-async fn write(
-    job: &mut Job,
-    mut rows: SendableRecordBatchStream,
-    schema: TableSchema,
-    layout: &Layout,
-    key: Option<&Key>,
-) -> Result<bool> {
-    let clustering = Binder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
-    let (conform, mut writer) = (Conform::new(&rows.schema(), &schema), job.writer(&schema, &clustering));
-    let mut ascending = AscendingKeys::default();
-    while let Some(batch) = rows.try_next().await? {
-        let batch = conform.apply(&batch)?;
-        key.map(|key| ascending.observe(key, &batch)).transpose()?;
-        writer.write(batch).await?;
-    }
+/// Makes the files the table's only ones.
+fn replace(job: &mut Job, schema: TableSchema, layout: &Layout, files: Vec<DataFile>) {
     job.clear();
     job.transaction.define(Definition::Table { schema, cluster_by: layout.cluster_by.clone() });
-    job.rows.inserted = job.add(writer.finish().await?);
-    Ok(key.is_some() && ascending.are_distinct())
+    job.rows.inserted = job.add(files);
 }

@@ -3,17 +3,22 @@
 //! The general way stages the batch, and compares it with the stored rows. Two cases need only its keys, so its rows
 //! are written as they come; if the keys then show that the case does not hold, those files are thrown away.
 
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use futures::TryStreamExt;
+use std::sync::Arc;
 
-use super::batch::Batch;
+use datafusion::common::ScalarValue;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::batch::{Batch, Rows};
 use super::job::Job;
+use super::remote;
 use crate::Result;
 use crate::format::{Bound, DataFile};
 use crate::scan::ScanFile;
 use crate::sql::{RowWise, under_projections};
-use crate::write::{Changes, Conform, Rule, Spool, Survey, Upsert};
+use crate::table::REQUESTS_AT_ONCE;
+use crate::write::{Changes, Conform, Rule, Spool, Stored, Survey, Upsert};
 
 type Staged = (Vec<DataFile>, Changes);
 
@@ -43,8 +48,20 @@ struct Way<'a> {
 
 impl Way<'_> {
     async fn general(&self) -> Result<Staged> {
-        let (mut rows, mut staged) =
-            (self.batch.rows(self.job, self.batch.plan).await?, Spool::new(&self.upsert.table.resources));
+        let Some((files, changes)) = self.write_remotely(self.batch.plan).await? else {
+            return self.compare(self.batch.rows(self.job, self.batch.plan).await?).await;
+        };
+        if self.upsert.predicates.is_none() && changes.hidden.is_empty() && self.is_plain(&changes) {
+            return Ok((files, changes));
+        }
+        let rows = self.job.session.execute(&self.scan_of(&files)?.build()?).await?;
+        let compared = self.compare(rows.err_into().boxed()).await?;
+        self.discard(files).await;
+        Ok(compared)
+    }
+
+    async fn compare(&self, mut rows: Rows) -> Result<Staged> {
+        let mut staged = Spool::new(&self.upsert.table.resources);
         while let Some(batch) = rows.try_next().await? {
             staged.push(batch)?;
         }
@@ -105,20 +122,52 @@ impl Way<'_> {
         plan: &LogicalPlan,
         holds: &(dyn Fn(&Changes) -> bool + Sync),
     ) -> Result<Option<Staged>> {
+        let (files, changes) = match self.write_remotely(plan).await? {
+            Some(written) => written,
+            None => self.write_here(plan).await?,
+        };
+        if holds(&changes) {
+            return Ok(Some((files, changes)));
+        }
+        self.discard(files).await;
+        Ok(None)
+    }
+
+    /// Writes every row, and surveys their keys.
+    async fn write_here(&self, plan: &LogicalPlan) -> Result<Staged> {
         let (mut rows, mut writer) = (self.batch.rows(self.job, plan).await?, self.batch.writer(self.job));
         let mut survey = Survey::new(&self.upsert.table, &self.upsert.key);
         while let Some(batch) = rows.try_next().await? {
             survey.push(&batch)?;
             writer.write(batch).await?;
         }
-        let (files, changes) = futures::try_join!(writer.finish(), survey.finish())?;
-        if holds(&changes) {
-            return Ok(Some((files, changes)));
+        futures::try_join!(writer.finish(), survey.finish())
+    }
+
+    /// The same on the cluster, if the plan is worth it. The keys are read back from its files.
+    async fn write_remotely(&self, plan: &LogicalPlan) -> Result<Option<Staged>> {
+        let (Upsert { table, key, .. }, session) = (self.upsert, &self.job.session);
+        let (destination, least_rows) = (self.batch.destination(self.job), table.resources.tuning.cluster_rows);
+        let Some((files, _)) = remote::write(self.job, plan, &destination, least_rows).await? else { return Ok(None) };
+        let keys = session.state.optimize(&self.scan_of(&files)?.select(key.columns())?.build()?)?;
+        let (mut keys, mut survey) = (session.execute(&keys).await?, Survey::new(table, key));
+        while let Some(batch) = keys.try_next().await? {
+            survey.push_keys(batch)?;
         }
-        for file in files {
-            self.upsert.table.snapshot.folder.join(&file.path).discard().await;
-        }
-        Ok(None)
+        Ok(Some((files, survey.finish().await?)))
+    }
+
+    /// The rows of files that are not yet the table's.
+    fn scan_of(&self, files: &[DataFile]) -> Result<LogicalPlanBuilder> {
+        let Stored { snapshot, dataset, .. } = &self.upsert.table;
+        let drafts = dataset.of_drafts(&snapshot.folder, self.batch.table, files);
+        Ok(LogicalPlanBuilder::scan("drafts", provider_as_source(Arc::new(drafts)), None)?)
+    }
+
+    async fn discard(&self, files: Vec<DataFile>) {
+        let folder = &self.upsert.table.snapshot.folder;
+        let discard = |file: DataFile| async move { folder.join(&file.path).discard().await };
+        stream::iter(files).for_each_concurrent(REQUESTS_AT_ONCE, discard).await;
     }
 
     /// Surveys a plan's rows, computing only their key columns.

@@ -143,6 +143,14 @@ fn describe(built: &Built) -> String {
         0 => String::new(),
         files => format!("; compacted {files} file(s)"),
     };
+    let cluster = match built.executors {
+        0 => String::new(),
+        executors => format!("; written by {executors} executor(s)"),
+    };
     let reason = built.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    format!("v{} {kind}{reason}: {rows}{}{files}{upkeep}", built.version, if files.is_empty() { "" } else { "; read " })
+    format!(
+        "v{} {kind}{reason}: {rows}{}{files}{cluster}{upkeep}",
+        built.version,
+        if files.is_empty() { "" } else { "; read " }
+    )
 }

@@ -16,7 +16,7 @@ use roaring::RoaringBitmap;
 
 use super::exec::ScanExec;
 use super::text::TextFormat;
-use super::{ParquetFile, Progress, Pruner, Zones};
+use super::{ParquetFile, Progress, Pruner, Spread, Zones, shares};
 use crate::format::{ColumnStats, DataFile, Deletes, Input, RelationName, TableSchema};
 use crate::store::Listed;
 use crate::table::{Folder, Part, Snapshot, read_deletes};
@@ -194,6 +194,13 @@ impl Dataset {
         Self { files: files.collect(), ..self.clone() }
     }
 
+    /// Files that were written for the table and are not part of it. Reads of them are in no count.
+    pub fn of_drafts(&self, folder: &Folder, schema: &TableSchema, files: &[DataFile]) -> Self {
+        let folder = Arc::new(folder.clone());
+        let files = files.iter().map(|file| ScanFile::of_table(&folder, schema, Arc::new(file.clone()), None));
+        Self { files: files.collect(), progress: Progress::default(), ..self.clone() }
+    }
+
     /// An earlier version, whose reads of the files that have not changed count in `now`.
     pub fn counted_in(mut self, now: &Self) -> Self {
         let now = now.by_path();
@@ -304,11 +311,26 @@ impl Dataset {
         FileCounts { read: read as u64, total: self.files.len() as u64 }
     }
 
-    fn plan(&self, session: &dyn Session, projection: Option<&Vec<usize>>, filters: &[Expr]) -> Result<ScanExec> {
+    /// The files that a scan with these filters would open, and what it would prune them by.
+    pub fn passing(&self, session: &dyn Session, filters: &[Expr]) -> Result<(Self, Pruner)> {
         let filters = if self.pruning { filters } else { &[] };
         let pruner = Pruner::new(session, filters, &DFSchema::try_from(self.schema.clone())?);
+        Ok((self.pruned(&pruner), pruner))
+    }
+
+    /// Counts every file as read, which another process has done.
+    pub fn mark_read(&self) {
+        self.files.iter().for_each(|file| file.was_read.store(true, Relaxed));
+    }
+
+    fn plan(&self, session: &dyn Session, projection: Option<&Vec<usize>>, filters: &[Expr]) -> Result<ScanExec> {
+        let ((passing, pruner), config) = (self.passing(session, filters)?, session.config());
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        ScanExec::new(self.pruned(&pruner), &projection, pruner, session.config().target_partitions())
+        let partitions = match config.get_extension::<Spread>() {
+            Some(spread) => spread.in_runs(&passing.files, config.target_partitions()),
+            None => shares::in_step(&passing.files, config.target_partitions()),
+        };
+        ScanExec::new(passing, &projection, pruner, partitions)
     }
 }
 

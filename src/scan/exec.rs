@@ -28,13 +28,10 @@ use roaring::RoaringBitmap;
 
 use super::dataset::FileKind;
 use super::sieve::Sieve;
-use super::{Dataset, Formula, JoinKeys, ParquetFile, Pruner, ScanFile};
+use super::{Dataset, Formula, JoinKeys, ParquetFile, Pruner, Share};
 use crate::Result;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-/// Fewer rows than this are not worth a core of their own.
-const ROWS_PER_CORE: u64 = 1 << 16;
 
 /// Below this share, skipping a row costs less than decoding it.
 const FEW_PASS: f64 = 0.02;
@@ -42,7 +39,6 @@ const FEW_PASS: f64 = 0.02;
 #[derive(Debug)]
 pub struct ScanExec {
     reader: Arc<Reader>,
-    /// Every partition moves through the files in order, so that rows come out nearly in the order they were stored.
     partitions: Vec<Vec<Share>>,
     properties: Arc<PlanProperties>,
 }
@@ -55,36 +51,9 @@ struct Reader {
     sieves: Vec<Arc<Sieve>>,
 }
 
-/// The row groups whose middle row falls in one of `of` equal parts of a file.
-#[derive(Clone, Debug)]
-struct Share {
-    file: Arc<ScanFile>,
-    part: u64,
-    of: u64,
-}
-
-impl Share {
-    fn rows(&self) -> u64 {
-        self.file.live_rows() / self.of
-    }
-}
-
 impl ScanExec {
-    pub fn new(dataset: Dataset, projection: &[usize], pruner: Pruner, cores: usize) -> Result<Self> {
-        let rows = dataset.live_rows();
-        let count = (rows / ROWS_PER_CORE).clamp(1, cores as u64);
-        let mut partitions = vec![(0, Vec::new()); count as usize];
-        for (at, file) in dataset.files.iter().enumerate() {
-            let splits = !matches!(file.kind, FileKind::Source { text: Some(_), .. });
-            let of = if splits { (file.rows / ROWS_PER_CORE).clamp(1, count) } else { 1 };
-            // Row groups split unevenly in the same way in each file, so partitions take turns at each part.
-            for share in (0..of).map(|part| Share { file: file.clone(), part: (part + at as u64) % of, of }) {
-                if let Some((load, shares)) = partitions.iter_mut().min_by_key(|(load, _)| *load) {
-                    *load += share.rows();
-                    shares.push(share);
-                }
-            }
-        }
+    /// The shares are of the dataset's files.
+    pub fn new(dataset: Dataset, projection: &[usize], pruner: Pruner, partitions: Vec<Vec<Share>>) -> Result<Self> {
         let output = Arc::new(dataset.schema.project(projection)?);
         let properties = PlanProperties::new(
             EquivalenceProperties::new(output.clone()),
@@ -94,9 +63,21 @@ impl ScanExec {
         );
         Ok(Self {
             reader: Arc::new(Reader { dataset, output, pruner, sieves: Vec::new() }),
-            partitions: partitions.into_iter().map(|(_, shares)| shares).collect(),
+            partitions,
             properties: Arc::new(properties),
         })
+    }
+
+    pub fn dataset(&self) -> &Dataset {
+        &self.reader.dataset
+    }
+
+    pub fn pruner(&self) -> &Pruner {
+        &self.reader.pruner
+    }
+
+    pub fn partitions(&self) -> &[Vec<Share>] {
+        &self.partitions
     }
 
     /// The same scan, which may leave out the rows whose value in a column is not one of the keys.

@@ -26,8 +26,9 @@ pub struct Formula {
     pub rises_with: Option<usize>,
     /// Differs between any two formulas whose values may differ.
     pub identity: String,
-    inputs: SchemaRef,
-    physical: Arc<dyn PhysicalExpr>,
+    /// The columns that it reads, which `physical` is bound to.
+    pub inputs: SchemaRef,
+    pub physical: Arc<dyn PhysicalExpr>,
 }
 
 impl Formula {

@@ -8,8 +8,11 @@ mod errors;
 mod exec;
 mod formula;
 mod parquet_file;
+#[cfg(feature = "cluster")]
+mod portable;
 mod progress;
 mod prune;
+mod shares;
 mod sieve;
 mod source;
 pub mod text;
@@ -20,8 +23,11 @@ pub use dataset::{Dataset, FileCounts, ScanFile};
 pub use exec::ScanExec;
 pub use formula::{Formula, is_monotone};
 pub use parquet_file::ParquetFile;
+#[cfg(feature = "cluster")]
+pub use portable::PackedShare;
 pub use progress::Progress;
-pub use prune::Pruner;
+pub use prune::{Pruner, Test};
+pub use shares::{Share, Spread, in_step};
 pub use sieve::JoinKeys;
 pub use source::{FileFormat, FileSet, Found, Source};
 pub use zones::Zones;

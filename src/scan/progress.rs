@@ -10,6 +10,7 @@ struct Counts {
     read: AtomicU64,
     to_read: AtomicU64,
     written: AtomicU64,
+    executors: AtomicU64,
 }
 
 impl Progress {
@@ -26,6 +27,15 @@ impl Progress {
     /// Rows that have been encoded.
     pub fn rows_written(&self) -> u64 {
         self.0.written.load(Relaxed)
+    }
+
+    /// The most executors that one job on a cluster has had files from.
+    pub(crate) fn executors(&self) -> u64 {
+        self.0.executors.load(Relaxed)
+    }
+
+    pub(crate) fn note_executors(&self, executors: u64) {
+        self.0.executors.fetch_max(executors, Relaxed);
     }
 
     pub(crate) fn add_read(&self, rows: u64) {

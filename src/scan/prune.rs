@@ -17,11 +17,11 @@ use super::{Formula, Zones, is_monotone};
 /// What a zone must allow. Parts of the filter that bounds cannot judge are left out.
 #[derive(Clone, Debug, Default)]
 pub struct Pruner {
-    tests: Vec<Test>,
+    pub tests: Vec<Test>,
 }
 
 #[derive(Clone, Debug)]
-enum Test {
+pub enum Test {
     /// The formula compares so with at least one of the values.
     Compare(Formula, Operator, Vec<ScalarValue>),
     IsNull(Formula),

@@ -10,11 +10,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::dialect::{self, TableRef, statement::Parsed};
+use super::dialect::{self, PivotValues, TableRef, statement::Parsed};
 use super::directory::Directory;
 use super::information::Information;
 use super::runtime::roomy;
-use super::{Engine, Progress, Recorded, Scope};
+use super::{Binding, Engine, Progress, Recorded, Scope};
 use crate::format::{Cte, Definition, Dialect, Moment, Query, RelationName};
 use crate::scan::{Dataset, FileSet, Source};
 use crate::table::{Container, Snapshot};
@@ -36,6 +36,8 @@ pub struct Catalog {
     pub recorded: Option<Recorded>,
     /// Whether a name that no table has now means the one that was dropped.
     pub finds_dropped: bool,
+    /// Each query that has been bound, if a cluster may need its functions.
+    pub bindings: Vec<Arc<Binding>>,
     /// The table that a version number in `moment` was taken to be of.
     versioned: Option<RelationName>,
     snapshots: HashMap<RelationName, Option<Snapshot>>,
@@ -56,6 +58,7 @@ impl Catalog {
             moment: None,
             recorded: None,
             finds_dropped: false,
+            bindings: Vec::new(),
             versioned: None,
             snapshots,
             tables,
@@ -140,7 +143,7 @@ impl Catalog {
     ) -> BoxFuture<'a, Result<LogicalPlan>> {
         roomy(async move {
             let locals = self.plan_ctes(state, scope, &query.ctes, locals).await?;
-            self.plan_parsed(state, scope, dialect::parse(&query.sql, scope.dialect)?, &locals).await
+            self.plan_text(state, scope, &query.sql, &locals).await
         })
         .boxed()
     }
@@ -154,12 +157,36 @@ impl Catalog {
         mut locals: Locals,
     ) -> Result<Locals> {
         for cte in ctes {
-            let plan =
-                async { self.plan_parsed(state, scope, dialect::parse(&cte.sql, scope.dialect)?, &locals).await };
+            let plan = self.plan_text(state, scope, &cte.sql, &locals);
             let plan = plan.await.map_err(|error| error.in_cte(&cte.name))?;
             locals.insert(cte.name.to_lowercase(), inlined(plan));
         }
         Ok(locals)
+    }
+
+    async fn plan_text(
+        &mut self,
+        state: &SessionState,
+        scope: &Scope,
+        sql: &str,
+        locals: &Locals,
+    ) -> Result<LogicalPlan> {
+        let (parsed, mut pivots) = (dialect::parse(sql, scope.dialect)?, PivotValues::new());
+        let tables = self.tables_of(state, scope, &parsed, locals).await?;
+        let columns = parsed.tables().iter().map(|(table, _)| tables[table].schema()).collect();
+        let plan = dialect::plan(state, parsed, &tables, scope.namespace.as_ref(), &mut pivots)?;
+        if self.engine.cluster.is_some() {
+            self.bindings.push(Arc::new(Binding {
+                sql: sql.to_owned(),
+                dialect: scope.dialect,
+                namespace: scope.namespace.clone(),
+                clock: state.execution_props().query_execution_start_time,
+                tables: columns,
+                pivots,
+                functions: Default::default(),
+            }));
+        }
+        Ok(plan)
     }
 
     pub async fn plan_parsed(
@@ -169,6 +196,17 @@ impl Catalog {
         parsed: Parsed,
         locals: &Locals,
     ) -> Result<LogicalPlan> {
+        let tables = self.tables_of(state, scope, &parsed, locals).await?;
+        dialect::plan(state, parsed, &tables, scope.namespace.as_ref(), &mut PivotValues::new())
+    }
+
+    async fn tables_of(
+        &mut self,
+        state: &SessionState,
+        scope: &Scope,
+        parsed: &Parsed,
+        locals: &Locals,
+    ) -> Result<HashMap<TableRef, Arc<dyn TableSource>>> {
         let mut tables = HashMap::new();
         for (table, position) in parsed.tables() {
             let source = match &table {
@@ -191,7 +229,7 @@ impl Catalog {
             };
             tables.insert(table, source.map_err(|error| error.at_sql(position))?);
         }
-        dialect::plan(state, parsed, &tables, scope.namespace.as_ref())
+        Ok(tables)
     }
 
     async fn files(&mut self, scope: &Scope, table: &TableRef) -> Result<Arc<dyn TableSource>> {

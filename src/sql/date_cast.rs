@@ -12,14 +12,16 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use crate::Error;
 use crate::write::day_of;
 
-static TO_DATE: LazyLock<Arc<ScalarUDF>> =
+pub static TO_DATE: LazyLock<Arc<ScalarUDF>> =
     LazyLock::new(|| Arc::new(ToDate(Signature::any(1, Volatility::Immutable)).into()));
+pub static SHIFT: LazyLock<Arc<ScalarUDF>> =
+    LazyLock::new(|| Arc::new(Shift(Signature::any(2, Volatility::Immutable)).into()));
 
 /// Runs last, and leaves scans alone, since pruning needs to see the cast.
 pub fn divide(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -38,7 +40,7 @@ pub fn divide(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
                 Ok(Transformed::yes(TO_DATE.call(vec![*cast.expr])))
             }
             Expr::BinaryExpr(sum) if is_utc_micros(&sum.left) => Ok(match shift(&sum) {
-                Some(shift) => Transformed::yes(ScalarUDF::from(shift).call(vec![*sum.left])),
+                Some(micros) => Transformed::yes(SHIFT.call(vec![*sum.left, lit(micros)])),
                 None => Transformed::no(Expr::BinaryExpr(sum)),
             }),
             other => Ok(Transformed::no(other)),
@@ -75,16 +77,12 @@ impl ScalarUDFImpl for ToDate {
     }
 }
 
-/// Adds microseconds.
+/// Adds a constant number of microseconds.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Shift {
-    micros: i64,
-    name: String,
-    signature: Signature,
-}
+struct Shift(Signature);
 
-/// `None` unless the interval is a constant with no months.
-fn shift(sum: &BinaryExpr) -> Option<Shift> {
+/// The microseconds that are added. `None` unless the interval is a constant with no months.
+fn shift(sum: &BinaryExpr) -> Option<i64> {
     let ScalarValue::IntervalMonthDayNano(Some(interval)) = sum.right.as_literal()? else { return None };
     let sign = match sum.op {
         Operator::Plus => 1,
@@ -95,17 +93,16 @@ fn shift(sum: &BinaryExpr) -> Option<Shift> {
         .checked_mul(86_400_000_000)?
         .checked_add(interval.nanoseconds / 1000)?
         .checked_mul(sign)?;
-    let (name, signature) = (format!("plus_{micros}_micros"), Signature::any(1, Volatility::Immutable));
-    (interval.months == 0 && interval.nanoseconds % 1000 == 0).then_some(Shift { micros, name, signature })
+    (interval.months == 0 && interval.nanoseconds % 1000 == 0).then_some(micros)
 }
 
 impl ScalarUDFImpl for Shift {
     fn name(&self) -> &str {
-        &self.name
+        "plus_micros"
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &self.0
     }
 
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
@@ -114,10 +111,13 @@ impl ScalarUDFImpl for Shift {
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let times = args.args[0].to_array(args.number_rows)?;
+        let ColumnarValue::Scalar(ScalarValue::Int64(Some(micros))) = args.args[1] else {
+            return Err(Error::internal("a timestamp is shifted by no constant").into());
+        };
         let calendar = DateTime::<Utc>::MIN_UTC.timestamp_micros()..=DateTime::<Utc>::MAX_UTC.timestamp_micros();
         let shifted =
             times.as_primitive::<TimestampMicrosecondType>().try_unary::<_, TimestampMicrosecondType, _>(|time| {
-                time.checked_add(self.micros).filter(|time| calendar.contains(time)).ok_or(())
+                time.checked_add(micros).filter(|time| calendar.contains(time)).ok_or(())
             });
         let shifted = shifted.map_err(|()| Error::data("a timestamp is out of range"))?;
         Ok(ColumnarValue::Array(Arc::new(shifted.with_data_type(times.data_type().clone()))))

@@ -18,7 +18,7 @@ use super::runtime::with_room;
 /// This many levels fit tokio's default stack, even unoptimised.
 const SHALLOW: usize = 48;
 
-pub fn make_room(logical: &LogicalPlan, physical: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub fn is_deep(logical: &LogicalPlan) -> Result<bool> {
     let (mut nodes, mut deepest) = (0, 0);
     logical.apply_with_subqueries(|node| {
         nodes += 1;
@@ -27,9 +27,10 @@ pub fn make_room(logical: &LogicalPlan, physical: Arc<dyn ExecutionPlan>) -> Res
             Ok(TreeNodeRecursion::Continue)
         })
     })?;
-    if nodes + deepest <= SHALLOW {
-        return Ok(physical);
-    }
+    Ok(nodes + deepest > SHALLOW)
+}
+
+pub fn make_room(physical: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     Ok(physical.transform_up(|node| Ok(Transformed::yes(Arc::new(RoomExec(node)) as Arc<dyn ExecutionPlan>)))?.data)
 }
 

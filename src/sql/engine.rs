@@ -21,7 +21,9 @@ use crate::{Result, Tuning};
 pub struct Engine {
     pub(crate) lake: Lake,
     pub(crate) resources: Arc<Resources>,
-    pub(super) state: Arc<SessionState>,
+    pub(crate) state: Arc<SessionState>,
+    /// The `host:port` of the scheduler that heavy builds go to.
+    pub(crate) cluster: Option<Arc<str>>,
 }
 
 /// What the names in a query mean.
@@ -58,7 +60,11 @@ impl Engine {
 
     /// Opens a lake with other settings for S3, or with another store in its place.
     pub fn open_with(lake: &str, tuning: Tuning, access: Access) -> Result<Self> {
-        let lake = Lake::new(Place::lake(lake, access)?).with_delta_logs(tuning.delta_log);
+        Self::at(Place::lake(lake, access)?, tuning)
+    }
+
+    pub(crate) fn at(root: Place, tuning: Tuning) -> Result<Self> {
+        let lake = Lake::new(root).with_delta_logs(tuning.delta_log);
         let resources = Arc::new(Resources::new(tuning));
         let config = SessionConfig::new()
             .with_extension(resources.clone())
@@ -74,7 +80,7 @@ impl Engine {
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
         let builder = builder.with_optimizer_rules(optimizer_rules());
         let state = Arc::new(crate::generate::register(builder.build()));
-        Ok(Self { lake, resources, state })
+        Ok(Self { lake, resources, state, cluster: None })
     }
 
     /// The requests that this engine and its clones have made to S3.

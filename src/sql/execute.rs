@@ -5,13 +5,15 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::runtime::roomy;
-use super::{date_cast, deep, distinct, extremes, filters, joins, latest, window_exec};
+use super::{Function, date_cast, deep, distinct, extremes, filters, joins, latest, window_exec};
+use crate::scan::Spread;
 use crate::write::Resources;
 use crate::{Error, Result};
 
@@ -22,27 +24,51 @@ pub fn resources(state: &SessionState) -> Result<Arc<Resources>> {
 
 pub fn execute<'a>(state: &'a SessionState, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<SendableRecordBatchStream>> {
     roomy(async move {
-        let resources = resources(state)?;
-        let plan = plan.clone().transform_up_with_subqueries(filters::compare_dates)?.data;
-        let plan = match state.config_options().optimizer.prefer_hash_join {
-            true => plan,
-            false => plan.transform_up_with_subqueries(distinct::group_twice)?.data,
-        };
-        let (plan, state) = joins::arrange(plan, state, &resources.tuning)?;
-        let plan = plan.transform_up_with_subqueries(|node| match node {
-            LogicalPlan::Aggregate(_) => extremes::use_statistics(node),
-            LogicalPlan::Filter(_) if resources.tuning.hash_latest => latest::replace_window(node, &state),
-            _ => Ok(Transformed::no(node)),
-        });
-        let plan = plan?.data.transform_up_with_subqueries(date_cast::divide)?.data;
-        let plan = plan.transform_up_with_subqueries(filters::compare_at_once)?.data;
-        let plan = plan.transform_up_with_subqueries(filters::guard_in_turn)?.data;
-        let passes_keys = resources.tuning.join_order && resources.tuning.pruning;
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(latest::Planner(resources))]);
-        let physical = planner.create_physical_plan(&plan, state.as_ref()).await?;
-        let physical = physical.transform_up(window_exec::stream_partitions)?.data;
-        let physical = if passes_keys { joins::pass_keys(physical, &state)? } else { physical };
-        Ok(execute_stream(deep::make_room(&plan, physical)?, state.task_ctx())?)
+        let (physical, is_deep) = physical(state, plan).await?;
+        Ok(execute_stream(fit_for_process(physical, is_deep, state)?, state.task_ctx())?)
     })
     .boxed()
+}
+
+/// Chooses the operators, and says whether they need more than a thread's usual stack.
+pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<dyn ExecutionPlan>, bool)> {
+    let resources = resources(state)?;
+    let plan = plan.clone().transform_up_with_subqueries(filters::compare_dates)?.data;
+    let plan = match state.config_options().optimizer.prefer_hash_join {
+        true => plan,
+        false => plan.transform_up_with_subqueries(distinct::group_twice)?.data,
+    };
+    let (plan, state) = joins::arrange(plan, state, &resources.tuning)?;
+    let plan = plan.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Aggregate(_) => extremes::use_statistics(node),
+        LogicalPlan::Filter(_) if resources.tuning.hash_latest => latest::replace_window(node, &state),
+        _ => Ok(Transformed::no(node)),
+    });
+    let plan = plan?.data.transform_up_with_subqueries(date_cast::divide)?.data;
+    let plan = plan.transform_up_with_subqueries(filters::compare_at_once)?.data;
+    let plan = plan.transform_up_with_subqueries(filters::guard_in_turn)?.data;
+    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(latest::Planner(resources))]);
+    Ok((planner.create_physical_plan(&plan, state.as_ref()).await?, deep::is_deep(&plan)?))
+}
+
+/// Adds the nodes that work only among operators that share a process.
+pub fn fit_for_process(
+    plan: Arc<dyn ExecutionPlan>,
+    is_deep: bool,
+    state: &SessionState,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let Resources { tuning, .. } = &*resources(state)?;
+    let plan = plan.transform_up(window_exec::stream_partitions)?.data;
+    let plan = if tuning.join_order && tuning.pruning { joins::pass_keys(plan, state)? } else { plan };
+    Ok(if is_deep { deep::make_room(plan)? } else { plan })
+}
+
+/// The functions that these rewrites bring into a plan.
+pub fn own_functions() -> [Function; 3] {
+    [&date_cast::TO_DATE, &date_cast::SHIFT, &filters::ALL].map(|function| Function::Scalar(Arc::clone(function)))
+}
+
+/// Whether a state's plans are for a cluster.
+pub fn is_spread(config: &SessionConfig) -> bool {
+    config.get_extension::<Spread>().is_some()
 }

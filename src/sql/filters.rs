@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 
 use crate::write::day_of;
 
-static ALL: LazyLock<Arc<ScalarUDF>> =
+pub static ALL: LazyLock<Arc<ScalarUDF>> =
     LazyLock::new(|| Arc::new(All(Signature::variadic_any(Volatility::Immutable)).into()));
 
 /// A date plus an interval is a timestamp, so a window on a date often casts every row. This moves the cast to the bound.

@@ -21,6 +21,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use itertools::Itertools;
 
+use super::execute::is_spread;
 use super::inline::{any_node, inline, under_projections};
 use super::latest_exec::{LatestExec, Ranking};
 use crate::scan::{Dataset, Formula};
@@ -43,7 +44,8 @@ pub fn replace_window(plan: LogicalPlan, state: &SessionState) -> Result<Transfo
     let keeps_first = inline(&filter.predicate, filter.input.schema(), &columns)
         .is_some_and(|kept| split_conjunction(&kept).into_iter().any(|condition| keeps_only_first(condition, window)));
     let Some(call) = row_number(window).filter(|_| keeps_first) else { return Ok(Transformed::no(plan)) };
-    let preview = can_read_twice(&window.input).then(|| preview(window, &call, state)).transpose()?;
+    let has_preview = can_read_twice(&window.input) && !is_spread(state.config());
+    let preview = has_preview.then(|| preview(window, &call, state)).transpose()?;
     let node = Arc::new(Latest { window: window.clone(), preview: preview.filter(can_read_twice) });
     plan.transform_down(|plan| match plan {
         LogicalPlan::Window(_) => Ok(Transformed::new(
@@ -143,9 +145,14 @@ impl Planner {
                 arrow::compute::SortOptions { descending: !sort.asc, nulls_first: sort.nulls_first },
             ))
         });
+        let physical = |expr: &Expr| session.create_physical_expr(expr.clone(), window.input.schema());
         let ranking = Ranking {
             key: call.params.partition_by.iter().map(formula).collect::<crate::Result<_>>()?,
             order: order.collect::<crate::Result<_>>()?,
+            partitioned_by: match is_spread(session.config()) {
+                true => Some(call.params.partition_by.iter().map(physical).collect::<Result<_>>()?),
+                false => None,
+            },
             resources: self.0.clone(),
         };
         Ok(Some(Arc::new(LatestExec::new(inputs.to_vec(), window.schema.inner().clone(), Arc::new(ranking)))))

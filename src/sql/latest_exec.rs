@@ -16,7 +16,10 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, Partitioning,
+    PlanProperties,
+};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -36,6 +39,8 @@ const ROW_BITS: u32 = 44;
 pub struct Ranking {
     pub key: Vec<Formula>,
     pub order: Vec<(Formula, SortOptions)>,
+    /// The key, if each partition is to have whole keys and be ranked by itself.
+    pub partitioned_by: Option<Vec<Arc<dyn PhysicalExpr>>>,
     pub resources: Arc<Resources>,
 }
 
@@ -43,16 +48,22 @@ pub struct Ranking {
 pub struct LatestExec {
     /// The rows and then, if they can be read twice, just their ranking columns.
     inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ranking: Arc<Ranking>,
+    pub ranking: Arc<Ranking>,
     properties: Arc<PlanProperties>,
 }
 
 impl LatestExec {
     /// `schema` is the input's, and then the row number.
     pub fn new(inputs: Vec<Arc<dyn ExecutionPlan>>, schema: SchemaRef, ranking: Arc<Ranking>) -> Self {
-        let one = Partitioning::UnknownPartitioning(1);
-        let properties =
-            PlanProperties::new(EquivalenceProperties::new(schema), one, EmissionType::Final, Boundedness::Bounded);
+        let count =
+            ranking.partitioned_by.as_ref().map_or(1, |_| inputs[0].properties().partitioning.partition_count());
+        let partitioning = Partitioning::UnknownPartitioning(count);
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            partitioning,
+            EmissionType::Final,
+            Boundedness::Bounded,
+        );
         Self { inputs, ranking, properties: Arc::new(properties) }
     }
 }
@@ -63,6 +74,7 @@ impl Ranking {
     async fn first_rows(
         self: Arc<Self>,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
+        asked: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
         let (input, preview) = (&inputs[0], inputs.get(1));
@@ -70,10 +82,11 @@ impl Ranking {
         if preview.is_some_and(|preview| preview.properties().partitioning.partition_count() != partitions) {
             return Err(read_differently());
         }
+        let (first, partitions) = if self.partitioned_by.is_some() { (asked, 1) } else { (0, partitions) };
         let ranks = Arc::new(Mutex::new(Spool::new(&self.resources)));
         let mut passes = Vec::new();
         for partition in 0..partitions {
-            let rows = preview.unwrap_or(input).execute(partition, context.clone())?;
+            let rows = preview.unwrap_or(input).execute(first + partition, context.clone())?;
             passes.push(self.clone().rank(rows, partition, ranks.clone(), preview.is_none()).boxed());
         }
         let passes: Vec<_> = in_parallel(passes, partitions).try_collect().await?;
@@ -83,7 +96,7 @@ impl Ranking {
         let mut output = RecordBatchReceiverStreamBuilder::new(input.schema(), 2 * partitions);
         for (partition, ((_, mut aside), kept)) in passes.into_iter().zip(kept).enumerate() {
             let rows: Batches = match preview {
-                Some(_) => input.execute(partition, context.clone())?.err_into().boxed(),
+                Some(_) => input.execute(first + partition, context.clone())?.err_into().boxed(),
                 None => stream::iter((0..aside.len()).map(move |at| aside.take(at))).boxed(),
             };
             let sender = output.tx();
@@ -217,6 +230,14 @@ impl ExecutionPlan for LatestExec {
         self.inputs.iter().collect()
     }
 
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        let by_key = self.ranking.partitioned_by.clone().map(Distribution::KeyPartitioned);
+        InputDistributionRequirements::new(vec![
+            by_key.unwrap_or(Distribution::UnspecifiedDistribution);
+            self.inputs.len()
+        ])
+    }
+
     fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> DfResult<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self::new(children, self.schema(), self.ranking.clone())))
     }
@@ -228,8 +249,8 @@ impl ExecutionPlan for LatestExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn execute(&self, _: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let (rows, schema) = (self.ranking.clone().first_rows(self.inputs.clone(), context), self.schema());
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        let (rows, schema) = (self.ranking.clone().first_rows(self.inputs.clone(), partition, context), self.schema());
         let numbered = stream::once(rows).try_flatten().map(move |batch| {
             let batch = batch?;
             let numbers: ArrayRef = Arc::new(UInt64Array::from_value(1, batch.num_rows()));

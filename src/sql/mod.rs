@@ -1,6 +1,7 @@
 //! SQL text to rows: name resolution on pinned snapshots, the dialects, and the rewrites that make a run cheap.
 
 mod bind;
+mod binding;
 mod catalog;
 mod date_cast;
 mod deep;
@@ -9,7 +10,7 @@ pub(crate) mod dialect;
 mod directory;
 mod distinct;
 mod engine;
-mod execute;
+pub(crate) mod execute;
 mod extremes;
 mod filters;
 mod floor;
@@ -31,9 +32,11 @@ mod window_exec;
 
 pub use crate::scan::Progress;
 pub(crate) use bind::Binder;
+pub(crate) use binding::{Binding, Function};
 pub use engine::{Engine, RelationKind, Scope};
 pub(crate) use floor::{Floor, instant};
 pub(crate) use inline::{any_node, inline, scans, under_projections};
+pub(crate) use latest_exec::{LatestExec, Ranking};
 pub(crate) use recorded::Recorded;
 pub(crate) use row_wise::{RowWise, hash};
 pub(crate) use session::{Planned, Session};

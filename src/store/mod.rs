@@ -1,5 +1,6 @@
 //! Access to files on a local disk or in S3. A write is durable once it returns, and an error names its file.
 
+mod address;
 mod backend;
 mod cache;
 mod delivery;
@@ -20,6 +21,7 @@ use object_store::path::Path;
 
 use self::backend::{Backend, Shared};
 use crate::{Error, Result};
+pub use address::Address;
 pub use backend::{Access, Requests};
 pub use delivery::{Delivery, Existing};
 pub use listing::{Entry, Listed};

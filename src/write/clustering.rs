@@ -44,11 +44,14 @@ pub struct Clustering {
 }
 
 impl Clustering {
-    /// Each row's date, if the first part is a date or a timestamp.
+    /// Whether the first part is a date or a timestamp.
+    pub fn is_by_date(&self) -> bool {
+        self.parts.first().is_some_and(|part| matches!(part.data_type, DataType::Date32 | DataType::Timestamp(..)))
+    }
+
+    /// Each row's date, if it is by date.
     pub fn days(&self, batch: &RecordBatch) -> Result<Option<Vec<Day>>> {
-        let is_time = |part: &&Formula| matches!(part.data_type, DataType::Date32 | DataType::Timestamp(..));
-        let Some(part) = self.parts.first().filter(is_time) else { return Ok(None) };
-        days_of(&part.evaluate(batch)?).map(Some)
+        self.is_by_date().then(|| days_of(&self.parts[0].evaluate(batch)?)).transpose()
     }
 
     /// What rows are ordered by: the parts, with the first as a date if it is a time.

@@ -86,6 +86,7 @@ impl FileEncoder {
         groups: Vec<RowGroup>,
         table: &TableSchema,
         folder: &Folder,
+        mark: &str,
     ) -> Result<(DataFile, PutPayload)> {
         let mut nans = vec![0; table.columns.len()];
         for group in groups {
@@ -100,7 +101,7 @@ impl FileEncoder {
         let metadata = self.writer.finish()?;
         let bytes = std::mem::take(&mut self.writer.inner_mut().0).freeze();
 
-        let path = format!("data/{}.parquet", Uuid::now_v7());
+        let path = format!("data/{mark}{}.parquet", Uuid::now_v7());
         let parquet = ParquetFile::new(folder.join(&path), metadata)?;
         let stats = table.columns.iter().zip(nans).map(|(column, nans)| {
             let field = column.kind.field(&column.name);

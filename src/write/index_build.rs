@@ -12,53 +12,77 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use uuid::Uuid;
 
-use super::{Key, Stored, compute, in_parallel};
+use super::{Key, Resources, Stored, compute, in_parallel};
 use crate::Result;
 use crate::format::key_index::{self, Entry, Layout, MAX_ROWS, PARTS};
 use crate::format::{Bound, IndexRun, IndexedFile, checksum};
 use crate::scan::{Dataset, Formula, ScanFile};
+use crate::table::Folder;
 
 const MERGE_READ_ENTRIES: u64 = 1 << 19;
 
 /// The runs that the table should have now. New ones are written, and not yet committed.
 pub async fn update_index(table: &Stored, key: &Key) -> Result<Vec<Arc<IndexRun>>> {
-    let (tuning, dataset) = (&table.resources.tuning, &table.dataset);
-    let live: HashSet<&str> = dataset.files.iter().filter_map(|file| Some(file.stored()?.path.as_str())).collect();
-    let live_rows = |run: &IndexRun| -> u64 {
-        run.files.iter().filter(|file| live.contains(file.path.as_str())).map(|file| file.rows).sum()
-    };
-    let runs = table.snapshot.state.index.iter().filter(|run| run.key == key.identity && live_rows(run) > 0);
-    let mut runs: Vec<_> = runs.cloned().collect();
+    let (runs, fresh) = unindexed(table, key);
+    let indexer = Indexer { folder: &table.snapshot.folder, resources: &table.resources, dataset: &table.dataset, key };
+    indexer.extend(runs, fresh).await
+}
+
+/// The runs that are still of use, and the files that should now join them.
+pub fn unindexed(table: &Stored, key: &Key) -> (Vec<Arc<IndexRun>>, Vec<Arc<ScanFile>>) {
+    let (tuning, dataset, live) = (&table.resources.tuning, &table.dataset, paths(&table.dataset));
+    let runs = table.snapshot.state.index.iter().filter(|run| run.key == key.identity && live_rows(run, &live) > 0);
+    let runs: Vec<_> = runs.cloned().collect();
 
     let covered: HashSet<&String> = runs.iter().flat_map(|run| run.files.iter().map(|file| &file.path)).collect();
     let fresh = dataset
         .keeping(|file| file.rows <= MAX_ROWS && file.stored().is_some_and(|file| !covered.contains(&file.path)));
-    let fresh_rows: u64 = fresh.files.iter().map(|file| file.rows).sum();
-    if !tuning.key_index
-        || fresh_rows < tuning.index_rows
-        || (runs.is_empty() && !is_random(dataset, key, tuning.index_rows))
-    {
-        return Ok(runs);
-    }
+    let is_due = tuning.key_index
+        && fresh.files.iter().map(|file| file.rows).sum::<u64>() >= tuning.index_rows
+        && (!runs.is_empty() || is_random(dataset, key, tuning.index_rows));
+    (runs, if is_due { fresh.files } else { Vec::new() })
+}
 
-    let capacity = MAX_ROWS.min((table.resources.memory_limit / 3 / size_of::<Entry>()) as u64);
-    let mut files = fresh.files.into_iter().peekable();
-    while let Some(first) = files.next() {
-        let (mut rows, mut group) = (first.rows, vec![first]);
-        while let Some(file) = files.next_if(|file| rows + file.rows <= capacity) {
-            rows += file.rows;
-            group.push(file);
+fn paths(dataset: &Dataset) -> HashSet<&str> {
+    dataset.files.iter().filter_map(|file| Some(file.stored()?.path.as_str())).collect()
+}
+
+fn live_rows(run: &IndexRun, live: &HashSet<&str>) -> u64 {
+    run.files.iter().filter(|file| live.contains(file.path.as_str())).map(|file| file.rows).sum()
+}
+
+/// Writes runs of one table's index.
+pub struct Indexer<'a> {
+    pub folder: &'a Folder,
+    pub resources: &'a Resources,
+    /// Entries for files that it lacks are dropped.
+    pub dataset: &'a Dataset,
+    pub key: &'a Key,
+}
+
+impl Indexer<'_> {
+    /// The runs, merged or not, and those for the files.
+    pub async fn extend(&self, mut runs: Vec<Arc<IndexRun>>, files: Vec<Arc<ScanFile>>) -> Result<Vec<Arc<IndexRun>>> {
+        let capacity = MAX_ROWS.min((self.resources.memory_limit / 3 / size_of::<Entry>()) as u64);
+        let (live, mut files) = (paths(self.dataset), files.into_iter().peekable());
+        while let Some(first) = files.next() {
+            let (mut rows, mut group) = (first.rows, vec![first]);
+            while let Some(file) = files.next_if(|file| rows + file.rows <= capacity) {
+                rows += file.rows;
+                group.push(file);
+            }
+            let sizes = runs.iter().map(|run| live_rows(run, &live)).collect_vec();
+            let merged = runs_to_merge(&sizes, rows, capacity);
+            let mut builder = Builder::new(rows + merged.iter().map(|&at| sizes[at]).sum::<u64>());
+            for &at in &merged {
+                builder.add_run(self.folder, &runs[at], &live).await?;
+            }
+            builder.add_files(self, group).await?;
+            runs = runs.into_iter().enumerate().filter(|(at, _)| !merged.contains(at)).map(|(_, run)| run).collect();
+            runs.push(Arc::new(builder.write(self.folder, self.key).await?));
         }
-        let merged = runs_to_merge(&runs.iter().map(|run| live_rows(run)).collect_vec(), rows, capacity);
-        let mut builder = Builder::new(rows + merged.iter().map(|&at| live_rows(&runs[at])).sum::<u64>());
-        for &at in &merged {
-            builder.add_run(table, &runs[at], &live).await?;
-        }
-        builder.add_files(table, key, group).await?;
-        runs = runs.into_iter().enumerate().filter(|(at, _)| !merged.contains(at)).map(|(_, run)| run).collect();
-        runs.push(Arc::new(builder.write(table, key).await?));
+        Ok(runs)
     }
-    Ok(runs)
 }
 
 /// Whether the table is large, and its files' key ranges overlap so much that they would hardly prune.
@@ -115,8 +139,9 @@ impl Builder {
         self.parts[key_index::part(entry.word)].push(entry);
     }
 
-    async fn add_files(&mut self, table: &Stored, key: &Key, files: Vec<Arc<ScanFile>>) -> Result<()> {
-        let schema = Arc::new(table.dataset.schema.project(&key.columns())?);
+    async fn add_files(&mut self, indexer: &Indexer<'_>, files: Vec<Arc<ScanFile>>) -> Result<()> {
+        let Indexer { resources, dataset, key, .. } = *indexer;
+        let schema = Arc::new(dataset.schema.project(&key.columns())?);
         let hash_file = |file: Arc<ScanFile>| {
             let (schema, key) = (schema.clone(), key.clone());
             async move {
@@ -130,7 +155,7 @@ impl Builder {
             }
             .boxed()
         };
-        let mut hashed = in_parallel(files.into_iter().map(hash_file).collect(), table.resources.cores + 1);
+        let mut hashed = in_parallel(files.into_iter().map(hash_file).collect(), resources.cores + 1);
         while let Some((file, positions, hashes)) = hashed.try_next().await? {
             let first = self.number(file.stored().map_or("", |file| &file.path), file.rows);
             positions.iter().zip(hashes).for_each(|(position, hash)| self.push(Entry::new(hash, first + position)));
@@ -138,14 +163,14 @@ impl Builder {
         Ok(())
     }
 
-    async fn add_run(&mut self, table: &Stored, run: &IndexRun, live: &HashSet<&str>) -> Result<()> {
+    async fn add_run(&mut self, folder: &Folder, run: &IndexRun, live: &HashSet<&str>) -> Result<()> {
         let (mut old_firsts, mut new_firsts, mut old) = (Vec::new(), Vec::new(), 0);
         for file in &run.files {
             old_firsts.push(old);
             old += file.rows as u32;
             new_firsts.push(live.contains(file.path.as_str()).then(|| self.number(&file.path, file.rows)));
         }
-        let (place, layout) = (table.snapshot.folder.join(&run.path), Layout::of(run.entries));
+        let (place, layout) = (folder.join(&run.path), Layout::of(run.entries));
         for start in (0..run.entries).step_by(MERGE_READ_ENTRIES as usize) {
             let entries = start..run.entries.min(start + MERGE_READ_ENTRIES);
             let bytes = place.get_ranges(&[layout.tags(entries.clone()), layout.words(entries)]).await?;
@@ -159,7 +184,7 @@ impl Builder {
         Ok(())
     }
 
-    async fn write(self, table: &Stored, key: &Key) -> Result<IndexRun> {
+    async fn write(self, folder: &Folder, key: &Key) -> Result<IndexRun> {
         let Self { parts, files, .. } = self;
         let (mut firsts, mut entries) = (Vec::new(), 0);
         for part in &parts {
@@ -178,7 +203,7 @@ impl Builder {
             (0..3).flat_map(|array| encoded.iter().map(move |part| part[array].clone())).collect();
         let path = format!("_incx/index/{}.keys", Uuid::new_v4());
         let checksum = checksum(&bytes);
-        table.snapshot.folder.draft(&path).put(bytes).await?;
+        folder.draft(&path).put(bytes).await?;
         Ok(IndexRun { path, key: key.identity.clone(), entries, checksum, files })
     }
 }

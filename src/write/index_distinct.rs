@@ -20,7 +20,9 @@ pub async fn keys_are_distinct(table: &Stored, key: &Key) -> Result<bool> {
     let runs = state.index.iter().filter(|run| run.key == key.identity).collect_vec();
     let never_null = |column: usize| files.iter().all(|file| file.stats[column].nulls == Some(0));
     let covered = runs.iter().map(|run| run.entries).sum::<u64>() == state.live_rows();
-    if runs.is_empty() || !covered || !key.parts.iter().any(|part| part.plain.is_some_and(never_null)) {
+    // So many rows would clash too often, and each part of their index would take gigabytes.
+    let is_vast = (state.live_rows() as f64).powi(2) / 2_f64.powi(55) > MAX_CLASHES as f64;
+    if runs.is_empty() || !covered || is_vast || !key.parts.iter().any(|part| part.plain.is_some_and(never_null)) {
         return Ok(false);
     }
 

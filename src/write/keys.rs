@@ -9,6 +9,7 @@ use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::rows::Rows;
@@ -60,11 +61,16 @@ impl Key {
 
     /// The keys of several batches, one after another.
     pub fn join(&self, batches: &[Vec<ArrayRef>]) -> Result<Keys> {
+        Keys::new(&self.concat(batches)?)
+    }
+
+    /// The same, as an array for each part.
+    pub fn concat(&self, batches: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
         let whole = |(at, part): (usize, &Formula)| match batches {
             [] => Ok(new_empty_array(&part.data_type)),
             _ => concat(&batches.iter().map(|parts| parts[at].as_ref()).collect::<Vec<_>>()),
         };
-        Keys::new(&self.parts.iter().enumerate().map(whole).collect::<Result<Vec<_>, _>>()?)
+        Ok(self.parts.iter().enumerate().map(whole).try_collect()?)
     }
 
     /// One row's key, for a message.
@@ -186,7 +192,7 @@ fn mix(value: u64) -> u64 {
 }
 
 /// Proves, almost for free, that a stream's keys are distinct when they arrive in rising runs, as ids usually do.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct AscendingKeys {
     runs: Vec<(i64, i64)>,
     disproved: bool,
@@ -207,6 +213,18 @@ impl AscendingKeys {
             _ => self.disproved = true,
         }
         Ok(())
+    }
+
+    /// The same proof in less space, for a stream whose keys no other stream's fall among.
+    pub fn condensed(self) -> Self {
+        let runs = self.runs.into_iter().coalesce(|a, b| if a.1 < b.0 { Ok((a.0, b.1)) } else { Err((a, b)) });
+        Self { runs: runs.collect(), ..self }
+    }
+
+    /// Adds what was seen of another stream.
+    pub fn absorb(&mut self, other: Self) {
+        self.runs.extend(other.runs);
+        self.disproved |= other.disproved;
     }
 
     pub fn are_distinct(mut self) -> bool {

@@ -17,18 +17,22 @@ pub struct Partitions {
     seen: Vec<Vec<ArrayRef>>,
 }
 
+/// Each value of a key once.
+pub fn distinct(values: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+    let leaders = KeySet::new(Keys::new(values)?).leaders;
+    let distinct = leaders.into_iter().zip(0..).filter(|(leader, row)| leader == row).map(|(leader, _)| leader);
+    let distinct = UInt32Array::from_iter_values(distinct);
+    Ok(values.iter().map(|part| take(part, &distinct, None)).try_collect()?)
+}
+
 impl Partitions {
     pub fn new(key: Key) -> Self {
         Self { key, seen: Vec::new() }
     }
 
-    /// Notes the partitions with these values of the key.
-    pub fn add(&mut self, values: &[ArrayRef]) -> Result<()> {
-        let leaders = KeySet::new(Keys::new(values)?).leaders;
-        let distinct = leaders.into_iter().zip(0..).filter(|(leader, row)| leader == row).map(|(leader, _)| leader);
-        let distinct = UInt32Array::from_iter_values(distinct);
-        self.seen.push(values.iter().map(|part| take(part, &distinct, None)).try_collect()?);
-        Ok(())
+    /// Notes the partitions with these batches of values of the key.
+    pub fn add(&mut self, values: Vec<Vec<ArrayRef>>) {
+        self.seen.extend(values);
     }
 
     /// The positions of their stored rows, by file. A file that lies within one partition is not opened.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{concat, interleave};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -86,5 +86,6 @@ pub fn detach(batch: &RecordBatch) -> Result<RecordBatch> {
             _ => array.clone(),
         }
     };
-    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(detach).collect())?)
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(detach).collect(), &options)?)
 }

@@ -17,7 +17,7 @@ use super::clustering::Day;
 use super::encoder::{FileEncoder, RowGroup};
 use super::rows::{BATCH_ROWS, Rows, detach, size_of};
 use super::strays::Strays;
-use super::{Checks, Clustering, Resources, compute};
+use super::{Checks, Clustering, Resources, Spool, compute};
 use crate::format::{DataFile, TableSchema};
 use crate::scan::Progress;
 use crate::table::Folder;
@@ -36,6 +36,8 @@ pub struct TableWriter {
     shared: Lane,
     strays: Strays,
     checks: Option<Arc<Checks>>,
+    /// Set if another writer takes the rows that would make small files. A date that was put aside needs this many.
+    hands_on_below: Option<usize>,
 }
 
 /// What all lanes have in common.
@@ -45,6 +47,8 @@ struct Files {
     clustering: Clustering,
     resources: Arc<Resources>,
     progress: Progress,
+    /// What the files' names start with.
+    mark: Arc<str>,
     uploads: VecDeque<SpawnedTask<Result<DataFile>>>,
     done: Vec<DataFile>,
 }
@@ -73,10 +77,10 @@ impl TableWriter {
         resources: Arc<Resources>,
         progress: Progress,
     ) -> Self {
-        let (schema, uploads) = (Arc::new(schema), VecDeque::new());
-        let files = Files { folder, schema, clustering, resources, progress, uploads, done: Vec::new() };
+        let (schema, mark, uploads) = (Arc::new(schema), Arc::default(), VecDeque::new());
+        let files = Files { folder, schema, clustering, resources, progress, mark, uploads, done: Vec::new() };
         let strays = Strays::new(files.clustering.clone(), files.own_file_rows(), &files.resources);
-        Self { files, days: VecDeque::new(), shared: Lane::default(), strays, checks: None }
+        Self { files, days: VecDeque::new(), shared: Lane::default(), strays, checks: None, hands_on_below: None }
     }
 
     /// Makes [`Self::write`] refuse rows that fail the checks.
@@ -84,21 +88,19 @@ impl TableWriter {
         Self { checks, ..self }
     }
 
+    /// Makes it one of many writers, whose files' names start with `mark`. With `hands_on_below`, it keeps thin dates
+    /// for [`Self::finish_with_rest`].
+    pub fn among_others(mut self, mark: &str, hands_on_below: Option<usize>) -> Self {
+        self.files.mark = mark.into();
+        Self { hands_on_below, ..self }
+    }
+
     /// Takes rows that have the table's columns and types.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let mut columns = self.files.schema.columns.iter().zip(batch.columns());
-        if let Some((column, _)) = columns.find(|(column, values)| column.required && values.null_count() > 0) {
-            return Err(crate::Error::data(format!(
-                "column `{}` is `not null`, and a row has NULL in it",
-                column.name
-            )));
-        }
-        if let Some(checks) = &self.checks {
-            checks.apply(&batch)?;
-        }
+        self.check(&batch)?;
         if self.files.clustering.parts.is_empty() {
             return self.shared.push(batch, &mut self.files).await;
         }
@@ -122,7 +124,19 @@ impl TableWriter {
 
     /// Like [`Self::write`], but holds the rows until the end, when it is known which dates can fill a file.
     pub async fn write_sorted(&mut self, batch: RecordBatch) -> Result<()> {
-        if self.files.clustering.parts.is_empty() { self.write(batch).await } else { self.strays.push(batch) }
+        if self.files.clustering.parts.is_empty() {
+            return self.write(batch).await;
+        }
+        self.check(&batch)?;
+        self.strays.push(batch)
+    }
+
+    fn check(&self, batch: &RecordBatch) -> Result<()> {
+        let mut columns = self.files.schema.columns.iter().zip(batch.columns());
+        if let Some((column, _)) = columns.find(|(column, values)| column.required && values.null_count() > 0) {
+            return Err(Error::data(format!("column `{}` is `not null`, and a row has NULL in it", column.name)));
+        }
+        self.checks.as_ref().map_or(Ok(()), |checks| checks.apply(batch))
     }
 
     async fn open(&mut self, day: Day) -> Result<()> {
@@ -132,7 +146,10 @@ impl TableWriter {
             && let Some((_, oldest)) = self.days.pop_front()
         {
             for batch in oldest.close_unless_thin(&mut self.files).await? {
-                self.shared.push(batch, &mut self.files).await?;
+                match self.hands_on_below {
+                    Some(_) => self.strays.push(batch)?,
+                    None => self.shared.push(batch, &mut self.files).await?,
+                }
             }
         }
         Ok(())
@@ -140,23 +157,36 @@ impl TableWriter {
 
     /// Returns once every file is durable.
     pub async fn finish(self) -> Result<Vec<DataFile>> {
-        let Self { mut files, days, mut shared, mut strays, .. } = self;
+        Ok(self.finish_with_rest().await?.0)
+    }
+
+    /// The same, with the rows that are handed on.
+    pub async fn finish_with_rest(self) -> Result<(Vec<DataFile>, Spool)> {
+        let Self { mut files, days, mut shared, mut strays, hands_on_below, .. } = self;
         for (_, lane) in days {
             lane.close_unless_thin(&mut files).await?.into_iter().try_for_each(|batch| strays.push(batch))?;
         }
-        let (pieces, mut spool) = strays.finish()?;
+        let ((pieces, mut spool), mut rest) = (strays.finish()?, Spool::new(&files.resources));
+        let hands_on_dates = hands_on_below.is_some() && files.clustering.is_by_date();
+        let thick_rows = hands_on_below.unwrap_or(files.own_file_rows());
         for date in pieces.chunk_by(|a, b| a.day == b.day) {
-            let is_thick =
-                date[0].day.is_some() && date.iter().map(|piece| piece.rows).sum::<usize>() >= files.own_file_rows();
+            let is_thick = date[0].day.is_some() && date.iter().map(|piece| piece.rows).sum::<usize>() >= thick_rows;
             let mut own = Lane::default();
             for piece in date {
-                (if is_thick { &mut own } else { &mut shared }).push(spool.take(piece.at)?, &mut files).await?;
+                match spool.take(piece.at)? {
+                    rows if is_thick => own.push(rows, &mut files).await?,
+                    rows if hands_on_dates => rest.push(rows)?,
+                    rows => shared.push(rows, &mut files).await?,
+                }
             }
             own.close(&mut files).await?;
         }
-        shared.close(&mut files).await?;
+        match hands_on_below {
+            Some(_) => shared.close_unless_thin(&mut files).await?.into_iter().try_for_each(|rows| rest.push(rows))?,
+            None => shared.close(&mut files).await?,
+        }
         files.await_uploads(0).await?;
-        Ok(files.done)
+        Ok((files.done, rest))
     }
 }
 
@@ -175,7 +205,7 @@ fn select(batch: &RecordBatch, rows: BooleanBuffer) -> Result<RecordBatch> {
 
 impl Files {
     fn own_file_rows(&self) -> usize {
-        (self.resources.tuning.file_rows / 32).max(1)
+        self.resources.tuning.own_file_rows()
     }
 
     async fn await_uploads(&mut self, leave: usize) -> Result<()> {
@@ -264,9 +294,9 @@ impl Lane {
             self.encode(files).await?;
         }
         let Some(OpenFile { encoder, groups, .. }) = self.file else { return Ok(()) };
-        let (schema, folder) = (files.schema.clone(), files.folder.clone());
+        let (schema, folder, mark) = (files.schema.clone(), files.folder.clone(), files.mark.clone());
         files.uploads.push_back(SpawnedTask::spawn(async move {
-            let (file, bytes) = encoder.finish(try_join_all(groups).await?, &schema, &folder)?;
+            let (file, bytes) = encoder.finish(try_join_all(groups).await?, &schema, &folder, &mark)?;
             folder.draft(&file.path).put(bytes).await?;
             Ok(file)
         }));

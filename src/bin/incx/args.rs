@@ -154,6 +154,9 @@ pub enum Verb {
     /// Read every file of every retained version, and name those that are damaged
     #[command(after_help = "Example:\n  incx check --lake /data/lake")]
     Check(upkeep::Tables),
+    /// Start a process of a cluster, for builds that outgrow one machine
+    #[command(subcommand)]
+    Cluster(crate::cluster::ClusterVerb),
     /// Write synthetic event loads for benchmarks, one Parquet file a day
     Generate(crate::generate::GenerateArgs),
 }
@@ -236,10 +239,14 @@ impl Global {
     }
 
     pub fn open(&self, lake: &str) -> Result<Engine> {
+        Engine::open(lake, self.tuning())
+    }
+
+    pub fn tuning(&self) -> Tuning {
         let mut tuning = self.tuning.clone().unwrap_or_default();
         tuning.memory_limit = self.memory_limit.or(tuning.memory_limit);
         tuning.retention = self.retention.or(tuning.retention);
-        Engine::open(lake, tuning)
+        tuning
     }
 
     pub fn lake<'a>(&'a self, target: Option<&'a Target>) -> &'a str {

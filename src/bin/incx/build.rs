@@ -12,7 +12,7 @@ use incx::{Error, ErrorKind, Moment, Result};
 use crate::args::{Global, dbt_variable};
 use crate::inspect::Selectors;
 use crate::watch::watch;
-use crate::{Status, console};
+use crate::{Status, cluster, console};
 
 /// The flags that decide which nodes are rendered, and how.
 #[derive(Args)]
@@ -145,7 +145,10 @@ async fn start(
         vars,
         ..global.options_for(&command, options.full_refresh)
     })?;
-    let engine = global.open(lake.as_ref().unwrap_or(&project.target().lake))?;
+    let mut engine = global.open(lake.as_ref().unwrap_or(&project.target().lake))?;
+    if let Some(scheduler) = global.run.cluster.as_ref().filter(|scheduler| !scheduler.is_empty()) {
+        engine = cluster::attach(engine, scheduler).await?;
+    }
     let by_project = project.flag("fail_fast") == true;
     options.fail_fast = global.run.fails_fast(options.fail_fast || by_project);
     options.cancel = crate::INTERRUPT.clone();

@@ -56,6 +56,9 @@ pub struct RunFlags {
     /// How many nodes run at once; each can use every core [default: the profile's, else 4]
     #[arg(long, global = true, env = dbt_variable!("THREADS"), value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+    /// Run full builds and large batches on the cluster whose scheduler is there
+    #[arg(long, global = true, env = "INCX_CLUSTER", hide_env_values = true, value_name = "HOST:PORT")]
+    pub cluster: Option<String>,
     /// Start nothing after the first failure
     #[arg(long, short = 'x', global = true, env = dbt_variable!("FAIL_FAST"), value_parser = BoolishValueParser::new())]
     fail_fast: bool,

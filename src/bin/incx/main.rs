@@ -3,6 +3,7 @@
 mod args;
 mod bars;
 mod build;
+mod cluster;
 mod console;
 mod deps;
 mod events;
@@ -78,6 +79,7 @@ fn main() -> ExitCode {
 fn supervise(cli: Cli) -> io::Result<Status> {
     // The shell has its own use for Ctrl-C.
     let is_shell = matches!(&cli.verb, Verb::Query(args) if args.is_interactive());
+    let is_server = matches!(cli.verb, Verb::Cluster(_));
     let (finish, mut finished) = oneshot::channel();
     thread::Builder::new().stack_size(STACK_BYTES).spawn(|| finish.send(work(cli)))?;
     Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -87,7 +89,9 @@ fn supervise(cli: Cli) -> io::Result<Status> {
             Ok(()) = tokio::signal::ctrl_c(), if !is_shell => {
                 INTERRUPT.cancel();
                 tokio::time::timeout(TIDY_UP, finished).await.ok();
-                console::say("interrupted: each table is at its old version or its new one");
+                if !is_server {
+                    console::say("interrupted: each table is at its old version or its new one");
+                }
                 Ok(Status::Interrupted)
             }
         }
@@ -147,6 +151,7 @@ async fn dispatch(Cli { verb, global }: Cli) -> Result<Status> {
         Verb::Optimize(args) => upkeep::optimize(&args, &global).await,
         Verb::Vacuum(args) => upkeep::vacuum(&args, &global).await,
         Verb::Check(args) => upkeep::check(&args, &global).await,
+        Verb::Cluster(verb) => cluster::serve(verb, &global).await,
         Verb::Generate(args) => generate::run(&args, global.quiet),
     }
 }

@@ -217,6 +217,7 @@ fn sum(mut total: Built, next: Built) -> Built {
         files_described: next.files_described,
         files_written: total.files_written + next.files_written,
         bytes_written: total.bytes_written + next.bytes_written,
+        executors: next.executors.max(total.executors),
         files_compacted: total.files_compacted + next.files_compacted,
         notices: total.notices.into_iter().chain(next.notices).unique().collect(),
         ..total

@@ -1,12 +1,9 @@
 //! One batch: afterwards the table's window holds just the query's rows in that window, and the rest is as it was.
 
-use arrow::array::AsArray;
-use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
-use futures::TryStreamExt;
 
 use crate::format::{Definition, Query, TableSchema, Window};
 use crate::materialize::batch::Batch;
@@ -16,6 +13,7 @@ use crate::materialize::job::Job;
 use crate::materialize::outer::{around, quoted};
 use crate::project::{BatchSize, Grain, Incremental, Microbatch};
 use crate::sql::Binder;
+use crate::write::Destination;
 use crate::{Error, Result};
 
 const UNFILTERED: &str = "dbt_internal_batch";
@@ -68,15 +66,9 @@ impl Replacement<'_> {
         let table = job.stored();
 
         let batch = Batch::new(&planned.plan, &schema, &clustering);
-        let (mut rows, mut writer, mut strays) = (batch.rows(job, batch.plan).await?, batch.writer(job), 0);
-        while let Some(rows) = rows.try_next().await? {
-            let inside = filter_record_batch(&rows, is_inside.evaluate(&rows)?.as_boolean())?;
-            strays += (rows.num_rows() - inside.num_rows()) as u64;
-            writer.write(inside).await?;
-        }
-        job.rows.inserted += job.add(writer.finish().await?);
+        let tally = batch.append(job, &Destination { condition: Some(is_inside), ..batch.destination(job) }).await?;
         delete_partitions(job, &partition, &table).await?;
-        Ok(strays)
+        Ok(tally.left_out)
     }
 
     async fn event_time(&self, binder: &mut Binder<'_>) -> Result<Expr> {

@@ -44,7 +44,7 @@ const FLOAT_DIGITS: i64 = 15;
 const EXAMPLE_CHARS: usize = 60;
 
 /// How a file writes its values.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spelling {
     /// Types are chosen as dbt does for a seed, and not as DuckDB does for a file.
     pub is_seed: bool,

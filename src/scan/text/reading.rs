@@ -9,13 +9,15 @@ use arrow::datatypes::{Date32Type, Decimal128Type, Float64Type, Int64Type, Times
 use serde::de::IgnoredAny;
 
 use super::dates::{Instant, MICROS_PER_DAY, is_date_somewhere};
+use serde::{Deserialize, Serialize};
+
 use super::number::{Number, float, has_leading_zero, is_number_somewhere};
 use super::profile::{Profile, Spelling};
 use crate::Error;
 use crate::format::ColumnType;
 
 /// Who chose a column's type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ChosenBy {
     Values,
     /// A value is cast to it, and so may be rounded.
@@ -25,7 +27,7 @@ pub enum ChosenBy {
 }
 
 /// How a column is read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
     pub kind: ColumnType,
     pub chosen: ChosenBy,

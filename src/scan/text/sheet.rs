@@ -6,6 +6,7 @@ use std::io::{self, BufRead, Cursor, Read};
 use arrow::array::ArrayRef;
 use csv::StringRecord;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::dates::Instant;
 use super::fault::{BYTE_ORDER_MARK, Fault, not_text};
@@ -20,7 +21,7 @@ const HEAD_BYTES: u64 = 1 << 16;
 const HEAD_ROWS: usize = 50;
 
 /// How a CSV file is laid out.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layout {
     /// Without one, the file's first rows tell.
     pub delimiter: Option<u8>,

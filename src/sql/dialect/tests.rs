@@ -32,7 +32,13 @@ fn planned(state: &SessionState, sql: &str, dialect: Dialect) -> Result<LogicalP
     ];
     let rows = RecordBatch::try_from_iter(columns).unwrap();
     let events = provider_as_source(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).unwrap()));
-    plan(state, parse(sql, dialect)?, &HashMap::from([(TableRef::Named(vec!["events".into()]), events)]), None)
+    plan(
+        state,
+        parse(sql, dialect)?,
+        &HashMap::from([(TableRef::Named(vec!["events".into()]), events)]),
+        None,
+        &mut Vec::new(),
+    )
 }
 
 /// The rows as text, having checked that their types are those that the plan promised.

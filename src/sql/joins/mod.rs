@@ -19,6 +19,7 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 pub use self::sideways::pass_keys;
 
 use self::estimate::estimate;
+use super::execute::is_spread;
 use super::inline::any_node;
 use crate::Tuning;
 
@@ -48,9 +49,9 @@ pub fn arrange<'a>(
     })?;
     let plan =
         Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(plan.data, state, |_, _| {})?;
-    let mut state = state.clone();
+    let (is_spread, mut state) = (is_spread(state.config()), state.clone());
     let options = &mut state.config_mut().options_mut().optimizer;
-    (options.join_reordering, options.repartition_joins) = (false, !shares_tables);
+    (options.join_reordering, options.repartition_joins) = (false, !shares_tables || is_spread);
     Ok((plan, Cow::Owned(state)))
 }
 

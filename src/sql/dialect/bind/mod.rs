@@ -34,7 +34,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::Column;
+use datafusion::common::{Column, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, TableSource};
 
@@ -46,12 +46,17 @@ use super::types::TEXT;
 use crate::Result;
 use crate::format::Dialect;
 
+/// The values that each pivot with no list of its own found in its rows, in the order of binding.
+pub(crate) type PivotValues = Vec<Vec<ScalarValue>>;
+
 /// Plans a query over `tables`, which has an entry for each of [`Parsed::tables`]. The plan is not optimised.
+/// A pivot that `pivots` has no values for reads its rows, and adds them.
 pub(crate) fn plan(
     state: &SessionState,
     parsed: Parsed,
     tables: &HashMap<TableRef, Arc<dyn TableSource>>,
     namespace: Option<&(String, String)>,
+    pivots: &mut PivotValues,
 ) -> Result<LogicalPlan> {
     with_stack(0, move || {
         let binder = Binder {
@@ -61,8 +66,11 @@ pub(crate) fn plan(
             dialect: parsed.dialect,
             ctes: RefCell::default(),
             made_up: Cell::new(0),
+            pivots: RefCell::new(std::mem::take(pivots)),
+            pivots_bound: Cell::new(0),
         };
         let plan = binder.query(&parsed.query, None)?.into_result(parsed.dialect)?;
+        *pivots = binder.pivots.take();
         check_plan(&plan)?;
         unnest::refuse_strays(&plan)?;
         match parsed.explain {
@@ -81,6 +89,8 @@ struct Binder<'a> {
     /// The CTEs that are visible, innermost last.
     ctes: RefCell<Vec<(String, Relation)>>,
     made_up: Cell<usize>,
+    pivots: RefCell<PivotValues>,
+    pivots_bound: Cell<usize>,
 }
 
 impl Binder<'_> {

@@ -163,13 +163,21 @@ impl Binder<'_> {
 
     /// The distinct values of a plan's first column. They decide the columns, so the plan is run while this one is made.
     fn look_up(&self, plan: LogicalPlan) -> Result<Vec<Typed>> {
+        let (nth, mut pivots) = (self.pivots_bound.replace(self.pivots_bound.get() + 1), self.pivots.borrow_mut());
+        if nth == pivots.len() {
+            pivots.push(self.read_values(plan)?);
+        }
+        Ok(pivots[nth].iter().map(|value| Typed::literal(value.clone()).canonical()).collect())
+    }
+
+    fn read_values(&self, plan: LogicalPlan) -> Result<Vec<ScalarValue>> {
         let runtime = multi_threaded()
             .ok_or_else(|| unsupported("a pivot with no list of values on a single-threaded runtime"))?;
         let values = async {
             let (mut rows, mut values) = (execute(self.state, &self.state.optimize(&plan)?).await?, Vec::new());
             while let Some(batch) = rows.try_next().await? {
                 for row in 0..batch.num_rows() {
-                    let value = Typed::literal(ScalarValue::try_from_array(batch.column(0), row)?).canonical();
+                    let value = ScalarValue::try_from_array(batch.column(0), row)?.compacted();
                     values.extend((!values.contains(&value)).then_some(value));
                     check_count(values.len())?;
                 }

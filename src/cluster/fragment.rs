@@ -1,0 +1,202 @@
+//! The operators between two exchanges, as one plan node that only an executor opens.
+//!
+//! Each partition of a fragment is a task. It reads the same partition of each input, or all of one that is whole.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ballista_core::execution_plans::ShuffleReaderExec;
+use ballista_core::serde::{BallistaPhysicalExtensionCodec, protobuf};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as DfResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, Partitioning,
+    PlanProperties,
+};
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use futures::{TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use super::failure::Failure;
+use super::task::{Host, Task};
+use crate::scan::Progress;
+use crate::wire::{Blob, from_json, to_json};
+use crate::{Error, Result};
+
+pub const ROWS_READ: &str = "incx_rows_read";
+pub const ROWS_WRITTEN: &str = "incx_rows_written";
+
+/// Tells a fragment from Ballista's own nodes, which are protobuf messages.
+const TAG: &[u8] = b"\0incx";
+
+#[derive(Serialize, Deserialize)]
+pub struct Sealed {
+    pub build: String,
+    pub schema: Blob,
+    /// For each input, whether every task reads all of it.
+    pub is_whole: Vec<bool>,
+    /// Whether running it again, from the files up, gives each task the same rows.
+    pub repeats: bool,
+    /// A [`super::task::Body`], as JSON.
+    pub body: String,
+}
+
+#[derive(Clone)]
+pub struct FragmentExec {
+    pub sealed: Arc<Sealed>,
+    inputs: Vec<Plan>,
+    properties: Arc<PlanProperties>,
+    /// Set on an executor.
+    host: Option<Arc<Host>>,
+    progress: Progress,
+}
+
+impl FragmentExec {
+    pub fn new(sealed: Arc<Sealed>, inputs: Vec<Plan>, host: Option<Arc<Host>>) -> Result<Self> {
+        let divided = inputs.iter().zip(&sealed.is_whole).find(|(_, is_whole)| !**is_whole);
+        let tasks = divided.map_or(1, |(input, _)| input.properties().partitioning.partition_count());
+        let properties = properties(EquivalenceProperties::new(sealed.schema.schema()?), tasks);
+        Ok(Self { sealed, inputs, properties, host, progress: Progress::default() })
+    }
+}
+
+pub fn properties(known: EquivalenceProperties, partitions: usize) -> Arc<PlanProperties> {
+    let partitioning = Partitioning::UnknownPartitioning(partitions);
+    Arc::new(PlanProperties::new(known, partitioning, EmissionType::Incremental, Boundedness::Bounded))
+}
+
+impl fmt::Debug for FragmentExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl DisplayAs for FragmentExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for FragmentExec {
+    fn name(&self) -> &str {
+        "FragmentExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.inputs.iter().collect()
+    }
+
+    /// Ballista gives each task all of an input that must be one partition.
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        let needed =
+            |&is_whole| if is_whole { Distribution::SinglePartition } else { Distribution::UnspecifiedDistribution };
+        InputDistributionRequirements::new(self.sealed.is_whole.iter().map(needed).collect())
+    }
+
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> DfResult<Plan> {
+        Ok(Arc::new(Self::new(self.sealed.clone(), inputs, self.host.clone())?))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DfResult<TreeNodeRecursion>,
+    ) -> DfResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        let metrics = ExecutionPlanMetricsSet::new();
+        for (name, rows) in [(ROWS_READ, self.progress.rows_read()), (ROWS_WRITTEN, self.progress.rows_written())] {
+            MetricBuilder::new(&metrics).counter(name, 0).add(rows as usize);
+        }
+        Some(metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        let host = self.host.clone().ok_or_else(|| Error::internal("only an executor can run a fragment"))?;
+        let start = |(input, &is_whole): (&Plan, &bool)| counted(input, if is_whole { 0 } else { partition }, &context);
+        let inputs = self.inputs.iter().zip(&self.sealed.is_whole).map(start).collect::<DfResult<_>>()?;
+        let schema = self.schema();
+        let rows = Task::run(host, self.sealed.clone(), inputs, schema.clone(), self.progress.clone());
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+    }
+}
+
+/// An input's rows, which end in an error unless they are as many as were sent. Ballista's files have the same names in
+/// each attempt at a stage, so a task that is slow to stop could write over its successor's.
+fn counted(input: &Plan, partition: usize, context: &Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+    let rows = input.execute(partition, context.clone())?;
+    let gathered = input.downcast_ref::<CoalescePartitionsExec>().map(CoalescePartitionsExec::input);
+    let Some(shuffle) = gathered.unwrap_or(input).downcast_ref::<ShuffleReaderExec>() else { return Ok(rows) };
+    let files = if gathered.is_some() { &shuffle.partition[..] } else { &shuffle.partition[partition..=partition] };
+    let rows_in = |stats: protobuf::PartitionStats| stats.num_rows as usize;
+    let sent: usize = files.iter().flatten().map(|file| rows_in(file.partition_stats.into())).sum();
+    let checked = stream::try_unfold((rows, 0), move |(mut rows, seen)| async move {
+        match rows.try_next().await? {
+            Some(batch) => Ok(Some((batch.clone(), (rows, seen + batch.num_rows())))),
+            None if seen == sent => Ok(None),
+            None => {
+                Err(Failure::from(Error::storage(format!("a task got {seen} rows, and was sent {sent}"))).of_task())
+            }
+        }
+    });
+    Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), checked)))
+}
+
+/// Ballista's codec, with fragments.
+#[derive(Default)]
+pub struct FragmentCodec {
+    ballista: BallistaPhysicalExtensionCodec,
+    host: Option<Arc<Host>>,
+}
+
+impl FragmentCodec {
+    pub fn on(host: Host) -> Self {
+        Self { host: Some(Arc::new(host)), ..Self::default() }
+    }
+}
+
+impl fmt::Debug for FragmentCodec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("FragmentCodec")
+    }
+}
+
+impl PhysicalExtensionCodec for FragmentCodec {
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Plan],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> DfResult<Plan> {
+        match bytes.strip_prefix(TAG) {
+            Some(sealed) => Ok(Arc::new(FragmentExec::new(from_json(sealed)?, inputs.to_vec(), self.host.clone())?)),
+            None => self.ballista.try_decode(bytes, inputs, context, converter),
+        }
+    }
+
+    fn try_encode(
+        &self,
+        node: Plan,
+        bytes: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> DfResult<()> {
+        let Some(fragment) = node.downcast_ref::<FragmentExec>() else {
+            return self.ballista.try_encode(node, bytes, converter);
+        };
+        bytes.extend([TAG, to_json(&fragment.sealed)?.as_bytes()].concat());
+        Ok(())
+    }
+}

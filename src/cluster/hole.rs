@@ -1,0 +1,79 @@
+//! The place in a fragment's operators where one of its inputs comes in.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as DfResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use parking_lot::Mutex;
+
+use super::Plan;
+use super::fragment::properties;
+use crate::Error;
+
+/// An input, as the caller has it.
+#[derive(Clone)]
+pub struct Input {
+    /// Made of fragments, exchanges and constant rows.
+    pub plan: Plan,
+    pub is_whole: bool,
+    /// Set if the input's rows are shares of this scan, and not the rows themselves.
+    pub scan: Option<Plan>,
+}
+
+pub struct Hole {
+    pub input: Option<Input>,
+    /// The rows, on an executor.
+    rows: Mutex<Option<SendableRecordBatchStream>>,
+    properties: Arc<PlanProperties>,
+}
+
+impl Hole {
+    pub fn plan(known: EquivalenceProperties, input: Option<Input>, rows: Option<SendableRecordBatchStream>) -> Plan {
+        Arc::new(Self { input, rows: Mutex::new(rows), properties: properties(known, 1) })
+    }
+}
+
+impl fmt::Debug for Hole {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl DisplayAs for Hole {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for Hole {
+    fn name(&self) -> &str {
+        "Hole"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> DfResult<Plan> {
+        Ok(self)
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DfResult<TreeNodeRecursion>,
+    ) -> DfResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        Ok(self.rows.lock().take().ok_or_else(|| Error::internal("a task read an input twice"))?)
+    }
+}

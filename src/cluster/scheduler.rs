@@ -1,0 +1,114 @@
+//! Ballista's scheduler, with the two routes that callers use. It needs no access to the lake.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::HeaderMap;
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use axum::{Json, Router};
+use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpcServer;
+use ballista_scheduler::cluster::BallistaCluster;
+use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
+use ballista_scheduler::scheduler_process::create_scheduler;
+use futures::stream;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use super::BUILD;
+use super::fragment::FragmentCodec;
+use super::job::{Ballista, Job};
+use super::protocol::{BUILD_HEADER, JOBS, MAX_MESSAGE_BYTES, STATUS, Status, Update, check_build};
+use crate::wire::to_json;
+use crate::{Error, Result};
+
+/// How long an ended job's state and results are kept. Its caller has them at once.
+const KEEP_SECONDS: u64 = 60;
+
+/// The process that hands a cluster's tasks to its executors.
+#[derive(Clone, Debug)]
+pub struct Scheduler {
+    /// Where it listens. The default is port 50050 on loopback, and port 0 picks a free one.
+    pub address: SocketAddr,
+    /// The silence after which an executor counts as lost. The default is 15 seconds, and the least is 3.
+    pub executor_timeout: Duration,
+}
+
+impl Default for Scheduler {
+    fn default() -> Self {
+        Self { address: (IpAddr::V4(Ipv4Addr::LOCALHOST), 50050).into(), executor_timeout: Duration::from_secs(15) }
+    }
+}
+
+impl Scheduler {
+    /// Serves until the future is dropped. `listening` is told the address once callers can connect.
+    pub async fn serve(self, listening: impl FnOnce(SocketAddr)) -> Result<()> {
+        let cannot_listen = |error| {
+            Error::project(format!("cannot listen on {}: {error}", self.address))
+                .with_hint("choose another `--port` or `--bind`")
+        };
+        let listener = TcpListener::bind(self.address).await.map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let config = self.config(address);
+        let cluster = BallistaCluster::new_from_config(&config).await.map_err(failed)?;
+        let server = create_scheduler(cluster.clone(), Arc::new(config)).await.map_err(failed)?;
+        let own_service = SchedulerGrpcServer::new(server.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES);
+        let routes = Router::new()
+            .route(STATUS, get(status))
+            .route(JOBS, post(submit).layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES)))
+            .with_state(Arc::new(Ballista { server, cluster }))
+            .merge(tonic::service::Routes::new(own_service).into_axum_router());
+        listening(address);
+        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await.map_err(failed)
+    }
+
+    fn config(&self, address: SocketAddr) -> SchedulerConfig {
+        let (timeout, max_bytes) = (self.executor_timeout.as_secs().max(3), MAX_MESSAGE_BYTES as u32);
+        SchedulerConfig {
+            bind_port: address.port(),
+            task_distribution: TaskDistributionPolicy::RoundRobin,
+            finished_job_data_clean_up_interval_seconds: KEEP_SECONDS,
+            finished_job_state_clean_up_interval_seconds: KEEP_SECONDS,
+            grpc_client_max_message_size: max_bytes,
+            executor_timeout_seconds: timeout,
+            expire_dead_executor_interval_seconds: 1,
+            no_executors_grace_period_seconds: 2 * timeout,
+            override_physical_codec: Some(Arc::new(FragmentCodec::default())),
+            ..SchedulerConfig::default()
+        }
+    }
+}
+
+fn failed(error: impl std::fmt::Display) -> Error {
+    Error::storage(format!("the scheduler failed: {error}"))
+}
+
+async fn status(State(ballista): State<Arc<Ballista>>) -> Json<Status> {
+    let executors = ballista.cluster.cluster_state().registered_executor_metadata().await;
+    Json(Status {
+        build: BUILD.to_owned(),
+        executors: executors.len(),
+        cores: executors.iter().map(|executor| executor.specification.vcores as usize).sum(),
+        executor_timeout: ballista.server.state.config.executor_timeout_seconds,
+    })
+}
+
+async fn submit(State(ballista): State<Arc<Ballista>>, headers: HeaderMap, plan: Bytes) -> Body {
+    let (caller, mut updates) = mpsc::channel::<Update>(64);
+    tokio::spawn(async move {
+        let build = headers.get(BUILD_HEADER).and_then(|build| build.to_str().ok()).unwrap_or_default();
+        let ended = async {
+            check_build("the caller", build)?;
+            Job::submit(&ballista, &plan).await?.follow(&caller).await
+        };
+        caller.send(ended.await.unwrap_or_else(|error| Update::Failed(error.into()))).await.ok();
+    });
+    let line = |update: Update| to_json(&update).map(|json| json + "\n");
+    Body::from_stream(stream::poll_fn(move |context| updates.poll_recv(context).map(|update| update.map(line))))
+}

@@ -1,0 +1,91 @@
+//! A share of a scan as another process is told of it: the file as it was pinned, with its deletion vector.
+
+use std::sync::Arc;
+
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use serde::{Deserialize, Serialize};
+
+use super::dataset::{Constants, FileKind};
+use super::text::{Layout, Parser, Reading, Spelling, TextFormat};
+use super::{ScanFile, Share};
+use crate::format::{ColumnStats, DataFile, RelationName};
+use crate::store::{Address, Listed};
+use crate::table::Lake;
+use crate::wire::Blob;
+use crate::{Error, Result};
+
+#[derive(Serialize, Deserialize)]
+pub struct PackedShare {
+    part: (u64, u64),
+    rows: u64,
+    /// The columns that are known to hold no NaN. No other statistic is needed once files have been chosen.
+    without_nans: Vec<usize>,
+    constants: Vec<(String, Blob)>,
+    file: File,
+}
+
+#[derive(Serialize, Deserialize)]
+enum File {
+    Stored { table: RelationName, file: DataFile },
+    Source { address: Address, size: u64, identity: String, text: Option<Text> },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Text {
+    csv: Option<Layout>,
+    spelling: Spelling,
+    compression: Option<String>,
+    columns: Arc<[(String, Reading)]>,
+}
+
+impl PackedShare {
+    pub fn new(Share { file, part, of }: &Share) -> Result<Self> {
+        let packed = match &file.kind {
+            FileKind::Stored { only: Some(_), .. } => return Err(Error::query("it reads the changes of a table")),
+            FileKind::Stored { folder, file, only: None } => File::Stored {
+                table: folder.name().clone(),
+                file: DataFile { stats: Default::default(), ..DataFile::clone(file) },
+            },
+            FileKind::Source { file: Listed { place, size, identity }, text } => {
+                let text = text.as_ref().map(|TextFormat { parser, columns, constants: _ }| {
+                    let Parser { csv, spelling, compression } = Parser::clone(parser);
+                    let compression = compression.map(|kind| kind.get_variant().to_string());
+                    Text { csv, spelling, compression, columns: columns.clone() }
+                });
+                File::Source { address: place.address(), size: *size, identity: identity.clone(), text }
+            }
+        };
+        let constants = file.constants.iter().map(|(name, value)| Ok((name.clone(), Blob::of_value(value)?)));
+        Ok(Self {
+            part: (*part, *of),
+            rows: file.rows,
+            without_nans: (0..file.stats.len()).filter(|&at| file.stats[at].nans == Some(0)).collect(),
+            constants: constants.collect::<Result<_>>()?,
+            file: packed,
+        })
+    }
+
+    /// The share of a dataset that has this many columns.
+    pub fn unpack(self, lake: &Lake, columns: usize) -> Result<Share> {
+        let Self { part: (part, of), rows, without_nans, constants, file } = self;
+        let constants = constants.into_iter().map(|(name, value)| Ok((name, value.value()?)));
+        let constants = constants.collect::<Result<Constants>>()?;
+        let kind = match file {
+            File::Stored { table, file } => {
+                FileKind::Stored { folder: Arc::new(lake.folder(&table)?), file: Arc::new(file), only: None }
+            }
+            File::Source { address, size, identity, text } => {
+                let text = text.map(|Text { csv, spelling, compression, columns }| {
+                    let compression = compression.map(|kind| kind.parse::<FileCompressionType>()).transpose()?;
+                    let parser = Arc::new(Parser { csv, spelling, compression });
+                    Ok::<_, Error>(TextFormat { parser, columns, constants: constants.clone() })
+                });
+                let file = Listed { place: lake.root().reach(&address)?, size, identity };
+                FileKind::Source { file, text: text.transpose()? }
+            }
+        };
+        let stats = |at| ColumnStats { nans: without_nans.contains(&at).then_some(0), ..ColumnStats::default() };
+        let stats = (0..columns).map(stats).collect();
+        Ok(Share { file: Arc::new(ScanFile { rows, stats, kind, constants, was_read: false.into() }), part, of })
+    }
+}

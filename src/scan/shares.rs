@@ -1,0 +1,81 @@
+//! How a dataset's files are divided among the partitions of a scan.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::ScanFile;
+use super::dataset::FileKind;
+
+/// Fewer rows than this are not worth a core of their own.
+const ROWS_PER_CORE: u64 = 1 << 16;
+
+/// The row groups whose middle row falls in one of `of` equal parts of a file.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub file: Arc<ScanFile>,
+    pub part: u64,
+    pub of: u64,
+}
+
+/// In a session's config, it says that the partitions of a plan will run in different processes.
+#[derive(Debug)]
+pub struct Spread {
+    /// The fewest rows that are worth a task.
+    pub task_rows: u64,
+}
+
+impl Share {
+    pub fn whole(file: Arc<ScanFile>) -> Self {
+        Self { file, part: 0, of: 1 }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.file.live_rows() / self.of
+    }
+}
+
+fn splits(file: &ScanFile) -> bool {
+    !matches!(file.kind, FileKind::Source { text: Some(_), .. })
+}
+
+fn live_rows(files: &[Arc<ScanFile>]) -> u64 {
+    files.iter().map(|file| file.live_rows()).sum()
+}
+
+/// Every partition moves through the files in order, so that rows come out nearly in the order they were stored.
+pub fn in_step(files: &[Arc<ScanFile>], cores: usize) -> Vec<Vec<Share>> {
+    let count = (live_rows(files) / ROWS_PER_CORE).clamp(1, cores as u64);
+    let mut partitions = vec![(0, Vec::new()); count as usize];
+    for (at, file) in files.iter().enumerate() {
+        let of = if splits(file) { (file.rows / ROWS_PER_CORE).clamp(1, count) } else { 1 };
+        // Row groups split unevenly in the same way in each file, so partitions take turns at each part.
+        for share in (0..of).map(|part| Share { file: file.clone(), part: (part + at as u64) % of, of }) {
+            if let Some((load, shares)) = partitions.iter_mut().min_by_key(|(load, _)| *load) {
+                *load += share.rows();
+                shares.push(share);
+            }
+        }
+    }
+    partitions.into_iter().map(|(_, shares)| shares).collect()
+}
+
+impl Spread {
+    /// Each partition has a run of neighbouring files, and so whole dates, which it can write by itself.
+    pub(super) fn in_runs(&self, files: &[Arc<ScanFile>], tasks: usize) -> Vec<Vec<Share>> {
+        let rows = live_rows(files);
+        let count = (rows / self.task_rows).clamp(1, tasks as u64);
+        let each = rows.div_ceil(count).max(1);
+        let (mut partitions, mut before) = (vec![Vec::new(); count as usize], 0);
+        for file in files {
+            let of = if splits(file) { file.live_rows().div_ceil(each).max(1) } else { 1 };
+            for share in (0..of).map(|part| Share { file: file.clone(), part, of }) {
+                let middle = before + share.rows() / 2;
+                before += share.rows();
+                partitions[(middle / each).min(count - 1) as usize].push(share);
+            }
+        }
+        let used = partitions.into_iter().filter(|shares| !shares.is_empty());
+        used.pad_using(1, |_| Vec::new()).collect()
+    }
+}

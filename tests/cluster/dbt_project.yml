@@ -1,0 +1,6 @@
+name: p
+version: "1.0"
+profile: p
+models:
+  p:
+    +materialized: table

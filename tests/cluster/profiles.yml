@@ -1,0 +1,5 @@
+p:
+  target: snowflake
+  outputs:
+    snowflake: {type: incx, dialect: snowflake}
+    duckdb: {type: incx, dialect: duckdb}
