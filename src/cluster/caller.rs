@@ -7,11 +7,8 @@ use std::time::Duration;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion_proto::physical_plan::AsExecutionPlan;
-use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
-use prost::Message;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -20,7 +17,7 @@ use super::cut::Cutter;
 use super::fragment::FragmentCodec;
 use super::task::Setting;
 use super::write::Report;
-use super::{Plan, index, planning, write};
+use super::{index, planning, write};
 use crate::format::{DataFile, IndexRun};
 use crate::scan::ScanExec;
 use crate::sql::Session;
@@ -90,7 +87,9 @@ impl<'a> Caller<'a> {
         if files.iter().map(|file| file.rows).sum::<u64>() < table.resources.tuning.cluster_rows.max(1) {
             return Ok(None);
         }
-        let job = match with_room(|| encode(index::plan(&self.cutter(false, ""), &table.dataset, &files, key)?)) {
+        let job = match with_room(|| {
+            FragmentCodec::encode(index::plan(&self.cutter(false, ""), &table.dataset, &files, key)?)
+        }) {
             Ok(job) => job,
             Err(error) => return self.stay(error),
         };
@@ -130,7 +129,7 @@ impl<'a> Caller<'a> {
             plan = plan.children()[0].clone();
         }
         let cutter = self.cutter(is_deep, mark);
-        let job = encode(write::plan(&cutter, cutter.cut(&plan).await?, destination, cores)?)?;
+        let job = FragmentCodec::encode(write::plan(&cutter, cutter.cut(&plan).await?, destination)?)?;
         plan.apply(|node| {
             node.downcast_ref::<ScanExec>().inspect(|scan| scan.dataset().mark_read());
             Ok(TreeNodeRecursion::Continue)
@@ -166,10 +165,6 @@ impl<'a> Caller<'a> {
             Err(error.with_hint("the lake must be on S3, or in a folder that every executor shares"))
         })
     }
-}
-
-fn encode(plan: Plan) -> Result<Vec<u8>> {
-    Ok(PhysicalPlanNode::try_from_physical_plan(plan, &FragmentCodec::default())?.encode_to_vec())
 }
 
 async fn cores(scheduler: &Client) -> Result<usize> {

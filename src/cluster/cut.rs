@@ -10,10 +10,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{ConstExpr, EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
@@ -32,7 +30,7 @@ use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::codec::Codec;
-use super::fidelity::{changed, expressions};
+use super::fidelity::changed;
 use super::fragment::{FragmentExec, Sealed};
 use super::hole::{Hole, Input};
 use super::planning::shares_matches;
@@ -48,28 +46,11 @@ use crate::{Error, Result};
 /// The most rows that the caller computes and sends with a plan.
 const MAX_CONSTANT_BYTES: usize = 32 << 20;
 
-/// Operators that give the same rows whatever order theirs come in.
-const REPEATING: [&str; 11] = [
-    "ProjectionExec",
-    "FilterExec",
-    "HashJoinExec",
-    "SortMergeJoinExec",
-    "NestedLoopJoinExec",
-    "CrossJoinExec",
-    "SortExec",
-    "UnnestExec",
-    "InterleaveExec",
-    "CooperativeExec",
-    "CoalesceBatchesExec",
-];
-
 /// A fragment that more operators can still be put on.
 #[derive(Clone)]
 pub struct Piece {
     pub operators: Plan,
     pub tasks: usize,
-    /// See [`Sealed::repeats`].
-    pub repeats: bool,
     /// Whether a task's rows were chosen by hash, and so are a little of every date.
     pub is_shuffled: bool,
 }
@@ -82,11 +63,11 @@ pub struct Cutter<'a> {
 impl Cutter<'_> {
     pub fn cut<'a>(&'a self, node: &'a Plan) -> BoxFuture<'a, Result<Piece>> {
         async move {
-            if node.is::<ScanExec>() {
+            if node.downcast_ref::<ScanExec>().is_some_and(|scan| scan.is_for_others(&self.session.engine.lake)) {
                 return scan(node);
             }
             if node.is::<PlaceholderRowExec>() {
-                return Ok(Piece { operators: node.clone(), tasks: 1, repeats: true, is_shuffled: false });
+                return Ok(Piece { operators: node.clone(), tasks: 1, is_shuffled: false });
             }
             if node.children().is_empty() || node.is::<RecursiveQueryExec>() {
                 return restored(self.compute_here(node).await?, node);
@@ -127,7 +108,6 @@ impl Cutter<'_> {
             build: BUILD.to_owned(),
             schema: Blob::of_schema(schema)?,
             is_whole: inputs.iter().map(|input| input.is_whole).collect(),
-            repeats: piece.repeats,
             body: to_json(&Body { setting: self.setting.clone(), bindings, operators, is_scan, ending })?,
         };
         Ok(Arc::new(FragmentExec::new(Arc::new(sealed), inputs.into_iter().map(|input| input.plan).collect(), None)?))
@@ -158,8 +138,7 @@ impl Cutter<'_> {
         {
             return Err(changed(&format_args!("the order of {}", node.name())));
         }
-        let repeats = pieces.iter().all(|piece| piece.repeats) && repeats(node)?;
-        Ok(Piece { operators, tasks, repeats, is_shuffled: pieces.iter().any(|piece| piece.is_shuffled) })
+        Ok(Piece { operators, tasks, is_shuffled: pieces.iter().any(|piece| piece.is_shuffled) })
     }
 
     /// Ballista hashes only columns, since it has none of our functions.
@@ -177,16 +156,15 @@ impl Cutter<'_> {
             }
         }
         if sent.len() == schema.fields().len() {
-            return by_hash(self.seal_rows(&piece)?, hashed, tasks, piece.repeats);
+            return by_hash(self.seal_rows(&piece)?, hashed, tasks);
         }
-        let repeats = piece.repeats && !keys.iter().any(is_volatile);
-        let keyed = Piece { operators: Arc::new(ProjectionExec::try_new(sent, piece.operators)?), repeats, ..piece };
-        let shuffled = by_hash(self.seal_rows(&keyed)?, hashed, tasks, repeats)?;
+        let keyed = Piece { operators: Arc::new(ProjectionExec::try_new(sent, piece.operators)?), ..piece };
+        let shuffled = by_hash(self.seal_rows(&keyed)?, hashed, tasks)?;
         Ok(Piece { operators: Arc::new(ProjectionExec::try_new(own, shuffled.operators)?), ..shuffled })
     }
 
     fn gather(&self, piece: Piece) -> Result<Piece> {
-        if piece.tasks == 1 { Ok(piece) } else { Ok(gathered(self.seal_rows(&piece)?, piece.repeats)) }
+        if piece.tasks == 1 { Ok(piece) } else { Ok(gathered(self.seal_rows(&piece)?)) }
     }
 
     /// It is computed once, even if it is one task's work, so that all readers get the same rows.
@@ -194,18 +172,17 @@ impl Cutter<'_> {
         let input = piece.operators.downcast_ref::<Hole>().and_then(|hole| hole.input.as_ref());
         match input.is_some_and(|input| input.is_whole) {
             true => Ok(piece.clone()),
-            false => Ok(gathered(self.seal_rows(piece)?, piece.repeats)),
+            false => Ok(gathered(self.seal_rows(piece)?)),
         }
     }
 
     fn union(&self, pieces: Vec<Piece>, schema: SchemaRef) -> Result<Piece> {
         let branches = pieces.iter().map(|piece| self.seal(piece, &schema, &|_| Ok(Ending::Rows)));
-        let piece =
-            reading(UnionExec::try_new(branches.try_collect()?)?, false, pieces.iter().all(|piece| piece.repeats));
+        let piece = reading(UnionExec::try_new(branches.try_collect()?)?, false);
         Ok(Piece { is_shuffled: pieces.iter().any(|piece| piece.is_shuffled), ..piece })
     }
 
-    /// Runs a part that cannot be sent, such as a recursion or a series, and sends its rows instead.
+    /// Runs a part that cannot be sent, such as a recursion, a series or a temporary table, and sends its rows instead.
     async fn compute_here(&self, node: &Plan) -> Result<Piece> {
         let state = &self.session.state;
         let mut rows = execute_stream(fit_for_process(node.clone(), self.setting.is_deep, state)?, state.task_ctx())?;
@@ -215,12 +192,12 @@ impl Cutter<'_> {
             if bytes > MAX_CONSTANT_BYTES {
                 let limit = MAX_CONSTANT_BYTES >> 20;
                 return Err(Error::query(format!(
-                    "a part of it, such as a series or a recursion, needs one process and gives over {limit} MiB"
+                    "a part of it, such as a series, a recursion or a temporary table, needs one process and gives over {limit} MiB"
                 )));
             }
             batches.push(detach(&batch)?);
         }
-        Ok(reading(MemorySourceConfig::try_new_exec(&[batches], node.schema(), None)?, false, true))
+        Ok(reading(MemorySourceConfig::try_new_exec(&[batches], node.schema(), None)?, false))
     }
 }
 
@@ -229,19 +206,19 @@ fn column(name: &str, at: usize) -> Arc<dyn PhysicalExpr> {
 }
 
 /// A fragment that starts with the rows of a plan that Ballista can see.
-fn reading(plan: Plan, is_whole: bool, repeats: bool) -> Piece {
+fn reading(plan: Plan, is_whole: bool) -> Piece {
     let (tasks, known) = (plan.output_partitioning().partition_count(), EquivalenceProperties::new(plan.schema()));
     let operators = Hole::plan(known, Some(Input { plan, is_whole, scan: None }), None);
-    Piece { operators, tasks, repeats, is_shuffled: false }
+    Piece { operators, tasks, is_shuffled: false }
 }
 
-pub fn gathered(fragment: Plan, repeats: bool) -> Piece {
-    reading(Arc::new(CoalescePartitionsExec::new(fragment)), true, repeats)
+pub fn gathered(fragment: Plan) -> Piece {
+    reading(Arc::new(CoalescePartitionsExec::new(fragment)), true)
 }
 
-pub fn by_hash(fragment: Plan, columns: Vec<Arc<dyn PhysicalExpr>>, tasks: usize, repeats: bool) -> Result<Piece> {
+pub fn by_hash(fragment: Plan, columns: Vec<Arc<dyn PhysicalExpr>>, tasks: usize) -> Result<Piece> {
     let exchange = RepartitionExec::try_new(fragment, Partitioning::Hash(columns, tasks))?;
-    Ok(Piece { is_shuffled: true, ..reading(Arc::new(exchange), false, repeats) })
+    Ok(Piece { is_shuffled: true, ..reading(Arc::new(exchange), false) })
 }
 
 /// Its input is a list of shares for each task, of which Ballista sends a task only its own.
@@ -256,7 +233,7 @@ pub fn scan(node: &Plan) -> Result<Piece> {
     let plan = MemorySourceConfig::try_new_exec(&lists, schema, None)?;
     let input = Input { plan, is_whole: false, scan: Some(node.clone()) };
     let operators = Hole::plan(EquivalenceProperties::new(node.schema()), Some(input), None);
-    Ok(Piece { operators, tasks: lists.len(), repeats: true, is_shuffled: false })
+    Ok(Piece { operators, tasks: lists.len(), is_shuffled: false })
 }
 
 /// Gives rows that have crossed a cut the constants, the order and the limit that `node`'s had.
@@ -282,20 +259,5 @@ fn restored(piece: Piece, node: &Plan) -> Result<Piece> {
         _ if limit.is_some() => operators = Arc::new(GlobalLimitExec::new(operators, 0, limit)),
         _ => {}
     }
-    Ok(Piece { operators, repeats: piece.repeats && limit.is_none(), ..piece })
-}
-
-/// Whether an operator is known to give the same rows for the same input, in whatever order that comes.
-fn repeats(node: &Plan) -> Result<bool> {
-    let is_known = match node.downcast_ref::<AggregateExec>() {
-        Some(aggregate) => {
-            aggregate.limit_options().is_none()
-                && aggregate.aggr_expr().iter().all(|total| {
-                    ["count", "min", "max", "sum"].contains(&total.fun().name())
-                        && !total.field().data_type().is_floating()
-                })
-        }
-        None => REPEATING.contains(&node.name()),
-    };
-    Ok(is_known && node.fetch().is_none() && !expressions(node)?.iter().any(is_volatile))
+    Ok(Piece { operators, ..piece })
 }

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::client::{Client, as_bad_call};
 use super::fragment::FragmentCodec;
 use super::protocol::{MAX_MESSAGE_BYTES, Status};
+use super::stage::StageEngine;
 use super::task::Host;
 use crate::store::Place;
 use crate::write::Resources;
@@ -72,9 +73,19 @@ impl Executor {
             work_dir: Some(work_dir.path().display().to_string()),
             ..self.config(&client, &status)?
         };
-        let (health, tasks) = (config.health.clone(), config.vcores);
-        log::info!("executor {} offers {tasks} core(s) to {}", config.executor_id, client.address);
-        start_executor_process(Arc::new(config)).await.map_err(|error| {
+        let (health, id, tasks) = (config.health.clone(), config.executor_id.clone(), config.vcores);
+        let announce = async {
+            while !health.is_ready() {
+                sleep(Duration::from_millis(10)).await;
+            }
+            log::info!("executor {id} joined the scheduler at {}, for {tasks} task(s) at once", client.address);
+            std::future::pending().await
+        };
+        let served = tokio::select! {
+            served = start_executor_process(Arc::new(config)) => served,
+            never = announce => never,
+        };
+        served.map_err(|error| {
             Error::storage(format!("cannot join the scheduler at {}: {error}", client.address))
                 .with_hint("the scheduler must be able to reach this executor: check `--bind` and `--advertise`")
         })?;
@@ -113,6 +124,7 @@ impl Executor {
             metric_collection_policy: ExecutorMetricCollectionPolicy::Off,
             grpc_max_decoding_message_size: MAX_MESSAGE_BYTES as u32,
             grpc_max_encoding_message_size: MAX_MESSAGE_BYTES as u32,
+            override_execution_engine: Some(Arc::new(StageEngine::default())),
             override_physical_codec: Some(Arc::new(FragmentCodec::on(host))),
             ..ExecutorProcessConfig::default()
         })

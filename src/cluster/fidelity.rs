@@ -68,7 +68,7 @@ fn pairs_up<T>(these: &[T], those: &[T], is_same: fn(&T, &T) -> bool) -> bool {
 }
 
 /// All but the bound that a sort with a limit keeps for itself.
-pub fn expressions(plan: &Plan) -> Result<Vec<Expr>> {
+fn expressions(plan: &Plan) -> Result<Vec<Expr>> {
     let mut found = Vec::new();
     plan.apply_expressions(&mut |expr| {
         found.extend(expr.downcast_ref::<DynamicFilterPhysicalExpr>().is_none().then(|| expr.clone()));

@@ -5,10 +5,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use ballista_core::error::BallistaError;
 use ballista_core::execution_plans::ShuffleReaderExec;
 use ballista_core::serde::{BallistaPhysicalExtensionCodec, protobuf};
+use datafusion::common::exec_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::Result as DfResult;
+use datafusion::error::{DataFusionError, Result as DfResult};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -19,9 +21,12 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, Partitioning,
     PlanProperties,
 };
-use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use futures::{TryStreamExt, stream};
+use datafusion_proto::physical_plan::{AsExecutionPlan, PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf::PhysicalPlanNode;
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use super::Plan;
 use super::failure::Failure;
@@ -42,8 +47,6 @@ pub struct Sealed {
     pub schema: Blob,
     /// For each input, whether every task reads all of it.
     pub is_whole: Vec<bool>,
-    /// Whether running it again, from the files up, gives each task the same rows.
-    pub repeats: bool,
     /// A [`super::task::Body`], as JSON.
     pub body: String,
 }
@@ -56,6 +59,8 @@ pub struct FragmentExec {
     /// Set on an executor.
     host: Option<Arc<Host>>,
     progress: Progress,
+    /// Ends its task, with an error.
+    pub stop: CancellationToken,
 }
 
 impl FragmentExec {
@@ -63,7 +68,7 @@ impl FragmentExec {
         let divided = inputs.iter().zip(&sealed.is_whole).find(|(_, is_whole)| !**is_whole);
         let tasks = divided.map_or(1, |(input, _)| input.properties().partitioning.partition_count());
         let properties = properties(EquivalenceProperties::new(sealed.schema.schema()?), tasks);
-        Ok(Self { sealed, inputs, properties, host, progress: Progress::default() })
+        Ok(Self { sealed, inputs, properties, host, progress: Progress::default(), stop: CancellationToken::new() })
     }
 }
 
@@ -105,7 +110,7 @@ impl ExecutionPlan for FragmentExec {
     }
 
     fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> DfResult<Plan> {
-        Ok(Arc::new(Self::new(self.sealed.clone(), inputs, self.host.clone())?))
+        Ok(Arc::new(Self { stop: self.stop.clone(), ..Self::new(self.sealed.clone(), inputs, self.host.clone())? }))
     }
 
     fn apply_expressions(
@@ -129,12 +134,13 @@ impl ExecutionPlan for FragmentExec {
         let inputs = self.inputs.iter().zip(&self.sealed.is_whole).map(start).collect::<DfResult<_>>()?;
         let schema = self.schema();
         let rows = Task::run(host, self.sealed.clone(), inputs, schema.clone(), self.progress.clone());
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+        let (rows, stop) = (rows.take_until(self.stop.clone().cancelled_owned()), self.stop.clone());
+        let stopped = stream::once(async move { stop.is_cancelled().then(|| exec_err!("the task was cancelled")) });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows.chain(stopped.filter_map(std::future::ready)))))
     }
 }
 
-/// An input's rows, which end in an error unless they are as many as were sent. Ballista's files have the same names in
-/// each attempt at a stage, so a task that is slow to stop could write over its successor's.
+/// An input's rows, which end in an error unless they are as many as were sent.
 fn counted(input: &Plan, partition: usize, context: &Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
     let rows = input.execute(partition, context.clone())?;
     let gathered = input.downcast_ref::<CoalescePartitionsExec>().map(CoalescePartitionsExec::input);
@@ -143,7 +149,7 @@ fn counted(input: &Plan, partition: usize, context: &Arc<TaskContext>) -> DfResu
     let rows_in = |stats: protobuf::PartitionStats| stats.num_rows as usize;
     let sent: usize = files.iter().flatten().map(|file| rows_in(file.partition_stats.into())).sum();
     let checked = stream::try_unfold((rows, 0), move |(mut rows, seen)| async move {
-        match rows.try_next().await? {
+        match rows.try_next().await.map_err(retryable)? {
             Some(batch) => Ok(Some((batch.clone(), (rows, seen + batch.num_rows())))),
             None if seen == sent => Ok(None),
             None => {
@@ -154,6 +160,16 @@ fn counted(input: &Plan, partition: usize, context: &Arc<TaskContext>) -> DfResu
     Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), checked)))
 }
 
+/// Ballista knows what to do when it cannot start to fetch a file, but fails the job if a fetch breaks off.
+fn retryable(error: DataFusionError) -> DataFusionError {
+    match error.find_root() {
+        DataFusionError::External(cause) if matches!(cause.downcast_ref(), Some(BallistaError::FetchFailed(..))) => {
+            error
+        }
+        cause => Failure::from(Error::storage(format!("cannot fetch another task's rows: {cause}"))).of_task(),
+    }
+}
+
 /// Ballista's codec, with fragments.
 #[derive(Default)]
 pub struct FragmentCodec {
@@ -162,6 +178,14 @@ pub struct FragmentCodec {
 }
 
 impl FragmentCodec {
+    pub fn encode(plan: Plan) -> Result<Vec<u8>> {
+        Ok(PhysicalPlanNode::try_from_physical_plan(plan, &Self::default())?.encode_to_vec())
+    }
+
+    pub fn decode(plan: &[u8]) -> Result<Plan> {
+        Ok(PhysicalPlanNode::try_decode(plan)?.try_into_physical_plan(&TaskContext::default(), &Self::default())?)
+    }
+
     pub fn on(host: Host) -> Self {
         Self { host: Some(Arc::new(host)), ..Self::default() }
     }

@@ -11,9 +11,12 @@ use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpcServer;
+use ballista_core::serde::{BallistaCodec, BallistaLogicalExtensionCodec};
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
-use ballista_scheduler::scheduler_process::create_scheduler;
+use ballista_scheduler::metrics::default_metrics_collector;
+use ballista_scheduler::scheduler_server::SchedulerServer;
+use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::stream;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -22,6 +25,8 @@ use super::BUILD;
 use super::fragment::FragmentCodec;
 use super::job::{Ballista, Job};
 use super::protocol::{BUILD_HEADER, JOBS, MAX_MESSAGE_BYTES, STATUS, Status, Update, check_build};
+use super::retries::Launcher;
+use super::slots::FreeSlots;
 use crate::wire::to_json;
 use crate::{Error, Result};
 
@@ -52,9 +57,8 @@ impl Scheduler {
         };
         let listener = TcpListener::bind(self.address).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
-        let config = self.config(address);
-        let cluster = BallistaCluster::new_from_config(&config).await.map_err(failed)?;
-        let server = create_scheduler(cluster.clone(), Arc::new(config)).await.map_err(failed)?;
+        let cluster = BallistaCluster::new_from_config(&SchedulerConfig::default()).await.map_err(failed)?;
+        let server = start_ballista(&cluster, self.config(&cluster)).await.map_err(failed)?;
         let own_service = SchedulerGrpcServer::new(server.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
             .max_encoding_message_size(MAX_MESSAGE_BYTES);
@@ -68,21 +72,34 @@ impl Scheduler {
         axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await.map_err(failed)
     }
 
-    fn config(&self, address: SocketAddr) -> SchedulerConfig {
+    fn config(&self, cluster: &BallistaCluster) -> SchedulerConfig {
         let (timeout, max_bytes) = (self.executor_timeout.as_secs().max(3), MAX_MESSAGE_BYTES as u32);
         SchedulerConfig {
-            bind_port: address.port(),
-            task_distribution: TaskDistributionPolicy::RoundRobin,
+            task_distribution: TaskDistributionPolicy::Custom(Arc::new(FreeSlots(cluster.cluster_state()))),
             finished_job_data_clean_up_interval_seconds: KEEP_SECONDS,
             finished_job_state_clean_up_interval_seconds: KEEP_SECONDS,
             grpc_client_max_message_size: max_bytes,
             executor_timeout_seconds: timeout,
             expire_dead_executor_interval_seconds: 1,
             no_executors_grace_period_seconds: 2 * timeout,
-            override_physical_codec: Some(Arc::new(FragmentCodec::default())),
             ..SchedulerConfig::default()
         }
     }
+}
+
+async fn start_ballista(
+    cluster: &BallistaCluster,
+    config: SchedulerConfig,
+) -> ballista_core::error::Result<SchedulerServer<LogicalPlanNode, PhysicalPlanNode>> {
+    let codec =
+        BallistaCodec::new(Arc::new(BallistaLogicalExtensionCodec::default()), Arc::new(FragmentCodec::default()));
+    let (launcher, metrics, name) =
+        (Arc::new(Launcher::default()), default_metrics_collector()?, config.scheduler_endpoint());
+    let mut server =
+        SchedulerServer::new_with_task_launcher(name, cluster.clone(), codec, config.into(), metrics, launcher.clone());
+    launcher.0.get_or_init(|| server.state.task_manager.clone());
+    server.init().await?;
+    Ok(server)
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {

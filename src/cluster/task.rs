@@ -164,7 +164,7 @@ fn sendable(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 fn explain(error: Error, executor: &str) -> Error {
     let hint = match error.kind() {
         ErrorKind::Memory => "raise the executors' `--memory-limit`, or lower their `--tasks`",
-        ErrorKind::Damaged => "each executor must see the lake and the sources at the same paths as the caller",
+        ErrorKind::Damaged => "each executor must see the lake at the same path as the caller",
         ErrorKind::Storage => return error.context(format!("on executor {executor}")),
         _ => return error,
     };

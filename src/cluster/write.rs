@@ -67,25 +67,23 @@ fn handed_schema(table: &TableSchema) -> SchemaRef {
 }
 
 /// The plan that writes a piece's rows, and gives [`Report`]s.
-pub fn plan(cutter: &Cutter<'_>, mut piece: Piece, destination: &Destination, cores: usize) -> Result<Plan> {
+pub fn plan(cutter: &Cutter<'_>, mut piece: Piece, destination: &Destination) -> Result<Plan> {
     let tuning: &Tuning = &cutter.setting.tuning;
     let seal = |piece: &Piece, is_first: bool, hands_on_below: Option<usize>| {
         let schema = if hands_on_below.is_some() { handed_schema(&destination.table) } else { reports_schema() };
-        // Which rows a task writes, and which it hands on, depends on their order.
-        let piece = Piece { repeats: false, ..piece.clone() };
         let pack =
             |codec: &Codec| Write::pack(codec, destination, is_first, piece.is_shuffled || !is_first, hands_on_below);
-        cutter.seal(&piece, &schema, &|codec| Ok(Ending::Write(Box::new(pack(codec)?))))
+        cutter.seal(piece, &schema, &|codec| Ok(Ending::Write(Box::new(pack(codec)?))))
     };
     if piece.tasks == 1 {
         return seal(&piece, true, None);
     }
     let mut handed = seal(&piece, true, Some((tuning.file_rows / 2).max(1)))?;
     if destination.clustering.is_by_date() {
-        piece = by_hash(handed, vec![Arc::new(Column::new("day", 1))], piece.tasks.min(cores), false)?;
+        piece = by_hash(handed, vec![Arc::new(Column::new("day", 1))], piece.tasks)?;
         handed = seal(&piece, false, Some(tuning.own_file_rows()))?;
     }
-    seal(&gathered(handed, false), false, None)
+    seal(&gathered(handed), false, None)
 }
 
 impl Write {

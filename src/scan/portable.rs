@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::dataset::{Constants, FileKind};
 use super::text::{Layout, Parser, Reading, Spelling, TextFormat};
-use super::{ScanFile, Share};
+use super::{ScanExec, ScanFile, Share};
 use crate::format::{ColumnStats, DataFile, RelationName};
 use crate::store::{Address, Listed};
 use crate::table::Lake;
 use crate::wire::Blob;
 use crate::{Error, Result};
+
+const SMALL_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct PackedShare {
@@ -38,11 +40,24 @@ struct Text {
     columns: Arc<[(String, Reading)]>,
 }
 
+impl ScanExec {
+    /// Whether other processes should read its files. They cannot see a temporary table, and need not see a small
+    /// file, such as one in the project's folder.
+    pub fn is_for_others(&self, lake: &Lake) -> bool {
+        let files = &self.dataset().files;
+        let is_small = self.partitions().len() == 1 && files.iter().map(|file| file.size()).sum::<u64>() <= SMALL_BYTES;
+        files.iter().all(|file| match &file.kind {
+            FileKind::Stored { folder, only, .. } => only.is_none() && folder.is_in(lake),
+            FileKind::Source { file, .. } => file.place.is_remote() || !is_small,
+        })
+    }
+}
+
 impl PackedShare {
+    /// Of a scan that [is for others](ScanExec::is_for_others).
     pub fn new(Share { file, part, of }: &Share) -> Result<Self> {
         let packed = match &file.kind {
-            FileKind::Stored { only: Some(_), .. } => return Err(Error::query("it reads the changes of a table")),
-            FileKind::Stored { folder, file, only: None } => File::Stored {
+            FileKind::Stored { folder, file, .. } => File::Stored {
                 table: folder.name().clone(),
                 file: DataFile { stats: Default::default(), ..DataFile::clone(file) },
             },
@@ -81,6 +96,10 @@ impl PackedShare {
                     Ok::<_, Error>(TextFormat { parser, columns, constants: constants.clone() })
                 });
                 let file = Listed { place: lake.root().reach(&address)?, size, identity };
+                file.check_unchanged().map_err(|_| {
+                    Error::storage(format!("`{}` is absent, or is not the file that the caller listed", file.place))
+                        .with_hint("keep sources on S3, or in a folder that every executor shares at the same path")
+                })?;
                 FileKind::Source { file, text: text.transpose()? }
             }
         };

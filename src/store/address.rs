@@ -10,7 +10,7 @@ use super::Place;
 use super::backend::Backend;
 use crate::{Error, Result};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Address {
     bucket: Option<String>,
     path: String,

@@ -38,6 +38,10 @@ impl Folder {
         &self.place
     }
 
+    pub fn is_in(&self, lake: &Lake) -> bool {
+        self.lake.root.address() == lake.root.address()
+    }
+
     pub(super) fn has_delta_log(&self) -> bool {
         self.lake.has_delta_logs
     }

@@ -16,7 +16,8 @@ pub fn trials() -> Vec<Trial> {
     vec![Trial::test("joins::reordering_and_sieves_change_no_answer", compare)]
 }
 
-fn compare() -> Checked {
+/// A project whose tables are built.
+pub fn tables() -> Checked<Sandbox> {
     let sandbox = Sandbox::with_base_project()?;
     for (name, rows, parents) in TABLES {
         let columns = format!("range as id, nullif(range * 7 % {parents}, 3) as parent, range % 10 as kind");
@@ -26,9 +27,17 @@ fn compare() -> Checked {
         )?;
     }
     sandbox.open(&"file_rows=4000".parse()?)?.build("facts", false)?;
+    Ok(sandbox)
+}
+
+pub fn count(default: u64) -> Checked<u64> {
+    Ok(std::env::var("INCX_JOIN_QUERIES").map_or(Ok(default), |count| count.parse())?)
+}
+
+fn compare() -> Checked {
+    let sandbox = tables()?;
     let (chosen, written) = (sandbox.open(&Default::default())?, sandbox.open(&"join_order=off".parse()?)?);
-    let queries = std::env::var("INCX_JOIN_QUERIES").map_or(Ok(40), |count| count.parse())?;
-    for seed in 0..queries {
+    for seed in 0..count(40)? {
         let sql = query(&mut StdRng::seed_from_u64(seed));
         let [ours, plain] = [&chosen, &written].map(|session| session.query(&sql));
         let compared = ours.and_then(|ours| same(ours.columns(), plain?.columns()));
@@ -37,7 +46,7 @@ fn compare() -> Checked {
     Ok(())
 }
 
-fn query(draw: &mut StdRng) -> String {
+pub fn query(draw: &mut StdRng) -> String {
     let pick = |draw: &mut StdRng, choices: &[&str]| choices.choose(draw).copied().unwrap_or_default().to_owned();
     let table = |draw: &mut StdRng, at: usize| {
         let forms = [

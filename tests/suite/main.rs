@@ -1,5 +1,7 @@
 //! The integration tests, as one binary, since each binary links DataFusion again.
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod data_in;
 mod drift;
 mod embedding;
@@ -24,6 +26,8 @@ type Checked<T = ()> = Result<T, Failed>;
 fn main() -> Result<ExitCode, Failed> {
     let trials = [
         history::trials(),
+        #[cfg(feature = "cluster")]
+        cluster::trials(),
         data_in::trials(),
         embedding::trials(),
         drift::trials(),

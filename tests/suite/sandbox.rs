@@ -35,11 +35,15 @@ pub fn binary() -> PathBuf {
     cargo_path("CARGO_BIN_EXE_incx", env!("CARGO_BIN_EXE_incx"))
 }
 
-pub struct Sandbox(TempDir);
+pub struct Sandbox {
+    folder: TempDir,
+    /// The scheduler that its sessions send every build to.
+    pub cluster: Option<String>,
+}
 
 impl Sandbox {
     pub fn empty() -> Checked<Self> {
-        Ok(Self(TempDir::new()?))
+        Ok(Self { folder: TempDir::new()?, cluster: None })
     }
 
     /// A project with no models, whose source `raw.src` is `raw/*.parquet`.
@@ -50,7 +54,7 @@ impl Sandbox {
     }
 
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(relative)
+        self.folder.path().join(relative)
     }
 
     /// The path of a file whose folder now exists.
@@ -91,7 +95,7 @@ impl Sandbox {
 
     pub fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
+        command.current_dir(self.folder.path()).env_clear().env("HOME", self.folder.path());
         command
     }
 
@@ -102,11 +106,17 @@ impl Sandbox {
 
     /// The same, for a lake that need not be the project's own.
     pub fn open_lake(&self, lake: Option<&str>, tuning: &Tuning, access: Access) -> Checked<Session> {
-        let project_dir = Some(self.0.path().to_owned());
+        let project_dir = Some(self.folder.path().to_owned());
         let options = ProjectOptions { project_dir, env: Some(HashMap::new()), ..Default::default() };
         let project = Project::load(&options)?;
-        let engine = Engine::open_with(lake.unwrap_or(&project.target().lake), tuning.clone(), access)?;
+        let tuning = Tuning { cluster_rows: 1, ..tuning.clone() };
+        let engine = Engine::open_with(lake.unwrap_or(&project.target().lake), tuning, access)?;
         let runtime = Builder::new_multi_thread().worker_threads(2).thread_stack_size(64 << 20).enable_all().build()?;
+        #[cfg(feature = "cluster")]
+        let engine = match &self.cluster {
+            Some(scheduler) => runtime.block_on(engine.with_cluster(scheduler))?,
+            None => engine,
+        };
         Ok(Session { runner: Runner::new(project, engine.clone()), engine, runtime })
     }
 }

@@ -4,9 +4,9 @@ mod calls;
 mod damage;
 mod export;
 mod flaky;
-mod processes;
+pub mod processes;
 mod s3;
-mod server;
+pub mod server;
 mod workload;
 
 use libtest_mimic::Trial;
@@ -20,6 +20,6 @@ pub fn trials() -> Vec<Trial> {
         .collect()
 }
 
-fn ensure(holds: bool, otherwise: impl std::fmt::Debug) -> crate::Checked {
+pub fn ensure(holds: bool, otherwise: impl std::fmt::Debug) -> crate::Checked {
     if holds { Ok(()) } else { Err(format!("{otherwise:?}").into()) }
 }

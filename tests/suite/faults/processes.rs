@@ -52,14 +52,14 @@ fn loads_held(site: &Site) -> Checked<Vec<i64>> {
 }
 
 /// A process that does not outlive a failed test.
-struct Running(Child);
+pub struct Running(pub Child);
 
 impl Running {
     fn start(mut command: Command) -> Checked<Self> {
         Ok(Self(command.arg("--quiet").stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?))
     }
 
-    fn has_ended(&mut self) -> bool {
+    pub fn has_ended(&mut self) -> bool {
         !matches!(self.0.try_wait(), Ok(None))
     }
 

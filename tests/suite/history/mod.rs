@@ -32,14 +32,15 @@ struct Seen {
     had_key_index: u32,
     compacted: u32,
     restored: u32,
+    on_executors: u32,
 }
 
 pub fn trials() -> Vec<Trial> {
     vec![
-        Trial::test("history::tidy", || check(Temper::Tidy, |seen| vec![seen.skipped_inputs, seen.pruned_table])),
-        Trial::test("history::scattered", || check(Temper::Scattered, |seen| vec![seen.had_key_index])),
+        Trial::test("history::tidy", || check(Temper::Tidy, None, |seen| vec![seen.skipped_inputs, seen.pruned_table])),
+        Trial::test("history::scattered", || check(Temper::Scattered, None, |seen| vec![seen.had_key_index])),
         Trial::test("history::unruly", || {
-            check(Temper::Unruly, |seen| {
+            check(Temper::Unruly, None, |seen| {
                 vec![
                     seen.refusals,
                     seen.pruned_inputs,
@@ -52,10 +53,18 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
+/// Plays a quarter as many of each kind, with every batch on a cluster.
+#[cfg(feature = "cluster")]
+pub fn on_cluster(scheduler: &str) -> Checked {
+    let tempers = [Temper::Tidy, Temper::Scattered, Temper::Unruly];
+    tempers.into_iter().try_for_each(|temper| check(temper, Some(scheduler), |seen| vec![seen.on_executors]))
+}
+
 /// Each of the `common` counts must reach a tenth of the incremental runs.
-fn check(temper: Temper, common: fn(&Seen) -> Vec<u32>) -> Checked {
+fn check(temper: Temper, cluster: Option<&str>, common: fn(&Seen) -> Vec<u32>) -> Checked {
     let config = Config {
-        cases: env::var("INCX_HISTORIES").map_or(Ok(DEFAULT_HISTORIES), |count| count.parse())?,
+        cases: env::var("INCX_HISTORIES").map_or(Ok(DEFAULT_HISTORIES), |count| count.parse())?
+            / if cluster.is_some() { 4 } else { 1 },
         rng_seed: RngSeed::Fixed(env::var("INCX_HISTORY_SEED").map_or(Ok(1), |seed| seed.parse())?),
         failure_persistence: None,
         max_shrink_iters: 200,
@@ -63,7 +72,7 @@ fn check(temper: Temper, common: fn(&Seen) -> Vec<u32>) -> Checked {
     };
     let seen = RefCell::default();
     let outcome = TestRunner::new(config).run(&temper.history(), |history| {
-        let played = world::play(history, &mut seen.borrow_mut());
+        let played = world::play(history, cluster, &mut seen.borrow_mut());
         played.map_err(|failure| TestCaseError::fail(failure.message().unwrap_or_default().to_owned()))
     });
     match (outcome, seen.into_inner()) {

@@ -32,8 +32,13 @@ struct World {
     counter: i64,
 }
 
-pub fn play(History { config, select, tuning, first_file, runs }: History, seen: &mut Seen) -> Checked {
-    let sandbox = Sandbox::with_base_project()?;
+pub fn play(
+    History { config, select, tuning, first_file, runs }: History,
+    cluster: Option<&str>,
+    seen: &mut Seen,
+) -> Checked {
+    let mut sandbox = Sandbox::with_base_project()?;
+    sandbox.cluster = cluster.map(str::to_owned);
     sandbox.write("dbt_project.yml", "name: p\nprofile: p")?;
     let files = BTreeMap::new();
     let mut world =
@@ -214,6 +219,7 @@ impl World {
         same(built.files_compacted > 0 && !self.tuning.compaction, false)?;
         seen.compacted += u32::from(built.files_compacted > 0);
         seen.incremental_runs += 1;
+        seen.on_executors += u32::from(built.executors > 0);
         seen.had_key_index += u32::from(has_index && self.tuning.key_index);
         seen.skipped_inputs += u32::from(skipped_inputs);
         seen.pruned_inputs += u32::from(!skipped_inputs && built.input_files.read < built.input_files.total);
