@@ -9,7 +9,7 @@ use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{ConstExpr, EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::{ConstExpr, EquivalenceProperties, LexOrdering, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -250,9 +250,8 @@ fn restored(piece: Piece, node: &Plan) -> Result<Piece> {
     let mut operators = hole.map_or(piece.operators.clone(), |hole| Hole::plan(known, hole.input.clone(), None));
     let is_exchange = node.is::<CoalescePartitionsExec>() || node.is::<SortPreservingMergeExec>();
     let limit = node.fetch().filter(|_| is_exchange);
-    let order = node.downcast_ref::<SortPreservingMergeExec>().map(|merge| merge.expr().clone()).into_iter();
-    let order = order.chain(planned.output_ordering()).max_by_key(|order| order.len());
-    match order {
+    let merged_by = node.downcast_ref::<SortPreservingMergeExec>().map(|merge| merge.expr().clone());
+    match LexOrdering::new(merged_by.into_iter().chain(planned.output_ordering()).flatten()) {
         Some(order) if !operators.equivalence_properties().ordering_satisfy(order.clone())? => {
             operators = Arc::new(SortExec::new(order, operators).with_fetch(limit));
         }

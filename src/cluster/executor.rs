@@ -99,8 +99,12 @@ impl Executor {
         let machine = Resources::new(Tuning { memory_limit: self.memory_limit, ..Tuning::default() });
         let tasks = self.tasks.unwrap_or(machine.cores).max(1);
         let id = Uuid::new_v4().simple().to_string()[..12].to_owned();
-        let host =
-            Host { id: id.clone(), store: Place::lake("/", self.access)?, task_memory: machine.memory_limit / tasks };
+        let host = Host {
+            id: id.clone(),
+            store: Place::lake("/", self.access)?,
+            task_cores: (machine.cores / tasks).max(1),
+            task_memory: machine.memory_limit / tasks,
+        };
         // Both are held until both are known, so that they differ.
         let (for_tasks, for_rows) = (reserve(self.bind, self.ports.0)?, reserve(self.bind, self.ports.1)?);
         let bound = if self.bind.is_ipv6() { format!("[{}]", self.bind) } else { self.bind.to_string() };

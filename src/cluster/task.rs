@@ -26,7 +26,7 @@ use crate::sql::runtime::{roomy, with_room};
 use crate::store::{Address, Place};
 use crate::table::Folder;
 use crate::wire::{Blob, from_json};
-use crate::write::detach;
+use crate::write::{Resources, detach};
 use crate::{Engine, Error, ErrorKind, Result, Tuning};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -36,6 +36,7 @@ pub struct Host {
     pub id: String,
     /// Any place that has the process's settings for S3.
     pub store: Place,
+    pub task_cores: usize,
     pub task_memory: usize,
 }
 
@@ -108,7 +109,7 @@ impl Task {
         check_build("the caller", &sealed.build).map_err(|error| error.context(format!("on executor {}", host.id)))?;
         let Body { setting, bindings, operators, is_scan, ending } = from_json(&sealed.body)?;
         let tuning = Tuning { memory_limit: Some(host.task_memory), ..setting.tuning.clone() };
-        let engine = Engine::at(host.store.reach(&setting.lake)?, tuning)?;
+        let engine = Engine::at(host.store.reach(&setting.lake)?, Resources::on_cores(host.task_cores, tuning))?;
         let mut arrivals = Vec::new();
         for (rows, is_scan) in inputs.into_iter().zip(is_scan) {
             arrivals.push(if is_scan {

@@ -60,12 +60,12 @@ impl Engine {
 
     /// Opens a lake with other settings for S3, or with another store in its place.
     pub fn open_with(lake: &str, tuning: Tuning, access: Access) -> Result<Self> {
-        Self::at(Place::lake(lake, access)?, tuning)
+        Self::at(Place::lake(lake, access)?, Resources::new(tuning))
     }
 
-    pub(crate) fn at(root: Place, tuning: Tuning) -> Result<Self> {
-        let lake = Lake::new(root).with_delta_logs(tuning.delta_log);
-        let resources = Arc::new(Resources::new(tuning));
+    pub(crate) fn at(root: Place, resources: Resources) -> Result<Self> {
+        let lake = Lake::new(root).with_delta_logs(resources.tuning.delta_log);
+        let resources = Arc::new(resources);
         let config = SessionConfig::new()
             .with_extension(resources.clone())
             .with_target_partitions(resources.cores)

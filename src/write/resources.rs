@@ -23,8 +23,11 @@ pub struct Resources {
 
 impl Resources {
     pub fn new(tuning: Tuning) -> Self {
+        Self::on_cores(rayon::current_num_threads(), tuning)
+    }
+
+    pub fn on_cores(cores: usize, tuning: Tuning) -> Self {
         let memory_limit = tuning.memory_limit.unwrap_or_else(|| machine_memory() / 10 * 6);
-        let cores = rayon::current_num_threads();
         let staging = Arc::new(GreedyMemoryPool::new(memory_limit / 3));
         Self { tuning, cores, memory_limit, encoders: Arc::new(Semaphore::new(cores + 1)), staging }
     }
