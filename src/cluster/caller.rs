@@ -193,6 +193,6 @@ fn in_order(reports: Vec<Report>, destination: &Destination) -> Vec<DataFile> {
 }
 
 fn spoilt() -> Error {
-    Error::storage(format!("the cluster lost executors in each of {ATTEMPTS} tries"))
+    Error::storage(format!("the cluster lost part of the work in each of {ATTEMPTS} tries"))
         .with_hint("read the scheduler's log")
 }

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use ballista_core::JobId;
 use itertools::Itertools;
 use reqwest::Response;
+use reqwest::header::CONTENT_TYPE;
 use url::Url;
 
 use super::BUILD;
-use super::protocol::{BUILD_HEADER, JOBS, STATUS, Status, Update, check_build};
+use super::protocol::{BUILD_HEADER, BUSY, JOBS, STATUS, Status, Update, check_build};
 use crate::scan::Progress;
-use crate::wire::from_json;
+use crate::wire::{from_json, to_json};
 use crate::{Engine, Error, Result};
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
@@ -86,6 +88,12 @@ impl Client {
             }
         }
         Err(Error::storage(format!("the scheduler at {} hung up", self.address)).with_hint("read its log"))
+    }
+
+    /// Tells the scheduler that an executor is running tasks of these jobs.
+    pub async fn name(&self, jobs: &[JobId]) -> Result<()> {
+        let request = self.http.post(self.at(BUSY)).header(CONTENT_TYPE, "application/json").timeout(ANSWER_TIME);
+        request.body(to_json(&jobs)?).send().await.map(drop).map_err(|error| self.unreachable(&error))
     }
 
     fn at(&self, path: &str) -> Url {

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::client::{Client, as_bad_call};
 use super::fragment::FragmentCodec;
 use super::protocol::{MAX_MESSAGE_BYTES, Status};
+use super::roll_call::Busy;
 use super::stage::StageEngine;
 use super::task::Host;
 use crate::store::Place;
@@ -69,17 +70,24 @@ impl Executor {
             Error::project(format!("cannot make a folder in `{}`: {error}", parent.display()))
                 .with_hint("choose another `--work-dir`")
         })?;
+        let busy = Arc::<Busy>::default();
         let config = ExecutorProcessConfig {
             work_dir: Some(work_dir.path().display().to_string()),
+            override_execution_engine: Some(Arc::new(StageEngine::new(busy.clone()))),
             ..self.config(&client, &status)?
         };
         let (health, id, tasks) = (config.health.clone(), config.executor_id.clone(), config.vcores);
+        let heartbeat = Duration::from_secs(config.executor_heartbeat_interval_seconds);
         let announce = async {
             while !health.is_ready() {
                 sleep(Duration::from_millis(10)).await;
             }
             log::info!("executor {id} joined the scheduler at {}, for {tasks} task(s) at once", client.address);
-            std::future::pending().await
+            loop {
+                sleep(heartbeat).await;
+                // It is for Ballista's heartbeats to notice a lost scheduler.
+                client.name(&busy.jobs()).await.ok();
+            }
         };
         let served = tokio::select! {
             served = start_executor_process(Arc::new(config)) => served,
@@ -128,7 +136,6 @@ impl Executor {
             metric_collection_policy: ExecutorMetricCollectionPolicy::Off,
             grpc_max_decoding_message_size: MAX_MESSAGE_BYTES as u32,
             grpc_max_encoding_message_size: MAX_MESSAGE_BYTES as u32,
-            override_execution_engine: Some(Arc::new(StageEngine::default())),
             override_physical_codec: Some(Arc::new(FragmentCodec::on(host))),
             ..ExecutorProcessConfig::default()
         })

@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrow::array::AsArray;
 use ballista_core::JobId;
 use ballista_core::extension::SessionConfigExt;
+use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpc;
 use ballista_core::serde::protobuf::{JobStatus, PartitionLocation, job_status};
 use ballista_core::utils::GrpcClientConfig;
 use ballista_scheduler::cluster::BallistaCluster;
@@ -16,12 +17,14 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::{RwLock, mpsc};
+use tokio::sync::{RwLock, broadcast, mpsc};
+use tonic::Request;
 
 use super::failure::Failure;
 use super::fragment::{FragmentCodec, ROWS_READ, ROWS_WRITTEN};
 use super::protocol::{MAX_MESSAGE_BYTES, Update};
 use super::retries::{Stages, fault, outputs};
+use super::roll_call::{RollCall, failures};
 use super::stage::connect;
 use crate::wire::garbled;
 use crate::{Error, Result};
@@ -32,6 +35,8 @@ const FETCHES_AT_ONCE: usize = 16;
 pub struct Ballista {
     pub server: SchedulerServer<LogicalPlanNode, PhysicalPlanNode>,
     pub cluster: BallistaCluster,
+    /// The jobs that executors say they are busy with.
+    pub named: broadcast::Sender<JobId>,
 }
 
 pub struct Job<'a> {
@@ -41,6 +46,7 @@ pub struct Job<'a> {
     graph: Option<Arc<RwLock<ExecutionGraphBox>>>,
     /// Only wakes us: Ballista drops a notice when the channel is full.
     notices: mpsc::Receiver<JobStatus>,
+    roll_call: RollCall,
 }
 
 /// Each task runs one partition of the plan as it was sent.
@@ -61,7 +67,9 @@ impl<'a> Job<'a> {
         let id =
             ballista.server.submit_physical_plan("incx", session, plan, Some(subscriber)).await.map_err(garbled)?;
         log::info!("job {id} started");
-        Ok(Self { ballista, id, graph: None, notices })
+        let patience = Duration::from_secs(2 * ballista.server.state.config.executor_timeout_seconds);
+        let roll_call = RollCall::new(id.clone(), ballista.named.subscribe(), patience);
+        Ok(Self { ballista, id, graph: None, notices, roll_call })
     }
 
     /// Sends the caller every update but the last, which it gives.
@@ -95,7 +103,17 @@ impl<'a> Job<'a> {
             if let Some(job_status::Status::Successful(job)) = status.filter(|_| is_seen) {
                 return self.deliver(job.partition_location, caller).await;
             }
+            self.retry_missing_tasks().await?;
         }
+    }
+
+    async fn retry_missing_tasks(&mut self) -> Result<()> {
+        let running = self.inspect(|job| failures(&self.id, job.stages())).await.unwrap_or_default();
+        for failure in self.roll_call.missing(running) {
+            log::warn!("job {} has had no result of a task from executor {}", self.id, failure.executor_id);
+            self.ballista.server.update_task_status(Request::new(failure)).await.map_err(garbled)?;
+        }
+        Ok(())
     }
 
     /// Looks at its stages and tasks. A short job may have ended before it was seen to run.

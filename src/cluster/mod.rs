@@ -37,6 +37,7 @@ mod packed;
 mod planning;
 mod protocol;
 mod retries;
+mod roll_call;
 mod scheduler;
 mod slots;
 mod stage;

@@ -1,4 +1,4 @@
-//! What a caller and a scheduler say to each other, over HTTP on the port of Ballista's own service.
+//! What incx and its scheduler say to each other, over HTTP on the port of Ballista's own service.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,8 @@ use crate::{Error, Result};
 pub const STATUS: &str = "/incx";
 /// `POST` takes a plan, and gives an [`Update`] a line. The job is cancelled if the caller hangs up.
 pub const JOBS: &str = "/incx/jobs";
+/// `POST` takes the jobs that an executor is busy with.
+pub const BUSY: &str = "/incx/busy";
 /// A job must have this header, which also keeps web pages from posting one.
 pub const BUILD_HEADER: &str = "incx-build";
 /// The most bytes in a plan, or in any other message.

@@ -1,4 +1,4 @@
-//! Ballista's scheduler, with the two routes that callers use. It needs no access to the lake.
+//! Ballista's scheduler, with the routes that incx adds. It needs no access to the lake.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use axum::http::HeaderMap;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
+use ballista_core::JobId;
 use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpcServer;
 use ballista_core::serde::{BallistaCodec, BallistaLogicalExtensionCodec};
 use ballista_scheduler::cluster::BallistaCluster;
@@ -19,12 +20,12 @@ use ballista_scheduler::scheduler_server::SchedulerServer;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::stream;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::{broadcast, mpsc};
 
 use super::BUILD;
 use super::fragment::FragmentCodec;
 use super::job::{Ballista, Job};
-use super::protocol::{BUILD_HEADER, JOBS, MAX_MESSAGE_BYTES, STATUS, Status, Update, check_build};
+use super::protocol::{BUILD_HEADER, BUSY, JOBS, MAX_MESSAGE_BYTES, STATUS, Status, Update, check_build};
 use super::retries::Launcher;
 use super::slots::FreeSlots;
 use crate::wire::to_json;
@@ -64,8 +65,9 @@ impl Scheduler {
             .max_encoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Router::new()
             .route(STATUS, get(status))
+            .route(BUSY, post(busy))
             .route(JOBS, post(submit).layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES)))
-            .with_state(Arc::new(Ballista { server, cluster }))
+            .with_state(Arc::new(Ballista { server, cluster, named: broadcast::Sender::new(4096) }))
             .merge(tonic::service::Routes::new(own_service).into_axum_router());
         listening(address);
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
@@ -114,6 +116,12 @@ async fn status(State(ballista): State<Arc<Ballista>>) -> Json<Status> {
         cores: executors.iter().map(|executor| executor.specification.vcores as usize).sum(),
         executor_timeout: ballista.server.state.config.executor_timeout_seconds,
     })
+}
+
+async fn busy(State(ballista): State<Arc<Ballista>>, Json(jobs): Json<Vec<JobId>>) {
+    for job in jobs {
+        ballista.named.send(job).ok();
+    }
 }
 
 async fn submit(State(ballista): State<Arc<Ballista>>, headers: HeaderMap, plan: Bytes) -> Body {

@@ -1,5 +1,5 @@
-//! Ballista's way of running a stage's task, with two differences: a cancelled task stops, and no two attempts write
-//! to one file.
+//! Ballista's way of running a stage's task, but a cancelled task stops, no two attempts write to one file, and the
+//! executor knows which jobs it is busy with.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -24,12 +24,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::Plan;
 use super::fragment::FragmentExec;
+use super::roll_call::Busy;
 
-pub struct StageEngine(DefaultExecutionEngine);
+pub struct StageEngine {
+    ballista: DefaultExecutionEngine,
+    busy: Arc<Busy>,
+}
 
-impl Default for StageEngine {
-    fn default() -> Self {
-        Self(DefaultExecutionEngine::with_client_pool(Arc::new(Peers::default())))
+impl StageEngine {
+    pub fn new(busy: Arc<Busy>) -> Self {
+        Self { ballista: DefaultExecutionEngine::with_client_pool(Arc::new(Peers::default())), busy }
     }
 }
 
@@ -52,8 +56,9 @@ impl ExecutionEngine for StageEngine {
         // It names the task's files. Ballista counts from 0 in each attempt at a stage, and a reader takes a file of
         // the right name from its own disk, whichever executor it was told of.
         let number = rand::random::<u64>() as usize;
-        let task = self.0.create_query_stage_exec(job, stage, number, partitions, plan, work_dir, config)?;
-        Ok(Arc::new(Stoppable { task, stops }))
+        let _job = self.busy.with(job.clone());
+        let task = self.ballista.create_query_stage_exec(job, stage, number, partitions, plan, work_dir, config)?;
+        Ok(Arc::new(Stoppable { task, stops, _job }))
     }
 }
 
@@ -62,6 +67,7 @@ impl ExecutionEngine for StageEngine {
 struct Stoppable {
     task: Arc<dyn QueryStageExecutor>,
     stops: Vec<CancellationToken>,
+    _job: Arc<JobId>,
 }
 
 impl fmt::Display for Stoppable {

@@ -1,8 +1,10 @@
 //! Whatever fails, a table is the old one or the right one.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use libtest_mimic::Trial;
 
@@ -26,6 +28,7 @@ pub fn trials() -> Vec<Trial> {
         on_minio("cluster::a_killed_caller", killed_caller),
         on_minio("cluster::executors_use_their_own_access", own_access),
         Trial::test("cluster::a_killed_executor_under_a_random_shuffle", killed_under_chance),
+        Trial::test("cluster::a_lost_result", lost_result),
         Trial::test("cluster::a_lost_scheduler", lost_scheduler),
         Trial::test("cluster::a_fault_in_the_rows", bad_rows),
         Trial::test("cluster::no_scheduler_or_another_version", bad_schedulers),
@@ -97,6 +100,44 @@ fn killed_caller(site: Site) -> Checked {
     ensure(leftovers(&site)? > 0, "a vacuum would not remove the job's files")?;
     cluster.build(&site, &["--select", "m"])?.ends_with(0)?;
     is_right(&site)
+}
+
+/// Starts a relay to a scheduler, which breaks the first connection that carries a task's result. Gives its address.
+fn unreliable_link(scheduler: &str) -> Checked<String> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let (address, scheduler) = (listener.local_addr()?.to_string(), scheduler.to_owned());
+    let has_broken = Arc::new(AtomicBool::new(false));
+    let relay = move |mut from: TcpStream, mut to: TcpStream| {
+        let (mut chunk, has_broken) = (vec![0; 1 << 16], has_broken.clone());
+        std::thread::spawn(move || {
+            while let Ok(length @ 1..) = from.read(&mut chunk) {
+                let is_result = String::from_utf8_lossy(&chunk[..length]).contains("incx_rows_written");
+                if is_result && !has_broken.swap(true, Ordering::Relaxed) || to.write_all(&chunk[..length]).is_err() {
+                    break;
+                }
+            }
+            to.shutdown(Shutdown::Both).ok();
+        });
+    };
+    std::thread::spawn(move || -> std::io::Result<()> {
+        loop {
+            let (near, far) = (listener.accept()?.0, TcpStream::connect(&scheduler)?);
+            relay(near.try_clone()?, far.try_clone()?);
+            relay(far, near);
+        }
+    });
+    Ok(address)
+}
+
+fn lost_result() -> Checked {
+    let site = with_old_table(Site::local()?, MANY)?;
+    let mut cluster = Cluster::start(&site, 1)?;
+    cluster.add_executor(&site, &unreliable_link(&cluster.address)?)?;
+    cluster.build(&site, &["--select", "m"])?.ends_with(0)?;
+    same(cluster.scheduler.log().matches("no result of a task").count(), 1)?;
+    same(cluster.scheduler.log().matches("started").count(), 1)?;
+    is_right(&site)?;
+    same(leftovers(&site)?, 0)
 }
 
 fn lost_scheduler() -> Checked {

@@ -71,13 +71,13 @@ impl Cluster {
         let scheduler = Logged::start(site, command)?;
         let mut cluster = Self { address: scheduler.says("listening on ")?, executors: Vec::new(), scheduler };
         for _ in 0..executors {
-            cluster.add_executor(site)?;
+            cluster.add_executor(site, &cluster.address.clone())?;
         }
         Ok(cluster)
     }
 
-    pub fn add_executor(&mut self, site: &Site) -> Checked {
-        let command = site.incx(&["cluster", "executor", "--scheduler", &self.address, "--tasks", "1"]);
+    pub fn add_executor(&mut self, site: &Site, scheduler: &str) -> Checked {
+        let command = site.incx(&["cluster", "executor", "--scheduler", scheduler, "--tasks", "1"]);
         let executor = Logged::start(site, command)?;
         executor.says("joined the scheduler")?;
         self.executors.push(executor);
