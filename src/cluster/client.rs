@@ -6,14 +6,17 @@ use ballista_core::JobId;
 use itertools::Itertools;
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
+use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::BUILD;
 use super::protocol::{BUILD_HEADER, BUSY, JOBS, STATUS, Status, Update, check_build};
 use crate::scan::Progress;
 use crate::wire::{from_json, to_json};
-use crate::{Engine, Error, Result};
+use crate::{Engine, Error, ErrorKind, Result};
 
+/// How long a caller waits for a scheduler that was started a moment before it.
+const START_TIME: Duration = Duration::from_secs(2);
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// A scheduler sends several updates a second, once it has read the plan.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
@@ -28,15 +31,9 @@ impl Engine {
     /// Sends heavy builds to the cluster whose scheduler is at `host:port`. It fails if the scheduler does not answer,
     /// or is another [build](BUILD) of incx.
     pub async fn with_cluster(self, scheduler: &str) -> Result<Self> {
-        let client = Client::new(scheduler)?;
-        client.status().await.map_err(as_bad_call)?;
+        Client::new(scheduler)?.greet(START_TIME).await?;
         Ok(Self { cluster: Some(scheduler.into()), ..self })
     }
-}
-
-/// The same error, for when nothing has run yet.
-pub fn as_bad_call(error: Error) -> Error {
-    error.hint().into_iter().fold(Error::project(error.message()), Error::with_hint)
 }
 
 impl Client {
@@ -51,6 +48,22 @@ impl Client {
             http.redirect(reqwest::redirect::Policy::none()).connect_timeout(ANSWER_TIME).read_timeout(MAX_SILENCE);
         let http = http.build().map_err(|error| Error::internal(error.to_string()))?;
         Ok(Self { address: address.to_owned(), url, http })
+    }
+
+    /// The first status. Nothing has run yet, so a failure counts as a bad call.
+    pub async fn greet(&self, patience: Duration) -> Result<Status> {
+        let deadline = Instant::now() + patience;
+        loop {
+            match self.status().await {
+                Ok(status) => return Ok(status),
+                Err(error) if error.kind() == ErrorKind::Storage && Instant::now() < deadline => {
+                    sleep(Duration::from_millis(100)).await;
+                }
+                Err(error) => {
+                    return Err(error.hint().into_iter().fold(Error::project(error.message()), Error::with_hint));
+                }
+            }
+        }
     }
 
     pub async fn status(&self) -> Result<Status> {

@@ -8,10 +8,10 @@ use std::time::Duration;
 use ballista_core::utils::create_grpc_client_endpoint;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::client::{Client, as_bad_call};
+use super::client::Client;
 use super::fragment::FragmentCodec;
 use super::protocol::{MAX_MESSAGE_BYTES, Status};
 use super::roll_call::Busy;
@@ -19,7 +19,7 @@ use super::stage::StageEngine;
 use super::task::Host;
 use crate::store::Place;
 use crate::write::Resources;
-use crate::{Access, Error, ErrorKind, Result, Tuning};
+use crate::{Access, Error, Result, Tuning};
 
 /// How long it waits for a scheduler that may be starting too.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -64,7 +64,7 @@ impl Executor {
     /// Serves until the process is told to end, or loses its scheduler, which is an error.
     pub async fn serve(self) -> Result<()> {
         let client = Client::new(&self.scheduler)?;
-        let status = greet(&client).await.map_err(as_bad_call)?;
+        let status = client.greet(PATIENCE).await?;
         let parent = self.work_dir.clone().unwrap_or_else(std::env::temp_dir);
         let work_dir = tempfile::TempDir::with_prefix_in("incx-executor-", &parent).map_err(|error| {
             Error::project(format!("cannot make a folder in `{}`: {error}", parent.display()))
@@ -139,18 +139,6 @@ impl Executor {
             override_physical_codec: Some(Arc::new(FragmentCodec::on(host))),
             ..ExecutorProcessConfig::default()
         })
-    }
-}
-
-async fn greet(scheduler: &Client) -> Result<Status> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match scheduler.status().await {
-            Err(error) if error.kind() == ErrorKind::Storage && Instant::now() < deadline => {
-                sleep(Duration::from_millis(100)).await;
-            }
-            answer => return answer,
-        }
     }
 }
 
