@@ -7,7 +7,6 @@ use std::time::Duration;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use futures::{StreamExt, stream};
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
@@ -22,7 +21,7 @@ use crate::format::{DataFile, IndexRun};
 use crate::scan::ScanExec;
 use crate::sql::Session;
 use crate::sql::runtime::{roomy, with_room};
-use crate::table::{Folder, REQUESTS_AT_ONCE};
+use crate::table::Folder;
 use crate::wire::from_json;
 use crate::write::{Destination, Key, Stored, Tally, unindexed};
 use crate::{Error, ErrorKind, Result};
@@ -159,8 +158,7 @@ impl<'a> Caller<'a> {
                     Some(Error::storage(format!("executor {} wrote `{place}`, and it is not there", report.executor)));
             }
         }
-        let discard = |path: String| async move { self.folder.join(&path).discard().await };
-        stream::iter(left).for_each_concurrent(REQUESTS_AT_ONCE, discard).await;
+        self.folder.discard(left).await;
         unseen.map_or(Ok(()), |error| {
             Err(error.with_hint("the lake must be on S3, or in a folder that every executor shares"))
         })

@@ -10,7 +10,7 @@ use arrow::datatypes::Schema;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
-use datafusion::physical_expr::{ConstExpr, EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use super::fidelity::{changed, check_same};
 use super::functions::{Functions, PackedBinding};
-use super::hole::{Hole, Input};
+use super::hole::{Hole, Input, knowing};
 use super::packed::{PackedFormula, PackedTest};
 use crate::format::Input as DatasetState;
 use crate::scan::{Dataset, PackedShare, Progress, Pruner, ScanExec};
@@ -126,12 +126,9 @@ impl Codec {
             _ => None,
         };
         let expr = |packed| self.expr(packed, &schema);
-        let mut facts = EquivalenceProperties::new(schema.clone());
-        for (one, other) in known.equal.iter().flat_map(|class| class.iter().tuple_windows()) {
-            facts.add_equal_conditions(expr(one)?, expr(other)?)?;
-        }
-        facts.add_constants(known.constant.iter().map(expr).map_ok(ConstExpr::from).collect::<Result<Vec<_>>>()?)?;
-        Ok(Hole::plan(facts, None, rows))
+        let classes = known.equal.iter().map(|class| class.iter().map(expr).collect()).try_collect()?;
+        let constants = known.constant.iter().map(expr).try_collect()?;
+        Ok(Hole::plan(knowing(schema, classes, constants)?, None, rows))
     }
 
     fn scan(&self, scan: Scan, output: &Schema, shares: Vec<PackedShare>, progress: Progress) -> Result<Plan> {

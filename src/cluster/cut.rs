@@ -9,7 +9,7 @@ use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{ConstExpr, EquivalenceProperties, LexOrdering, PhysicalExpr};
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -32,7 +32,7 @@ use itertools::Itertools;
 use super::codec::Codec;
 use super::fidelity::changed;
 use super::fragment::{FragmentExec, Sealed};
-use super::hole::{Hole, Input};
+use super::hole::{Hole, Input, knowing};
 use super::planning::shares_matches;
 use super::task::{Body, Ending, Setting};
 use super::{BUILD, Plan};
@@ -43,7 +43,7 @@ use crate::wire::{Blob, to_json};
 use crate::write::{detach, size_of};
 use crate::{Error, Result};
 
-/// The most rows that the caller computes and sends with a plan.
+/// The most bytes of rows that the caller computes and sends with a plan.
 const MAX_CONSTANT_BYTES: usize = 32 << 20;
 
 /// A fragment that more operators can still be put on.
@@ -238,11 +238,10 @@ pub fn scan(node: &Plan) -> Result<Piece> {
 
 /// Gives rows that have crossed a cut the constants, the order and the limit that `node`'s had.
 fn restored(piece: Piece, node: &Plan) -> Result<Piece> {
-    let (planned, mut known) = (node.equivalence_properties(), EquivalenceProperties::new(node.schema()));
-    for (one, other) in planned.eq_group().iter().flat_map(|class| class.iter().tuple_windows()) {
-        known.add_equal_conditions(one.clone(), other.clone())?;
-    }
-    known.add_constants(planned.constants().into_iter().map(|constant| ConstExpr::from(constant.expr)))?;
+    let planned = node.equivalence_properties();
+    let classes = planned.eq_group().iter().map(|class| class.iter().cloned().collect()).collect();
+    let known =
+        knowing(node.schema(), classes, planned.constants().into_iter().map(|constant| constant.expr).collect())?;
     let hole = piece
         .operators
         .downcast_ref::<Hole>()

@@ -14,12 +14,11 @@ use datafusion::error::{DataFusionError, Result as DfResult};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, Partitioning,
-    PlanProperties,
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, PlanProperties,
 };
 use datafusion_proto::physical_plan::{AsExecutionPlan, PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use datafusion_proto::protobuf::PhysicalPlanNode;
@@ -31,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use super::Plan;
 use super::failure::Failure;
 use super::task::{Host, Task};
-use crate::scan::Progress;
+use crate::scan::{Progress, properties};
 use crate::wire::{Blob, from_json, to_json};
 use crate::{Error, Result};
 
@@ -67,14 +66,10 @@ impl FragmentExec {
     pub fn new(sealed: Arc<Sealed>, inputs: Vec<Plan>, host: Option<Arc<Host>>) -> Result<Self> {
         let divided = inputs.iter().zip(&sealed.is_whole).find(|(_, is_whole)| !**is_whole);
         let tasks = divided.map_or(1, |(input, _)| input.properties().partitioning.partition_count());
-        let properties = properties(EquivalenceProperties::new(sealed.schema.schema()?), tasks);
+        let properties =
+            properties(EquivalenceProperties::new(sealed.schema.schema()?), tasks, EmissionType::Incremental);
         Ok(Self { sealed, inputs, properties, host, progress: Progress::default(), stop: CancellationToken::new() })
     }
-}
-
-pub fn properties(known: EquivalenceProperties, partitions: usize) -> Arc<PlanProperties> {
-    let partitioning = Partitioning::UnknownPartitioning(partitions);
-    Arc::new(PlanProperties::new(known, partitioning, EmissionType::Incremental, Boundedness::Bounded))
 }
 
 impl fmt::Debug for FragmentExec {

@@ -3,16 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::{ConstExpr, EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Plan;
-use super::fragment::properties;
-use crate::Error;
+use crate::scan::properties;
+use crate::{Error, Result};
 
 /// An input, as the caller has it.
 #[derive(Clone)]
@@ -31,9 +34,23 @@ pub struct Hole {
     properties: Arc<PlanProperties>,
 }
 
+/// What may be taken as known of a hole's rows: the expressions in each class are equal, and some are constant.
+pub fn knowing(
+    schema: SchemaRef,
+    classes: Vec<Vec<Arc<dyn PhysicalExpr>>>,
+    constants: Vec<Arc<dyn PhysicalExpr>>,
+) -> Result<EquivalenceProperties> {
+    let mut known = EquivalenceProperties::new(schema);
+    for (one, other) in classes.into_iter().flat_map(|class| class.into_iter().tuple_windows()) {
+        known.add_equal_conditions(one, other)?;
+    }
+    known.add_constants(constants.into_iter().map(ConstExpr::from))?;
+    Ok(known)
+}
+
 impl Hole {
     pub fn plan(known: EquivalenceProperties, input: Option<Input>, rows: Option<SendableRecordBatchStream>) -> Plan {
-        Arc::new(Self { input, rows: Mutex::new(rows), properties: properties(known, 1) })
+        Arc::new(Self { input, rows: Mutex::new(rows), properties: properties(known, 1, EmissionType::Incremental) })
     }
 }
 

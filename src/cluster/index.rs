@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use super::cut::{self, Cutter};
 use super::packed::PackedFormula;
-use super::task::{Batches, Ending, Task};
+use super::task::{Ending, Task};
 use super::write::{as_row, reports_schema};
 use crate::Result;
 use crate::format::key_index::MAX_ROWS;
-use crate::scan::{Dataset, Pruner, ScanExec, ScanFile, Share};
+use crate::scan::{Batches, Dataset, Pruner, ScanExec, ScanFile, Share};
 use crate::wire::{garbled, to_json};
 use crate::write::{Indexer, Key};
 

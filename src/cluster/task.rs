@@ -7,7 +7,6 @@ use arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result as DfResult};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -20,7 +19,7 @@ use super::index::Index;
 use super::protocol::check_build;
 use super::write::Write;
 use crate::format::RelationName;
-use crate::scan::{PackedShare, Progress};
+use crate::scan::{Batches, PackedShare, Progress};
 use crate::sql::execute::fit_for_process;
 use crate::sql::runtime::{roomy, with_room};
 use crate::store::{Address, Place};
@@ -28,8 +27,6 @@ use crate::table::Folder;
 use crate::wire::{Blob, from_json};
 use crate::write::{Resources, detach};
 use crate::{Engine, Error, ErrorKind, Result, Tuning};
-
-pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// What an executor lends its tasks.
 pub struct Host {

@@ -95,7 +95,7 @@ impl TableVersion {
 
     pub(super) fn read(&self, rows: Dataset) -> Result<RowStream> {
         let all = (0..rows.schema.fields().len()).collect_vec();
-        let partitions = in_step(&rows.files, self.stored().resources.cores);
+        let partitions = in_step(&rows, self.stored().resources.cores);
         let scan = ScanExec::new(rows, &all, Pruner::default(), partitions)?;
         Ok(execute_stream(Arc::new(scan), self.state.task_ctx())?.into())
     }

@@ -1,17 +1,14 @@
 //! A query's rows, on their way into a table's columns and files: here, or on the engine's cluster.
 
-use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
 use super::job::Job;
 use super::remote;
 use crate::Result;
 use crate::format::{DataFile, TableSchema};
+use crate::scan::Batches;
 use crate::write::{Clustering, Conform, Destination, TableWriter, Tally};
-
-pub type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 pub struct Batch<'a> {
     pub plan: &'a LogicalPlan,
@@ -26,7 +23,7 @@ impl<'a> Batch<'a> {
     }
 
     /// The rows of the plan, or of a part of it, with the table's columns.
-    pub async fn rows(&self, job: &Job, plan: &LogicalPlan) -> Result<Rows> {
+    pub async fn rows(&self, job: &Job, plan: &LogicalPlan) -> Result<Batches> {
         let conform = self.conform.clone();
         Ok(job.session.execute(plan).await?.map(move |batch| conform.apply(&batch?)).boxed())
     }
@@ -58,7 +55,7 @@ impl<'a> Batch<'a> {
 }
 
 /// Writes rows that have the table's columns.
-pub async fn write_here(job: &Job, mut rows: Rows, destination: &Destination) -> Result<(Vec<DataFile>, Tally)> {
+pub async fn write_here(job: &Job, mut rows: Batches, destination: &Destination) -> Result<(Vec<DataFile>, Tally)> {
     let (mut writer, mut tally) = (job.writer(&destination.table, &destination.clustering), Tally::default());
     while let Some(batch) = rows.try_next().await? {
         writer.write(destination.admit(batch, &mut tally)?).await?;

@@ -8,16 +8,15 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 
-use super::batch::{Batch, Rows};
+use super::batch::Batch;
 use super::job::Job;
 use super::remote;
 use crate::Result;
 use crate::format::{Bound, DataFile};
-use crate::scan::ScanFile;
+use crate::scan::{Batches, ScanFile};
 use crate::sql::{RowWise, under_projections};
-use crate::table::REQUESTS_AT_ONCE;
 use crate::write::{Changes, Conform, Rule, Spool, Stored, Survey, Upsert};
 
 type Staged = (Vec<DataFile>, Changes);
@@ -60,7 +59,7 @@ impl Way<'_> {
         Ok(compared)
     }
 
-    async fn compare(&self, mut rows: Rows) -> Result<Staged> {
+    async fn compare(&self, mut rows: Batches) -> Result<Staged> {
         let mut staged = Spool::new(&self.upsert.table.resources);
         while let Some(batch) = rows.try_next().await? {
             staged.push(batch)?;
@@ -165,9 +164,7 @@ impl Way<'_> {
     }
 
     async fn discard(&self, files: Vec<DataFile>) {
-        let folder = &self.upsert.table.snapshot.folder;
-        let discard = |file: DataFile| async move { folder.join(&file.path).discard().await };
-        stream::iter(files).for_each_concurrent(REQUESTS_AT_ONCE, discard).await;
+        self.upsert.table.snapshot.folder.discard(files.into_iter().map(|file| file.path)).await;
     }
 
     /// Surveys a plan's rows, computing only their key columns.

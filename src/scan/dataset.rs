@@ -327,8 +327,8 @@ impl Dataset {
         let ((passing, pruner), config) = (self.passing(session, filters)?, session.config());
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let partitions = match config.get_extension::<Spread>() {
-            Some(spread) => spread.in_runs(&passing.files, config.target_partitions()),
-            None => shares::in_step(&passing.files, config.target_partitions()),
+            Some(spread) => spread.in_runs(&passing, config.target_partitions()),
+            None => shares::in_step(&passing, config.target_partitions()),
         };
         ScanExec::new(passing, &projection, pruner, partitions)
     }

@@ -31,7 +31,7 @@ use super::sieve::Sieve;
 use super::{Dataset, Formula, JoinKeys, ParquetFile, Pruner, Share};
 use crate::Result;
 
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Below this share, skipping a row costs less than decoding it.
 const FEW_PASS: f64 = 0.02;
@@ -51,21 +51,18 @@ struct Reader {
     sieves: Vec<Arc<Sieve>>,
 }
 
+/// Those of a node whose rows end, and are divided among its partitions in no known way.
+pub fn properties(known: EquivalenceProperties, partitions: usize, emission: EmissionType) -> Arc<PlanProperties> {
+    Arc::new(PlanProperties::new(known, Partitioning::UnknownPartitioning(partitions), emission, Boundedness::Bounded))
+}
+
 impl ScanExec {
     /// The shares are of the dataset's files.
     pub fn new(dataset: Dataset, projection: &[usize], pruner: Pruner, partitions: Vec<Vec<Share>>) -> Result<Self> {
         let output = Arc::new(dataset.schema.project(projection)?);
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(output.clone()),
-            Partitioning::UnknownPartitioning(partitions.len()),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        Ok(Self {
-            reader: Arc::new(Reader { dataset, output, pruner, sieves: Vec::new() }),
-            partitions,
-            properties: Arc::new(properties),
-        })
+        let properties =
+            properties(EquivalenceProperties::new(output.clone()), partitions.len(), EmissionType::Incremental);
+        Ok(Self { reader: Arc::new(Reader { dataset, output, pruner, sieves: Vec::new() }), partitions, properties })
     }
 
     pub fn dataset(&self) -> &Dataset {

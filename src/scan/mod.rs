@@ -20,7 +20,7 @@ mod zones;
 
 pub use adapt::adapt;
 pub use dataset::{Dataset, FileCounts, ScanFile};
-pub use exec::ScanExec;
+pub use exec::{Batches, ScanExec, properties};
 pub use formula::{Formula, is_monotone};
 pub use parquet_file::ParquetFile;
 #[cfg(feature = "cluster")]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::ScanFile;
 use super::dataset::FileKind;
+use super::{Dataset, ScanFile};
 
 /// Fewer rows than this are not worth a core of their own.
 const ROWS_PER_CORE: u64 = 1 << 16;
@@ -39,15 +39,11 @@ fn splits(file: &ScanFile) -> bool {
     !matches!(file.kind, FileKind::Source { text: Some(_), .. })
 }
 
-fn live_rows(files: &[Arc<ScanFile>]) -> u64 {
-    files.iter().map(|file| file.live_rows()).sum()
-}
-
 /// Every partition moves through the files in order, so that rows come out nearly in the order they were stored.
-pub fn in_step(files: &[Arc<ScanFile>], cores: usize) -> Vec<Vec<Share>> {
-    let count = (live_rows(files) / ROWS_PER_CORE).clamp(1, cores as u64);
+pub fn in_step(dataset: &Dataset, cores: usize) -> Vec<Vec<Share>> {
+    let count = (dataset.live_rows() / ROWS_PER_CORE).clamp(1, cores as u64);
     let mut partitions = vec![(0, Vec::new()); count as usize];
-    for (at, file) in files.iter().enumerate() {
+    for (at, file) in dataset.files.iter().enumerate() {
         let of = if splits(file) { (file.rows / ROWS_PER_CORE).clamp(1, count) } else { 1 };
         // Row groups split unevenly in the same way in each file, so partitions take turns at each part.
         for share in (0..of).map(|part| Share { file: file.clone(), part: (part + at as u64) % of, of }) {
@@ -62,12 +58,12 @@ pub fn in_step(files: &[Arc<ScanFile>], cores: usize) -> Vec<Vec<Share>> {
 
 impl Spread {
     /// Each partition has a run of neighbouring files, and so whole dates, which it can write by itself.
-    pub(super) fn in_runs(&self, files: &[Arc<ScanFile>], tasks: usize) -> Vec<Vec<Share>> {
-        let rows = live_rows(files);
+    pub(super) fn in_runs(&self, dataset: &Dataset, tasks: usize) -> Vec<Vec<Share>> {
+        let rows = dataset.live_rows();
         let count = (rows / self.task_rows).clamp(1, tasks as u64);
         let each = rows.div_ceil(count).max(1);
         let (mut partitions, mut before) = (vec![Vec::new(); count as usize], 0);
-        for file in files {
+        for file in &dataset.files {
             let of = if splits(file) { file.live_rows().div_ceil(each).max(1) } else { 1 };
             for share in (0..of).map(|part| Share { file: file.clone(), part, of }) {
                 let middle = before + share.rows() / 2;

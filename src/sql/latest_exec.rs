@@ -14,19 +14,17 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, Partitioning,
-    PlanProperties,
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, PlanProperties,
 };
-use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
 
-use crate::scan::Formula;
+use crate::scan::{Batches, Formula, properties};
 use crate::write::{KeySet, Keys, Resources, Rows, Spool, compute, in_parallel};
 use crate::{Error, Result};
 
@@ -57,18 +55,9 @@ impl LatestExec {
     pub fn new(inputs: Vec<Arc<dyn ExecutionPlan>>, schema: SchemaRef, ranking: Arc<Ranking>) -> Self {
         let count =
             ranking.partitioned_by.as_ref().map_or(1, |_| inputs[0].properties().partitioning.partition_count());
-        let partitioning = Partitioning::UnknownPartitioning(count);
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            partitioning,
-            EmissionType::Final,
-            Boundedness::Bounded,
-        );
-        Self { inputs, ranking, properties: Arc::new(properties) }
+        Self { inputs, ranking, properties: properties(EquivalenceProperties::new(schema), count, EmissionType::Final) }
     }
 }
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 impl Ranking {
     async fn first_rows(

@@ -96,8 +96,17 @@ impl Folder {
 
     pub(super) async fn discard_drafts(&self) {
         let drafts = std::mem::take(&mut *self.drafts.lock());
-        stream::iter(drafts).for_each_concurrent(REQUESTS_AT_ONCE, |place| async move { place.discard().await }).await;
+        discard_all(drafts).await;
     }
+
+    /// Removes files that no commit names.
+    pub async fn discard(&self, paths: impl IntoIterator<Item = String>) {
+        discard_all(paths.into_iter().map(|path| self.join(&path)).collect()).await;
+    }
+}
+
+async fn discard_all(places: Vec<Place>) {
+    stream::iter(places).for_each_concurrent(REQUESTS_AT_ONCE, |place| async move { place.discard().await }).await;
 }
 
 fn borrowed(path: &str) -> Option<(RelationName, &str)> {

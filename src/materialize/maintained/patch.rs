@@ -121,9 +121,7 @@ impl<'a> Patch<'a> {
         let unchanged = before - leaving.left;
         let (hidden, _) = self.strike(self.candidates(&leaving.rest()?).await?, None, &mut leaving).await?;
         if leaving.left > 0 {
-            for file in writer.finish().await? {
-                self.table.snapshot.folder.join(&file.path).discard().await;
-            }
+            self.table.snapshot.folder.discard(writer.finish().await?.into_iter().map(|file| file.path)).await;
             return Ok(Err("its table lacks rows that its old inputs give".into()));
         }
         self.finish(writer, hidden, unchanged).await

@@ -7,10 +7,9 @@ use arrow::array::{ArrayRef, ArrowPrimitiveType, LargeStringArray, PrimitiveArra
 use arrow::compute::cast;
 use arrow::datatypes::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use serde::de::IgnoredAny;
-
-use super::dates::{Instant, MICROS_PER_DAY, is_date_somewhere};
 use serde::{Deserialize, Serialize};
 
+use super::dates::{Instant, MICROS_PER_DAY, is_date_somewhere};
 use super::number::{Number, float, has_leading_zero, is_number_somewhere};
 use super::profile::{Profile, Spelling};
 use crate::Error;
