@@ -5,6 +5,7 @@ pub(crate) mod deletion_vector;
 pub(crate) mod envelope;
 mod file;
 pub(crate) mod key_index;
+pub(crate) mod leaves;
 mod loaded;
 mod moment;
 mod name;

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnType {
+    /// A source's column that has had only NULLs, and so may yet have any type. No table stores it.
+    Null,
     Boolean,
     Int8,
     Int16,
@@ -88,6 +90,7 @@ impl ColumnType {
 
     pub fn arrow(&self) -> DataType {
         match self {
+            Self::Null => DataType::Null,
             Self::Boolean => DataType::Boolean,
             Self::Int8 => DataType::Int8,
             Self::Int16 => DataType::Int16,
@@ -131,6 +134,7 @@ impl ColumnType {
 impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Null => "null",
             Self::Boolean => "boolean",
             Self::Int8 => "tinyint",
             Self::Int16 => "smallint",
@@ -171,6 +175,9 @@ pub struct Column {
     /// The SQL for a value that an `insert` leaves out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<String>,
+    /// Set when `incx load` chose the type from the values, and so may widen it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inferred: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -206,6 +213,7 @@ impl TableSchema {
             kind,
             required: false,
             default: None,
+            inferred: false,
         });
     }
 

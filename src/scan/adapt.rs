@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewArray, StructArray, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, ListArray, MapArray, StringViewArray, StructArray,
+    new_null_array,
+};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    DataType, Field, Fields, Int64Type, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+    DataType, Field, Fields, Int64Type, IntervalMonthDayNano, TimeUnit, TimestampMicrosecondType,
+    TimestampNanosecondType,
 };
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
@@ -18,6 +22,7 @@ use crate::{Error, Result};
 pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let array: ArrayRef = match (array.data_type(), to) {
         (from, to) if from == to => return Ok(array.clone()),
+        _ if array.logical_null_count() == array.len() => return Ok(new_null_array(to, array.len())),
         // Arrow's cast would round times before 1970 up, and so could move them to the next date.
         (DataType::Timestamp(TimeUnit::Nanosecond, zone), DataType::Timestamp(TimeUnit::Microsecond, _)) => {
             let nanos = array.as_primitive::<TimestampNanosecondType>();
@@ -26,6 +31,10 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (DataType::FixedSizeBinary(16), DataType::Utf8View) => {
             let ids = array.as_fixed_size_binary().iter().map(|id| Some(Uuid::from_slice(id?).ok()?.to_string()));
             Arc::new(ids.collect::<StringViewArray>())
+        }
+        (DataType::FixedSizeBinary(12), DataType::Interval(_)) => {
+            let intervals = array.as_fixed_size_binary().iter().map(|bytes| parquet_interval(bytes?));
+            Arc::new(intervals.collect::<IntervalMonthDayNanoArray>())
         }
         (DataType::Int64, DataType::Float64) => {
             let is_rounded = |&whole: &i64| whole as f64 as i128 != i128::from(whole);
@@ -39,9 +48,24 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             return Ok(Arc::new(ListArray::try_new(item.clone(), offsets, adapt(&values, item.data_type())?, nulls)?));
         }
+        (DataType::Map(..), DataType::Map(entry, sorted)) => {
+            let (map, DataType::Struct(pair)) = (array.as_map(), entry.data_type()) else { return Ok(array.clone()) };
+            // Writers name a map's two fields as they like.
+            let parts = map.entries().columns().iter().zip(pair).map(|(part, field)| adapt(part, field.data_type()));
+            let entries = StructArray::try_new(pair.clone(), parts.try_collect()?, None)?;
+            let (offsets, nulls) = (map.offsets().clone(), map.nulls().cloned());
+            return Ok(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, *sorted)?));
+        }
         _ => array.clone(),
     };
     Ok(cast_with_options(&array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// Months, days and milliseconds.
+fn parquet_interval(bytes: &[u8]) -> Option<IntervalMonthDayNano> {
+    let ([months, days, millis], _) = bytes.as_chunks::<4>() else { return None };
+    let nanos = i64::from(u32::from_le_bytes(*millis)) * 1_000_000;
+    Some(IntervalMonthDayNano::new(i32::from_le_bytes(*months), i32::from_le_bytes(*days), nanos))
 }
 
 /// A struct gains fields over time, as a file gains columns.

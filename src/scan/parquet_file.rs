@@ -1,5 +1,7 @@
 //! One open Parquet file. Rows are chosen by physical position, whether by pruning, deletion vectors or key lookup.
 
+mod footer;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +10,7 @@ use arrow::array::{
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use futures::future::BoxFuture;
@@ -18,11 +20,11 @@ use itertools::Itertools;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
 use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask, parquet_to_arrow_schema};
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::basic::Type as Physical;
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
-use parquet::schema::types::Type;
+use parquet::schema::types::SchemaDescPtr;
 use roaring::RoaringBitmap;
 
 use super::adapt::absent_column;
@@ -39,6 +41,8 @@ const GROUPS_AT_ONCE: usize = 4;
 pub struct ParquetFile {
     place: Place,
     metadata: ArrowReaderMetadata,
+    /// The schema as its writer gave it.
+    written: SchemaDescPtr,
     constants: Constants,
 }
 
@@ -62,17 +66,12 @@ impl ParquetFile {
     }
 
     pub fn new(place: Place, metadata: ParquetMetaData) -> Result<Self> {
-        if metadata.file_metadata().num_rows() > i64::from(u32::MAX) {
+        let written = metadata.file_metadata().schema_descr_ptr();
+        let metadata = footer::for_reader(metadata).map_err(|error| unreadable(&place, error))?;
+        if metadata.metadata().file_metadata().num_rows() > i64::from(u32::MAX) {
             return Err(Error::data(format!("`{place}` has over {} rows", u32::MAX)).with_hint("split it"));
         }
-        let stored = metadata.file_metadata().schema_descr();
-        let plain = parquet_to_arrow_schema(stored, None).map_err(|error| unreadable(&place, error))?;
-        let fields = plain.fields().iter().zip(stored.root_schema().get_fields());
-        let fields: Fields = fields.map(|(field, stored)| decoded_form(field, stored)).collect();
-        let options =
-            ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_schema(Arc::new(Schema::new(fields)));
-        let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options).map_err(|e| unreadable(&place, e))?;
-        Ok(Self { place, metadata, constants: Constants::default() })
+        Ok(Self { place, metadata, written, constants: Constants::default() })
     }
 
     pub(super) fn with_constants(self, constants: Constants) -> Self {
@@ -90,20 +89,19 @@ impl ParquetFile {
 
     /// Each column's name and the type that we read it as.
     pub fn columns(&self) -> Result<Vec<(String, ColumnType)>> {
-        let stored = self.metadata.parquet_schema().root_schema().get_fields();
-        let column = |(field, stored): (&Arc<Field>, &Arc<Type>)| {
-            let kind = match (field.data_type(), stored.get_basic_info().logical_type_ref()) {
-                (_, Some(LogicalType::Uuid)) => ColumnType::Text,
-                (DataType::UInt64, _) => ColumnType::Decimal(20, 0),
-                _ => ColumnType::of_field(field).map_err(|error| error.context(format!("in `{}`", self.place)))?,
-            };
-            Ok((field.name().clone(), kind))
+        let column = |(field, kind): (&Arc<Field>, Option<ColumnType>)| {
+            let (name, place) = (field.name(), &self.place);
+            let unknown = || Error::data(format!("column `{name}` of `{place}` has a type that incx does not read"));
+            Ok((name.clone(), kind.ok_or_else(unknown)?))
         };
-        self.metadata.schema().fields().iter().zip(stored).map(column).collect()
+        let decoded = self.metadata.schema();
+        decoded.fields().iter().zip(footer::kinds(decoded, &self.written)).map(column).collect()
     }
 
+    /// Where the file has a column, unless a constant takes its place.
     fn position(&self, name: &str) -> Option<usize> {
-        find_name(self.metadata.schema().fields().iter().map(|field| field.name().as_str()), name)
+        let at = find_name(self.metadata.schema().fields().iter().map(|field| field.name().as_str()), name);
+        at.filter(|_| self.constants.iter().all(|(constant, _)| constant != name))
     }
 
     fn statistics_of(&self, field: &Field) -> Option<StatisticsConverter<'_>> {
@@ -111,6 +109,9 @@ impl ParquetFile {
         let converter =
             StatisticsConverter::try_new(name, self.metadata.schema(), self.metadata.parquet_schema()).ok()?;
         let leaf = converter.parquet_column_index()?;
+        if converter.arrow_field().data_type().is_null() || footer::is_interval(self.written.column(leaf).self_type()) {
+            return None;
+        }
         // Early writers compared bytes, and unsigned numbers, as signed.
         let misordered = self.metadata.metadata().row_groups().iter().any(|group| {
             let old = group.column(leaf).statistics().is_some_and(|stats| stats.is_min_max_deprecated());
@@ -153,6 +154,9 @@ impl ParquetFile {
 
     /// A column's statistics for the whole file. A float has bounds only if it is known to hold no NaN.
     pub fn statistics(&self, field: &Field, nans: Option<u64>) -> ColumnStats {
+        if field.data_type().is_null() {
+            return ColumnStats::all_null(self.rows());
+        }
         let (Some(converter), Some(zones)) = (self.statistics_of(field), self.row_group_zones(field)) else {
             return ColumnStats::default();
         };
@@ -239,14 +243,20 @@ impl ParquetFile {
             Selection::Most(mask) => kept = Some(mask),
         }
         let (place, constants) = (self.place.clone(), self.constants.clone());
-        let mut places = self.places(&schema, positions);
-        let batches = reader.build().map_err(|error| unreadable(&place, error))?.map(move |batch| {
+        let (mut places, mut unread) = (self.places(&schema, positions), positions.len());
+        let decoder = reader.build().map_err(|error| unreadable(&place, error))?;
+        // `None` marks the end, by which every row must have come.
+        let batches = decoder.map(Some).chain(stream::iter([None])).map(move |batch| {
+            let miscounted = || Error::damaged(format!("`{place}` does not have the rows that its footer counts"));
+            let Some(batch) = batch else { return if unread == 0 { Ok(None) } else { Err(miscounted()) } };
             let mut batch = batch.map_err(|error| unreadable(&place, error))?;
             if let Some(mask) = &mut kept {
                 let rows = batch.num_rows();
+                let rest = mask.len().checked_sub(rows).ok_or_else(miscounted)?;
                 batch = keep(&batch, &mask.slice(0, rows))?;
-                *mask = mask.slice(rows, mask.len() - rows);
+                *mask = mask.slice(rows, rest);
             }
+            unread = unread.checked_sub(batch.num_rows() as u64).ok_or_else(miscounted)?;
             let column = |(field, at): (&Arc<Field>, &Option<usize>)| match at {
                 Some(at) => adapt(batch.column(*at), field.data_type())
                     .map_err(|error| error.context(format!("cannot read column `{}` of `{place}`", field.name()))),
@@ -257,9 +267,9 @@ impl ParquetFile {
                 columns[*at] = Arc::new(Int64Array::from(places.take(batch.num_rows()).collect_vec()));
             }
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+            Ok(Some(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?))
         });
-        Ok(batches.boxed())
+        Ok(batches.filter_map(|batch| std::future::ready(batch.transpose())).boxed())
     }
 
     /// Where `schema` has the rows' places, if it does, and those places. The file's constant is that of its first row.
@@ -323,25 +333,6 @@ fn mask(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> BooleanBuffer {
         (left_out - positions).iter().for_each(|at| mask.set_bit(start + (at - range.start) as usize, false));
     }
     mask.finish()
-}
-
-/// The Arrow type that is cheapest to decode a column to, and that holds all its values.
-fn decoded_form(field: &Field, stored: &Type) -> Field {
-    let kind = match field.data_type() {
-        DataType::Utf8 if is_json(stored) => ColumnType::Json.arrow(),
-        DataType::Utf8 => DataType::Utf8View,
-        DataType::Binary => DataType::BinaryView,
-        DataType::Timestamp(..) if stored.is_primitive() && stored.get_physical_type() == Physical::INT96 => {
-            DataType::Timestamp(TimeUnit::Microsecond, None)
-        }
-        other => other.clone(),
-    };
-    field.clone().with_data_type(kind)
-}
-
-fn is_json(stored: &Type) -> bool {
-    let info = stored.get_basic_info();
-    info.converted_type() == ConvertedType::JSON || info.logical_type_ref() == Some(&LogicalType::Json)
 }
 
 fn consecutive(mut start: u32, lengths: impl Iterator<Item = u64>) -> Vec<Range<u32>> {

@@ -10,18 +10,19 @@ use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, Int64Type, Sc
 use itertools::Itertools;
 use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, PARQUET_FIELD_ID_META_KEY};
-use parquet::basic::{Compression, Encoding, LogicalType, Repetition, Type as Physical, ZstdLevel};
+use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
+use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type};
+use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 use uuid::Uuid;
 
 use super::Keys;
 use super::rows::BATCH_ROWS;
 use crate::Result;
-use crate::format::{ColumnType, DataFile, TableSchema, Version, checksum};
+use crate::format::{ColumnType, DataFile, TableSchema, Version, checksum, leaves};
 use crate::scan::ParquetFile;
 use crate::table::Folder;
 
@@ -68,9 +69,9 @@ impl FileEncoder {
             }
         }
         // Polars takes a column that is marked as JSON for binary, unless Arrow's schema says that it is text.
-        let has_json = table.columns.iter().any(|column| column.kind == ColumnType::Json);
+        let has_json = leaves::json_leaves(&schema).contains(&true);
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(!has_json);
-        let options = options.with_parquet_schema(with_json_marked(table, &schema)?);
+        let options = options.with_parquet_schema(leaves::parquet_schema(&schema)?);
         let blocks = Blocks(PutPayloadMut::new().with_block_size(256 << 10));
         let (writer, factory) =
             ArrowWriter::try_new_with_options(blocks, schema.clone(), options)?.into_serialized_writer()?;
@@ -139,7 +140,11 @@ impl GroupEncoder {
                     writer.write(&leaf)?;
                 }
             }
-            Ok(EncodedColumn { chunks: writers.into_iter().map(|writer| writer.close()).try_collect()?, nans })
+            let mut chunks: Vec<_> = writers.into_iter().map(|writer| writer.close()).try_collect()?;
+            if nans > 0 {
+                chunks.iter_mut().try_for_each(drop_bounds)?;
+            }
+            Ok(EncodedColumn { chunks, nans })
         });
         Ok(RowGroup { columns: columns.collect::<Result<_>>()? })
     }
@@ -152,18 +157,18 @@ impl RowGroup {
     }
 }
 
-/// The file's schema, in which other engines see JSON columns as JSON.
-fn with_json_marked(table: &TableSchema, schema: &Schema) -> Result<SchemaDescriptor> {
-    let plain = ArrowSchemaConverter::new().convert(schema)?;
-    let mut fields = plain.root_schema().get_fields().to_vec();
-    for (field, column) in fields.iter_mut().zip(&table.columns).filter(|(_, column)| column.kind == ColumnType::Json) {
-        let json = Type::primitive_type_builder(&column.name, Physical::BYTE_ARRAY)
-            .with_logical_type(Some(LogicalType::Json))
-            .with_repetition(Repetition::OPTIONAL)
-            .with_id(Some(field.get_basic_info().id()));
-        *field = Arc::new(json.build()?);
-    }
-    Ok(SchemaDescriptor::new(Arc::new(Type::group_type_builder(plain.name()).with_fields(fields).build()?)))
+/// Parquet's bounds leave NaN out, so a reader that trusts them would miss it under a filter such as `x > 100`.
+fn drop_bounds(chunk: &mut ArrowColumnChunk) -> Result<()> {
+    let closed = chunk.close_mut();
+    let nulls = closed.metadata.statistics().and_then(Statistics::null_count_opt);
+    let unbounded = match closed.metadata.column_type() {
+        Physical::FLOAT => Statistics::float(None, None, None, nulls, false),
+        Physical::DOUBLE => Statistics::double(None, None, None, nulls, false),
+        _ => return Ok(()),
+    };
+    closed.metadata = closed.metadata.clone().into_builder().set_statistics(unbounded).build()?;
+    closed.column_index = None;
+    Ok(())
 }
 
 /// Late rows come a few at a time, and each write has a fixed cost.
@@ -217,6 +222,7 @@ fn count_nans(values: &ArrayRef) -> u64 {
     let count = match values.data_type() {
         DataType::Float32 => values.as_primitive::<Float32Type>().iter().flatten().filter(|v| v.is_nan()).count(),
         DataType::Float64 => values.as_primitive::<Float64Type>().iter().flatten().filter(|v| v.is_nan()).count(),
+        DataType::Struct(_) => return values.as_struct().columns().iter().map(count_nans).sum(),
         _ => 0,
     };
     count as u64

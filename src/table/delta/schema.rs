@@ -24,7 +24,7 @@ fn delta_type(kind: &ColumnType) -> Result<Json, &'static str> {
         ColumnType::Boolean => "boolean".into(),
         ColumnType::Int8 => "byte".into(),
         ColumnType::Int16 => "short".into(),
-        ColumnType::Int32 => "integer".into(),
+        ColumnType::Int32 | ColumnType::Null => "integer".into(),
         ColumnType::Int64 => "long".into(),
         ColumnType::Float32 => "float".into(),
         ColumnType::Float64 => "double".into(),
