@@ -1,6 +1,6 @@
 //! The syntax of function calls, with their `filter`, `order by` and `over` clauses.
 
-use arrow::datatypes::DataType::BinaryView;
+use arrow::datatypes::DataType::{BinaryView, Date32, Timestamp};
 use datafusion::logical_expr::{SortExpr, WindowFrame};
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident,
@@ -20,6 +20,7 @@ use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::compare::sort_key;
 use crate::sql::dialect::meaning::unify::{case, unify};
 use crate::sql::dialect::nested::overload;
+use crate::sql::dialect::nested::variant::asks_kind;
 use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
 use crate::sql::dialect::types::{JSON, TEXT};
 use crate::{Error, Result};
@@ -73,11 +74,16 @@ impl Binder<'_> {
                 {
                     args.push(self.bare_date_part(part, scope)?);
                 }
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))
+                    if self.dialect == Dialect::Snowflake && asks_kind(name) =>
+                {
+                    args.push(self.expr(before_variant(arg), scope)?);
+                }
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => args.push(self.expr(arg, scope)?),
                 FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" && !clauses.distinct => {}
-                FunctionArg::Unnamed(star @ FunctionArgExpr::QualifiedWildcard(_))
-                    if name == "count" && self.dialect == Dialect::Snowflake =>
-                {
+                FunctionArg::Unnamed(
+                    star @ (FunctionArgExpr::QualifiedWildcard(_) | FunctionArgExpr::WildcardWithOptions(_)),
+                ) if name == "count" && self.dialect == Dialect::Snowflake => {
                     args.extend(self.starred(name, star, scope)?);
                 }
                 FunctionArg::Unnamed(star)
@@ -194,11 +200,29 @@ impl Binder<'_> {
         over.partition_by.extend(keys.filter(|key| key.as_literal().is_none()));
         over.order_by.extend(self.sort_keys(&spec.order_by, scope)?);
         if let Some(written) = &spec.window_frame {
-            let frame = frame(written.clone())?;
+            let mut written = written.clone();
+            if let (ast::WindowFrameUnits::Range, [key]) = (written.units, self.written_order(spec, scope)) {
+                count_days(&mut written, &self.expr(&key.expr, scope)?)?;
+            }
+            let frame = frame(written)?;
             frame.regularize_order_bys(&mut over.order_by).map_err(rejected)?;
             over.frame = Some(frame);
         }
         Ok(over)
+    }
+
+    /// A window's `order by`, which may be that of the window that it builds on.
+    fn written_order<'w>(&self, spec: &'w WindowSpec, scope: &Scope<'w>) -> &'w [OrderByExpr] {
+        let (mut order_by, mut base) = (spec.order_by.as_slice(), spec.window_name.as_ref());
+        for ast::NamedWindowDefinition(name, window) in scope.windows.iter().rev() {
+            if order_by.is_empty() && base.is_some_and(|base| same_name(&base.value, &name.value)) {
+                (order_by, base) = match window {
+                    NamedWindowExpr::WindowSpec(spec) => (spec.order_by.as_slice(), spec.window_name.as_ref()),
+                    NamedWindowExpr::NamedWindow(other) => (order_by, Some(other)),
+                };
+            }
+        }
+        order_by
     }
 
     fn sort_keys(&self, keys: &[OrderByExpr], scope: &Scope) -> Result<Vec<SortExpr>> {
@@ -213,14 +237,60 @@ impl Binder<'_> {
     }
 }
 
+/// What is cast to a variant, if the cast is written here. A variant does not keep the type of a date or a time.
+fn before_variant(written: &ast::Expr) -> &ast::Expr {
+    match written {
+        ast::Expr::Nested(inner) => before_variant(inner),
+        ast::Expr::Cast { expr, data_type, .. } if data_type.to_string().eq_ignore_ascii_case("variant") => expr,
+        ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
+            if name.to_string().eq_ignore_ascii_case("to_variant") =>
+        {
+            match list.args.as_slice() {
+                [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))] => value,
+                _ => written,
+            }
+        }
+        _ => written,
+    }
+}
+
+/// Writes the numbers in a range over dates as days. DataFusion would take them for months.
+fn count_days(written: &mut ast::WindowFrame, key: &Typed) -> Result<()> {
+    for bound in std::iter::once(&mut written.start_bound).chain(&mut written.end_bound) {
+        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound
+            && let ast::Expr::Value(_) = offset.as_ref()
+        {
+            match key.data_type {
+                Date32 => {
+                    **offset = ast::Expr::Interval(ast::Interval {
+                        value: offset.clone(),
+                        leading_field: Some(ast::DateTimeField::Day),
+                        leading_precision: None,
+                        last_field: None,
+                        fractional_seconds_precision: None,
+                    });
+                }
+                Timestamp(..) => {
+                    return Err(Error::query("a range over timestamps needs an interval, not a number")
+                        .with_hint("write an offset such as `interval '1 day' preceding`"));
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
 fn frame(mut written: ast::WindowFrame) -> Result<WindowFrame> {
-    // DataFusion reads the amount of an interval only from text.
+    // DataFusion reads the amount of an interval only from text, and with no unit as months.
     for bound in std::iter::once(&mut written.start_bound).chain(&mut written.end_bound) {
         if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound
             && let ast::Expr::Interval(interval) = offset.as_mut()
             && let ast::Expr::Value(amount) = interval.value.as_mut()
-            && let Value::Number(digits, _) = &amount.value
+            && let Value::Number(digits, _) | Value::SingleQuotedString(digits) = &amount.value
+            && digits.parse::<f64>().is_ok()
         {
+            interval.leading_field.get_or_insert(ast::DateTimeField::Second);
             amount.value = Value::SingleQuotedString(digits.clone());
         }
     }

@@ -195,6 +195,12 @@ impl Binder<'_> {
         {
             return concat_operator(terms);
         }
+        if to == TEXT
+            && self.dialect == Dialect::Snowflake
+            && terms.iter().any(|term| term.data_type == DataType::BinaryView)
+        {
+            return self.apply("concat", terms);
+        }
         let terms = terms.into_iter().map(|term| term.cast(&to, self.dialect));
         Ok(chain(terms.try_collect()?, operator))
     }

@@ -1,6 +1,6 @@
 //! Binary operators, and comparisons of rows and with lists.
 
-use arrow::datatypes::DataType::{self, Boolean, Int64};
+use arrow::datatypes::DataType::{self, Boolean, Date32, Int64};
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr as Sql};
 use itertools::Itertools;
@@ -9,6 +9,7 @@ use super::Binder;
 use super::scope::Scope;
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::each_row::{Cell, EachRow};
+use crate::sql::dialect::date_part::DatePart;
 use crate::sql::dialect::kernels::arithmetic::Checked;
 use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::compare::{compare, like};
@@ -16,12 +17,23 @@ use crate::sql::dialect::meaning::unify::unify;
 use crate::sql::dialect::meaning::{Typed, chain, mismatch};
 use crate::sql::dialect::nested::list::as_list;
 use crate::sql::dialect::refusal::{excerpt, unsupported};
+use crate::sql::dialect::types::{INTERVAL, TIMESTAMP};
 use crate::{Error, Result};
 
 impl Binder<'_> {
     pub(super) fn binary(&self, left: &Sql, op: &BinaryOperator, right: &Sql, scope: &Scope) -> Result<Typed> {
         if let Some(operator) = comparison(op) {
             return self.compared(left, operator, right, scope).map(Typed::boolean);
+        }
+        match (left, op, right, self.dialect) {
+            (time, BinaryOperator::Plus, interval @ Sql::Interval(_), Snowflake)
+            | (interval @ Sql::Interval(_), BinaryOperator::Plus, time, Snowflake) => {
+                return self.shifted(time, Checked::Add, interval, scope);
+            }
+            (_, BinaryOperator::Minus, Sql::Interval(_), Snowflake) => {
+                return self.shifted(left, Checked::Subtract, right, scope);
+            }
+            _ => {}
         }
         let (left, right, dialect) = (self.expr(left, scope)?, self.expr(right, scope)?, self.dialect);
         let checked = match op {
@@ -35,6 +47,23 @@ impl Binder<'_> {
             other => return Err(unsupported(format!("the operator `{other}`"))),
         };
         arithmetic(left, checked, right, dialect)
+    }
+
+    /// Snowflake applies the parts of `interval '1 day, 1 year'` in their order. With `interval '1' day`, whose unit is
+    /// outside the quotes, only years and months leave a date a date.
+    fn shifted(&self, time: &Sql, op: Checked, interval: &Sql, scope: &Scope) -> Result<Typed> {
+        let (mut time, whole) = (self.expr(time, scope)?, self.expr(interval, scope)?);
+        let Sql::Interval(written) = interval else { return arithmetic(time, op, whole, Snowflake) };
+        if let Some(unit) = &written.leading_field {
+            if time.data_type == Date32 && DatePart::parse(&unit.to_string(), Snowflake)?.unit()?.months == 0 {
+                time = time.cast(&TIMESTAMP, Snowflake)?;
+            }
+        } else if let Some(parts) = self.expr(&written.value, scope)?.as_text() {
+            return parts.split_terminator(',').try_fold(time, |time, part| {
+                arithmetic(time, op, Typed::text(part).cast(&INTERVAL, Snowflake)?, Snowflake)
+            });
+        }
+        arithmetic(time, op, whole, Snowflake)
     }
 
     fn duckdb_operator(&self, left: Typed, symbol: &str, right: Typed) -> Result<Typed> {

@@ -6,13 +6,16 @@ use arrow::datatypes::DataType::{self, Boolean, Decimal256, Float64, Int8, Int64
 use datafusion::functions::core;
 use datafusion::functions_aggregate::{bit_and_or_xor, count, grouping, min_max, sum};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, WindowFunctionDefinition};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, SortExpr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+};
 
 use super::ordered::by_key;
 use super::statistics::statistic;
 use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
 use crate::Result;
 use crate::format::Dialect::{DuckDb, Snowflake};
+use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::kernels::arithmetic::Checked;
 use crate::sql::dialect::kernels::floats::Doubles;
 use crate::sql::dialect::kernels::intervals;
@@ -23,7 +26,7 @@ use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::arithmetic::{arithmetic, as_timestamp};
 use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::refusal::unsupported;
-use crate::sql::dialect::types::{INTERVAL, MAX_DIGITS, decimal, digits, is_date_or_timestamp};
+use crate::sql::dialect::types::{INTERVAL, JSON, MAX_DIGITS, TEXT, decimal, digits, is_date_or_timestamp};
 
 pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "count", 0..=MANY, count),
@@ -39,7 +42,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "max", 1..=2, |call| extreme(call, min_max::max_udaf(), false)),
     (BOTH, "sum", 1..=1, |call| match call.args[0].data_type {
         Boolean => total(&call, call.cast(0, &Int8)?),
-        _ => total(&call, call.number(0)?),
+        _ => total(&call, term(&call)?),
     }),
     (BOTH, "avg", 1..=1, average),
     (DUCKDB, "mean", 1..=1, average),
@@ -113,7 +116,17 @@ pub(in crate::sql::dialect) fn skip_nulls(call: &mut Call, index: usize) {
     call.clauses.filter = Some(call.clauses.filter.take().into_iter().fold(present, Expr::and));
 }
 
+/// The number that is summed. Snowflake reads text as a float here, and as a decimal elsewhere.
+fn term(call: &Call) -> Result<Typed> {
+    if call.dialect == Snowflake && call.args[0].data_type == TEXT { call.cast(0, &Float64) } else { call.number(0) }
+}
+
 fn count(mut call: Call) -> Result<Typed> {
+    // Snowflake does not count JSON's null.
+    for arg in call.args.iter_mut().filter(|arg| arg.data_type == JSON && call.dialect == Snowflake) {
+        let present = EachRow::new("present", |row| Cell::text(row.json(0)?.present()?.0));
+        *arg = Typed::kernel(present, [arg.clone()], JSON);
+    }
     let counted = match call.args.len() {
         0 => Typed::literal(1_i64),
         1 if call.args[0].data_type.is_null() => call.integer(0)?,
@@ -130,7 +143,8 @@ fn count(mut call: Call) -> Result<Typed> {
     Ok(count_of(&call, counted))
 }
 
-/// DuckDB gives NULL when no condition is known. Snowflake does so only with no rows, whatever its manual says.
+/// DuckDB gives NULL when no condition is known. Snowflake does so only with no rows: its manual says otherwise,
+/// but see the live results in https://github.com/tobymao/sqlglot/issues/7833.
 fn count_if(call: Call) -> Result<Typed> {
     let condition = call.cast(0, &Boolean)?;
     let ones = match call.dialect {
@@ -211,8 +225,29 @@ fn average(call: Call) -> Result<Typed> {
             let mean = Typed::kernel(Checked::Divide, parts, decimal(MAX_DIGITS, 0));
             Ok(mean.plain_cast(&Int64).plain_cast(&time.data_type))
         }
-        _ => mean(&call, call.number(0)?),
+        exact if call.dialect == Snowflake && digits(exact).is_some() && has_short_mean(&call) => short_mean(&call),
+        _ => mean(&call, term(&call)?),
     }
+}
+
+/// Whether the call has a window, other than a range that runs between the current row and an end of the partition.
+fn has_short_mean(call: &Call) -> bool {
+    call.clauses.over.as_ref().is_some_and(|over| {
+        let frame = over.frame.clone().unwrap_or_else(|| over.running_frame());
+        let is_running = match (&frame.start_bound, &frame.end_bound) {
+            (WindowFrameBound::CurrentRow, end) | (end, WindowFrameBound::CurrentRow) => end.is_unbounded(),
+            _ => false,
+        };
+        frame.units != WindowFrameUnits::Range || !is_running
+    })
+}
+
+/// Snowflake's mean over most windows has three more places than its exact numbers, and is not rounded.
+fn short_mean(call: &Call) -> Result<Typed> {
+    let sum = total(call, call.arg(0))?;
+    let returns = decimal(MAX_DIGITS, digits(&sum.data_type).map_or(0, |(_, scale)| (scale + 3).min(MAX_DIGITS)));
+    let parts = [sum.plain_cast(&returns), count_of(call, call.arg(0)).plain_cast(&decimal(19, 0))];
+    Ok(Typed::kernel(Checked::Quotient, parts, returns))
 }
 
 /// As `min` or `max`, which also work over a moving frame.

@@ -14,6 +14,7 @@ use crate::sql::dialect::kernels::{Fail, FirstPresent};
 use crate::sql::dialect::meaning::compare::compare;
 use crate::sql::dialect::meaning::unify::{case, unify};
 use crate::sql::dialect::meaning::{Typed, chain};
+use crate::sql::dialect::refusal::unsupported;
 
 pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "coalesce", 1..=MANY, |call| coalesce(call.args, call.dialect)),
@@ -98,7 +99,21 @@ fn decode(call: Call) -> Result<Typed> {
     case(None, branches.collect::<Result<_>>()?, otherwise, call.dialect)
 }
 
+/// Whether the first of two types would give way to the second, where Snowflake's manual has the first decide.
+fn gives_way(first: &DataType, other: &DataType) -> bool {
+    match first {
+        DataType::Utf8View => other.is_numeric(),
+        DataType::Date32 => matches!(other, DataType::Timestamp(..)),
+        _ => false,
+    }
+}
+
 fn extreme(call: Call, function: Arc<ScalarUDF>) -> Result<Typed> {
+    let first = &call.args[0].data_type;
+    if call.dialect == Dialect::Snowflake && call.args.iter().any(|arg| gives_way(first, &arg.data_type)) {
+        return Err(unsupported(format!("`{}` with a first argument of a narrower type than the others", call.name))
+            .with_hint("cast the arguments to one type"));
+    }
     if call.args.iter().any(|arg| matches!(arg.data_type, DataType::Interval(_))) {
         return Err(call.mismatch());
     }

@@ -3,6 +3,7 @@
 //! A name without a binding is refused, even if DataFusion has a function of that name: it may mean something else.
 
 pub(super) mod aggregate;
+mod binary;
 mod call;
 pub(super) mod conditional;
 mod conversion;
@@ -10,7 +11,7 @@ mod date_parts;
 mod datetime;
 mod encoding;
 mod numeric;
-mod ordered;
+pub(super) mod ordered;
 pub(super) mod regexp;
 mod statistics;
 mod text;
@@ -139,6 +140,6 @@ impl Function {
             (clauses.over.is_some() && !aggregate && !window, "`over`"),
         ])
         .map_err(|error| Error::query(format!("{} in `{name}`", error.message())))?;
-        (self.lower)(call)
+        if binary::applies(&call) { binary::on_bytes(call, self.lower) } else { (self.lower)(call) }
     }
 }

@@ -90,6 +90,12 @@ fn gather(call: &Call, summary: Summary, value: Typed, keys: Vec<Key>) -> Typed 
     as_text.iter().fold(result, Typed::plain_cast)
 }
 
+/// A list of a value's rows, in the order in which they come.
+pub(in crate::sql::dialect) fn listed(call: &Call, value: Typed) -> Typed {
+    let returns = DataType::new_list(value.data_type.clone(), true);
+    gather(call, Summary::Leading(usize::MAX), value, Vec::new()).plain_cast(&returns)
+}
+
 /// Leaves out the rows in which the first argument is NULL.
 fn of_present(call: &Call, summary: Summary, value: Typed, keys: Vec<Key>) -> Typed {
     let mut call = call.clone();

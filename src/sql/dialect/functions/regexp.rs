@@ -53,7 +53,7 @@ fn wanted_group(call: &Call, flags: usize) -> Result<Vec<Typed>> {
 
 /// What the flags in one argument ask for.
 pub(in crate::sql::dialect) fn options(call: &Call, flags: usize) -> Result<Options> {
-    let mut options = Options::default();
+    let mut options = Options { is_posix: call.dialect == Dialect::Snowflake, ..Options::default() };
     for flag in call.constant_text_or(flags, "")?.chars() {
         match (flag, call.dialect) {
             ('c', _) => options.modes += "(?-i)",

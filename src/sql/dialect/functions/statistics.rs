@@ -22,9 +22,9 @@ use crate::sql::dialect::types::{MAX_DIGITS, decimal, digits};
 pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "stddev stddev_samp", 1..=1, |call| Typed::builtin(math::sqrt(), vec![float_variance(&call, true)?])),
     (BOTH, "stddev_pop", 1..=1, |call| Typed::builtin(math::sqrt(), vec![float_variance(&call, false)?])),
-    (BOTH, "variance var_samp", 1..=1, |call| variance(&call, true)),
+    (BOTH, "variance var_samp", 1..=1, sample_variance),
     (BOTH, "var_pop", 1..=1, |call| variance(&call, false)),
-    (SNOWFLAKE, "variance_samp", 1..=1, |call| variance(&call, true)),
+    (SNOWFLAKE, "variance_samp", 1..=1, sample_variance),
     (SNOWFLAKE, "variance_pop", 1..=1, |call| variance(&call, false)),
     (DUCKDB, "sem", 1..=1, |call| of_doubles(&call, StandardError)),
     (SNOWFLAKE, "skew", 1..=1, |call| of_doubles(&call, Skewness)),
@@ -82,12 +82,18 @@ fn float_variance(call: &Call, of_sample: bool) -> Result<Typed> {
     Ok(aggregate(call, function, call.all_as(&Float64)?, Float64))
 }
 
-/// Snowflake's variance of exact numbers is exact, to 6 places for whole numbers and at least 12 for others.
+/// Over a window, Snowflake ignores `distinct`.
+fn sample_variance(mut call: Call) -> Result<Typed> {
+    call.clauses.distinct &= call.dialect == DuckDb || call.clauses.over.is_none();
+    variance(&call, true)
+}
+
+/// Snowflake's variance of exact numbers is exact, with the scale of a square that is divided.
 fn variance(call: &Call, of_sample: bool) -> Result<Typed> {
     let (Some((_, scale)), Snowflake) = (digits(&call.args[0].data_type), call.dialect) else {
         return float_variance(call, of_sample);
     };
-    let places = if scale == 0 { 6 } else { scale.max(12) };
+    let places = (2 * scale + 6).min(12).max(scale);
     let returns = decimal(MAX_DIGITS, places);
     // Distinct values can have equal squares, and many places leave the squares no room.
     if call.clauses.distinct || scale > 9 {

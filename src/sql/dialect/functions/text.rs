@@ -22,6 +22,9 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "concat", 1..=MANY, |call| call.builtin_of(&TEXT, string::concat())),
     (SNOWFLAKE, "concat_ws", 2..=MANY, |call| {
         let texts = call.all_as(&TEXT)?;
+        if let [separator, only] = &texts[..] {
+            return case(None, vec![(separator.expr.clone().is_not_null(), only.clone())], Typed::null(), call.dialect);
+        }
         let terms = Itertools::intersperse(texts[1..].iter(), &texts[0]).cloned();
         Ok(chain(terms.collect(), Operator::StringConcat))
     }),

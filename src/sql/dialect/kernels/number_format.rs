@@ -31,7 +31,6 @@ use Element::*;
 /// Where one starts another, the longer is first.
 const ELEMENTS: &[(&str, Element)] = &[
     ("TM9", Minimal),
-    ("TM", Minimal),
     ("MI", Sign(' ')),
     ("S", Sign('+')),
     ("0", Digit { always: true }),
@@ -103,23 +102,39 @@ impl NumberFormat {
         Ok((!self.has(Minimal)).then(|| digits(self.halves().1)))
     }
 
+    /// The digits that a number always has, before the point and after it.
+    fn least_digits(&self) -> (usize, usize) {
+        let ((before, after), is_forced) = (self.halves(), |element: &Element| *element == Digit { always: true });
+        let whole =
+            before.iter().position(is_forced).map_or(usize::from(!self.blanks_zero), |at| digits(&before[at..]));
+        (whole, after.iter().rposition(is_forced).map_or(0, |at| digits(&after[..=at])))
+    }
+
+    /// Whether each comma in a whole part follows a digit, and stands where the format has one.
+    fn allows_groups(&self, whole: &str) -> bool {
+        let (before, _) = self.halves();
+        whole.match_indices(',').all(|(at, _)| {
+            let following = whole[at..].bytes().filter(u8::is_ascii_digit).count();
+            let is_there = |place: usize| before[place] == Group && digits(&before[place..]) == following;
+            whole[..at].ends_with(|c: char| c.is_ascii_digit()) && (0..before.len()).any(is_there)
+        })
+    }
+
     /// Lays out a number that is written as `-12.5`.
     fn write(&self, plain: &str) -> String {
-        let (whole, fraction) =
+        let (whole, all_places) =
             plain.trim_start_matches('-').split_once('.').unwrap_or((plain.trim_start_matches('-'), ""));
-        let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+        let (whole, fraction) = (whole.trim_start_matches('0'), all_places.trim_end_matches('0'));
         let is_negative = plain.starts_with('-') && !(whole.is_empty() && fraction.is_empty());
-        let (before, after) = self.halves();
+        let (before, _) = self.halves();
         let overflows = whole.len() > digits(before);
-        let forced = |half: &[Element]| half.iter().position(|element| *element == Digit { always: true });
-        let least = forced(before).map_or(usize::from(!self.blanks_zero), |at| digits(&before[at..]));
+        let (least, least_places) = self.least_digits();
         let mut blanks = digits(before).saturating_sub(whole.len().max(least));
-        let last_forced = after.iter().rposition(|element| *element == Digit { always: true });
-        let places = fraction.len().max(last_forced.map_or(0, |at| digits(&after[..=at])));
+        let places = fraction.len().max(least_places);
         let shown = format!("{whole:0>0$}{fraction:0<places$}", digits(before) - blanks);
         let mut shown = shown.chars();
 
-        // The sign and the dollar float: they are held back to stand just before the first digit.
+        // The dollar and any sign but `MI` float: they are held back to stand just before the first digit.
         let has_sign = self.has(Sign(' ')) || self.has(Sign('+'));
         let space = if self.is_compact { "" } else { " " };
         let sign = |positive: char| match positive {
@@ -132,6 +147,7 @@ impl NumberFormat {
         for element in &self.elements {
             match (element, &mut held) {
                 (Literal(c), _) => text.push(*c),
+                (Sign(' '), _) => text += sign(' '),
                 (Sign(positive), held) => *held.as_mut().unwrap_or(&mut text) += sign(*positive),
                 (Dollar, held) => held.as_mut().unwrap_or(&mut text).push('$'),
                 (Group, Some(_)) => text += space,
@@ -140,6 +156,7 @@ impl NumberFormat {
                     text += space;
                 }
                 (Minimal, held) => {
+                    let fraction = if self.is_compact { fraction } else { all_places };
                     let point = if fraction.is_empty() { "" } else { "." };
                     text += &format!("{}{whole:0>1}{point}{fraction}", held.take().unwrap_or_default().trim_start());
                 }
@@ -180,9 +197,11 @@ impl NumberFormat {
         let text = unsigned.unwrap_or(text).trim();
         let text = if self.has(Dollar) { text.strip_prefix('$').or(text.strip_suffix('$'))? } else { text };
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-        let whole = if self.has(Group) { whole.replace(',', "") } else { whole.to_owned() };
-        let (before, after) = self.halves();
-        let fits = self.has(Minimal) || (whole.len() <= digits(before) && fraction.len() <= digits(after));
+        let whole = self.allows_groups(whole).then(|| whole.replace(',', ""))?;
+        let ((before, after), (least, least_places)) = (self.halves(), self.least_digits());
+        let fits = self.has(Minimal)
+            || ((least.min(digits(before))..=digits(before)).contains(&whole.len())
+                && (least_places..=digits(after)).contains(&fraction.len()));
         let are_digits = whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit());
         (fits && are_digits && whole.len() + fraction.len() > 0).then(|| format!("{sign}{whole}.{fraction}"))
     }

@@ -3,11 +3,16 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::DataType;
-use regex::{Match, Regex};
+use itertools::Either;
+use regex::Regex;
+use regex_automata::util::captures::Captures;
+use regex_automata::util::iter::Searcher;
+use regex_automata::{Anchored, Input, MatchKind, meta};
 
 use super::Kernel;
 use super::per_row::{Output, Row, map_rows};
@@ -18,32 +23,85 @@ use crate::{Error, Result};
 /// The compiled patterns that one batch keeps.
 const MAX_CACHED: usize = 256;
 
+/// A pattern that nothing matches.
+const NOTHING: &str = r"\b\B";
+
+/// Where each group of one match lies. The group 0 is the whole match.
+type Groups = Vec<Option<Range<usize>>>;
+
 /// A compiled pattern, which is equal to another with the same text.
 #[derive(Clone)]
-pub(in crate::sql::dialect) struct Pattern(Regex);
+pub(in crate::sql::dialect) struct Pattern {
+    /// Finds the leftmost match, and there the first alternative that fits.
+    first: Regex,
+    /// Finds the longest match at a given start, if that is wanted and could be another.
+    longest: Option<meta::Regex>,
+}
 
 impl Pattern {
-    pub(in crate::sql::dialect) fn new(pattern: &str) -> Result<Self> {
-        Regex::new(&translate(pattern)).map(Self).map_err(|error| {
-            let cause = error.to_string();
-            let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            Error::query(format!("cannot read the regular expression: {cause}"))
-        })
+    fn new(written: &str, is_posix: bool) -> Result<Self> {
+        let (pattern, syntax) = translate(written);
+        let has = |pairs: &[&str]| is_posix && pairs.iter().any(|pair| syntax.contains(pair));
+        if has(&["*?", "+?", "??", "}?"]) {
+            return Err(unsupported("a non-greedy quantifier, which Snowflake does not have")
+                .with_hint("match up to a character with a class, such as `[^>]*`"));
+        }
+        let first = Regex::new(&pattern).map_err(unreadable)?;
+        let all = || {
+            meta::Builder::new()
+                .configure(meta::Config::new().match_kind(MatchKind::All))
+                .build(&pattern)
+                .map_err(unreadable)
+        };
+        Ok(Self { first, longest: has(&["|", ")?", ")*", ")+", "){"]).then(all).transpose()? })
     }
 
     pub(in crate::sql::dialect) fn regex(&self) -> &Regex {
-        &self.0
+        &self.first
     }
 
     pub(in crate::sql::dialect) fn has_groups(&self) -> bool {
-        self.0.captures_len() > 1
+        self.first.captures_len() > 1
+    }
+
+    fn matches<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+        match self.longest {
+            None => Either::Left(self.first.find_iter(text).map(|found| found.range())),
+            Some(_) => Either::Right(self.groups(text).filter_map(|mut groups| groups.swap_remove(0))),
+        }
+    }
+
+    /// The groups of each match.
+    pub(in crate::sql::dialect) fn groups<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Groups> + 'a {
+        let Some(longest) = &self.longest else {
+            let all = self.first.captures_iter(text);
+            return Either::Left(all.map(|groups| groups.iter().map(|group| Some(group?.range())).collect::<Groups>()));
+        };
+        let next = move |rest: &Input, groups: &mut Captures| {
+            match (!rest.is_done()).then(|| self.first.find_at(text, rest.start())).flatten() {
+                Some(first) => {
+                    longest.search_captures(&rest.clone().range(first.start()..).anchored(Anchored::Yes), groups)
+                }
+                None => groups.clear(),
+            }
+            Ok(())
+        };
+        let all = Searcher::new(Input::new(text)).into_captures_iter(longest.create_captures(), next).infallible();
+        Either::Right(all.map(|groups| groups.iter().map(|group| Some(group?.range())).collect::<Groups>()))
     }
 }
 
+fn unreadable(error: impl fmt::Display) -> Error {
+    let cause = error.to_string();
+    let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    Error::query(format!("cannot read the regular expression: {cause}"))
+}
+
 /// Writes a dialect's pattern in Rust's syntax, where `\d`, `\s`, `\w` and `\b` know all of Unicode and not just ASCII,
-/// classes can be nested and combined, and a brace always starts a count.
-fn translate(mut rest: &str) -> String {
-    let (mut pattern, mut in_class) = (String::new(), false);
+/// classes can be nested and combined, and a brace always starts a count. Also gives the pattern's bare syntax, with a
+/// dot for each escape and each character of a class.
+fn translate(mut rest: &str) -> (String, String) {
+    let (mut pattern, mut syntax, mut in_class) = (String::new(), String::new(), false);
     while let Some(c) = rest.chars().next() {
         let after = &rest[c.len_utf8()..];
         let through = |end: &str| rest.find(end).map_or(rest, |at| &rest[..at + end.len()]);
@@ -83,9 +141,13 @@ fn translate(mut rest: &str) -> String {
             }
         };
         pattern += written.as_deref().unwrap_or(read);
+        // A closing brace is a plain character unless it ends a count.
+        let ends_no_count =
+            c == '}' && !syntax.trim_end_matches(|c: char| c.is_ascii_digit() || c == ',').ends_with('{');
+        syntax.push(if in_class || c == '\\' || written.is_some() || ends_no_count { '.' } else { c });
         rest = &rest[read.len()..];
     }
-    pattern
+    (pattern, syntax)
 }
 
 /// Whether it is `{2}`, `{2,}` or `{2,5}`.
@@ -98,13 +160,13 @@ fn is_count(braced: &str) -> bool {
 
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.as_str().fmt(f)
+        self.first.as_str().fmt(f)
     }
 }
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
+        self.first.as_str() == other.first.as_str()
     }
 }
 
@@ -112,7 +174,7 @@ impl Eq for Pattern {}
 
 impl Hash for Pattern {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.as_str().hash(state);
+        self.first.as_str().hash(state);
     }
 }
 
@@ -124,12 +186,18 @@ pub(in crate::sql::dialect) struct Options {
     pub is_literal: bool,
     /// Whether it must match all of the text.
     pub is_whole: bool,
+    /// Whether a search follows Snowflake: the longest match wins, and an empty pattern matches nothing.
+    pub is_posix: bool,
 }
 
 impl Options {
     pub(in crate::sql::dialect) fn compile(&self, written: &str) -> Result<Pattern> {
         let (modes, written) = (&self.modes, if self.is_literal { &regex::escape(written) } else { written });
-        Pattern::new(&if self.is_whole { format!(r"{modes}\A(?:{written})\z") } else { format!("{modes}{written}") })
+        match (self.is_whole, written) {
+            (true, _) => Pattern::new(&format!(r"{modes}\A(?:{written})\z"), false),
+            (false, "") if self.is_posix => Pattern::new(NOTHING, false),
+            (false, _) => Pattern::new(&format!("{modes}{written}"), self.is_posix),
+        }
     }
 }
 
@@ -163,18 +231,19 @@ impl Kernel for Regexp {
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         match (&self.search, &self.constant) {
             (Search::Occurs, Some(pattern)) => {
-                Ok(Arc::new(BooleanArray::from_unary(args[0].as_string_view(), |text| pattern.0.is_match(text))))
+                Ok(Arc::new(BooleanArray::from_unary(args[0].as_string_view(), |text| pattern.first.is_match(text))))
             }
-            (Search::Occurs, None) => self.each(args, |pattern, row| Ok(pattern.0.is_match(row.text(0)))),
-            (Search::Count, _) => self.each(args, |pattern, row| {
-                Ok(searched(row)?.map_or(0, |text| pattern.0.find_iter(text).count() as i64))
-            }),
+            (Search::Occurs, None) => self.each(args, |pattern, row| Ok(pattern.first.is_match(row.text(0)))),
+            (Search::Count, _) => self
+                .each(args, |pattern, row| Ok(searched(row)?.map_or(0, |text| pattern.matches(text).count() as i64))),
             (Search::Extract, _) => self.each(args, |pattern, row| {
-                Ok(group(pattern, row)?.map(|found| found.as_str()).or((row.dialect == Dialect::DuckDb).then_some("")))
+                Ok(group(pattern, row)?
+                    .map(|(text, found)| &text[found])
+                    .or((row.dialect == Dialect::DuckDb).then_some("")))
             }),
             (Search::Position, _) => self.each(args, |pattern, row| {
-                let Some((text, found)) = searched(row)?.zip(group(pattern, row)?) else { return Ok(0) };
-                let passed = if row.integer(5) == 0 { found.start() } else { found.end() };
+                let Some((text, found)) = group(pattern, row)? else { return Ok(0) };
+                let passed = if row.integer(5) == 0 { found.start } else { found.end };
                 Ok(row.integer(2) + text[..passed].chars().count() as i64)
             }),
             (Search::Replace, _) => self.each(args, replace),
@@ -210,15 +279,17 @@ fn searched(row: Row<'_>) -> Result<Option<&str>> {
     Ok(starts.nth(position as usize - 1).map(|start| &text[start..]))
 }
 
-fn group<'a>(pattern: &Pattern, row: Row<'a>) -> Result<Option<Match<'a>>> {
+/// The text that is searched, and where the wanted group lies in it.
+fn group<'a>(pattern: &Pattern, row: Row<'a>) -> Result<Option<(&'a str, Range<usize>)>> {
     let (number @ 1.., group @ -1..) = (row.integer(3), row.integer(4)) else {
         return Err(Error::data("a regular expression's matches count from 1, and its groups from 0"));
     };
     let Some(text) = searched(row)? else { return Ok(None) };
-    Ok(match if group < 0 { usize::from(pattern.has_groups()) } else { group as usize } {
-        0 => pattern.0.find_iter(text).nth(number as usize - 1),
-        group => pattern.0.captures_iter(text).nth(number as usize - 1).and_then(|groups| groups.get(group)),
-    })
+    let found = match if group < 0 { usize::from(pattern.has_groups()) } else { group as usize } {
+        0 => pattern.matches(text).nth(number as usize - 1),
+        group => pattern.groups(text).nth(number as usize - 1).and_then(|groups| groups.get(group)?.clone()),
+    };
+    Ok(found.map(|found| (text, found)))
 }
 
 fn replace(pattern: &Pattern, row: Row) -> Result<String> {
@@ -231,14 +302,14 @@ fn replace(pattern: &Pattern, row: Row) -> Result<String> {
     };
     let (mut result, mut copied) = (whole[..whole.len() - text.len()].to_owned(), 0);
     if replacement.contains('\\') {
-        for groups in pattern.0.captures_iter(text).skip(skipped).take(count) {
-            let found = groups.get_match();
-            result += &text[std::mem::replace(&mut copied, found.end())..found.start()];
+        for groups in pattern.groups(text).skip(skipped).take(count) {
+            let group = |number: usize| groups.get(number).cloned().flatten().unwrap_or_default();
+            result += &text[std::mem::replace(&mut copied, group(0).end)..group(0).start];
             let mut written = replacement.chars();
             while let Some(c) = written.next() {
                 match (c, if c == '\\' { written.next() } else { None }) {
                     ('\\', Some(digit @ '0'..='9')) => {
-                        result += groups.get(digit as usize - '0' as usize).map_or("", |group| group.as_str());
+                        result += &text[group(digit as usize - '0' as usize)];
                     }
                     ('\\', Some('\\')) | (_, None) => result.push(c),
                     _ => return Err(unsupported("a backslash in a replacement, except before a digit or a backslash")),
@@ -246,8 +317,8 @@ fn replace(pattern: &Pattern, row: Row) -> Result<String> {
             }
         }
     } else {
-        for found in pattern.0.find_iter(text).skip(skipped).take(count) {
-            result += &text[std::mem::replace(&mut copied, found.end())..found.start()];
+        for found in pattern.matches(text).skip(skipped).take(count) {
+            result += &text[std::mem::replace(&mut copied, found.end)..found.start];
             result += replacement;
         }
     }

@@ -46,10 +46,16 @@ pub fn jaro_winkler(row: Row) -> Result<f64> {
     Ok(with_cutoff(row, strsim::jaro_winkler))
 }
 
-/// Snowflake's measure: a whole percentage, regardless of case.
+/// Snowflake's measure: a whole percentage, regardless of case, which is 100 only for equal text. The results in its
+/// manual count more of a common prefix than Winkler's four characters.
 pub fn jaro_winkler_percent(row: Row) -> Result<i64> {
-    let likeness = strsim::jaro_winkler(&row.text(0).to_lowercase(), &row.text(1).to_lowercase());
-    Ok((likeness * 100.0 + 1e-9) as i64)
+    let (a, b) = (row.text(0).to_lowercase(), row.text(1).to_lowercase());
+    if a == b {
+        return Ok(if a.is_empty() { 0 } else { 100 });
+    }
+    let jaro = strsim::jaro(&a, &b);
+    let prefix = if jaro > 0.7 { a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count() } else { 0 };
+    Ok((((jaro + 0.1 * prefix as f64 * (1.0 - jaro)) * 100.0 + 1e-9) as i64).min(99))
 }
 
 /// The first character and three digits. With `repeats_first`, a second letter that sounds like the first counts.

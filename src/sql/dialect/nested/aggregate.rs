@@ -22,6 +22,7 @@ use crate::sql::dialect::containers::keys::SortKey;
 use crate::sql::dialect::containers::lambda::{Body, Summarize};
 use crate::sql::dialect::functions::aggregate::{aggregate, skip_nulls};
 use crate::sql::dialect::functions::conditional::coalesce;
+use crate::sql::dialect::functions::ordered::listed;
 use crate::sql::dialect::functions::{Binding, Call, Clauses, DUCKDB, Function, SNOWFLAKE};
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::unify::case;
@@ -76,6 +77,11 @@ fn collect(call: &Call, value: Typed) -> Result<Typed> {
     let clauses = Clauses { filter: filter.clone(), over: over.clone(), ..Clauses::default() };
     let plain = Call { name: call.name, dialect: call.dialect, args: Vec::new(), clauses };
     let gather = |value: Typed| {
+        // To share a sort, DataFusion would run its own `array_agg` over a window backwards, and reverse each list.
+        if order_by.is_empty() && value.data_type != Null && over.as_ref().is_some_and(|over| !over.order_by.is_empty())
+        {
+            return listed(&plain, value);
+        }
         let returns = list_of(value.data_type.clone());
         aggregate(&plain, array_agg_udaf(), vec![value], returns)
     };

@@ -5,12 +5,11 @@ use chrono::{DateTime, Months, TimeDelta};
 use regex::Regex;
 
 use super::As::{Integer, Text};
-use super::access::slice;
 use super::{arguments, each_row};
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::each_row::{Cell, EachRow, Row};
 use crate::sql::dialect::functions::regexp::options;
-use crate::sql::dialect::functions::{Binding, Call, DUCKDB, Function, SNOWFLAKE};
+use crate::sql::dialect::functions::{Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::arithmetic::as_timestamp;
 use crate::sql::dialect::meaning::unify::unify;
@@ -36,19 +35,7 @@ pub(super) const BINDINGS: &[Binding] = &[
         Ok(Typed::kernel(split, [c.text(0)?], list_of(TEXT)))
     }),
     (DUCKDB, "regexp_extract_all", 2..=4, |c| extract_all(c.text(0)?, regex(&c, 3)?, c.constant_integer_or(2, 0)?)),
-    (SNOWFLAKE, "regexp_substr_all regexp_extract_all", 2..=6, |c| {
-        let regex = regex(&c, 4)?;
-        let first_group = usize::from(c.constant_text_or(4, "")?.contains('e') && regex.captures_len() > 1);
-        let rest = Function::find("substr", Snowflake)?.apply(Call {
-            name: "substr",
-            dialect: Snowflake,
-            args: vec![c.text(0)?, Typed::literal(i64::from(c.constant_integer_or(2, 1_u32)?))],
-            clauses: Default::default(),
-        })?;
-        let first = c.constant_integer_or(3, 1_u32)?;
-        let all = extract_all(rest, regex, c.constant_integer_or(5, first_group)?)?;
-        slice(all, [Some(Typed::literal(i64::from(first))), None, None])?.cast(&JSON, Snowflake)
-    }),
+    (SNOWFLAKE, "regexp_substr_all regexp_extract_all", 2..=6, substr_all),
     (DUCKDB, "range", 1..=3, |c| series(&c, false)),
     (DUCKDB, "generate_series", 1..=3, |c| series(&c, true)),
 ];
@@ -109,6 +96,27 @@ fn extract_all(text: Typed, regex: Regex, group: usize) -> Result<Typed> {
         Cell::several(found)
     });
     Ok(Typed::kernel(all, [text], list_of(TEXT)))
+}
+
+/// Snowflake's matches from a position and an occurrence on. A group that the pattern lacks gives NULL.
+fn substr_all(call: Call) -> Result<Typed> {
+    if call.args.iter().any(|arg| arg.data_type.is_null()) {
+        return Ok(Typed::null().plain_cast(&JSON));
+    }
+    let pattern = options(&call, 4)?.compile(call.constant_text(1)?)?;
+    let first_group = usize::from(call.constant_text_or(4, "")?.contains('e') && pattern.has_groups());
+    let group = call.constant_integer_or(5, first_group)?;
+    let (position @ 1.., occurrence @ 1..) =
+        (call.constant_integer_or(2, 1_usize)?, call.constant_integer_or(3, 1_usize)?)
+    else {
+        return Err(Error::query("a regular expression's position and its matches count from 1"));
+    };
+    let all = EachRow::new(format!("every {group} of {pattern:?} from {position} and {occurrence}"), move |row| {
+        let text = row.text(0).filter(|_| group < pattern.regex().captures_len())?;
+        let text = &text[text.char_indices().nth(position - 1).map_or(text.len(), |(byte, _)| byte)..];
+        Cell::several(pattern.groups(text).skip(occurrence - 1).map(|groups| Cell::text(&text[groups[group].clone()?])))
+    });
+    Typed::kernel(all, [call.text(0)?], list_of(TEXT)).cast(&JSON, Snowflake)
 }
 
 /// Integers or timestamps from a start, by a step, up to an end that may be included.

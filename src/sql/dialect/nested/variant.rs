@@ -11,6 +11,7 @@ use crate::sql::dialect::containers::json::{Json, Shape};
 use crate::sql::dialect::containers::json_reader::{Fault, normalize};
 use crate::sql::dialect::functions::{Binding, Call, SNOWFLAKE};
 use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::types::{JSON, Narrowing, TEXT};
 use crate::{Error, Result};
 
@@ -44,7 +45,10 @@ pub(super) const BINDINGS: &[Binding] = &[
         let document = if c.args[0].data_type == TEXT { parse(c.arg(0), false) } else { c.arg(0) };
         at_path(document, c.text(1)?, Reading::Json, Snowflake)?.cast(&TEXT, Snowflake)
     }),
-    (SNOWFLAKE, "typeof", 1..=1, |c| each_row(&c, &[Value], TEXT, |row| Cell::text(type_name(row.json(0)?)))),
+    (SNOWFLAKE, "typeof", 1..=1, |c| match time_kind(&c) {
+        Some(kind) => unless_null(&c, Typed::text(kind)),
+        None => each_row(&c, &[Value], TEXT, |row| Cell::text(type_name(row.json(0)?))),
+    }),
     (SNOWFLAKE, "is_array is_object is_boolean is_varchar is_char is_null_value", 1..=1, is_kind),
     (SNOWFLAKE, "is_integer is_decimal is_double is_real", 1..=1, is_kind),
     (SNOWFLAKE, "as_array as_object", 1..=1, |c| as_kind(&c, &JSON)),
@@ -73,6 +77,26 @@ pub(in crate::sql::dialect) fn parse(text: Typed, or_null: bool) -> Typed {
     Typed::kernel(parser, [text], JSON)
 }
 
+/// Whether a function's result depends on the type of what a variant holds.
+pub(in crate::sql::dialect) fn asks_kind(function: &str) -> bool {
+    matches!(function, "typeof" | "is_varchar" | "is_char" | "as_varchar" | "as_char")
+}
+
+/// The type of a date or a time that has not yet become a variant's string.
+fn time_kind(call: &Call) -> Option<&'static str> {
+    match call.args[0].data_type {
+        DataType::Date32 => Some("DATE"),
+        DataType::Time64(_) => Some("TIME"),
+        DataType::Timestamp(_, None) => Some("TIMESTAMP_NTZ"),
+        DataType::Timestamp(..) => Some("TIMESTAMP_LTZ"),
+        _ => None,
+    }
+}
+
+fn unless_null(call: &Call, value: Typed) -> Result<Typed> {
+    case(None, vec![(call.arg(0).expr.is_not_null(), value)], Typed::null(), Snowflake)
+}
+
 fn type_name(json: Json) -> &'static str {
     match json.shape() {
         Shape::Number if json.is_integer() => "INTEGER",
@@ -98,6 +122,9 @@ fn kinds(function: &str) -> Vec<String> {
 }
 
 fn is_kind(call: Call) -> Result<Typed> {
+    if time_kind(&call).is_some() {
+        return unless_null(&call, Typed::literal(false));
+    }
     let kinds = kinds(call.name);
     let test = EachRow::new(call.name, move |row| {
         let name = type_name(row.json(0)?);
@@ -107,6 +134,9 @@ fn is_kind(call: Call) -> Result<Typed> {
 }
 
 fn as_kind(call: &Call, to: &DataType) -> Result<Typed> {
+    if time_kind(call).is_some() {
+        return Ok(Typed::null().plain_cast(to));
+    }
     let kinds = kinds(call.name);
     let kept = EachRow::new(call.name, move |row| {
         Cell::text(row.json(0).filter(|json| kinds.iter().any(|kind| kind == type_name(*json)))?.0)
