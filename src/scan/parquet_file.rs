@@ -1,6 +1,7 @@
 //! One open Parquet file. Rows are chosen by physical position, whether by pruning, deletion vectors or key lookup.
 
 mod footer;
+mod old_writers;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,7 +24,8 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::basic::Type as Physical;
 use parquet::errors::{ParquetError, Result as ParquetResult};
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::SchemaDescPtr;
 use roaring::RoaringBitmap;
 
@@ -57,11 +59,17 @@ enum Selection {
 impl ParquetFile {
     /// Reads the footer, expected in the last `footer` bytes, with page statistics if they are wanted.
     pub async fn open(place: &Place, size: u64, footer: u64, page_statistics: bool) -> Result<Self> {
-        let reader = ParquetMetaDataReader::new()
+        let mut reader = ParquetMetaDataReader::new()
             .with_prefetch_hint(Some(footer as usize))
             .with_offset_index_policy(PageIndexPolicy::Optional)
             .with_column_index_policy(if page_statistics { PageIndexPolicy::Optional } else { PageIndexPolicy::Skip });
-        let metadata = reader.load_and_finish(&mut Fetch(place.clone()), size).await;
+        let loaded = reader.try_load(&mut Fetch(place.clone()), size).await;
+        let (metadata, length) = match loaded.and_then(|()| reader.finish()) {
+            Ok(metadata) => (metadata, reader.metadata_size().unwrap_or_default() as u64),
+            Err(error @ ParquetError::External(_)) => return Err(unreadable(place, error)),
+            Err(error) => without_private_fields(place, size).await.ok_or_else(|| unreadable(place, error))?,
+        };
+        let metadata = old_writers::with_true_ranges(metadata, size.saturating_sub(length));
         Self::new(place.clone(), metadata.map_err(|error| unreadable(place, error))?)
     }
 
@@ -333,6 +341,17 @@ fn mask(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> BooleanBuffer {
         (left_out - positions).iter().for_each(|at| mask.set_bit(start + (at - range.start) as usize, false));
     }
     mask.finish()
+}
+
+/// The footer and its length, if it can be read once a writer's private fields are hidden.
+async fn without_private_fields(place: &Place, size: u64) -> Option<(ParquetMetaData, u64)> {
+    let end = size.checked_sub(FOOTER_SIZE as u64)?;
+    let tail = FooterTail::try_from(&place.get_range(end..size).await.ok()?[..]).ok()?;
+    let start = end.checked_sub(tail.metadata_length() as u64)?;
+    let mut footer = place.get_range(start..end).await.ok()?.to_vec();
+    let metadata =
+        old_writers::hide_private_fields(&mut footer).then(|| ParquetMetaDataReader::decode_metadata(&footer));
+    Some((metadata?.ok()?, size - start))
 }
 
 fn consecutive(mut start: u32, lengths: impl Iterator<Item = u64>) -> Vec<Range<u32>> {
