@@ -1,4 +1,4 @@
-//! What a folder holds, and the files that a source's pattern names.
+//! What a folder holds.
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -6,17 +6,14 @@ use std::path::Path;
 
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
-use globset::{GlobBuilder, GlobMatcher};
 use itertools::Itertools;
 use object_store::path::Path as StorePath;
-use object_store::{ListResult, ObjectMeta, ObjectStoreExt};
+use object_store::{ListResult, ObjectMeta};
 use walkdir::WalkDir;
 
+use super::Place;
 use super::backend::Request;
-use super::{Place, s3};
-use crate::{Error, Result};
-
-const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+use crate::Result;
 
 /// A file in or below a folder.
 #[derive(Clone, Debug)]
@@ -43,26 +40,6 @@ impl Listed {
         let is_same = self.place.is_remote()
             || std::fs::metadata(self.place.on_disk()?).is_ok_and(|now| identity(&now) == self.identity);
         if is_same { Ok(()) } else { Err(self.place.changed()) }
-    }
-}
-
-/// A pattern, split at the last folder that has no wildcard.
-struct Glob {
-    folder: Vec<String>,
-    rest: String,
-    matcher: GlobMatcher,
-    depth: usize,
-}
-
-impl Glob {
-    fn new(mut parts: Vec<String>) -> Result<Self> {
-        let plain = parts.iter().take_while(|part| !part.contains(WILDCARDS)).count();
-        let wild = parts.split_off(plain.min(parts.len().saturating_sub(1)));
-        let rest = wild.join("/");
-        let matcher = GlobBuilder::new(&rest).literal_separator(true).build();
-        let matcher = matcher.map_err(|error| Error::query(error.to_string()))?.compile_matcher();
-        let depth = if rest.contains("**") { usize::MAX } else { wild.len() };
-        Ok(Self { folder: parts, rest, matcher, depth })
     }
 }
 
@@ -104,35 +81,18 @@ impl Place {
         Ok(self.children().await?.common_prefixes.into_iter().map(|path| self.at(path)).collect())
     }
 
-    /// The files that match a path, a URL or a glob, in name order, reached with this lake's settings.
-    /// A relative pattern starts at `base_dir`.
-    pub async fn find(&self, pattern: &str, base_dir: &Path) -> Result<Vec<Listed>> {
-        let shared = self.store.shared.clone();
-        if let Some((bucket, key)) = s3::split_url(pattern)? {
-            let glob = Glob::new(key.split('/').map(str::to_owned).collect())?;
-            return Self::in_bucket(&shared, bucket, &glob.folder.join("/"), None)?.find_objects(&glob).await;
-        }
-        let glob = Glob::new(Path::new(pattern).iter().map(|part| part.to_string_lossy().into_owned()).collect())?;
-        let folder = glob.folder.iter().fold(base_dir.to_owned(), |folder, name| folder.join(name));
-        let find = move || match folder.is_dir() {
-            true => Self::local(&shared, &folder)?.find_files(&folder, &glob),
-            false => Ok(Vec::new()),
-        };
-        tokio::task::spawn_blocking(find).await?
-    }
-
-    async fn children(&self) -> Result<ListResult> {
+    pub(super) async fn children(&self) -> Result<ListResult> {
         let listing = self.store.call(Request::List, self.store.files.list_with_delimiter(Some(&self.path)));
         listing.await.map_err(|error| self.failed("list", &error))
     }
 
-    async fn objects(&self) -> Result<Vec<ObjectMeta>> {
+    pub(super) async fn objects(&self) -> Result<Vec<ObjectMeta>> {
         let listing = self.store.call(Request::List, self.store.files.list(Some(&self.path)).try_collect());
         listing.await.map_err(|error| self.failed("list", &error))
     }
 
     /// `None` for the marker that some tools store as the folder itself.
-    fn path_to(&self, object: &ObjectMeta) -> Option<String> {
+    pub(super) fn path_to(&self, object: &ObjectMeta) -> Option<String> {
         let path = object.location.prefix_match(&self.path)?.map(|name| name.as_ref().to_owned()).join("/");
         (!path.is_empty()).then_some(path)
     }
@@ -140,50 +100,6 @@ impl Place {
     pub(super) fn below(&self, relative: &str) -> Result<Self> {
         let path = StorePath::parse(format!("{}/{relative}", self.path));
         Ok(self.at(path.map_err(|error| self.failed("list", &error))?))
-    }
-
-    async fn find_objects(&self, glob: &Glob) -> Result<Vec<Listed>> {
-        // The reply to a HEAD gives no cause, so after a failure the listing must tell.
-        if !glob.rest.contains(WILDCARDS)
-            && let Ok(object) =
-                self.store.call(Request::Read, self.store.files.head(&self.below(&glob.rest)?.path)).await
-        {
-            return Ok(vec![self.pinned(object)]);
-        }
-        let mut objects = if glob.depth == 1 { self.children().await?.objects } else { self.objects().await? };
-        // An empty object is a folder's marker, or at least has no rows.
-        objects
-            .retain(|object| object.size > 0 && self.path_to(object).is_some_and(|path| glob.matcher.is_match(path)));
-        objects.sort_by(|a, b| a.location.parts().cmp(b.location.parts()));
-        Ok(objects.into_iter().map(|object| self.pinned(object)).collect())
-    }
-
-    fn pinned(&self, ObjectMeta { location, size, e_tag, last_modified, .. }: ObjectMeta) -> Listed {
-        let version = e_tag.as_ref().map_or_else(|| last_modified.to_rfc3339(), |e_tag| e_tag.replace('"', ""));
-        let place = Self { e_tag: e_tag.map(Into::into), ..self.at(location) };
-        Listed { place, size, identity: format!("{size}-{version}") }
-    }
-
-    fn find_files(&self, folder: &Path, glob: &Glob) -> Result<Vec<Listed>> {
-        // A shell may have expanded a glob to thousands of names, and each must not cost a walk of their folder.
-        if !glob.rest.contains(WILDCARDS)
-            && let Ok(file) = fs::metadata(folder.join(&glob.rest))
-            && file.is_file()
-        {
-            return Ok(vec![Listed { place: self.below(&glob.rest)?, size: file.len(), identity: identity(&file) }]);
-        }
-        let mut files = Vec::new();
-        for entry in WalkDir::new(folder).min_depth(1).max_depth(glob.depth).follow_links(true) {
-            let entry = entry.map_err(|error| self.failed("list", &error))?;
-            let relative = entry.path().strip_prefix(folder).unwrap_or(entry.path());
-            if entry.file_type().is_file() && glob.matcher.is_match(relative) {
-                let metadata = entry.metadata().map_err(|error| self.failed("list", &error))?;
-                let place = self.below(&with_slashes(relative))?;
-                files.push(Listed { place, size: metadata.len(), identity: identity(&metadata) });
-            }
-        }
-        files.sort_unstable_by(|a, b| a.place.path.cmp(&b.place.path));
-        Ok(files)
     }
 
     /// Unlike the store's own listing, this shows the staging files that a crash leaves behind.
@@ -205,19 +121,19 @@ impl Place {
     }
 }
 
-fn with_slashes(relative: &Path) -> String {
+pub(super) fn with_slashes(relative: &Path) -> String {
     relative.iter().map(|name| name.to_string_lossy()).join("/")
 }
 
 /// The change time is part of it, since a copy can keep a file's size and modification time.
 #[cfg(unix)]
-fn identity(file: &Metadata) -> String {
+pub(super) fn identity(file: &Metadata) -> String {
     use std::os::unix::fs::MetadataExt;
     let (modified, changed) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
     format!("{}-{:x}-{:x}.{:x}-{:x}.{:x}", file.len(), file.ino(), modified.0, modified.1, changed.0, changed.1)
 }
 
 #[cfg(not(unix))]
-fn identity(file: &Metadata) -> String {
+pub(super) fn identity(file: &Metadata) -> String {
     format!("{}-{:?}-{:?}", file.len(), file.modified().ok(), file.created().ok())
 }

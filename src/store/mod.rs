@@ -6,10 +6,12 @@ mod cache;
 mod delivery;
 mod durable;
 mod failure;
+mod glob;
 mod listing;
 mod profile;
 mod read;
 mod s3;
+mod table_folders;
 mod write;
 
 use std::fmt;

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use futures::future::try_join_all;
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
-use crate::store::Listed;
+use crate::store::{Listed, Place};
 use crate::table::Lake;
 use crate::{Error, Result};
 
@@ -22,6 +23,9 @@ impl Found {
     /// The files of each pattern in turn. A pattern that matches none is an error.
     pub async fn all(patterns: &[String], base_dir: &Path, lake: &Lake) -> Result<Vec<Self>> {
         let lists = try_join_all(patterns.iter().map(|pattern| lake.root().find(pattern, base_dir))).await?;
+        // A shell may have expanded a glob over a table's folder.
+        let named = lists.iter().filter_map(|files| files.iter().exactly_one().ok()).filter(|_| patterns.len() > 1);
+        Place::refuse_table_files(&named.collect_vec()).await?;
         let mut found = Vec::new();
         for (pattern, files) in patterns.iter().zip(lists) {
             if files.is_empty() {
