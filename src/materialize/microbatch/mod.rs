@@ -11,7 +11,7 @@ pub(crate) use self::window::window_condition;
 use super::Built;
 use super::job::Job;
 use super::model::{Attempts, Model, Pass};
-use super::notices::judge_sql;
+use super::notices::{check_files, judge_sql};
 use crate::format::{Loaded, Operation, RowCounts, Window};
 use crate::project::{Incremental, Microbatch};
 use crate::{Error, ErrorKind, Result};
@@ -183,6 +183,9 @@ impl Run<'_> {
         let query = model.contracted(job, query).await?;
         let replacement = window::Replacement { config: self.config, batching: self.batching, window };
         let strays = replacement.stage(job, &query, pass.is_incremental, self.has_strays).await?;
+        if is_first && pass.is_incremental {
+            check_files(job, model.label);
+        }
         if strays > 0 {
             self.has_strays = true;
             job.notices.push(format!(

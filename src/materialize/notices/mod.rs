@@ -3,6 +3,7 @@
 //! Statistics raise a suspicion. Rows are read only then, to rule out a false alarm.
 
 mod late;
+mod lost_files;
 mod partition;
 mod sql_change;
 mod window;
@@ -10,6 +11,7 @@ mod window;
 use chrono::{TimeDelta, Utc};
 use datafusion::common::ScalarValue;
 
+pub(super) use self::lost_files::check_files;
 pub(super) use self::sql_change::{judge_sql, vouch};
 pub(super) use self::window::{Window, conditions, floors, shown};
 use super::job::Job;
@@ -22,6 +24,7 @@ const ZONES_AHEAD: TimeDelta = TimeDelta::hours(14);
 
 /// Adds the notices about a batch's window to the job. `name` selects the model.
 pub(super) async fn check_window(job: &mut Job, planned: &Planned, config: &Incremental, name: &str) {
+    check_files(job, name);
     if job.session.engine.resources.tuning.notices
         && let Err(error) = check(job, planned, config, name).await
     {
