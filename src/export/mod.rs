@@ -1,5 +1,7 @@
 //! Rows as plain files for other tools. An export is drafted out of sight, and appears only when it is whole.
 
+mod csv;
+mod json;
 mod partition;
 mod rows;
 
@@ -15,6 +17,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use self::partition::Partitioning;
+use self::rows::Purpose;
 pub use self::rows::{RowFormat, RowWriter};
 use crate::sql::Engine;
 use crate::store::{Delivery, Existing};
@@ -112,7 +115,7 @@ impl Files {
             path.push(format!("incx-part-{:05}.{}", self.made.files, self.format.extension()));
         }
         self.made.files += 1;
-        RowWriter::plain(self.format, self.schema.clone(), File::create_new(path)?)
+        RowWriter::for_purpose(Purpose::Export, self.format, self.schema.clone(), File::create_new(path)?)
     }
 
     fn finish(mut self) -> io::Result<Exported> {

@@ -3,15 +3,14 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::partition;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use arrow::error::ArrowError;
-use arrow::util::display::ArrayFormatter;
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::rows::TEXT;
+use super::rows::texts;
 use crate::format::find_name;
 use crate::{Error, Result};
 
@@ -53,10 +52,7 @@ impl Partitioning {
         let keys = batch.project(&self.keys)?;
         let folder = |row: usize| -> Result<PathBuf, ArrowError> {
             let level = |(field, values): (&FieldRef, &ArrayRef)| {
-                let value = match values.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) {
-                    true => NULL.to_owned(),
-                    false => escape(&ArrayFormatter::try_new(values, &TEXT)?.value(row).try_to_string()?),
-                };
+                let value = texts(&values.slice(row, 1))?.iter().flatten().next().map_or(NULL.to_owned(), escape);
                 Ok(format!("{}={value}", utf8_percent_encode(field.name(), ESCAPED)))
             };
             keys.schema_ref().fields().iter().zip(keys.columns()).map(level).collect()

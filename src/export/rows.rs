@@ -4,24 +4,27 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, LargeStringArray, RecordBatch};
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::array::{Array, ArrayRef, LargeStringArray, LargeStringBuilder, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches_with_options;
-use parquet::arrow::ArrowWriter;
+use itertools::Itertools;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowWriter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use serde_json::value::RawValue;
+
+use super::{csv, json};
+use crate::format::leaves;
 
 const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.f";
 const ZONED_TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.f%:z";
-pub(super) const TEXT: FormatOptions<'static> = FormatOptions::new()
+const TEXT: FormatOptions<'static> = FormatOptions::new()
     .with_display_error(false)
     .with_timestamp_format(Some(TIMESTAMP))
     .with_timestamp_tz_format(Some(ZONED_TIMESTAMP));
+const SHOWN: FormatOptions<'static> = TEXT.with_null("NULL");
 /// A table's columns are as wide as their values, so a long result is printed as several tables.
 const TABLE_PAGE_ROWS: usize = 10_000;
 /// A row group is held in memory, so wide rows end it early.
@@ -66,6 +69,15 @@ pub struct RowWriter<W> {
     out: W,
     schema: SchemaRef,
     state: State,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// A query's answer, which a person may read.
+    Answer,
+    /// A file from which other tools, or `incx load`, must get the same values back.
+    Export,
 }
 
 enum State {
@@ -78,26 +90,17 @@ enum State {
 impl<W: Write> RowWriter<W> {
     /// Starts a text or a file of rows with this schema.
     pub fn new(format: impl Into<RowFormat>, schema: SchemaRef, out: W) -> io::Result<Self> {
-        Self::with_options(format.into(), schema, out, ArrowWriterOptions::new())
+        Self::for_purpose(Purpose::Answer, format.into(), schema, out)
     }
 
-    /// Leaves Arrow's schema out of Parquet, since it names types, such as string views, that many tools lack.
-    pub(super) fn plain(format: RowFormat, schema: SchemaRef, out: W) -> io::Result<Self> {
-        Self::with_options(format, schema, out, ArrowWriterOptions::new().with_skip_arrow_metadata(true))
-    }
-
-    fn with_options(format: RowFormat, schema: SchemaRef, out: W, parquet: ArrowWriterOptions) -> io::Result<Self> {
+    pub(super) fn for_purpose(purpose: Purpose, format: RowFormat, schema: SchemaRef, out: W) -> io::Result<Self> {
         let state = match format {
             RowFormat::Table => State::Table { page: Vec::new(), printed: false },
             RowFormat::Csv => State::Csv { has_header: false },
             RowFormat::Json => State::Json,
-            RowFormat::Parquet => {
-                let zstd = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default()));
-                let options = parquet.with_properties(zstd.build());
-                State::Parquet(Box::new(ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?))
-            }
+            RowFormat::Parquet => State::Parquet(Box::new(parquet_writer(&schema, purpose)?)),
         };
-        Ok(Self { out, schema, state })
+        Ok(Self { out, schema, state, purpose })
     }
 
     /// Adds rows.
@@ -111,8 +114,8 @@ impl<W: Write> RowWriter<W> {
                 *printed = true;
                 table(&std::mem::take(page))
             }
-            State::Csv { has_header } => csv(&batch, !std::mem::replace(has_header, true)),
-            State::Json => json(&batch),
+            State::Csv { has_header } => csv::encode(&batch, !std::mem::replace(has_header, true), self.purpose),
+            State::Json => json::encode(&batch, self.purpose),
             State::Parquet(writer) => {
                 writer.write(&batch)?;
                 if writer.in_progress_size() >= ROW_GROUP_BYTES {
@@ -130,7 +133,7 @@ impl<W: Write> RowWriter<W> {
         let bytes = match self.state {
             State::Table { page, .. } if !page.is_empty() => table(&page),
             State::Table { printed: false, .. } => table(&[no_rows]),
-            State::Csv { has_header } => csv(&no_rows, !has_header),
+            State::Csv { has_header } => csv::encode(&no_rows, !has_header, self.purpose),
             State::Table { .. } | State::Json => Ok(Vec::new()),
             State::Parquet(writer) => Ok(writer.into_inner()?),
         };
@@ -140,85 +143,51 @@ impl<W: Write> RowWriter<W> {
 }
 
 fn table(batches: &[RecordBatch]) -> Result<Vec<u8>, ArrowError> {
-    Ok(format!("{}\n", pretty_format_batches_with_options(batches, &TEXT.with_null("NULL"))?).into_bytes())
+    // The table is given text, since it panics on a value that it cannot write.
+    let as_text = |batch: &RecordBatch| {
+        let fields =
+            batch.schema_ref().fields().iter().map(|field| Field::new(field.name(), DataType::LargeUtf8, true));
+        let columns = batch.columns().iter().map(|values| Ok(Arc::new(written(values, &SHOWN)?) as ArrayRef));
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
+        RecordBatch::try_new_with_options(schema, columns.collect::<Result<_, ArrowError>>()?, &options)
+    };
+    let batches: Vec<_> = batches.iter().map(as_text).try_collect()?;
+    Ok(format!("{}\n", pretty_format_batches_with_options(&batches, &SHOWN)?).into_bytes())
 }
 
-/// Arrow's own CSV writer refuses lists and structs, and writes NULL and empty text alike.
-fn csv(batch: &RecordBatch, with_header: bool) -> Result<Vec<u8>, ArrowError> {
-    let mut out = String::new();
-    if with_header {
-        for field in batch.schema_ref().fields() {
-            push_field(&mut out, field.name());
-            out.push(',');
-        }
-        end_line(&mut out);
-    }
-    let columns =
-        batch.columns().iter().map(|array| Ok((array.logical_nulls(), ArrayFormatter::try_new(array, &TEXT)?)));
-    let columns = columns.collect::<Result<Vec<_>, ArrowError>>()?;
-    let mut value = String::new();
-    for row in 0..batch.num_rows() {
-        for (nulls, formatter) in &columns {
-            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
-                value.clear();
-                formatter.value(row).write(&mut value)?;
-                push_field(&mut out, &value);
-            }
-            out.push(',');
-        }
-        end_line(&mut out);
-    }
-    Ok(out.into_bytes())
+/// Values as text, in CSV, JSON and the names of folders.
+pub(super) fn texts(values: &dyn Array) -> Result<LargeStringArray, ArrowError> {
+    written(values, &TEXT)
 }
 
-fn push_field(out: &mut String, text: &str) {
-    if text.is_empty() || text.contains([',', '"', '\n', '\r']) {
-        out.extend(["\"", &text.replace('"', "\"\""), "\""]);
-    } else {
-        out.push_str(text);
-    }
-}
-
-fn end_line(out: &mut String) {
-    out.pop();
-    out.push('\n');
-}
-
-fn json(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
-    let mut writer = WriterBuilder::new()
-        .with_explicit_nulls(true)
-        .with_encoder_factory(Arc::new(JsonValues))
-        .with_timestamp_format(TIMESTAMP.into())
-        .with_timestamp_tz_format(ZONED_TIMESTAMP.into())
-        .build::<_, LineDelimited>(Vec::new());
-    writer.write(batch)?;
-    Ok(writer.into_inner())
-}
-
-/// Writes JSON and VARIANT values, which are Arrow's large strings, as JSON and not as text.
-#[derive(Debug)]
-struct JsonValues;
-
-impl EncoderFactory for JsonValues {
-    fn make_default_encoder<'a>(
-        &self,
-        _: &'a FieldRef,
-        array: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        Ok(array.as_string_opt().map(|texts| NullableEncoder::new(Box::new(Embedded(texts)), array.nulls().cloned())))
-    }
-}
-
-struct Embedded<'a>(&'a LargeStringArray);
-
-impl Encoder for Embedded<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let text = self.0.value(row);
-        match serde_json::from_str::<&RawValue>(text) {
-            // Valid JSON has line breaks only between its values.
-            Ok(_) => out.extend(text.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r'))),
-            Err(_) => out.extend(serde_json::Value::from(text).to_string().bytes()),
+fn written<'a>(values: &'a dyn Array, options: &FormatOptions<'a>) -> Result<LargeStringArray, ArrowError> {
+    let (formatter, nulls) = (ArrayFormatter::try_new(values, options)?, values.logical_nulls());
+    let mut texts = LargeStringBuilder::new();
+    for row in 0..values.len() {
+        if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            texts.append_null();
+        } else {
+            formatter.value(row).write(&mut texts)?;
+            texts.append_value("");
         }
     }
+    Ok(texts.finish())
+}
+
+fn parquet_writer(schema: &SchemaRef, purpose: Purpose) -> io::Result<ArrowWriter<Vec<u8>>> {
+    let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).build();
+    // Polars takes JSON for binary unless Arrow's schema says that it is text. Many tools lack Arrow's view types.
+    if purpose == Purpose::Export && leaves::json_leaves(schema).contains(&true) {
+        let fields = leaves::retyped(schema.fields(), &mut |leaf| match leaf {
+            DataType::Utf8View => DataType::Utf8,
+            DataType::BinaryView => DataType::Binary,
+            other => other.clone(),
+        });
+        add_encoded_arrow_schema_to_metadata(&Schema::new(fields), &mut properties);
+    }
+    let options =
+        ArrowWriterOptions::new().with_properties(properties).with_parquet_schema(leaves::parquet_schema(schema)?);
+    let options = options.with_skip_arrow_metadata(purpose == Purpose::Export);
+    Ok(ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?)
 }

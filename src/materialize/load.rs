@@ -1,14 +1,17 @@
 //! `incx load`: files' rows join a table exactly once.
 //!
 //! The files are recorded in the commit that adds their rows, so the two cannot part. A file is known by its content.
-//! Its path only spares reading it again, and tells a file that has changed from a new one.
+//! Its path spares reading it again, tells a file that has changed from a new one, and the next of a series from a copy.
+
+mod widen;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use futures::TryStreamExt;
 use itertools::Itertools;
+use regex::Regex;
 
 use super::Built;
 use super::incremental::adopt_columns;
@@ -145,16 +148,20 @@ fn sort(files: Vec<(&Found, String)>, loaded: &[Arc<LoadedFile>], options: &Load
     let contents_at = loaded.iter().map(|file| (file.path.as_str(), &file.content)).into_group_map();
     let originals = loaded.iter().filter(|file| !file.copy);
     let mut by_content = originals.map(|file| (file.content.clone(), file.clone())).into_group_map();
+    let is_off = |value: &str| value == "0" || value.eq_ignore_ascii_case("false");
+    let stores_names = options.options.iter().any(|(name, value)| name == "filename" && !is_off(value));
     let mut sorted = Sorted::default();
     for (found, content) in files {
         let (path, written) = (found.file.place.to_string(), &found.written);
         let partition =
-            found.partition().map(|(name, value)| format!("{name}={}", value.unwrap_or_default())).join("/");
+            found.partition().map(|(name, value)| format!("{name}={}", value.as_deref().unwrap_or("NULL"))).join("/");
         let twins = by_content.entry(content.clone()).or_default();
         // The same bytes in another partition are other rows. Moving a file in or out of partitions makes none.
         let gives_same_rows =
             |twin: &&Arc<LoadedFile>| twin.partition.ends_with(&partition) || partition.ends_with(&twin.partition);
-        let original = twins.iter().find(gives_same_rows).filter(|_| !options.load_copies);
+        let is_another =
+            |twin: &LoadedFile| are_a_series(&twin.path, &path) || (stores_names && stem(&twin.path) != stem(&path));
+        let original = twins.iter().filter(gives_same_rows).find(|twin| !options.load_copies && !is_another(twin));
         let has_changed = contents_at.get(path.as_str()).is_some_and(|earlier| !earlier.contains(&&content));
         let mut copy = false;
         if twins.iter().any(|twin| twin.path == path) {
@@ -182,6 +189,25 @@ fn sort(files: Vec<(&Found, String)>, loaded: &[Arc<LoadedFile>], options: &Load
     Ok(sorted)
 }
 
+/// A file's name, without the endings that say its format and compression.
+fn stem(path: &str) -> &str {
+    let mut name = path.rsplit('/').next().unwrap_or(path);
+    while let Some((rest, _)) = name.rsplit_once('.').filter(|(_, ending)| ending.starts_with(char::is_alphabetic)) {
+        name = rest;
+    }
+    name
+}
+
+/// Whether two paths differ as those of two days or two parts do: in the numbers in their names, or in the dates in
+/// their folders. Their contents are then alike by chance.
+fn are_a_series(a: &str, b: &str) -> bool {
+    static MARKS: LazyLock<Option<[Regex; 2]>> =
+        LazyLock::new(|| Some([Regex::new(r"\d+").ok()?, Regex::new(r"(19|20)\d\d([-/_T]?\d\d?){1,6}").ok()?]));
+    let Some([number, date]) = &*MARKS else { return false };
+    let differ_in = |mark: &Regex, a: &str, b: &str| a != b && mark.split(a).eq(mark.split(b));
+    differ_in(number, stem(a), stem(b)) || differ_in(date, a, b)
+}
+
 fn summary(mut notices: Vec<String>) -> Vec<String> {
     const SHOWN: usize = 5;
     if notices.len() > SHOWN {
@@ -205,7 +231,15 @@ async fn stage(job: &mut Job, files: &FileSet<'_>, new: &[Found], cluster_by: &[
     if new.is_empty() {
         return Ok(Operation::Load);
     }
-    let source = Source::for_table(files, new, stored).await?;
+    let mut source = Source::for_table(files, new, stored).await?;
+    let widened = match stored {
+        Some(stored) => widen::outgrown_columns(job, stored, cluster_by, &source.readings).await?,
+        None => None,
+    };
+    let stored = widened.as_ref().or(stored);
+    if widened.is_some() {
+        source = Source::for_table(files, new, stored).await?;
+    }
     let sent = &source.dataset.schema;
     if stored.is_some_and(|stored| sent.fields().iter().all(|field| stored.position(field.name()).is_none())) {
         return Err(Error::data(format!("`{}` has none of the table's columns", new[0].written))
@@ -213,7 +247,10 @@ async fn stage(job: &mut Job, files: &FileSet<'_>, new: &[Found], cluster_by: &[
     }
     let stored = stored.cloned().map_or_else(|| TableSchema::for_rows(sent), Ok)?;
     let layout = Layout { cluster_by: cluster_by.to_vec() };
-    let (schema, clustering) = adopt_columns(job, &stored, sent, OnSchemaChange::AppendNewColumns, &layout).await?;
+    let (mut schema, clustering) = adopt_columns(job, &stored, sent, OnSchemaChange::AppendNewColumns, &layout).await?;
+    if widen::mark_inferred(&mut schema, &source.readings) {
+        job.transaction.define(Definition::Table { schema: schema.clone(), cluster_by: layout.cluster_by });
+    }
     job.notices.extend(source.notices.iter().cloned());
 
     let (conform, mut writer) = (Conform::new(sent, &schema), job.writer(&schema, &clustering));

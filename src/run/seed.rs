@@ -41,11 +41,12 @@ fn parse(bytes: &Bytes, config: &SeedConfig, dialect: Dialect) -> Result<Seed, F
     let spelling = Spelling { is_seed: true, ..Spelling::default() };
     let open = || Sheet::open(Box::new(Cursor::new(bytes.clone())), &layout, &spelling);
     let mut sheet = open()?;
-    let profiles = sheet.describe()?.1.fields;
+    let (count, described) = sheet.describe()?;
+    let profiles = described.fields;
     if profiles.is_empty() {
         return Err(Fault::at(0, Error::data("the seed is empty").with_hint("its first line names the columns")));
     }
-    let mut notices = remarks(&sheet, config);
+    let mut notices = described.findings.notices().chain(remarks(&sheet, config)).collect_vec();
     let mut columns = Vec::new();
     for (name, profile) in profiles {
         let declared = find_name(config.column_types.iter().map(|(name, _)| name.as_str()), &name);
@@ -70,21 +71,18 @@ fn parse(bytes: &Bytes, config: &SeedConfig, dialect: Dialect) -> Result<Seed, F
         batches.push(RecordBatch::try_new(schema.clone(), values.try_collect()?).map_err(Error::from)?);
     }
     let rows = concat_batches(&schema, &batches).map_err(Error::from)?;
-    Ok(Seed { rows: rows.slice(0, rows.num_rows() - sheet.blank_rows.1), notices })
+    Ok(Seed { rows: rows.slice(0, count as usize), notices })
 }
 
 /// What is odd about a sheet that has been read to its end.
 fn remarks(sheet: &Sheet, config: &SeedConfig) -> Vec<String> {
-    let (kept, last) = (sheet.blank_rows.0 - sheet.blank_rows.1, sheet.blank_rows.1);
-    let kept = (kept > 0).then(|| format!("{kept} row(s) with no values are between others, and are rows of NULLs"));
-    let last = (last > 0).then(|| format!("left out {last} row(s) with no values at the end"));
     let separated = sheet.other_separator.map(|mark| {
         format!("it has one column, though most rows hold `{}`; is its first line a title?", mark.escape_ascii())
     });
     let names = sheet.names.iter().map(|(_, name)| name.as_str());
     let unknown = config.column_types.iter().filter(|(declared, _)| find_name(names.clone(), declared).is_none());
     let unknown = unknown.map(|(name, _)| format!("`column_types` names `{name}`, which is not a column of this seed"));
-    [kept, last, separated].into_iter().flatten().chain(unknown).collect()
+    separated.into_iter().chain(unknown).collect()
 }
 
 fn kind(column: &str, sql_type: &str, dialect: Dialect) -> Result<ColumnType> {

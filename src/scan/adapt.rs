@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, ListArray, MapArray, StringViewArray, StructArray,
     new_null_array,
 };
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{
     DataType, Field, Fields, Int64Type, IntervalMonthDayNano, TimeUnit, TimestampMicrosecondType,
     TimestampNanosecondType,
@@ -15,6 +15,7 @@ use datafusion::common::ScalarValue;
 use itertools::Itertools;
 use uuid::Uuid;
 
+use super::text::is_held;
 use crate::format::find_name;
 use crate::{Error, Result};
 
@@ -41,6 +42,14 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             match array.as_primitive::<Int64Type>().iter().flatten().find(is_rounded) {
                 Some(whole) => return Err(Error::data(format!("a double cannot hold {whole} unchanged"))),
                 None => array.clone(),
+            }
+        }
+        (DataType::Decimal128(16.., _), DataType::Float64) => {
+            let texts = cast(array, &DataType::Utf8View)?;
+            let is_rounded = |text: &&str| !text.parse::<f64>().is_ok_and(|value| is_held(text, value));
+            match texts.as_string_view().iter().flatten().find(is_rounded) {
+                Some(number) => return Err(Error::data(format!("a double cannot hold {number} unchanged"))),
+                None => texts,
             }
         }
         (DataType::Struct(_), DataType::Struct(fields)) => return by_name(array.as_struct(), fields),

@@ -30,7 +30,12 @@ impl Work<'_> {
             let rows = self.apply(change, &table, schema, writer).await?;
             let deleted = if change.clears && change.reads_rows() { 0 } else { rows.deleted };
             self.executed.rows_affected = rows.inserted + rows.updated + deleted;
-            if rows != RowCounts::default() {
+            // As in Snowflake, a table that is truncated can load its files again.
+            let forgets_loads = change.command == "TRUNCATE" && !table.state.loaded.is_empty();
+            if forgets_loads {
+                self.draft(name).await?.transaction.set_loaded(Vec::new());
+            }
+            if rows != RowCounts::default() || forgets_loads {
                 self.draft(name).await?.note(change.operation, rows);
             }
             Ok(())

@@ -21,6 +21,7 @@ use self::found::is_url;
 use self::options::Options;
 use self::shape::Shape;
 use super::dataset::FileKind;
+use super::text::Reading;
 use super::{Dataset, Progress};
 use crate::format::{ColumnStats, Input, TableSchema, envelope};
 use crate::store::Place;
@@ -96,6 +97,8 @@ pub struct Source {
     pub described: u64,
     /// What a user may not expect of how the files are read.
     pub notices: Vec<String>,
+    /// How the columns of text files are read.
+    pub readings: Arc<[(String, Reading)]>,
     /// The statistics of files that are gone, by path and identity.
     departed: HashMap<(String, String), Vec<ColumnStats>>,
     /// The cache's place and new content, if it is out of date.
@@ -121,8 +124,9 @@ impl Source {
 
     /// Opens some files of a set, to be loaded. Text is read as the types of the table's columns, if there is one.
     pub async fn for_table(files: &FileSet<'_>, found: &[Found], table: Option<&TableSchema>) -> Result<Self> {
-        let none = TableSchema::default();
-        Self::open(files, &Options::new(files)?, found, &mut Catalog::default(), table.or(Some(&none))).await
+        let (none, mut options) = (TableSchema::default(), Options::new(files)?);
+        options.parser.spelling.is_load = true;
+        Self::open(files, &options, found, &mut Catalog::default(), table.or(Some(&none))).await
     }
 
     async fn open(
@@ -147,7 +151,7 @@ impl Source {
             progress: Progress::default(),
         };
         let notices = shape.notices.iter().map(|notice| format!("in `{}`, {notice}", files.patterns[0])).collect();
-        Ok(Self { dataset, described, notices, departed, stale_cache: None })
+        Ok(Self { dataset, described, notices, readings: shape.readings, departed, stale_cache: None })
     }
 
     /// For each file of an earlier state that has been removed or rewritten, what is still known of its columns.

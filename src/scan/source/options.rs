@@ -92,13 +92,13 @@ impl Options {
             "nullstr" | "null" => layout.nulls = texts(value).unwrap_or_else(|| vec![value.to_owned()]),
             "null_padding" => layout.null_padding = flag(value)?,
             "new_line" => return Ok(matches!(value, "\\n" | "\\r\\n" | "\\r" | "\n" | "\r\n" | "\r")),
-            "strict_mode" | "allow_quoted_nulls" => return flag(value),
+            "strict_mode" => return flag(value),
+            "allow_quoted_nulls" => layout.quoted_nulls = Some(flag(value)?),
             "types" | "dtypes" | "column_types" => self.types = types(value, files.parse_type)?,
             "all_varchar" => self.all_text = flag(value)?,
             "decimal_separator" if matches!(value, "." | ",") => self.parser.spelling.decimal_comma = value == ",",
             _ => return Ok(false),
         }
-        layout.escape = layout.escape.filter(|&escape| Some(escape) != layout.quote);
         Ok(true)
     }
 }

@@ -14,16 +14,18 @@ use super::options::{Options, Types};
 use crate::format::{Bound, ColumnStats, ColumnType, TableSchema, find_name};
 use crate::scan::ScanFile;
 use crate::scan::dataset::{Constants, FileKind};
-use crate::scan::text::{ChosenBy, Parser, Profile, Reading, Spelling, TextFormat};
+use crate::scan::text::{ChosenBy, Findings, Parser, Profile, Reading, Spelling, TextFormat};
 use crate::{Error, Result};
 
 pub struct Shape {
     pub columns: Columns,
     pub notices: Vec<String>,
     /// For the columns of text files.
-    readings: Arc<[(String, Reading)]>,
+    pub readings: Arc<[(String, Reading)]>,
     /// For each column, the value that each file's path gives it, if any does.
     by_path: Vec<Option<ArrayRef>>,
+    /// The columns whose folders hide the values in the files.
+    hidden: Vec<usize>,
 }
 
 impl Shape {
@@ -41,8 +43,16 @@ impl Shape {
                 format!("the files have {} columns, and `columns` has {}", profiles.len(), options.types.len());
             return Err(Error::query(message).with_hint("list them all, or use `types`"));
         }
-        let readings = choose(profiles, (&options.types, options.all_text), table, spelling)?;
+        let mut readings = choose(profiles, (&options.types, options.all_text), table, spelling)?;
+        if options.parser.csv.is_none() && table.is_none() {
+            for (_, reading) in readings.iter_mut().filter(|(_, reading)| reading.chosen == ChosenBy::Values) {
+                reading.kind = reading.profile.open_kind(reading.kind.clone());
+            }
+        }
         let mut columns = catalog.columns()?;
+        for (name, kind) in columns.iter_mut().filter(|(_, kind)| table.is_some() && *kind == ColumnType::Null) {
+            *kind = stored_kind(table, name).unwrap_or(ColumnType::Text);
+        }
         for (name, kind) in columns.iter_mut().filter(|(_, kind)| has_struct(kind)) {
             // A struct may lack some of the fields that the table's has.
             if let Some(stored) =
@@ -55,8 +65,14 @@ impl Shape {
         if columns.is_empty() {
             return Err(Error::data("the files are empty, so their columns are unknown"));
         }
-        let notices = readings.iter().filter_map(|(name, reading)| reading.notice(name, spelling)).collect();
-        let mut shape = Self { by_path: vec![None; columns.len()], columns, notices, readings: readings.into() };
+        let all = catalog.files.values().map(findings).fold(Findings::default(), |all, own| Findings {
+            null_rows: all.null_rows + own.null_rows,
+            left_out: all.left_out + own.left_out,
+            ..all
+        });
+        let notices = readings.iter().filter_map(|(name, reading)| reading.notice(name, spelling));
+        let (notices, by_path) = (notices.chain(all.notices()).collect(), vec![None; columns.len()]);
+        let mut shape = Self { columns, notices, readings: readings.into(), by_path, hidden: Vec::new() };
         if let Some(name) = &options.filename {
             if position(&shape.columns, name).is_some() {
                 return Err(Error::query(format!("the files have a column `{name}` already"))
@@ -87,19 +103,27 @@ impl Shape {
         });
         let declared = (&options.folder_types, options.folders_as_text);
         for (name, mut reading) in choose(profiles.collect(), declared, table, &spelling)? {
-            if let Some(at) = position(&self.columns, &name) {
-                reading.kind = self.columns[at].1.clone();
-            } else if reading.chosen == ChosenBy::Values
-                && matches!(reading.kind, ColumnType::Float64 | ColumnType::Boolean)
+            if reading.chosen == ChosenBy::Values
+                && matches!(reading.kind, ColumnType::Float64 | ColumnType::Boolean | ColumnType::Time)
             {
                 // `version=1.10` is not 1.1.
                 reading.kind = ColumnType::Text;
             }
-            let added = self.add(&name, &reading, &values(&name), found);
-            // A folder need only fit a column of the files' own where it stands in for it.
-            if position(&self.columns, &name).is_none() {
-                added?;
+            let values = values(&name);
+            let Some(at) = position(&self.columns, &name) else {
+                self.add(&name, &reading, &values, found)?;
+                continue;
+            };
+            // As in DuckDB, a folder that every file has hides their own column. A load loses no value of a file's.
+            let has_folder = |pairs: &Vec<(String, _)>| pairs.iter().any(|(own, _)| own.eq_ignore_ascii_case(&name));
+            let hides = table.is_none() && partitions.iter().all(has_folder);
+            let as_own = Reading { kind: self.columns[at].1.clone(), chosen: ChosenBy::User, ..reading.clone() };
+            let may_keep_type = !hides || (reading.chosen == ChosenBy::Values && as_own.kind != ColumnType::Null);
+            if !(may_keep_type && self.add(&name, &as_own, &values, found).is_ok()) && hides {
+                self.columns[at].1 = reading.kind.clone();
+                self.add(&name, &reading, &values, found)?;
             }
+            self.hidden.extend(hides.then_some(at));
         }
         Ok(())
     }
@@ -119,7 +143,7 @@ impl Shape {
         Ok(())
     }
 
-    /// The files, with statistics for each column. A column that a file holds beats a folder of the same name.
+    /// The files, with statistics for each column.
     pub fn files(
         &self,
         catalog: &Catalog,
@@ -134,17 +158,18 @@ impl Shape {
             for (column, (name, _)) in self.columns.iter().enumerate() {
                 stats.push(match (own_statistics(described, column), &self.by_path[column]) {
                     (Some(stats), _) => stats,
-                    (None, Some(values)) if values.is_valid(at) && rows > 0 => {
+                    (None, Some(values)) if rows > 0 => {
                         constants.push((name.clone(), ScalarValue::try_from_array(values, at)?));
                         let bound = Bound::from_array(&values.slice(at, 1)).pop().flatten();
-                        ColumnStats { min: bound.clone(), max: bound, nulls: Some(0), ..ColumnStats::default() }
+                        let nulls = Some(if values.is_valid(at) { 0 } else { rows });
+                        ColumnStats { min: bound.clone(), max: bound, nulls, ..ColumnStats::default() }
                     }
                     (None, _) => ColumnStats::all_null(rows),
                 });
             }
             let constants = Constants::from(constants);
-            let text = parser.cloned().map(|parser| TextFormat {
-                parser,
+            let text = parser.map(|parser| TextFormat {
+                parser: parser.for_file(rows, findings(described)),
                 columns: self.readings.clone(),
                 constants: constants.clone(),
             });
@@ -167,6 +192,7 @@ impl Shape {
         move |file, column| {
             let (name, kind) = &self.columns[column];
             match &file.content {
+                _ if self.hidden.contains(&column) => None,
                 Content::Text(profile) => {
                     position(&profile.fields, name).map(|at| profile.fields[at].1.statistics(file.rows, kind))
                 }
@@ -211,6 +237,10 @@ fn choose(
         (name, reading)
     });
     Ok(readings.collect())
+}
+
+fn findings(file: &Description) -> Findings {
+    if let Content::Text(profile) = &file.content { profile.findings } else { Findings::default() }
 }
 
 fn stored_kind(table: Option<&TableSchema>, column: &str) -> Option<ColumnType> {

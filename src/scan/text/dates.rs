@@ -1,7 +1,8 @@
 //! Dates and times as files spell them.
 
+use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Timelike, Utc};
 
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 
@@ -26,6 +27,8 @@ const CLOCK_FORMATS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M 
 pub struct Instant {
     /// In UTC, if it has a zone.
     pub micros: i64,
+    /// The microseconds by which its zone is ahead of UTC.
+    pub offset: i64,
     pub has_time: bool,
     pub has_zone: bool,
 }
@@ -33,7 +36,20 @@ pub struct Instant {
 impl Instant {
     fn naive(date: NaiveDate, time: Option<NaiveTime>) -> Self {
         let micros = date.and_time(time.unwrap_or_default()).and_utc().timestamp_micros();
-        Self { micros, has_time: time.is_some(), has_zone: false }
+        Self { micros, offset: 0, has_time: time.is_some(), has_zone: false }
+    }
+
+    /// The time as it is written, whatever its zone.
+    pub fn wall_clock(self) -> i64 {
+        self.micros + self.offset
+    }
+
+    /// The same time on the clock of a zone such as `Z`, `-0800` or `Europe/Oslo`.
+    fn in_zone(self, zone: &str) -> Option<Self> {
+        let zone: Tz = if matches!(zone, "Z" | "z") { "+00" } else { zone }.parse().ok()?;
+        let clock = DateTime::from_timestamp_micros(self.micros)?.naive_utc();
+        let offset = i64::from(zone.offset_from_local_datetime(&clock).single()?.fix().local_minus_utc()) * 1_000_000;
+        self.has_time.then_some(Self { micros: self.micros - offset, offset, has_zone: true, ..self })
     }
 
     pub fn iso(text: &str) -> Option<Self> {
@@ -41,9 +57,17 @@ impl Instant {
         if text.as_bytes().get(4) != Some(&b'-') || !text.starts_with(|c: char| c.is_ascii_digit()) {
             return None;
         }
-        let Ok(time) = string_to_datetime(&Utc, text) else { return Self::local(text, "%Y-%m-%d") };
-        let has_zone = !text.bytes().skip(11).all(|byte| matches!(byte, b'0'..=b':' | b'.'));
-        Some(Self { micros: time.timestamp_micros(), has_time: text.len() > 10, has_zone })
+        let plain = |text: &str| match string_to_datetime(&Utc, text) {
+            Ok(time) => {
+                Some(Self { micros: time.timestamp_micros(), offset: 0, has_time: text.len() > 10, has_zone: false })
+            }
+            Err(_) => Self::local(text, "%Y-%m-%d"),
+        };
+        let Some(end) = text.bytes().skip(11).position(|byte| !matches!(byte, b'0'..=b':' | b'.')) else {
+            return plain(text);
+        };
+        let (time, zone) = text.split_at_checked(11 + end)?;
+        plain(time).and_then(|time| time.in_zone(zone.trim_start())).or_else(|| Self::local(text, "%Y-%m-%d"))
     }
 
     /// A date with a four-digit year, and any time of day after it.
@@ -55,8 +79,9 @@ impl Instant {
     /// By a format that the user gave.
     pub fn formatted(text: &str, format: &str) -> Option<Self> {
         if format.contains("%#z") {
-            let micros = DateTime::parse_from_str(text, format).ok()?.timestamp_micros();
-            return Some(Self { micros, has_time: true, has_zone: true });
+            let time = DateTime::parse_from_str(text, format).ok()?;
+            let offset = i64::from(time.offset().local_minus_utc()) * 1_000_000;
+            return Some(Self { micros: time.timestamp_micros(), offset, has_time: true, has_zone: true });
         }
         let (date, time) = match NaiveDateTime::parse_from_str(text, format) {
             Ok(time) => (time.date(), Some(time.time())),
@@ -66,6 +91,18 @@ impl Instant {
         // `%Y` would take `24` for the year 24.
         (date.year() >= 100 || text.contains(&format!("{:04}", date.year()))).then(|| Self::naive(date, time))
     }
+}
+
+/// The nanoseconds since midnight. A ratio such as `16:9` is no time.
+pub fn time_of_day(text: &str) -> Option<i64> {
+    let colon = text.bytes().take(3).position(|byte| byte == b':')?;
+    text.as_bytes().get(colon + 2).filter(|byte| byte.is_ascii_digit())?;
+    let time = clock(text).filter(|time| time.nanosecond() < 1_000_000_000)?;
+    Some(i64::from(time.num_seconds_from_midnight()) * 1_000_000_000 + i64::from(time.nanosecond()))
+}
+
+fn clock(text: &str) -> Option<NaiveTime> {
+    CLOCK_FORMATS.iter().find_map(|format| NaiveTime::parse_from_str(text, format).ok())
 }
 
 /// Whether `text` is a date in some spelling, even one with a two-digit year.
@@ -79,7 +116,5 @@ fn date_and_time(text: &str, format: &str) -> Option<(NaiveDate, Option<NaiveTim
     if rest.is_empty() {
         return Some((date, None));
     }
-    let clock = rest.strip_prefix([' ', 'T', ','])?.trim_start();
-    let time = CLOCK_FORMATS.iter().find_map(|format| NaiveTime::parse_from_str(clock, format).ok())?;
-    Some((date, Some(time)))
+    Some((date, Some(clock(rest.strip_prefix([' ', 'T', ','])?.trim_start())?)))
 }

@@ -25,6 +25,15 @@ impl Fault {
         Self { error, offset: Some(row_offset), field: Some((field, syntax)) }
     }
 
+    /// Of the faults that two ways of reading a file meet, that of the way which got further.
+    pub fn or_later(self, other: Self) -> Self {
+        if other.offset > self.offset { other } else { self }
+    }
+
+    pub fn offset(&self) -> Option<u64> {
+        self.offset
+    }
+
     /// Where it is, given the file from its start.
     pub fn position(&self, file: impl BufRead) -> Option<Position> {
         let (offset, mut bytes) = (self.offset?, file.bytes().map_while(Result::ok).peekable());

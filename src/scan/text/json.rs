@@ -4,15 +4,16 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, LargeStringArray, ListArray, StructArray};
+use arrow::array::{ArrayRef, LargeStringArray, ListArray, MapArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::fault::Fault;
-use super::json_records::{Batch, Records};
+use super::json_records::{Batch, Records, is_json};
 use super::{ChosenBy, Profile, Reading, Spelling};
 use crate::Error;
 use crate::format::{ColumnType, find_name};
@@ -40,6 +41,24 @@ pub fn describe(mut records: Records, spelling: &Spelling) -> Result<(u64, Profi
     Ok((rows, columns))
 }
 
+/// The JSON in some CSV fields as lists, structs or maps. The error is the row of a value that does not fit.
+pub fn of_cells(cells: &[Option<&str>], reading: &Reading, spelling: &Spelling) -> Result<ArrayRef, usize> {
+    if let Some(row) = cells.iter().position(|cell| cell.is_some_and(|text| !is_json(text))) {
+        return Err(row);
+    }
+    let batch = Batch::of_values(cells.iter().map(|cell| cell.unwrap_or("null")));
+    // Numbers in JSON have points, whatever the file's others have.
+    let spelling = Spelling { decimal_comma: false, ..spelling.clone() };
+    let (reader, mut profile) = (Reader { batch: &batch, spelling: &spelling }, Profile::default());
+    let read = || {
+        batch.records().try_for_each(|value| reader.observe(value, &mut profile, 1))?;
+        let values = batch.records().map(|value| reader.non_null(value)).collect_vec();
+        reader.column("", &values, &Reading { kind: reading.kind.clone(), chosen: reading.chosen, profile })
+    };
+    let first_value = cells.iter().position(Option::is_some).unwrap_or_default();
+    read().map_err(|fault| fault.offset().map_or(first_value, |offset| (offset >> 32) as usize))
+}
+
 pub struct Reader<'a> {
     pub batch: &'a Batch,
     pub spelling: &'a Spelling,
@@ -51,33 +70,34 @@ type Values<'a> = Vec<Option<&'a str>>;
 impl<'a> Reader<'a> {
     fn observe_fields(&self, object: &'a str, profile: &mut Profile, depth: usize) -> Result<(), Fault> {
         let most = if depth == 0 { MAX_COLUMNS } else { MAX_FIELDS };
-        let pairs = self.parse::<Pairs>(object)?.0;
+        let pairs = self.pairs(object)?;
         profile.nested.1 += 1;
         let turn = profile.nested.1;
-        for (at, (key, value)) in pairs.into_iter().enumerate() {
+        for (at, (key, value)) in pairs.enumerate() {
             if profile.fields.len() > most {
                 break;
             }
-            let name = self.text(key.get())?;
+            let name = self.text(key)?;
             let field = profile.field(&name, at);
             if std::mem::replace(&mut field.last_object, turn) == turn {
+                if depth > 0 {
+                    profile.needs_json = true;
+                    break;
+                }
                 let error = Error::data(format!("this object has two keys named `{name}`, whatever their case"));
-                return Err(self.batch.fault(key.get(), error));
+                return Err(self.batch.fault(key, error));
             }
-            self.observe(value.get(), field, depth + 1)?;
+            self.observe(value, field, depth + 1)?;
         }
         Ok(())
     }
 
     fn observe(&self, value: &'a str, profile: &mut Profile, depth: usize) -> Result<(), Fault> {
         match value.as_bytes().first() {
-            Some(b'n') => {}
+            Some(b'n' | b'u') if self.non_null(value).is_none() => {}
+            Some(b'n') => profile.observe_json(),
             Some(b'"') => profile.observe_string(&self.text(value)?, self.spelling),
-            Some(b'{' | b'[') if depth > MAX_TYPED_DEPTH => {
-                profile.observe_other();
-                // An object with no fields has no other type.
-                profile.nested.1 += 1;
-            }
+            Some(b'{' | b'[') if depth > MAX_TYPED_DEPTH => profile.observe_json(),
             Some(b'{') => {
                 profile.observe_other();
                 self.observe_fields(value, profile, depth)?;
@@ -85,8 +105,8 @@ impl<'a> Reader<'a> {
             Some(b'[') => {
                 profile.observe_other();
                 profile.nested.0 += 1;
-                for item in self.parse::<Vec<&RawValue>>(value)? {
-                    self.observe(item.get(), profile.items.get_or_insert_default(), depth + 1)?;
+                for item in self.items(value)? {
+                    self.observe(item, profile.items.get_or_insert_default(), depth + 1)?;
                 }
             }
             _ => profile.observe(value, self.spelling),
@@ -100,13 +120,13 @@ impl<'a> Reader<'a> {
         // Most objects have the keys of the one before, in the same order.
         let mut places: Vec<(&str, Option<usize>)> = Vec::new();
         for (row, object) in objects.iter().enumerate().filter_map(|(row, object)| Some((row, (*object)?))) {
-            for (at, (key, value)) in self.parse::<Pairs>(object)?.0.into_iter().enumerate() {
-                if places.get(at).is_none_or(|(known, _)| *known != key.get()) {
+            for (at, (key, value)) in self.pairs(object)?.enumerate() {
+                if places.get(at).is_none_or(|(known, _)| *known != key) {
                     places.resize(places.len().max(at + 1), ("", None));
-                    places[at] = (key.get(), find_name(names.iter().copied(), &self.text(key.get())?));
+                    places[at] = (key, find_name(names.iter().copied(), &self.text(key)?));
                 }
                 if let Some(column) = places[at].1 {
-                    columns[column][row] = non_null(value);
+                    columns[column][row] = self.non_null(value);
                 }
             }
         }
@@ -115,6 +135,10 @@ impl<'a> Reader<'a> {
 
     /// `name` is the column's, or the path of a part of it.
     pub fn column(&self, name: &str, values: &[Option<&'a str>], reading: &Reading) -> Result<ArrayRef, Fault> {
+        if reading.kind != ColumnType::Json && self.spelling.is_load && values.contains(&Some("null")) {
+            let values = values.iter().map(|value| value.filter(|value| *value != "null"));
+            return self.column(name, &values.collect_vec(), reading);
+        }
         let misfit = |value: &'a str| self.batch.fault(value, reading.misfit(name, value.trim_matches('"')));
         let all_start_with = |mark: char| match values.iter().flatten().find(|value| !value.starts_with(mark)) {
             Some(other) => Err(misfit(other)),
@@ -129,14 +153,40 @@ impl<'a> Reader<'a> {
             ColumnType::List(item) => {
                 let (nulls, mut items, mut lengths) = (all_start_with('[')?, Vec::new(), Vec::new());
                 for value in values {
-                    let list = value.map(|list| self.parse::<Vec<&RawValue>>(list)).transpose()?.unwrap_or_default();
-                    lengths.push(list.len());
-                    items.extend(list.into_iter().map(non_null));
+                    let before = items.len();
+                    items.extend(
+                        value
+                            .map(|list| self.items(list))
+                            .transpose()?
+                            .into_iter()
+                            .flatten()
+                            .map(|item| self.non_null(item)),
+                    );
+                    lengths.push(items.len() - before);
                 }
                 let items = self.column(name, &items, &part(item, reading.profile.items.as_deref()))?;
                 let field = Arc::new(item.field("item"));
                 let list = ListArray::try_new(field, OffsetBuffer::from_lengths(lengths), items, nulls);
                 Ok(Arc::new(list.map_err(Error::from)?))
+            }
+            ColumnType::Map(key, value) => {
+                let (nulls, mut keys, mut members, mut lengths) =
+                    (all_start_with('{')?, Vec::new(), Vec::new(), Vec::new());
+                for object in values {
+                    let before = keys.len();
+                    for (key, member) in object.map(|object| self.pairs(object)).transpose()?.into_iter().flatten() {
+                        keys.push(Some(key));
+                        members.push(self.non_null(member));
+                    }
+                    lengths.push(keys.len() - before);
+                }
+                // A key is a string, whatever its type, and so is read as a CSV field is.
+                let texts: Vec<_> = keys.iter().flatten().map(|key| self.text(key)).try_collect()?;
+                let cells = texts.iter().map(|text| Some(&**text)).collect_vec();
+                let typed = part(key, None).convert(&cells, self.spelling);
+                let typed = typed.map_err(|at| misfit(keys[at].unwrap_or_default()))?;
+                let columns = vec![typed, self.column(name, &members, &part(value, None))?];
+                Ok(map(&reading.kind.arrow(), lengths, columns, nulls)?)
             }
             ColumnType::Struct(fields) => {
                 let (nulls, names) = (all_start_with('{')?, fields.iter().map(|(name, _)| name.as_str()).collect_vec());
@@ -173,8 +223,24 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn pairs(&self, object: &'a str) -> Result<impl Iterator<Item = (&'a str, &'a str)> + use<'a>, Fault> {
+        let (batch, Pairs(pairs)) = (self.batch, self.parse(object)?);
+        Ok(pairs.into_iter().map(|(key, value)| (batch.as_written(key.get()), batch.as_written(value.get()))))
+    }
+
+    fn items(&self, array: &'a str) -> Result<impl Iterator<Item = &'a str> + use<'a>, Fault> {
+        let batch = self.batch;
+        Ok(self.parse::<Vec<&'a RawValue>>(array)?.into_iter().map(|item| batch.as_written(item.get())))
+    }
+
+    fn non_null(&self, value: &'a str) -> Option<&'a str> {
+        let is_null =
+            matches!(value, "null" | "undefined") && !(self.spelling.is_load && self.batch.is_json_null(value));
+        (!is_null).then_some(value)
+    }
+
     fn parse<T: Deserialize<'a>>(&self, text: &'a str) -> Result<T, Fault> {
-        serde_json::from_str(text).map_err(|error| {
+        serde_json::from_str(self.batch.to_parse(text)).map_err(|error| {
             let line: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
             let (rest, message) = (text.get(line + error.column().saturating_sub(1)..), error.to_string());
             let cause = message.split(" at line ").next().unwrap_or_default();
@@ -183,8 +249,20 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn non_null(value: &RawValue) -> Option<&str> {
-    Some(value.get()).filter(|text| *text != "null")
+fn map(
+    kind: &DataType,
+    lengths: Vec<usize>,
+    columns: Vec<ArrayRef>,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef, Error> {
+    if let DataType::Map(entry, sorted) = kind
+        && let DataType::Struct(pair) = entry.data_type()
+    {
+        let (entries, offsets) =
+            (StructArray::try_new(pair.clone(), columns, None)?, OffsetBuffer::from_lengths(lengths));
+        return Ok(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, *sorted)?));
+    }
+    Err(Error::internal("a map has no entries"))
 }
 
 /// An object's keys and values, as written.

@@ -2,6 +2,10 @@
 
 use std::io::BufRead;
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::de::IgnoredAny;
 
 use super::fault::{BYTE_ORDER_MARK, Fault, not_text};
 use super::{BATCH_ROWS, Input};
@@ -10,6 +14,28 @@ use crate::Error;
 const MAX_RECORD_BYTES: usize = 256 << 20;
 const BATCH_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 100;
+
+/// How an export writes JSON's own null as a value. Other tools see `null`, and a load tells it from SQL's by the tab.
+pub const JSON_NULL: &str = "null\t";
+/// The values that Python, DuckDB and Snowflake write though JSON lacks them.
+const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "undefined"];
+
+/// The text with a number of the same length in place of each bare word, so that a strict parser takes it.
+fn masked(text: &str) -> Option<String> {
+    static TOKENS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[\w.]+"#).ok());
+    BARE_WORDS.iter().find(|word| memchr::memmem::find(text.as_bytes(), word.as_bytes()).is_some())?;
+    let mask = |token: &Captures<'_>| match &token[0] {
+        word if BARE_WORDS.contains(&word) => "1".repeat(word.len()),
+        other => other.to_owned(),
+    };
+    Some(TOKENS.as_ref()?.replace_all(text, mask).into_owned())
+}
+
+/// Whether `text` is one JSON value, in which bare words count as values.
+pub fn is_json(text: &str) -> bool {
+    let is_strict = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_ok();
+    is_strict(text) || masked(text).is_some_and(|text| is_strict(&text))
+}
 
 /// What may come next, outside an object.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,19 +55,56 @@ pub struct Records {
 /// Some objects, whose brackets match and which may yet be invalid.
 pub struct Batch {
     text: String,
+    /// What the parser is shown, if `text` may have bare words.
+    masked: Option<String>,
     /// Where each is in `text`, and in the file.
     records: Vec<(Range<usize>, u64)>,
 }
 
 impl Batch {
+    fn new(text: String, records: Vec<(Range<usize>, u64)>) -> Self {
+        Self { masked: masked(&text), text, records }
+    }
+
+    /// Values that are not a file's records. Each has its place in the list, times 2^32, as its offset.
+    pub fn of_values<'a>(values: impl Iterator<Item = &'a str>) -> Self {
+        let (mut text, mut records) = (String::new(), Vec::new());
+        for (row, value) in (0_u64..).zip(values) {
+            records.push((text.len()..text.len() + value.len(), row << 32));
+            text.extend([value, "\n"]);
+        }
+        Self::new(text, records)
+    }
+
+    /// A part of a record, as the parser is to see it.
+    pub fn to_parse<'a>(&'a self, part: &'a str) -> &'a str {
+        self.masked.as_ref().map_or(part, |masked| &masked[span(part, &self.text)])
+    }
+
+    /// A part of what the parser saw, as it is written.
+    pub fn as_written<'a>(&'a self, part: &'a str) -> &'a str {
+        self.masked.as_ref().map_or(part, |masked| &self.text[span(part, masked)])
+    }
+
+    /// Whether a value in a record is [`JSON_NULL`].
+    pub fn is_json_null(&self, value: &str) -> bool {
+        self.text[span(value, &self.text).start..].starts_with(JSON_NULL)
+    }
+
     pub fn records(&self) -> impl ExactSizeIterator<Item = &str> {
         self.records.iter().map(|(range, _)| &self.text[range.clone()])
     }
 
     /// An error at `part`, which is a slice of one of the records.
     pub fn fault(&self, part: &str, error: Error) -> Fault {
-        fault_at(&self.records, (part.as_ptr() as usize).saturating_sub(self.text.as_ptr() as usize), error)
+        fault_at(&self.records, span(part, &self.text).start, error)
     }
+}
+
+/// Where `part`, which is a slice of `whole`, is in it.
+fn span(part: &str, whole: &str) -> Range<usize> {
+    let start = (part.as_ptr() as usize).saturating_sub(whole.as_ptr() as usize);
+    start..start + part.len()
 }
 
 fn fault_at(records: &[(Range<usize>, u64)], at: usize, error: Error) -> Fault {
@@ -67,7 +130,7 @@ impl Records {
         }
         let text =
             String::from_utf8(bytes).map_err(|e| fault_at(&records, e.utf8_error().valid_up_to(), not_text()))?;
-        Ok((!records.is_empty()).then_some(Batch { text, records }))
+        Ok((!records.is_empty()).then(|| Batch::new(text, records)))
     }
 
     /// False at the end of the file.

@@ -1,9 +1,11 @@
 //! CSV and JSON files, and seeds. Each is read twice: for a profile of its columns, and then for typed rows.
 
+mod csv_records;
 mod dates;
 mod fault;
 mod json;
 mod json_records;
+mod layout;
 mod number;
 mod profile;
 mod quotes;
@@ -28,9 +30,12 @@ use crate::format::find_name;
 use crate::store::Listed;
 use crate::{Error, Position, Result};
 pub use fault::Fault;
+pub use json_records::{JSON_NULL, is_json};
+pub use layout::{Findings, Layout};
+pub use number::is_held;
 pub use profile::{Profile, Spelling};
 pub use reading::{ChosenBy, Reading};
-pub use sheet::{Layout, Sheet};
+pub use sheet::Sheet;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -59,10 +64,30 @@ impl Parser {
     /// A file's row count, and a profile whose fields are its columns. It blocks.
     pub fn describe(&self, file: &Listed) -> Result<(u64, Profile)> {
         let describe = || match &self.csv {
-            Some(layout) => Sheet::open(self.open(file)?, layout, &self.spelling)?.describe(),
+            Some(layout) => self.describe_csv(file, layout),
             None => json::describe(Records::new(self.open(file)?)?, &self.spelling),
         };
         describe().map_err(|fault| self.placed(file, fault))
+    }
+
+    /// Backslashes escape quotes only in a file that cannot be read otherwise, since a value may end in one.
+    fn describe_csv(&self, file: &Listed, layout: &Layout) -> Result<(u64, Profile), Fault> {
+        let describe = |layout| Sheet::open(self.open(file)?, layout, &self.spelling)?.describe();
+        let findings = Findings { has_backslashes: true, ..Findings::default() };
+        let escaped = Layout { findings, ..layout.clone() };
+        describe(layout).or_else(|fault| match (fault.offset(), layout.escape) {
+            (Some(_), None) => describe(&escaped).map_err(|other| fault.or_later(other)),
+            _ => Err(fault),
+        })
+    }
+
+    /// The parser for one file, which was described as having these rows.
+    pub fn for_file(self: &Arc<Self>, rows: u64, findings: Findings) -> Arc<Self> {
+        if !findings.has_backslashes && findings.left_out == 0 {
+            return self.clone();
+        }
+        let csv = self.csv.clone().map(|layout| Layout { findings, rows: Some(rows), ..layout });
+        Arc::new(Self { csv, ..Self::clone(self) })
     }
 
     /// A hash of a file's bytes, decompressed. It blocks.

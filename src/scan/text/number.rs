@@ -1,5 +1,7 @@
 //! Numbers as files spell them, read without rounding.
 
+use std::fmt::LowerExp;
+
 const CURRENCY_SIGNS: [char; 6] = ['$', '€', '£', '¥', '₹', '₩'];
 
 /// The number `digits` × 10^-`scale`, with the zeros that were written after the point.
@@ -57,6 +59,31 @@ impl Number {
 /// Reads what [`Number`] does, however long, and `NaN` and `inf`. A number past a double's range is not one.
 pub fn float(text: &str) -> Option<f64> {
     text.parse::<f64>().ok().filter(|value| value.is_finite() || !text.contains(|c: char| c.is_ascii_digit()))
+}
+
+/// Whether the float that was read from `text` is written with the same digits again.
+pub fn is_written_back(text: &str, value: impl LowerExp) -> bool {
+    significant_digits(text) == significant_digits(&format!("{value:e}"))
+}
+
+/// Whether reading `text` as this float rounded nothing. A float may be written at length, as `0.10000000000000001`.
+pub fn is_held(text: &str, value: impl LowerExp + Copy) -> bool {
+    is_written_back(text, value) || {
+        let digits = significant_digits(text);
+        digits == significant_digits(&format!("{value:.*e}", digits.len().clamp(1, 800) - 1))
+    }
+}
+
+/// Whether `text` has so few digits that a double surely holds it.
+pub fn is_short(text: &str) -> bool {
+    text.len() <= f64::DIGITS as usize && !text.contains(['e', 'E'])
+}
+
+fn significant_digits(text: &str) -> String {
+    let digits = text.chars().take_while(|c| !matches!(c, 'e' | 'E')).filter(char::is_ascii_digit);
+    let mut digits: String = digits.skip_while(|&digit| digit == '0').collect();
+    digits.truncate(digits.trim_end_matches('0').len());
+    digits
 }
 
 /// Whether `text` is a code such as `00501`, which would lose its zeros as a number.

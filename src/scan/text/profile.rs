@@ -6,8 +6,11 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::dates::{Instant, LOCAL_FORMATS, MICROS_PER_DAY, is_date_somewhere};
-use super::number::{Number, float, has_leading_zero, is_grouped, is_number_somewhere, undecorated};
+use super::dates::{Instant, LOCAL_FORMATS, MICROS_PER_DAY, is_date_somewhere, time_of_day};
+use super::layout::Findings;
+use super::number::{
+    Number, float, has_leading_zero, is_grouped, is_number_somewhere, is_short, is_written_back, undecorated,
+};
 use crate::format::{Bound, ColumnStats, ColumnType, find_name};
 
 /// Something that all of a column's values may be.
@@ -35,6 +38,10 @@ const NUMBER_SOMEWHERE: Trait = 1 << 11;
 const NO_CODE: Trait = 1 << 12;
 /// With a space in front, as in `a, b`.
 const INDENTED: Trait = 1 << 13;
+/// A time of day by the 24-hour clock, in whole microseconds.
+const TIME: Trait = 1 << 14;
+/// A number whose digits a double gives back. Only a load looks.
+const DOUBLE_DIGITS: Trait = 1 << 15;
 /// The first of one for each of [`LOCAL_FORMATS`].
 const LOCAL_DATE: Trait = 1 << 16;
 const LOCAL_DATES: Trait = (LOCAL_DATE << LOCAL_FORMATS.len()) - LOCAL_DATE;
@@ -48,6 +55,8 @@ const EXAMPLE_CHARS: usize = 60;
 pub struct Spelling {
     /// Types are chosen as dbt does for a seed, and not as DuckDB does for a file.
     pub is_seed: bool,
+    /// The rows are being loaded into a table, and so must stay as they are written.
+    pub is_load: bool,
     /// Fields are separated by semicolons, as they are where commas mark decimals.
     pub has_semicolons: bool,
     pub decimal_comma: bool,
@@ -95,6 +104,12 @@ pub struct Profile {
     pub fields: Vec<(String, Profile)>,
     /// How many values are arrays, and how many are objects.
     pub nested: (u64, u64),
+    /// Set when a JSON column has a value that no other type than JSON holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_json: bool,
+    /// For a whole CSV file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub findings: Findings,
     /// For a field, the number of the last object that had it.
     #[serde(skip)]
     pub last_object: u64,
@@ -113,7 +128,9 @@ impl Profile {
             return;
         }
         let traits = self.as_number(text, spelling).unwrap_or_else(|| {
-            let is_boolean = text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
+            // Postgres writes `t` and `f`. A column of `F` alone is more likely a code.
+            let is_letter = !spelling.is_seed && matches!(text, "t" | "f");
+            let is_boolean = is_letter || text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
             let is_number = self.may_be(NUMBER_SOMEWHERE) && is_number_somewhere(text);
             self.as_date(text, spelling) | when(is_boolean, BOOLEAN) | when(is_number, NUMBER_SOMEWHERE) | NO_CODE
         });
@@ -133,6 +150,12 @@ impl Profile {
     /// Takes a value that only its own text can hold, unless all the others are arrays or objects too.
     pub fn observe_other(&mut self) {
         self.count(0);
+    }
+
+    /// Takes a value that only JSON can hold.
+    pub fn observe_json(&mut self) {
+        self.count(0);
+        self.needs_json = true;
     }
 
     fn count(&mut self, traits: Trait) {
@@ -158,6 +181,8 @@ impl Profile {
         if has_leading_zero(&plain) {
             return Some(0);
         }
+        let is_kept = || is_short(&plain) || float(&plain).is_some_and(|value| is_written_back(&plain, value));
+        traits |= when(!spelling.is_load || (self.may_be(DOUBLE_DIGITS) && is_kept()), DOUBLE_DIGITS);
         whole.inspect(|&whole| self.widen((whole, whole)));
         let is_marked = if spelling.is_seed && !spelling.has_semicolons { plain != text } else { whole.is_none() };
         if self.marked.is_none() && (is_marked || plain != text) {
@@ -179,6 +204,11 @@ impl Profile {
         }
         if self.odd.is_none() {
             self.odd = Some(example(text));
+        }
+        let is_time =
+            || text.ends_with(|c: char| c.is_ascii_digit()) && time_of_day(text).is_some_and(|nanos| nanos % 1000 == 0);
+        if self.may_be(TIME) && !spelling.is_seed && is_time() {
+            return TIME;
         }
         let mut traits = 0;
         for (at, format) in LOCAL_FORMATS.iter().enumerate().filter(|_| self.may_be(LOCAL_DATES)) {
@@ -214,6 +244,7 @@ impl Profile {
         self.digits = (self.digits.0.max(other.digits.0), self.digits.1.max(other.digits.1));
         self.typed = (self.typed.0 + other.typed.0, self.typed.1 + other.typed.1);
         self.nested = (self.nested.0 + other.nested.0, self.nested.1 + other.nested.1);
+        self.needs_json |= other.needs_json;
         self.odd = self.odd.take().or_else(|| other.odd.clone());
         self.marked = self.marked.take().or_else(|| other.marked.clone());
         if let Some(items) = &other.items {
@@ -230,20 +261,53 @@ impl Profile {
         (fitting.count_ones() == 1).then(|| LOCAL_FORMATS[(fitting / LOCAL_DATE).trailing_zeros() as usize])
     }
 
+    /// The decimal that holds all its values, if they are numbers of up to 38 digits.
+    pub fn decimal(&self) -> Option<ColumnType> {
+        let (whole, scale) = self.digits;
+        (self.may_be(EXACT) && whole + scale <= 38).then_some(ColumnType::Decimal(38, scale as i8))
+    }
+
+    /// Whether it has numbers with more digits than a double or a decimal has, and that a decimal could hold.
+    pub fn outgrows(&self, kind: &ColumnType) -> bool {
+        match (kind, self.decimal()) {
+            (ColumnType::Float64, Some(_)) => !self.may_be(DOUBLE_DIGITS),
+            (ColumnType::Decimal(38, own), Some(ColumnType::Decimal(_, needed))) => needed > *own,
+            _ => false,
+        }
+    }
+
+    /// The type of a JSON source's column. It and its fields have none until they have had a value.
+    pub fn open_kind(&self, kind: ColumnType) -> ColumnType {
+        match (kind, &self.items) {
+            _ if self.values + self.blanks == 0 => ColumnType::Null,
+            (ColumnType::List(item), Some(items)) if items.values > 0 => {
+                ColumnType::List(Box::new(items.open_kind(*item)))
+            }
+            (ColumnType::Struct(fields), _) => {
+                let fields = fields.into_iter().zip(&self.fields);
+                ColumnType::Struct(fields.map(|((name, kind), (_, field))| (name, field.open_kind(kind))).collect())
+            }
+            (kind, _) => kind,
+        }
+    }
+
     /// The first type that holds every value unchanged.
     pub fn kind(&self, spelling: &Spelling) -> ColumnType {
         use ColumnType::{Boolean, Date, Decimal, Float64, Int64, List, Struct, Text, Timestamp, TimestampTz};
         let ((whole, scale), is_seed) = (self.digits, spelling.is_seed);
-        let is_exact = self.may_be(EXACT) && whole + scale <= 38;
+        let is_exact = self.decimal().is_some();
         let is_dated = self.may_be(INSTANT) || (!is_seed && self.local_format().is_some());
         match self.nested {
             _ if self.values == 0 && !is_seed => Text,
+            _ if self.needs_json => ColumnType::Json,
             _ if self.may_be(INTEGER) => Int64,
             _ if is_exact && is_seed => Decimal(if whole + scale <= 18 { 18 } else { 38 }, scale as i8),
             _ if is_exact && self.may_be(IN_FULL) && whole > FLOAT_DIGITS => Decimal(38, scale as i8),
+            _ if self.outgrows(&Float64) => Decimal(38, scale as i8),
             // A 40-digit id would lose its last digits.
             _ if self.may_be(FLOAT) && (!self.may_be(IN_FULL) || (!is_seed && whole <= FLOAT_DIGITS)) => Float64,
             _ if self.may_be(BOOLEAN) => Boolean,
+            _ if self.may_be(TIME) => ColumnType::Time,
             _ if is_dated && self.may_be(NO_TIME) => Date,
             _ if is_seed && self.may_be(DBT_TIMESTAMP) => Timestamp,
             _ if is_dated && !is_seed && self.may_be(NO_ZONE) => Timestamp,
@@ -300,6 +364,8 @@ impl Profile {
         let nulls = rows.saturating_sub(self.values + if *kind == ColumnType::Text { self.blanks } else { 0 });
         let unit = match kind {
             ColumnType::Int64 if self.may_be(INTEGER) => Some(1),
+            // The range is in UTC, and these types keep the time as it is written.
+            ColumnType::Date | ColumnType::Timestamp if !self.may_be(NO_ZONE) => None,
             ColumnType::Date if self.may_be(INSTANT) => Some(MICROS_PER_DAY),
             ColumnType::Timestamp | ColumnType::TimestampTz if self.may_be(INSTANT) => Some(1),
             _ => None,
@@ -307,13 +373,17 @@ impl Profile {
         let bounds = self.range.zip(unit).map(|((min, max), unit)| (min.div_euclid(unit), max.div_euclid(unit)));
         let (min, max) = bounds.map(|(min, max)| (Bound::Int(min), Bound::Int(max))).unzip();
         // A blank is NULL in CSV's JSON columns, and a string in JSON's.
-        let nulls = (*kind != ColumnType::Json || self.blanks == 0).then_some(nulls);
+        let nulls = (!matches!(kind, ColumnType::Json | ColumnType::Binary) || self.blanks == 0).then_some(nulls);
         ColumnStats { min, max, nulls, ..ColumnStats::default() }
     }
 }
 
 fn when(holds: bool, traits: Trait) -> Trait {
     if holds { traits } else { 0 }
+}
+
+fn is_default(findings: &Findings) -> bool {
+    *findings == Findings::default()
 }
 
 fn example(text: &str) -> String {
@@ -358,7 +428,7 @@ mod tests {
     fn dates_times_and_booleans_need_every_value_to_fit() {
         assert_eq!(seeded(&["2025-01-02", ""]), "date: 2025-01-02|");
         assert_eq!(seeded(&["2025-01-02", "2025-02-30"]), "text: 2025-01-02|2025-02-30");
-        assert!(seeded(&["2025-01-02 03:04:05", "2025-01-02T03:00:00+02:00"]).ends_with("05|2025-01-02T01:00:00"));
+        assert!(seeded(&["2025-01-02 03:04:05", "2025-01-02T03:00:00+02:00"]).ends_with("05|2025-01-02T03:00:00"));
         assert_eq!(seeded(&["TRUE", "false"]), "boolean: true|false");
         assert_eq!(seeded(&["true", "yes"]), "text: true|yes");
     }

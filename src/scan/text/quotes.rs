@@ -12,6 +12,8 @@ pub struct Syntax {
     pub quote: Option<u8>,
     /// What may stand before a quote within quotes, besides another quote.
     pub escape: Option<u8>,
+    /// Set when the user did not ask for `escape`, which then must not swallow a backslash that is part of a value.
+    pub escape_is_guess: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +49,17 @@ impl Syntax {
             At::FieldStart | At::Plain => At::Plain,
         })
     }
+
+    /// Which fields of a row, as it is written, are in quotes.
+    pub fn quoted_fields(self, row: &[u8]) -> Vec<usize> {
+        let (mut at, mut field, mut quoted) = (At::FieldStart, 0, Vec::new());
+        for &byte in row {
+            let next = self.next(at, byte).unwrap_or(At::Plain);
+            quoted.extend((at == At::FieldStart && next == At::Quoted).then_some(field));
+            (at, field) = (next, field + usize::from(next == At::FieldStart));
+        }
+        quoted
+    }
 }
 
 pub struct CheckedQuotes<R> {
@@ -64,8 +77,14 @@ impl<R> CheckedQuotes<R> {
     }
 
     fn step(&mut self, byte: u8) -> io::Result<()> {
+        let Syntax { quote, escape, escape_is_guess, .. } = self.syntax;
         if self.at == At::FieldStart {
             self.opened_at = self.offset;
+        } else if self.at == At::Escaped && escape_is_guess && ![quote, escape].contains(&Some(byte)) {
+            let error =
+                Error::data("backslashes escape this file's quotes, but this one stands before another character")
+                    .with_hint("write it twice, or set the option `escape` to a backslash to leave it out");
+            return Err(io::Error::other(Fault::at(self.offset - 1, error)));
         }
         self.at = self.syntax.next(self.at, byte).ok_or_else(|| self.unclosed())?;
         self.offset += 1;
@@ -102,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_stray_quote_is_found_wherever_the_reads_end() {
-        let syntax = Syntax { delimiter: b',', quote: Some(b'"'), escape: None };
+        let syntax = Syntax { delimiter: b',', quote: Some(b'"'), escape: None, escape_is_guess: false };
         for (text, place) in [
             ("a,b\n1,\"x\"\"y\n,z\" \r\n5\" nail,\"\"", None),
             ("a,b\n1,2\n3,\"x\n4,y\n", Some((3, 3))),

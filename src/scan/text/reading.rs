@@ -3,15 +3,17 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ArrowPrimitiveType, LargeStringArray, PrimitiveArray, StringViewArray};
+use arrow::array::{ArrayRef, ArrowPrimitiveType, BinaryViewArray, LargeStringArray, PrimitiveArray, StringViewArray};
 use arrow::compute::cast;
-use arrow::datatypes::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
-use serde::de::IgnoredAny;
+use arrow::datatypes::{
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type, Time64MicrosecondType, TimestampMicrosecondType,
+};
 use serde::{Deserialize, Serialize};
 
-use super::dates::{Instant, MICROS_PER_DAY, is_date_somewhere};
-use super::number::{Number, float, has_leading_zero, is_number_somewhere};
+use super::dates::{Instant, MICROS_PER_DAY, is_date_somewhere, time_of_day};
+use super::number::{Number, float, has_leading_zero, is_held, is_number_somewhere, is_short};
 use super::profile::{Profile, Spelling};
+use super::{is_json, json};
 use crate::Error;
 use crate::format::ColumnType;
 
@@ -49,18 +51,33 @@ impl Reading {
     }
 
     pub fn convert(&self, cells: &[Option<&str>], spelling: &Spelling) -> Converted {
-        let (is_exact, local_format) = (self.chosen == ChosenBy::Table, self.profile.local_format());
+        let is_exact = self.chosen == ChosenBy::Table || (self.chosen == ChosenBy::Values && spelling.is_load);
+        let local_format = self.profile.local_format();
         // dbt ignores a currency sign only where it chooses the type.
         let plain = |text| match spelling.is_seed && self.chosen != ChosenBy::Values {
             true => Some(Cow::Borrowed(text)),
             false => Some(spelling.plain(text)).filter(|text| !(is_exact && has_leading_zero(text))),
         };
         let instant = |text| spelling.instant(text).or_else(|| Instant::local(text, local_format?));
+        // A type with no zone keeps the time as it is written, and so cannot keep an offset.
+        let wall_clock = |text| instant(text).filter(|time| !is_exact || time.offset == 0).map(Instant::wall_clock);
         let parsed = match self.kind {
+            ColumnType::Null => return Ok(arrow::array::new_null_array(&self.kind.arrow(), cells.len())),
+            ColumnType::List(_) | ColumnType::Struct(_) | ColumnType::Map(..) => {
+                return json::of_cells(&cells.iter().map(|cell| value(*cell)).collect::<Vec<_>>(), self, spelling);
+            }
+            ColumnType::Binary => {
+                let read = if is_exact { hexadecimal } else { unescaped };
+                let values =
+                    cells.iter().enumerate().map(|(row, cell)| cell.map(|text| read(text).ok_or(row)).transpose());
+                return Ok(Arc::new(values.collect::<Result<BinaryViewArray, _>>()?));
+            }
+            ColumnType::Time => Arc::new(parse::<Time64MicrosecondType>(cells, |text| {
+                time_of_day(text).filter(|nanos| !is_exact || nanos % 1000 == 0).map(|nanos| nanos / 1000)
+            })?) as ArrayRef,
             ColumnType::Text => return Ok(Arc::new(cells.iter().collect::<StringViewArray>())),
             ColumnType::Json => {
-                let is_invalid =
-                    |cell| value(cell).is_some_and(|text| serde_json::from_str::<IgnoredAny>(text).is_err());
+                let is_invalid = |cell| value(cell).is_some_and(|text| !is_json(text));
                 let values = cells.iter().map(|cell| value(*cell)).collect::<LargeStringArray>();
                 return cells.iter().copied().position(is_invalid).map_or(Ok(Arc::new(values)), Err);
             }
@@ -72,21 +89,23 @@ impl Reading {
                 });
                 return Ok(Arc::new(values?.with_data_type(self.kind.arrow())));
             }
-            ColumnType::Timestamp | ColumnType::TimestampTz => {
+            ColumnType::Timestamp => Arc::new(parse::<TimestampMicrosecondType>(cells, wall_clock)?),
+            ColumnType::TimestampTz => {
                 let values = parse::<TimestampMicrosecondType>(cells, |text| Some(instant(text)?.micros));
                 return Ok(Arc::new(values?.with_data_type(self.kind.arrow())));
             }
             ColumnType::Date => Arc::new(parse::<Date32Type>(cells, |text| {
-                let micros = Some(instant(text)?.micros).filter(|micros| !is_exact || micros % MICROS_PER_DAY == 0)?;
+                let micros = wall_clock(text).filter(|micros| !is_exact || micros % MICROS_PER_DAY == 0)?;
                 micros.div_euclid(MICROS_PER_DAY).try_into().ok()
-            })?) as ArrayRef,
-            ColumnType::Float32 | ColumnType::Float64 => Arc::new(parse::<Float64Type>(cells, |text| {
+            })?),
+            ColumnType::Float32 => Arc::new(parse::<Float32Type>(cells, |text| {
                 let text = plain(text)?;
-                let narrow =
-                    |value: f64| if self.kind == ColumnType::Float32 { f64::from(value as f32) } else { value };
-                let (value, whole) = (float(&text)?, is_exact.then(|| text.parse::<i128>().ok()).flatten());
-                let is_kept = whole.is_none_or(|whole| narrow(value) as i128 == whole);
-                (is_kept && narrow(value).is_finite() == value.is_finite()).then_some(value)
+                let (value, wide) = (text.parse::<f32>().ok()?, float(&text)?);
+                (value.is_finite() == wide.is_finite() && (!is_exact || is_held(&text, value))).then_some(value)
+            })?),
+            ColumnType::Float64 => Arc::new(parse::<Float64Type>(cells, |text| {
+                let text = plain(text)?;
+                float(&text).filter(|&value| !is_exact || is_short(&text) || is_held(&text, value))
             })?),
             _ if self.kind.integer_digits().is_some() => Arc::new(parse::<Int64Type>(cells, |text| {
                 let text = plain(text)?;
@@ -106,19 +125,24 @@ impl Reading {
     pub fn misfit(&self, column: &str, value: &str) -> Error {
         let (kind, shown) = (&self.kind, value.chars().take(100).collect::<String>().replace(['\r', '\n'], " "));
         let error = Error::data(match self.chosen {
-            ChosenBy::Table => format!("column `{column}` is {kind}, which cannot hold `{shown}` unchanged"),
-            _ => format!("`{shown}` in column `{column}` is not a valid {kind}"),
+            ChosenBy::User => format!("`{shown}` in column `{column}` is not a valid {kind}"),
+            _ => format!("column `{column}` is {kind}, which cannot hold `{shown}` unchanged"),
         });
         let is_dated = matches!(kind, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz);
         error.with_hint(match self.chosen {
             _ if is_dated && Instant::iso(value).is_none() && is_date_somewhere(value) => {
                 "say how dates are written with the option `dateformat` or `timestampformat`, such as '%d/%m/%Y'"
             }
+            _ if kind.arrow().is_nested() => "write the value as JSON of this type, or read the column as text or json",
+            ChosenBy::Table if *kind == ColumnType::Binary => {
+                "write its bytes in hexadecimal, or cast text to `blob` with the option `types`"
+            }
             _ if value.contains(',') && is_number_somewhere(value) => {
                 "if the comma is a decimal point, set the option `decimal_separator` to ','"
             }
             ChosenBy::Table => "correct the value, retype the table's column, or cast with the option `types`",
-            _ => "correct the value, name it in the option `nullstr`, or give the column another type",
+            ChosenBy::Values => "choose the column's type with the option `types`",
+            ChosenBy::User => "correct the value, name it in the option `nullstr`, or give the column another type",
         })
     }
 }
@@ -126,6 +150,22 @@ impl Reading {
 /// In a column that is not text, spaces around a value do not count.
 fn value(cell: Option<&str>) -> Option<&str> {
     cell.map(str::trim).filter(|text| !text.is_empty())
+}
+
+/// Bytes as `incx export` and Snowflake write them, or with Postgres' `\x` in front.
+fn hexadecimal(text: &str) -> Option<Vec<u8>> {
+    hex::decode(text.strip_prefix("\\x").unwrap_or(text)).ok()
+}
+
+/// Bytes as DuckDB writes them: text, in which `\xFF` is one byte.
+fn unescaped(text: &str) -> Option<Vec<u8>> {
+    let mut parts = text.split("\\x");
+    let mut bytes = parts.next()?.as_bytes().to_vec();
+    for part in parts {
+        let (digits, rest) = part.split_at_checked(2)?;
+        bytes.extend(hex::decode(digits).ok()?.into_iter().chain(rest.bytes()));
+    }
+    Some(bytes)
 }
 
 fn parse<'a, T: ArrowPrimitiveType>(

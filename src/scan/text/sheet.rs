@@ -1,80 +1,50 @@
 //! The rows of a CSV file, seed or source, as they stream. What spreadsheets add is dropped, or named in an error.
 
 use std::collections::HashSet;
-use std::io::{self, BufRead, Cursor, Read};
+use std::io::{BufRead, Cursor, Read};
 
 use arrow::array::ArrayRef;
 use csv::StringRecord;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
-use super::dates::Instant;
+use super::csv_records::Records;
 use super::fault::{BYTE_ORDER_MARK, Fault, not_text};
-use super::number::Number;
-use super::quotes::{CheckedQuotes, Syntax};
+use super::layout::{ESCAPED_NULL, Findings, Layout, has_header, index_columns, is_blank, sample};
+use super::quotes::Syntax;
 use super::{BATCH_ROWS, Input, Profile, Reading, Spelling};
 use crate::Error;
 
-/// When several fit equally well, the last wins.
-const SEPARATORS: [u8; 4] = *b"|\t;,";
 const HEAD_BYTES: u64 = 1 << 16;
-const HEAD_ROWS: usize = 50;
-
-/// How a CSV file is laid out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Layout {
-    /// Without one, the file's first rows tell.
-    pub delimiter: Option<u8>,
-    pub quote: Option<u8>,
-    pub escape: Option<u8>,
-    /// Lines above the first row.
-    pub skip: usize,
-    /// Whether the first row names the columns, if the user has said.
-    pub header: Option<bool>,
-    /// Names for the first columns, in place of the header's.
-    pub names: Vec<String>,
-    /// The fields that are NULL.
-    pub nulls: Vec<String>,
-    /// Whether a row may lack its last fields.
-    pub null_padding: bool,
-}
-
-impl Default for Layout {
-    fn default() -> Self {
-        let (names, nulls) = (Vec::new(), vec![String::new()]);
-        Self {
-            delimiter: None,
-            quote: Some(b'"'),
-            escape: None,
-            skip: 0,
-            header: None,
-            names,
-            nulls,
-            null_padding: false,
-        }
-    }
-}
 
 pub struct Sheet {
     /// Each column's field and name. A field with no name must be empty in every row.
     pub names: Vec<(usize, String)>,
     pub spelling: Spelling,
-    /// A seed's rows so far that have separators and no values, and how many of those are its last rows. dbt keeps
-    /// them, as rows of NULLs. A source's are dropped.
-    pub blank_rows: (usize, usize),
     /// The separator that most rows of a one-column seed have, though its first line does not.
     pub other_separator: Option<u8>,
     layout: Layout,
     syntax: Syntax,
-    /// The byte of the file at which `reader` starts.
-    start: u64,
-    reader: csv::Reader<CheckedQuotes<io::Chain<Cursor<Vec<u8>>, Input>>>,
-    first: StringRecord,
-    first_is_data: bool,
+    records: Records,
+    /// The file has a byte order mark or Windows' line ends, as one that a spreadsheet saved does.
+    is_spreadsheets: bool,
+    first: Row,
     has_header: bool,
     unnamed: Vec<usize>,
-    rows: Vec<StringRecord>,
+    /// The blank lines, and then the row, that have been read and are still to come.
+    ahead: (usize, Option<Row>),
+    /// The batch, of which the first `filled` rows count.
+    rows: Vec<Row>,
     filled: usize,
+    unread: u64,
+}
+
+/// A blank line has no fields.
+#[derive(Clone, Default)]
+struct Row {
+    fields: StringRecord,
+    has_quotes: bool,
+    /// The fields that would be NULL, but for their quotes.
+    literal: Vec<usize>,
 }
 
 impl Sheet {
@@ -98,10 +68,9 @@ impl Sheet {
             (delimiter, text) = (Some(*mark), rest);
         }
         start += (head.len() - text.len()) as u64;
-        let with = |delimiter| Syntax { delimiter, quote: layout.quote, escape: layout.escape };
-        let likeliest = SEPARATORS.into_iter().max_by_key(|&mark| fitness(&sample(text, with(mark)))).unwrap_or(b',');
-        let syntax = with(delimiter.unwrap_or(likeliest));
-        let (rows, likely_rows) = (sample(text, syntax), sample(text, with(likeliest)));
+        let likeliest = layout.likeliest_separator(text);
+        let syntax = layout.syntax(delimiter.unwrap_or(likeliest));
+        let (rows, likely_rows) = (sample(text, syntax), sample(text, layout.syntax(likeliest)));
         let is_one_column = |rows: &[StringRecord]| rows.first().is_some_and(|first| first.len() == 1);
         let other_separator =
             (spelling.is_seed && is_one_column(&rows) && likeliest != syntax.delimiter).then_some(likeliest);
@@ -111,43 +80,55 @@ impl Sheet {
                 .with_hint(format!("set the seed's config `delimiter: \"{other}\"`, or remove a title line"));
             return Err(Fault::at(start, error));
         }
+        let has_header = layout.header.map_or_else(|| has_header(&rows, &layout.names), Ok);
         let mut sheet = Self {
             names: Vec::new(),
             spelling: Spelling { has_semicolons: syntax.delimiter == b';', ..spelling.clone() },
-            blank_rows: (0, 0),
             other_separator,
             layout: layout.clone(),
             syntax,
-            start,
-            reader: syntax.reader(CheckedQuotes::new(Cursor::new(text.to_vec()).chain(input), syntax, start)),
-            first: StringRecord::new(),
-            first_is_data: false,
-            has_header: layout
-                .header
-                .map_or_else(|| has_header(&rows, &layout.names), Ok)
-                .map_err(|error| Fault::at(start, error))?,
+            records: Records::new(Box::new(Cursor::new(text.to_vec()).chain(input)), syntax, start),
+            is_spreadsheets: head.starts_with(BYTE_ORDER_MARK)
+                || head.iter().find(|byte| matches!(byte, b'\r' | b'\n')) == Some(&b'\r'),
+            first: Row::default(),
+            has_header: has_header.map_err(|error| Fault::at(start, error))?,
             unnamed: Vec::new(),
+            ahead: (0, None),
             rows: Vec::new(),
             filled: 0,
+            unread: layout.rows.unwrap_or(u64::MAX),
         };
-        let mut first = StringRecord::new();
-        if sheet.read_filled(&mut first)? {
-            (sheet.first, sheet.first_is_data) = (first, !sheet.has_header);
-            sheet.name_columns()?;
-        }
+        sheet.read_first()?;
+        sheet.name_columns(index_columns(&rows))?;
         Ok(sheet)
     }
 
-    fn name_columns(&mut self) -> Result<(), Fault> {
-        let (width, given, mut seen) = (self.first.len(), &self.layout.names, HashSet::new());
-        if given.len() > width {
-            let message = format!("{} columns are named, but this row has {width} field(s)", given.len());
-            return Err(self.fault(&self.first, width, Error::data(message)));
+    fn read_first(&mut self) -> Result<(), Fault> {
+        let mut first = Row::default();
+        loop {
+            self.read(&mut first)?;
+            let is_null_row = !self.has_header && first.fields.len() > 1;
+            if first.fields.is_empty() || is_null_row || !first.fields.iter().all(is_blank) {
+                break;
+            }
         }
-        for (field, written) in self.first.iter().enumerate() {
+        self.ahead.1 = (!self.has_header && !first.fields.is_empty()).then(|| first.clone());
+        self.first = first;
+        Ok(())
+    }
+
+    /// The first `indexes` columns get DuckDB's names for those that have none.
+    fn name_columns(&mut self, indexes: usize) -> Result<(), Fault> {
+        let (first, given, mut seen) = (&self.first.fields, &self.layout.names, HashSet::new());
+        let width = first.len();
+        if given.len() > width && width > 0 {
+            let message = format!("{} columns are named, but this row has {width} field(s)", given.len());
+            return Err(self.records.fault(first, width, Error::data(message)));
+        }
+        for (field, written) in first.iter().enumerate() {
             let name = match given.get(field) {
                 Some(name) => name.clone(),
-                None if self.has_header => written.trim().to_owned(),
+                None if self.has_header && field >= indexes => written.trim().to_owned(),
                 None => format!("column{field:0digits$}", digits = (width - 1).to_string().len()),
             };
             if name.is_empty() {
@@ -156,7 +137,7 @@ impl Sheet {
                 self.names.push((field, name));
             } else {
                 let error = Error::data(format!("two columns are named `{name}`")).with_hint("rename one");
-                return Err(self.fault(&self.first, field, error));
+                return Err(self.records.fault(first, field, error));
             }
         }
         Ok(())
@@ -165,44 +146,64 @@ impl Sheet {
     /// Moves on to the next batch of rows, and returns their count. It is 0 at the end.
     pub fn advance(&mut self) -> Result<usize, Fault> {
         let (mut rows, mut filled) = (std::mem::take(&mut self.rows), 0);
-        if std::mem::take(&mut self.first_is_data) {
-            (rows, filled) = (vec![self.first.clone()], 1);
-        }
-        while filled < BATCH_ROWS {
+        while filled < BATCH_ROWS && self.unread > 0 {
             if filled == rows.len() {
-                rows.push(StringRecord::new());
+                rows.push(Row::default());
             }
-            if !self.read_filled(&mut rows[filled])? {
+            if !self.next_row(&mut rows[filled])? {
                 break;
             }
-            self.check(&rows[filled])?;
-            filled += 1;
+            (filled, self.unread) = (filled + 1, self.unread - 1);
         }
         (self.rows, self.filled) = (rows, filled);
         Ok(filled)
     }
 
-    fn read_filled(&mut self, row: &mut StringRecord) -> Result<bool, Fault> {
-        while self.reader.read_record(row).map_err(|error| self.unreadable(&error))? {
-            // In a file of one column, `""` is the only way to write a NULL.
-            let is_null = row.len() == 1 && self.first.len() == 1 && !self.spelling.is_seed;
-            if is_null || !row.iter().all(is_blank) {
-                self.blank_rows.1 = 0;
-                return Ok(true);
+    /// False at the end. A blank line is a row only in a file of one column, where that is how a NULL is written.
+    fn next_row(&mut self, row: &mut Row) -> Result<bool, Fault> {
+        let width = self.first.fields.len();
+        while let (0, None) = self.ahead {
+            let blank_lines = self.read(row)?;
+            let is_row = !row.fields.is_empty() && (row.fields.len() >= width || !row.fields.iter().all(is_blank));
+            if is_row {
+                self.check(row)?;
             }
-            if self.spelling.is_seed && row.len() > 1 && row.len() >= self.first.len() && !self.first.is_empty() {
-                self.blank_rows = (self.blank_rows.0 + 1, self.blank_rows.1 + 1);
-                return Ok(true);
+            if width == 1 && blank_lines > 0 {
+                self.ahead = (blank_lines, is_row.then(|| std::mem::take(row)));
+            } else if is_row || row.fields.is_empty() {
+                return Ok(is_row);
             }
         }
-        Ok(false)
+        let (blank_lines, held) = &mut self.ahead;
+        *row = held.take_if(|_| *blank_lines == 0).unwrap_or_default();
+        *blank_lines = blank_lines.saturating_sub(1);
+        Ok(true)
     }
 
-    fn check(&self, row: &StringRecord) -> Result<(), Fault> {
-        let (expected, found) = (self.first.len(), row.len());
+    /// Reads one record, and returns the count of blank lines above it.
+    fn read(&mut self, row: &mut Row) -> Result<usize, Fault> {
+        let (written, Layout { nulls, quoted_nulls, .. }) = (self.records.read(&mut row.fields)?, &self.layout);
+        row.has_quotes = self.syntax.quote.is_some_and(|quote| written.bytes.contains(&quote));
+        row.literal.clear();
+        let quoted_nulls = quoted_nulls.unwrap_or(!self.spelling.is_load);
+        let is_literal = |cell: &str| cell == ESCAPED_NULL || (!quoted_nulls && nulls.iter().any(|null| null == cell));
+        if row.has_quotes && row.fields.iter().any(is_literal) {
+            row.literal = self.syntax.quoted_fields(written.bytes);
+            row.literal.retain(|&field| row.fields.get(field).is_some_and(is_literal));
+        }
+        Ok(written.blank_lines)
+    }
+
+    fn check(&self, Row { fields: row, has_quotes, .. }: &Row) -> Result<(), Fault> {
+        let first = &self.first.fields;
+        let (expected, found) = (first.len(), row.len());
         let skip = if self.spelling.is_seed { "" } else { " (or set `skip`)" };
-        let error = |field, message: String, hint: String| self.fault(row, field, Error::data(message).with_hint(hint));
-        if self.has_header && expected > 1 && row.as_slice().trim_start_matches('\u{feff}') == self.first.as_slice() {
+        let error =
+            |field, message: String, hint: String| self.records.fault(row, field, Error::data(message).with_hint(hint));
+        let is_like_first = row.as_slice().trim_start_matches('\u{feff}') == first.as_slice()
+            && row.iter().skip(1).eq(first.iter().skip(1))
+            && *has_quotes == self.first.has_quotes;
+        if self.has_header && expected > 1 && is_like_first {
             return Err(error(0, "this row repeats the header".into(), "remove it".into()));
         }
         if (found < expected && !self.layout.null_padding) || !row.iter().skip(expected).all(is_blank) {
@@ -220,87 +221,49 @@ impl Sheet {
             Some(&field) => {
                 let error = Error::data(format!("column {} has values but no name", field + 1))
                     .with_hint(format!("name it, or remove a title above the header{skip}"));
-                Err(self.fault(&self.first, field, error))
+                Err(self.records.fault(first, field, error))
             }
             None => Ok(()),
         }
     }
 
-    /// One field of each row of the batch, with `None` for NULL.
+    /// `None` for NULL.
+    fn cell<'a>(&self, row: &'a Row, field: usize) -> Option<&'a str> {
+        row.fields.get(field).filter(|cell| match self.spelling.is_seed {
+            true => !is_blank(cell) && !cell.trim().eq_ignore_ascii_case("null"),
+            false => self.layout.nulls.iter().all(|null| null != cell) || row.literal.contains(&field),
+        })
+    }
+
+    /// One field of each row of the batch.
     fn cells(&self, field: usize) -> impl Iterator<Item = Option<&str>> {
-        let is_null = |cell: &str| match self.spelling.is_seed {
-            true => is_blank(cell) || cell.trim().eq_ignore_ascii_case("null"),
-            false => self.layout.nulls.iter().any(|null| null == cell),
-        };
-        self.rows[..self.filled].iter().map(move |row| row.get(field).filter(|cell| !is_null(cell)))
+        self.rows[..self.filled].iter().map(move |row| self.cell(row, field))
     }
 
     /// Reads all the rows that are left. Returns their count, and a profile whose fields are the columns.
     pub fn describe(&mut self) -> Result<(u64, Profile), Fault> {
-        let (mut rows, mut columns) = (0, Profile::default());
+        let (mut rows, mut empty, mut last_empty, mut columns) = (0, 0, 0, Profile::default());
         columns.fields = self.names.iter().map(|(_, name)| (name.clone(), Profile::default())).collect();
         while self.advance()? > 0 {
             rows += self.filled as u64;
             for ((field, _), (_, profile)) in self.names.iter().zip(&mut columns.fields) {
                 self.cells(*field).flatten().for_each(|cell| profile.observe(cell, &self.spelling));
             }
+            for row in &self.rows[..self.filled] {
+                let mut cells = row.fields.iter().enumerate();
+                let is_empty = cells.all(|(field, cell)| is_blank(cell) && self.cell(row, field).is_none());
+                (empty, last_empty) = if is_empty { (empty + 1, last_empty + 1) } else { (empty, 0) };
+            }
         }
-        Ok((rows, columns))
+        let left_out = if self.is_spreadsheets && !self.spelling.is_load { last_empty } else { 0 };
+        columns.findings = Findings { null_rows: empty - left_out, left_out, ..self.layout.findings };
+        Ok((rows - left_out, columns))
     }
 
     /// The batch's values in one of [`Self::names`]. `misfit` gives the error for a value that does not fit.
     pub fn column(&self, column: usize, reading: &Reading, misfit: &dyn Fn(&str) -> Error) -> Result<ArrayRef, Fault> {
         let (field, cells) = (self.names[column].0, self.cells(self.names[column].0).collect_vec());
         let values = reading.convert(&cells, &self.spelling);
-        values.map_err(|row| self.fault(&self.rows[row], field, misfit(cells[row].unwrap_or_default())))
-    }
-
-    fn fault(&self, row: &StringRecord, field: usize, error: Error) -> Fault {
-        Fault::in_field(self.start + row.position().map_or(0, csv::Position::byte), field, self.syntax, error)
-    }
-
-    fn unreadable(&self, error: &csv::Error) -> Fault {
-        match error.kind() {
-            csv::ErrorKind::Utf8 { pos: Some(row), err } => {
-                Fault::in_field(self.start + row.byte(), err.field(), self.syntax, not_text())
-            }
-            csv::ErrorKind::Io(cause) => cause.into(),
-            _ => Error::storage(error.to_string()).into(),
-        }
-    }
-}
-
-fn is_blank(cell: &str) -> bool {
-    cell.trim_start().is_empty()
-}
-
-fn sample(head: &[u8], syntax: Syntax) -> Vec<StringRecord> {
-    let rows = syntax.reader(head).into_records().map_while(Result::ok);
-    rows.filter(|row| !row.iter().all(is_blank)).take(HEAD_ROWS).collect()
-}
-
-/// How well a separator splits a file's first rows. Most must have one width, even if a title does not.
-fn fitness(rows: &[StringRecord]) -> (bool, bool, usize, usize) {
-    let first = rows.first().map_or(0, StringRecord::len);
-    let widths = rows.iter().map(StringRecord::len).counts().into_iter().filter(|(width, _)| *width > 1);
-    let usual = widths.map(|(width, count)| (count, width)).max().filter(|(count, _)| 2 * count > rows.len());
-    let (count, width) = usual.unwrap_or_default();
-    (first > 1 && first == width, first > 1, count, first)
-}
-
-/// Whether the first row names the columns, when the user has not said. A doubt is an error.
-fn has_header(rows: &[StringRecord], names: &[String]) -> Result<bool, Error> {
-    let is_value = |cell: &str| Number::parse(cell.trim()).is_some() || Instant::iso(cell.trim()).is_some();
-    let Some((first, rest)) = rows.split_first() else { return Ok(true) };
-    let has_values = |field: usize| rest.iter().any(|row| row.get(field).is_some_and(is_value));
-    let heads_values = first.iter().enumerate().any(|(at, cell)| !is_blank(cell) && !is_value(cell) && has_values(at));
-    let has_a_name = first.iter().zip(names).any(|(cell, name)| cell.trim().eq_ignore_ascii_case(name));
-    match (first.iter().any(is_value), names.is_empty()) {
-        _ if has_a_name => Ok(true),
-        (false, true) => Ok(true),
-        (false, false) | (true, true) if heads_values => Ok(true),
-        (true, false) if !heads_values => Ok(false),
-        _ => Err(Error::data("the first row may be a header or a row of values")
-            .with_hint("set the option `header` to true or false, and `skip` if there is a title")),
+        values.map_err(|row| self.records.fault(&self.rows[row].fields, field, misfit(cells[row].unwrap_or_default())))
     }
 }
