@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{DataFile, Deletes, Dialect, IndexRun, Inputs, LoadedFile, Origin, Query, RelationName, TableSchema};
 
 /// The number of a commit. The first is 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version(pub u64);
 
 impl Version {

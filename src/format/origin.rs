@@ -42,7 +42,7 @@ pub struct Basis {
 /// A proof that the table holds just what a query gives on the recorded inputs. Any other write must drop it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Computed {
-    /// A hash of the query with its views written out, its config and incx's version.
+    /// The query's identity, with the model's config.
     pub query: String,
     /// For a table that is maintained, a hash of the plan, with the values of its subqueries.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -93,7 +93,7 @@ impl Coverage {
 }
 
 /// The state of one input.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Input {
     Table {

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use crate::format::TableSchema;
 use crate::project::{Grain, Incremental, Matching, NullKeys, Partitioning, Strategy, UpdateColumns};
+use crate::scan::Digest;
 use crate::sql::dialect::start_of_unit;
 use crate::sql::{Binder, Session};
 use crate::write::{Key, Keys, Partitions, Predicates, Rule};
@@ -20,9 +21,9 @@ pub enum Plan {
     OverwriteAll,
 }
 
-/// All that decides how an upsert stores a query's rows, as text.
-pub fn describe(config: &Incremental, key: &Key) -> String {
-    format!("{:?} {:?} {}", config.strategy, config.on_schema_change, key.identity)
+/// All that decides how an upsert stores a query's rows.
+pub fn describe(config: &Incremental, key: &Key) -> Digest {
+    Digest::of(&(&config.strategy, config.on_schema_change, &key.identity))
 }
 
 pub async fn bind_strategy(session: &mut Session, table: &TableSchema, strategy: &Strategy) -> Result<Plan> {

@@ -1,7 +1,5 @@
 //! Whether a table already holds what its query would give, so that the query need not run.
 
-use std::fmt::Debug;
-
 use arrow::row::{RowConverter, SortField};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
@@ -9,11 +7,11 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::job::Job;
 use crate::Result;
-use crate::sql::hash;
+use crate::scan::Digest;
 
-/// A hash of everything but its inputs' rows that decides what a plan puts in the job's table.
-pub fn identity(job: &Job, plan: &dyn Debug) -> String {
-    hash(&(env!("CARGO_PKG_VERSION"), job.fingerprint(), plan))
+/// A hash of everything but its inputs' rows that decides what a query puts in the job's table.
+pub fn identity(job: &Job, query: &Digest) -> String {
+    query.clone().and(job.fingerprint()).finish()
 }
 
 /// The same for a seed.
@@ -24,7 +22,7 @@ pub async fn identity_of_rows(job: &Job, mut rows: SendableRecordBatchStream) ->
     while let Some(batch) = rows.try_next().await? {
         encoder.convert_columns(batch.columns())?.iter().for_each(|row| hash.update(row.as_ref()));
     }
-    Ok(identity(job, &(schema, hash.digest128())))
+    Ok(identity(job, &Digest::of(&(schema, hash.digest128()))))
 }
 
 /// The query must give the same rows whenever it has the same inputs, and have been resolved.

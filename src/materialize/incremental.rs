@@ -92,7 +92,7 @@ pub async fn stage_batch(
             } else {
                 Operation::DeleteInsert
             };
-            let row_wise = RowWise::of(batch.plan, &describe(config, &key)).filter(|_| predicates.is_none());
+            let row_wise = RowWise::of(batch.plan, describe(config, &key)).filter(|_| predicates.is_none());
             upsert::stage(job, &batch, &Upsert { table, key, rule, null_keys, predicates }, row_wise).await?;
             Ok(operation)
         }

@@ -12,8 +12,7 @@ use super::notices::floors;
 use crate::Result;
 use crate::format::{Computed, DataFile, Definition, Operation, Query, TableSchema};
 use crate::project::{Incremental, Layout};
-use crate::sql::delta::varies;
-use crate::sql::{Binder, RowWise};
+use crate::sql::{Binder, Identified, RowWise};
 use crate::write::{Conform, Destination, keys_are_distinct};
 
 /// With `incremental`, that config is checked now, and later runs are prepared for.
@@ -29,9 +28,9 @@ pub async fn stage_query(
 
 /// Like [`stage_query`], but a table that is current is kept if `may_skip`.
 pub async fn stage_unless_current(job: &mut Job, query: &Query, layout: &Layout, may_skip: bool) -> Result<Operation> {
-    let resolved = job.session.resolve(query).await?;
-    let repeats = varies(&resolved).is_none() && !job.reads_itself();
-    let computed = repeats.then(|| Computed { query: identity(job, &resolved), shape: None });
+    let Identified { plan: resolved, identity: query, varies } = job.session.identify(query).await?;
+    let repeats = varies.is_none() && !job.reads_itself();
+    let computed = repeats.then(|| Computed { query: identity(job, &query), shape: None });
     if may_skip && computed.as_ref().is_some_and(|computed| is_current(job, &computed.query)) {
         return Ok(job.keep());
     }
@@ -55,7 +54,7 @@ pub async fn stage_plan(
     if let Some(config) = incremental
         && let Plan::Upsert { key, predicates, .. } = bind_strategy(&mut job.session, &schema, &config.strategy).await?
     {
-        keyed = Some((RowWise::of(plan, &describe(config, &key)).filter(|_| predicates.is_none()), key));
+        keyed = Some((RowWise::of(plan, describe(config, &key)).filter(|_| predicates.is_none()), key));
     }
     let clustering = Binder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
     let batch = Batch::new(plan, &schema, &clustering);

@@ -38,7 +38,7 @@ pub struct Incremental {
 }
 
 /// Which stored rows a batch replaces.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Strategy {
     /// None. `merge` and `delete+insert` without a key are this too.
     Append,
@@ -66,7 +66,7 @@ impl Strategy {
 }
 
 /// How a batch row finds stored rows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Matching {
     /// `unique_key` as written: at least one column, SQL expression or comma list of those.
     pub key: Vec<String>,
@@ -77,7 +77,7 @@ pub struct Matching {
 }
 
 /// What happens when both the batch and the table have a wholly NULL key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum NullKeys {
     /// The run fails.
     #[default]
@@ -89,7 +89,7 @@ pub enum NullKeys {
 }
 
 /// The columns that a merge changes in a stored row.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum UpdateColumns {
     /// All that the batch has.
     All,
@@ -100,7 +100,7 @@ pub enum UpdateColumns {
 }
 
 /// The unit that `insert_overwrite` replaces.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Partitioning {
     /// `partition_by`. With none, the whole table is one partition.
     pub fields: Vec<PartitionField>,
@@ -109,7 +109,7 @@ pub struct Partitioning {
 }
 
 /// One part of `partition_by`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PartitionField {
     /// A column or a SQL expression.
     pub field: String,
@@ -118,7 +118,7 @@ pub struct PartitionField {
 }
 
 /// Which values share a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Grain {
     /// Equal values; timestamps share their date's partition.
     Value,
@@ -142,7 +142,7 @@ pub enum Grain {
 }
 
 /// What happens when a batch's columns differ from the table's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum OnSchemaChange {
     /// New columns are left out, and a missing one is an error.
     #[default]

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 const MAX_BATCHES: usize = 250_000;
 
 /// How a model is cut into batches of event time.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Microbatch {
     /// The column that says which batch a row is in.
     pub event_time: String,
@@ -24,7 +24,7 @@ pub struct Microbatch {
 }
 
 /// The length of a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BatchSize {
     /// An hour.
     Hour,

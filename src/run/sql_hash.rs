@@ -3,7 +3,7 @@
 use super::Runner;
 use crate::project::{Materialization, NodeId, NodeKind, invocation_id};
 use crate::sql::dialect::words;
-use crate::sql::hash;
+use crate::sql::label;
 
 impl Runner {
     pub(super) fn sql_hash(&self, id: NodeId) -> Option<String> {
@@ -12,7 +12,7 @@ impl Runner {
         let mut words = words(&outline.sql.replace(&invocation_id().to_string(), ""), self.project().target().dialect)?;
         // A time that Jinja made, such as `run_started_at`, differs on every run.
         words.retain(|word| !has_date(word) || outline.written.contains(word.trim_matches('\'')));
-        Some(hash(&(words, outline.references)))
+        Some(label(&(words, outline.references)))
     }
 }
 

@@ -9,9 +9,8 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
-use xxhash_rust::xxh3::xxh3_128;
 
-use super::Zones;
+use super::{Digest, Zones};
 use crate::Result;
 use crate::format::ColumnType;
 
@@ -81,7 +80,7 @@ fn identity(expr: &Expr, inputs: &Schema) -> String {
     let types = inputs.fields().iter().filter_map(|field| ColumnType::of(field.data_type())).join(", ");
     match expr {
         Expr::Column(column) => format!("{:?} {types}", column.name),
-        _ => format!("{:032x}", xxh3_128(format!("{} {expr:?} {types}", env!("CARGO_PKG_VERSION")).as_bytes())),
+        _ => Digest::of(&types).and_exprs([expr]).finish(),
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod adapt;
 mod dataset;
+mod digest;
 mod errors;
 mod exec;
 mod formula;
@@ -20,6 +21,7 @@ mod zones;
 
 pub use adapt::adapt;
 pub use dataset::{Dataset, FileCounts, ScanFile};
+pub use digest::Digest;
 pub use exec::{Batches, ScanExec, properties};
 pub use formula::{Formula, is_monotone};
 pub use parquet_file::ParquetFile;

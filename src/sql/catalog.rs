@@ -10,8 +10,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::dialect::{self, PivotValues, TableRef, statement::Parsed};
+use super::dialect::{self, Bound, PivotValues, TableRef, statement::Parsed};
 use super::directory::Directory;
+use super::identity::Trace;
 use super::information::Information;
 use super::runtime::roomy;
 use super::{Binding, Engine, Progress, Recorded, Scope};
@@ -38,12 +39,13 @@ pub struct Catalog {
     pub finds_dropped: bool,
     /// Each query that has been bound, if a cluster may need its functions.
     pub bindings: Vec<Arc<Binding>>,
+    pub(super) trace: Trace,
     /// The table that a version number in `moment` was taken to be of.
     versioned: Option<RelationName>,
     snapshots: HashMap<RelationName, Option<Snapshot>>,
     tables: HashMap<RelationName, Dataset>,
     earlier: HashMap<(RelationName, Moment), Dataset>,
-    views: HashMap<RelationName, Arc<dyn TableSource>>,
+    views: HashMap<RelationName, (Arc<dyn TableSource>, Trace)>,
     sources: HashMap<(TableRef, std::path::PathBuf), Source>,
     open_views: Vec<RelationName>,
 }
@@ -59,6 +61,7 @@ impl Catalog {
             recorded: None,
             finds_dropped: false,
             bindings: Vec::new(),
+            trace: Trace::default(),
             versioned: None,
             snapshots,
             tables,
@@ -174,7 +177,8 @@ impl Catalog {
         let (parsed, mut pivots) = (dialect::parse(sql, scope.dialect)?, PivotValues::new());
         let tables = self.tables_of(state, scope, &parsed, locals).await?;
         let columns = parsed.tables().iter().map(|(table, _)| tables[table].schema()).collect();
-        let plan = dialect::plan(state, parsed, &tables, scope.namespace.as_ref(), &mut pivots)?;
+        let Bound { plan, read_clock } = dialect::plan(state, parsed, &tables, scope.namespace.as_ref(), &mut pivots)?;
+        self.trace.add_text(sql, scope, read_clock);
         if self.engine.cluster.is_some() {
             self.bindings.push(Arc::new(Binding {
                 sql: sql.to_owned(),
@@ -197,7 +201,7 @@ impl Catalog {
         locals: &Locals,
     ) -> Result<LogicalPlan> {
         let tables = self.tables_of(state, scope, &parsed, locals).await?;
-        dialect::plan(state, parsed, &tables, scope.namespace.as_ref(), &mut PivotValues::new())
+        Ok(dialect::plan(state, parsed, &tables, scope.namespace.as_ref(), &mut PivotValues::new())?.plan)
     }
 
     async fn tables_of(
@@ -270,7 +274,8 @@ impl Catalog {
                 _ => Ok(provider_as_source(Arc::new(self.table(&name, &snapshot)))),
             };
         };
-        if let Some(planned) = self.views.get(&name) {
+        if let Some((planned, trace)) = self.views.get(&name) {
+            self.trace.add(trace);
             return Ok(planned.clone());
         }
         if self.open_views.contains(&name) || self.open_views.len() >= MAX_VIEW_DEPTH {
@@ -279,10 +284,13 @@ impl Catalog {
         let base_dir = view.base_dir.clone().unwrap_or_default();
         let own = Scope { dialect: view.dialect, namespace: view.namespace.clone(), base_dir };
         self.open_views.push(name.clone());
+        let outer = std::mem::take(&mut self.trace);
         let plan = self.plan(state, &own, &view.query, Locals::new()).await;
+        let trace = std::mem::replace(&mut self.trace, outer);
+        self.trace.add(&trace);
         self.open_views.pop();
         let plan = plan.map_err(|error| error.outside_ctes().context(format!("in view `{}`", name.name)))?;
-        Ok(self.views.entry(name).or_insert(inlined(plan)).clone())
+        Ok(self.views.entry(name).or_insert((inlined(plan), trace)).0.clone())
     }
 
     async fn earlier(&mut self, name: RelationName, latest: &Snapshot, moment: Moment) -> Result<Arc<dyn TableSource>> {

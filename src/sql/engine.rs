@@ -27,7 +27,7 @@ pub struct Engine {
 }
 
 /// What the names in a query mean.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Scope {
     /// Whose SQL it is.
     pub dialect: Dialect,

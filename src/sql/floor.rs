@@ -4,8 +4,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::hash;
 use crate::format::{Bound, Condition};
 
 /// `value > limit`, or `>=` when inclusive.
@@ -37,11 +37,16 @@ impl Floor {
         if self.is_inclusive { value.lt(limit) } else { value.lt_eq(limit) }
     }
 
-    /// As a commit holds it, if it can.
+    /// As a commit holds it for notices, if it can.
     pub fn recorded(&self) -> Option<Condition> {
+        self.under(self.expression())
+    }
+
+    /// As a commit holds it, with this hash of its value.
+    pub(super) fn under(&self, expression: String) -> Option<Condition> {
         let bound = Bound::from_array(&self.limit.to_array().ok()?).pop()?;
         let bound = bound.filter(|bound| !matches!(bound, Bound::Float(_)))?;
-        Some(Condition::From { expression: self.expression(), bound, inclusive: self.is_inclusive })
+        Some(Condition::From { expression, bound, inclusive: self.is_inclusive })
     }
 
     /// A recorded floor, if it is on the same value as this one.
@@ -53,8 +58,13 @@ impl Floor {
     }
 
     fn expression(&self) -> String {
-        hash(&(&self.value, self.limit.data_type()))
+        label(&(&self.value, self.limit.data_type()))
     }
+}
+
+/// A hash of how a value prints, which outlives an upgrade. Only notices may rest on one, since two values can print alike.
+pub fn label(value: &dyn std::fmt::Debug) -> String {
+    format!("{:032x}", xxh3_128(format!("{value:?}").as_bytes()))
 }
 
 /// A date or a timestamp as an instant. One without a zone is taken to be in UTC.

@@ -17,11 +17,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::delta::varies;
 use super::inline::{under_projections, with_files};
-use super::{Binder, Engine, Progress, RowWise, Scope, Session, hash};
+use super::{Binder, Engine, Identified, Progress, RowWise, Scope, Session};
 use crate::format::{Coverage, Input, Query, TableState, Version, envelope};
-use crate::scan::{Dataset, FileCounts, ScanFile};
+use crate::scan::{Dataset, Digest, FileCounts, ScanFile};
 use crate::table::Snapshot;
 use crate::write::{Key, Keys, Stored, Survey};
 use crate::{Error, ErrorKind, Result};
@@ -68,13 +67,14 @@ impl Engine {
         passes: &(dyn Fn(&[RecordBatch]) -> bool + Sync),
     ) -> Result<Option<(Vec<RecordBatch>, FileCounts)>> {
         let mut session = Session::new(self, scope, Progress::default());
-        let resolved = session.resolve(query).await?;
-        if !self.resources.tuning.skip_current || varies(&resolved).is_some() {
+        let Identified { plan: resolved, identity, varies } = session.identify(query).await?;
+        if !self.resources.tuning.skip_current || varies.is_some() {
             return self.run_test(session, test, resolved).await.map(Some);
         }
         let inputs: BTreeMap<_, _> = session.catalog.datasets().map(|input| (&input.name, &input.state)).collect();
-        let identity = hash(&(env!("CARGO_PKG_VERSION"), config, &resolved, inputs));
-        let record = self.lake.cache(&format!("passed-{}", hash(&(test, &scope.namespace))));
+        let identity = identity.and(&(config, inputs)).finish();
+        let name = xxh3_128(format!("{:?}", (test, &scope.namespace)).as_bytes());
+        let record = self.lake.cache(&format!("passed-{name:032x}"));
         if may_skip && record.get_if_exists().await.is_ok_and(|last| last.is_some_and(|last| last == identity)) {
             return Ok(None);
         }
@@ -124,7 +124,7 @@ impl<'a> Search<'a> {
     }
 
     fn of_filter(node: &'a LogicalPlan) -> Option<Self> {
-        let query = RowWise::of(node, "filter").filter(RowWise::has_filter)?;
+        let query = RowWise::of(node, Digest::of("filter")).filter(RowWise::has_filter)?;
         let table = query.only_input()?.clone();
         Some(Self { node, rows: node, table, coverage: query.coverage(false), repeats: None })
     }
@@ -145,7 +145,7 @@ impl<'a> Search<'a> {
             return None;
         }
         let rows = &*groups.input;
-        let query = RowWise::of(rows, &format!("repeats of {column:?}"))?;
+        let query = RowWise::of(rows, Digest::of(&("repeats", column)))?;
         let table = query.only_input()?.clone();
         let stored = table.schema.index_of(&scanned_name(rows, rows.schema().maybe_index_of_column(column)?)?).ok()?;
         Some(Self { node, rows, table, coverage: query.coverage(false), repeats: Some((column.clone(), stored)) })

@@ -8,13 +8,12 @@ use datafusion::common::{Column, JoinType};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Volatility};
 use itertools::Itertools;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::Floor;
 use super::inline::{any_node, inline, is_subquery, scans, with_files};
 use crate::Result;
 use crate::format::{Condition, Coverage, Inputs};
-use crate::scan::Dataset;
+use crate::scan::{Dataset, Digest};
 
 pub struct RowWise {
     plan: LogicalPlan,
@@ -33,7 +32,7 @@ struct Reduced {
 
 impl RowWise {
     /// `config` is all else that decides how the plan's rows are stored.
-    pub fn of(plan: &LogicalPlan, config: &str) -> Option<Self> {
+    pub fn of(plan: &LogicalPlan, config: Digest) -> Option<Self> {
         if any_node(plan, &mut |node| !node.expressions().iter().all(is_repeatable)) {
             return None;
         }
@@ -47,7 +46,8 @@ impl RowWise {
         }
         let Reduced { outputs, conditions, joins } = reduce(plan, &driver.name)?;
         let names = plan.schema().fields().iter().map(|field| field.name()).collect_vec();
-        let shape = hash(&(env!("CARGO_PKG_VERSION"), config, &driver, &others, names, outputs, joins));
+        let inputs = [&driver].into_iter().chain(&others).map(|input| &input.name).collect_vec();
+        let shape = config.and(&(inputs, names, joins)).and_exprs(&outputs).finish();
         let coverage = Coverage { shape, window: conditions.iter().map(condition).collect(), distinct: false };
         Some(Self { plan: plan.clone(), driver, others, coverage })
     }
@@ -83,7 +83,7 @@ impl RowWise {
     }
 }
 
-/// Whether the expression's text says all about its value. The clock has been folded to literals by now.
+/// Whether the expression says all about its value. The clock has been folded to literals by now.
 fn is_repeatable(expr: &Expr) -> bool {
     let varies = expr.exists(|expr| {
         Ok(match expr {
@@ -132,7 +132,8 @@ fn reduce_join(join: &Join, driver: &str) -> Option<Reduced> {
     let inlined = |expr: &Expr| inline(expr, &schema, &columns);
     let terms = join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.filter);
     let terms: Vec<_> = terms.map(inlined).collect::<Option<_>>()?;
-    reduced.joins.push(hash(&(join.join_type, join.null_equality, join.null_aware, is_left, terms, other)));
+    let kind = Digest::of(&(join.join_type, join.null_equality, join.null_aware, is_left, join.on.len()));
+    reduced.joins.push(kind.and_exprs(&terms).and_plan(other).finish());
     reduced.outputs = join.schema.columns().into_iter().map(|column| inlined(&column.into())).collect::<Option<_>>()?;
     Some(reduced)
 }
@@ -140,15 +141,12 @@ fn reduce_join(join: &Join, driver: &str) -> Option<Reduced> {
 /// A plan's columns, under names that include their types and the input's number.
 fn leaves(plan: &LogicalPlan, input: usize) -> Vec<Expr> {
     let names = plan.schema().iter().map(|(table, field)| {
-        format!("{input} {:?} {:?} {}", table.filter(|_| input > 0), field.name(), field.data_type())
+        Digest::of(&(input, table.filter(|_| input > 0), field.name(), field.data_type())).finish()
     });
     names.map(|name| Column::new_unqualified(name).into()).collect()
 }
 
 fn condition(expr: &Expr) -> Condition {
-    Floor::of(expr).and_then(|floor| floor.recorded()).unwrap_or_else(|| Condition::Other(hash(expr)))
-}
-
-pub fn hash(value: &dyn std::fmt::Debug) -> String {
-    format!("{:032x}", xxh3_128(format!("{value:?}").as_bytes()))
+    let proved = |floor: Floor| floor.under(Digest::of(&floor.limit.data_type()).and_exprs([&floor.value]).finish());
+    Floor::of(expr).and_then(proved).unwrap_or_else(|| Condition::Other(Digest::of("").and_exprs([expr]).finish()))
 }

@@ -17,9 +17,10 @@ use super::job::Job;
 use super::{Action, table};
 use crate::format::{Computed, Operation, Query, RelationName, TableSchema};
 use crate::project::Layout;
-use crate::scan::Dataset;
-use crate::sql::delta::{Delta, InputChange, Totals, varies};
-use crate::sql::{Binder, Session};
+use crate::scan::{Dataset, Digest};
+use crate::sql::delta::{Delta, InputChange, Totals};
+use crate::sql::runtime::with_room;
+use crate::sql::{Binder, Identified, Session};
 use crate::table::{MAX_ATTEMPTS, outraced};
 use crate::{ErrorKind, Result};
 
@@ -34,9 +35,9 @@ pub(super) fn totals_table(model: &RelationName) -> RelationName {
 }
 
 pub async fn stage(job: &mut Job, query: &Query, layout: &Layout, full_refresh: bool) -> Result<Operation> {
-    let resolved = job.session.resolve(query).await?;
-    let obstacle = varies(&resolved).or(job.reads_itself().then_some("the query reads its own table"));
-    let query = identity(job, &resolved);
+    let Identified { plan: resolved, identity: source, varies } = job.session.identify(query).await?;
+    let obstacle = varies.or(job.reads_itself().then_some("the query reads its own table"));
+    let query = identity(job, &source);
     if obstacle.is_none() && !full_refresh && is_current(job, &query) {
         return Ok(job.keep());
     }
@@ -44,7 +45,7 @@ pub async fn stage(job: &mut Job, query: &Query, layout: &Layout, full_refresh: 
     let mut refusal = obstacle.or(full_refresh.then_some("a full refresh was asked for")).map(Reason::from);
     let plan = match Totals::of(&folded).filter(|_| obstacle.is_none()) {
         Some(totals) => {
-            let (table, rebuilt) = keep_totals(job, &totals, refusal.clone()).await?;
+            let (table, rebuilt) = keep_totals(job, &source, &totals, refusal.clone()).await?;
             refusal = refusal.or(rebuilt);
             // A dry run has made no table of totals.
             if table.schema.fields().is_empty() {
@@ -57,7 +58,7 @@ pub async fn stage(job: &mut Job, query: &Query, layout: &Layout, full_refresh: 
         None => folded,
     };
     let plan = job.session.optimize_afresh(&plan)?;
-    let operation = refresh(job, &plan, layout, None, refusal).await?;
+    let operation = refresh(job, &source, &plan, layout, None, refusal).await?;
     job.computed = job.computed.take().filter(|_| obstacle.is_none()).map(|computed| Computed { query, ..computed });
     Ok(operation)
 }
@@ -65,12 +66,12 @@ pub async fn stage(job: &mut Job, query: &Query, layout: &Layout, full_refresh: 
 /// Whether a model with this query would be maintained, whichever of its inputs gained rows. It reads no rows but
 /// those of subqueries.
 pub(crate) async fn is_maintainable(session: &mut Session, query: &Query, model: &RelationName) -> Result<bool> {
-    let (resolved, this) = (session.resolve(query).await?, model.folded().quoted());
+    let (resolved, this) = (session.identify(query).await?, model.folded().quoted());
     let inputs: Vec<_> = session.catalog.datasets().cloned().collect();
-    if varies(&resolved).is_some() || inputs.is_empty() || inputs.iter().any(|input| input.name == this) {
+    if resolved.varies.is_some() || inputs.is_empty() || inputs.iter().any(|input| input.name == this) {
         return Ok(false);
     }
-    let folded = session.fold(resolved).await?;
+    let folded = session.fold(resolved.plan).await?;
     let plan = session.optimize_afresh(&folded)?;
     let grown = |input: Dataset| {
         let added = Some(provider_as_source(Arc::new(input.clone())));
@@ -84,7 +85,12 @@ pub(crate) async fn is_maintainable(session: &mut Session, query: &Query, model:
 
 /// Brings the totals up to date, in a commit of their own, with the inputs that the model has pinned. The model
 /// reads them like any input, so it is right even if it then fails to commit.
-async fn keep_totals(job: &mut Job, totals: &Totals, refusal: Option<Reason>) -> Result<(Dataset, Option<Reason>)> {
+async fn keep_totals(
+    job: &mut Job,
+    source: &Digest,
+    totals: &Totals,
+    refusal: Option<Reason>,
+) -> Result<(Dataset, Option<Reason>)> {
     let (name, plan) = (totals_table(job.name()), job.session.optimize_afresh(&totals.over(totals.input())?)?);
     for _ in 0..MAX_ATTEMPTS {
         let mut own = Job::start(&job.session.engine, &job.session.scope, &name, "totals", Default::default()).await?;
@@ -92,7 +98,7 @@ async fn keep_totals(job: &mut Job, totals: &Totals, refusal: Option<Reason>) ->
         std::mem::swap(&mut own.session, &mut job.session);
         own.session.catalog.pin(&own.transaction.snapshot());
         own.rehearsal = job.rehearsal.take();
-        let staged = refresh(&mut own, &plan, &Layout::default(), Some(totals), refusal.clone()).await;
+        let staged = refresh(&mut own, source, &plan, &Layout::default(), Some(totals), refusal.clone()).await;
         if own.rehearsal.is_some() {
             std::mem::swap(&mut own.session, &mut job.session);
             let table = Dataset::of_table(name.quoted(), &own.transaction.snapshot(), true, Default::default());
@@ -111,15 +117,16 @@ async fn keep_totals(job: &mut Job, totals: &Totals, refusal: Option<Reason>) ->
     Err(outraced(&name))
 }
 
-/// Stages whatever makes the job's table equal to an optimised plan.
+/// Stages whatever makes the job's table equal to an optimised plan, which is from the query with the identity `source`.
 async fn refresh(
     job: &mut Job,
+    source: &Digest,
     plan: &LogicalPlan,
     layout: &Layout,
     totals: Option<&Totals>,
     refusal: Option<Reason>,
 ) -> Result<Operation> {
-    let shape = identity(job, plan);
+    let shape = identity(job, &with_room(|| source.clone().and_plan(plan)));
     let outcome = match refusal {
         Some(reason) => Err(reason),
         None => match maintain(job, plan, &shape, layout, totals).await {
@@ -172,7 +179,7 @@ fn basis(job: &Job, shape: &str) -> Result<(), Reason> {
     };
     match &table.state.origin.computed {
         Some(Computed { shape: Some(stored), .. }) if stored == shape => Ok(()),
-        Some(_) => Err("its SQL or config changed, or the value of a subquery did".into()),
+        Some(_) => Err("its SQL or config changed, or incx or the value of a subquery did".into()),
         None => Err("its table was last written some other way".into()),
     }
 }

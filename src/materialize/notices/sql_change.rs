@@ -3,7 +3,7 @@
 use crate::format::{Basis, TableState};
 use crate::materialize::job::Job;
 use crate::materialize::{Model, Pass};
-use crate::sql::hash;
+use crate::sql::label;
 use crate::store::Place;
 use crate::table::Lake;
 
@@ -63,5 +63,5 @@ fn voucher(lake: &Lake, table: &TableState) -> Place {
 }
 
 fn statement(table: &TableState, sql: &str) -> String {
-    hash(&(table.changed, sql))
+    label(&(table.changed, sql))
 }

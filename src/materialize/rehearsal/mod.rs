@@ -16,7 +16,6 @@ use super::schema_change::evolve;
 use super::{Action, Content, Model, Pass, maintained, table};
 use crate::format::{Definition, Query};
 use crate::project::{Incremental, Materialization, Strategy};
-use crate::sql::delta::varies;
 use crate::sql::{Planned, RowWise};
 use crate::{Error, Result};
 
@@ -80,8 +79,8 @@ pub(crate) async fn rehearse(model: &Model<'_>, content: Content<'_>, request: &
         Content::Query(Materialization::Table(layout)) => {
             let query = query_of(job, model, Pass::default()).await?;
             table::stage_unless_current(job, &query, layout, may_skip).await?;
-            let resolved = job.session.resolve(&query).await?;
-            whole(job, model, varies(&resolved).or(job.reads_itself().then_some("the query reads its own table")))
+            let varies = job.session.identify(&query).await?.varies;
+            whole(job, model, varies.or(job.reads_itself().then_some("the query reads its own table")))
         }
         Content::Query(Materialization::Maintained(layout)) => {
             let query = query_of(job, model, Pass::default()).await?;
@@ -179,9 +178,9 @@ async fn incremental(
         }
     } else {
         let query = query_of(job, model, pass).await?;
-        let resolved = job.session.resolve(&query).await?;
-        let is_steady = varies(&resolved).is_none() && config.strategy != Strategy::Append;
-        let planned = job.session.prepare(resolved).await?;
+        let resolved = job.session.identify(&query).await?;
+        let is_steady = resolved.varies.is_none() && config.strategy != Strategy::Append;
+        let planned = job.session.prepare(resolved.plan).await?;
         let stored = job.existing.as_ref().filter(|_| pass.is_incremental).map(|table| table.state.clone());
         let is_stuck = planned.has_null_watermark(&job.this()) && config.full_refresh != Some(false);
         match stored {
@@ -222,7 +221,7 @@ async fn batch(job: &mut Job, planned: &Planned, config: &Incremental, forecast:
     let mut rehearsal = Rehearsal { plans: vec![planned.plan.clone()], skipped: None };
     if let Plan::Upsert { key, predicates: None, .. } =
         bind_strategy(&mut job.session, &evolution.schema, &config.strategy).await?
-        && let Some(query) = RowWise::of(&planned.plan, &describe(config, &key))
+        && let Some(query) = RowWise::of(&planned.plan, describe(config, &key))
         && let Some(coverage) = &table.origin.coverage
         && job.session.engine.resources.tuning.skip_stored_inputs
         && coverage.distinct

@@ -52,11 +52,11 @@ pub enum Content {
 
 impl Catalog {
     pub async fn load(cache: Option<&Place>) -> Self {
-        let version = env!("CARGO_PKG_VERSION");
+        let version = crate::scan::Digest::of("sources").finish();
         let saved = async { envelope::open::<Self>(&cache?.get_if_exists().await.ok()??).ok() }.await;
         saved
             .filter(|saved| saved.written_by == version)
-            .unwrap_or_else(|| Self { written_by: version.into(), ..Self::default() })
+            .unwrap_or_else(|| Self { written_by: version, ..Self::default() })
     }
 
     /// Makes it describe exactly these files, in their order, and returns how many were new to it.

@@ -16,11 +16,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{NullEquality, ScalarValue};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{
-    Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, TableSource, Union, Volatility,
+    Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, TableSource, Union,
 };
 use itertools::Itertools;
 
-use super::inline::{any_node, is_subquery, scans};
+use super::inline::{any_node, is_subquery};
 use super::joins::{swapped, with_inputs};
 use crate::format::ColumnStats;
 use crate::scan::Dataset;
@@ -42,27 +42,6 @@ pub struct InputChange {
 /// The changed inputs, by their datasets' names.
 #[derive(Default)]
 pub struct Delta(pub HashMap<String, InputChange>);
-
-/// Why the same inputs might not give the same rows again, if there is a reason.
-pub fn varies(resolved: &LogicalPlan) -> Option<&'static str> {
-    let calls = |volatility: Volatility| {
-        let is_so = |expr: &Expr| {
-            Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == volatility))
-        };
-        any_node(resolved, &mut |node| node.expressions().iter().any(|expr| expr.exists(is_so).unwrap_or(true)))
-    };
-    let is_known = |scan: &TableScan| {
-        let name = scan.table_name.table();
-        Dataset::behind(&scan.source).is_some() || name.ends_with(')') || name.starts_with("__recursion")
-    };
-    if calls(Volatility::Stable) {
-        Some("the query depends on the clock")
-    } else if calls(Volatility::Volatile) {
-        Some("the query depends on chance")
-    } else {
-        (!scans(resolved).iter().all(is_known)).then_some("the query depends on chance, or on the lake's catalog")
-    }
-}
 
 impl Delta {
     fn of_scan(&self, scan: &TableScan) -> Option<&InputChange> {

@@ -29,6 +29,6 @@ mod syntax;
 mod tests;
 mod types;
 
-pub(crate) use bind::{PivotValues, plan};
+pub(crate) use bind::{Bound, PivotValues, plan};
 pub(crate) use functions::start_of_unit;
 pub(crate) use syntax::{TableRef, parse, parse_name, parse_type, words};

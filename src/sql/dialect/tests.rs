@@ -39,6 +39,7 @@ fn planned(state: &SessionState, sql: &str, dialect: Dialect) -> Result<LogicalP
         None,
         &mut Vec::new(),
     )
+    .map(|bound| bound.plan)
 }
 
 /// The rows as text, having checked that their types are those that the plan promised.

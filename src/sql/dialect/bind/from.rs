@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Volatility};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{JoinConstraint, TableAlias, TableFactor};
 use itertools::Itertools;
@@ -145,6 +146,10 @@ impl Binder<'_> {
         if value.expr.as_literal().is_some() {
             return Ok(value.expr);
         }
+        let is_clock = |part: &Expr| {
+            Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable))
+        };
+        self.read_clock.set(self.read_clock.get() || value.expr.exists(is_clock).map_err(rejected)?);
         let context = SimplifyContext::builder()
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());

@@ -49,6 +49,12 @@ use crate::format::Dialect;
 /// The values that each pivot with no list of its own found in its rows, in the order of binding.
 pub(crate) type PivotValues = Vec<Vec<ScalarValue>>;
 
+pub(crate) struct Bound {
+    pub plan: LogicalPlan,
+    /// Whether the clock was folded into a constant, such as the end of a series, and so does not show in the plan.
+    pub read_clock: bool,
+}
+
 /// Plans a query over `tables`, which has an entry for each of [`Parsed::tables`]. The plan is not optimised.
 /// A pivot that `pivots` has no values for reads its rows, and adds them.
 pub(crate) fn plan(
@@ -57,7 +63,7 @@ pub(crate) fn plan(
     tables: &HashMap<TableRef, Arc<dyn TableSource>>,
     namespace: Option<&(String, String)>,
     pivots: &mut PivotValues,
-) -> Result<LogicalPlan> {
+) -> Result<Bound> {
     with_stack(0, move || {
         let binder = Binder {
             state,
@@ -68,15 +74,17 @@ pub(crate) fn plan(
             made_up: Cell::new(0),
             pivots: RefCell::new(std::mem::take(pivots)),
             pivots_bound: Cell::new(0),
+            read_clock: Cell::new(false),
         };
         let plan = binder.query(&parsed.query, None)?.into_result(parsed.dialect)?;
         *pivots = binder.pivots.take();
         check_plan(&plan)?;
         unnest::refuse_strays(&plan)?;
-        match parsed.explain {
-            Some(explain) => build(LogicalPlanBuilder::from(plan).explain(false, explain == Explain::Analyze)),
-            None => Ok(plan),
-        }
+        let plan = match parsed.explain {
+            Some(explain) => build(LogicalPlanBuilder::from(plan).explain(false, explain == Explain::Analyze))?,
+            None => plan,
+        };
+        Ok(Bound { plan, read_clock: binder.read_clock.get() })
     })
 }
 
@@ -91,6 +99,7 @@ struct Binder<'a> {
     made_up: Cell<usize>,
     pivots: RefCell<PivotValues>,
     pivots_bound: Cell<usize>,
+    read_clock: Cell<bool>,
 }
 
 impl Binder<'_> {

@@ -16,10 +16,10 @@ use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::Named;
 use super::lists::{items_of, list_array};
+use crate::scan::Digest;
 use crate::sql::dialect::kernels::Kernel;
 use crate::sql::dialect::refusal::{refuse_present, rejected};
 use crate::{Error, Result};
@@ -49,7 +49,7 @@ impl Body {
         };
         let exprs = exprs.into_iter().map(|expr| Ok(expr.transform_down(&mut number).map_err(rejected)?.data));
         let value = exprs.collect::<Result<Vec<_>>>()?;
-        let name = format!("{:032x}", xxh3_128(format!("{value:?}").as_bytes()));
+        let name = Digest::of("lambda").and_exprs(&value).finish();
         Ok((Self(Named { name, value }), columns.split_off(parameters.len())))
     }
 
@@ -150,7 +150,7 @@ pub(in crate::sql::dialect) struct Summarize {
 
 impl Summarize {
     pub(in crate::sql::dialect) fn new(function: Arc<AggregateUDF>, arguments: Body) -> Self {
-        let name = format!("{}{:x}", function.name(), xxh3_128(format!("{function:?}").as_bytes()));
+        let name = format!("{}{}", function.name(), Digest::of(&function).finish());
         Self { function: Named { name, value: function }, arguments }
     }
 }
