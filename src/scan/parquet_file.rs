@@ -59,17 +59,20 @@ enum Selection {
 impl ParquetFile {
     /// Reads the footer, expected in the last `footer` bytes, with page statistics if they are wanted.
     pub async fn open(place: &Place, size: u64, footer: u64, page_statistics: bool) -> Result<Self> {
-        let mut reader = ParquetMetaDataReader::new()
+        let reader = ParquetMetaDataReader::new()
             .with_prefetch_hint(Some(footer as usize))
             .with_offset_index_policy(PageIndexPolicy::Optional)
             .with_column_index_policy(if page_statistics { PageIndexPolicy::Optional } else { PageIndexPolicy::Skip });
-        let loaded = reader.try_load(&mut Fetch(place.clone()), size).await;
-        let (metadata, length) = match loaded.and_then(|()| reader.finish()) {
-            Ok(metadata) => (metadata, reader.metadata_size().unwrap_or_default() as u64),
+        let metadata = match reader.load_and_finish(&mut Fetch(place.clone()), size).await {
+            Ok(metadata) => metadata,
             Err(error @ ParquetError::External(_)) => return Err(unreadable(place, error)),
             Err(error) => without_private_fields(place, size).await.ok_or_else(|| unreadable(place, error))?,
         };
-        let metadata = old_writers::with_true_ranges(metadata, size.saturating_sub(length));
+        let data_end = match old_writers::has_short_chunks(&metadata) {
+            true => footer_range(place, size).await.map(|footer| footer.start),
+            false => None,
+        };
+        let metadata = old_writers::with_true_ranges(metadata, data_end);
         Self::new(place.clone(), metadata.map_err(|error| unreadable(place, error))?)
     }
 
@@ -237,6 +240,13 @@ impl ParquetFile {
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let wanted: Vec<_> = schema.fields().iter().map(|field| self.position(field.name())).collect();
         let stored: Vec<_> = wanted.iter().flatten().copied().sorted().dedup().collect();
+        for column in stored.iter().filter_map(|&at| self.written.root_schema().get_fields().get(at)) {
+            if let Some((kind, _)) = footer::unread_type(column) {
+                let (name, place) = (column.name(), &self.place);
+                let message = format!("column `{name}` of `{place}` holds {kind} values, which incx does not read");
+                return Err(Error::data(message).with_hint("leave the column out, or write it as text or JSON"));
+            }
+        }
         let decoded: Vec<_> = wanted.iter().map(|at| stored.binary_search(&(*at)?).ok()).collect();
         let (groups, selection) = self.select(positions);
         let mut reader =
@@ -343,15 +353,16 @@ fn mask(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> BooleanBuffer {
     mask.finish()
 }
 
-/// The footer and its length, if it can be read once a writer's private fields are hidden.
-async fn without_private_fields(place: &Place, size: u64) -> Option<(ParquetMetaData, u64)> {
+async fn footer_range(place: &Place, size: u64) -> Option<Range<u64>> {
     let end = size.checked_sub(FOOTER_SIZE as u64)?;
     let tail = FooterTail::try_from(&place.get_range(end..size).await.ok()?[..]).ok()?;
-    let start = end.checked_sub(tail.metadata_length() as u64)?;
-    let mut footer = place.get_range(start..end).await.ok()?.to_vec();
-    let metadata =
-        old_writers::hide_private_fields(&mut footer).then(|| ParquetMetaDataReader::decode_metadata(&footer));
-    Some((metadata?.ok()?, size - start))
+    Some(end.checked_sub(tail.metadata_length() as u64)?..end)
+}
+
+/// The footer, if it can be read once a writer's private fields are hidden.
+async fn without_private_fields(place: &Place, size: u64) -> Option<ParquetMetaData> {
+    let mut footer = place.get_range(footer_range(place, size).await?).await.ok()?.to_vec();
+    old_writers::hide_private_fields(&mut footer).then(|| ParquetMetaDataReader::decode_metadata(&footer).ok())?
 }
 
 fn consecutive(mut start: u32, lengths: impl Iterator<Item = u64>) -> Vec<Range<u32>> {

@@ -46,6 +46,7 @@ BY_TYPE: list[Filter] = [
     ("i64 = 9223372036854775804", pl.col("i64") == 9223372036854775804),
     ("f32 >= 0.5", pl.col("f32") >= 0.5),
     ("f64 < 0.35", pl.col("f64") < 0.35),
+    ("f64 > 100", pl.col("f64") > 100),
     ("small < -0.5", pl.col("small") < Decimal("-0.5")),
     ("exact = '1234567890123456.04'::decimal(18, 2)", pl.col("exact") == Decimal("1234567890123456.04")),
     ('"some text" is null', pl.col("some text").is_null()),

@@ -11,6 +11,7 @@ mod history;
 mod joins;
 mod maintained;
 mod packages;
+mod parquet_files;
 mod pipe;
 mod sandbox;
 mod script;
@@ -37,6 +38,7 @@ fn main() -> Result<ExitCode, Failed> {
         window::trials(),
         upkeep::trials(),
         packages::trials(),
+        parquet_files::trials(),
         pipe::trials(),
         script::trials()?,
         facts::trials()?,

@@ -68,7 +68,21 @@ fn decoded_form(plain: &DataType, stored: &Type) -> DataType {
 /// The type that each column is read as, if a table can store it. `written` is the schema before it was mended.
 pub fn kinds(decoded: &Schema, written: &SchemaDescriptor) -> Vec<Option<ColumnType>> {
     let mut columns = written.columns().iter();
-    decoded.fields().iter().map(|field| kind(field, &mut columns)).collect()
+    let kinds = decoded.fields().iter().map(|field| kind(field, &mut columns)).zip(written.root_schema().get_fields());
+    kinds.map(|(kind, column)| unread_type(column).map(|(_, stand_in)| stand_in).or(kind)).collect()
+}
+
+/// The name of a type in this column that is not read, and a type to stand for it. Only a query that reads the column fails.
+pub fn unread_type(column: &Type) -> Option<(&'static str, ColumnType)> {
+    match column {
+        _ if matches!(column.get_basic_info().logical_type_ref(), Some(LogicalType::Variant(_))) => {
+            Some(("variant", ColumnType::Json))
+        }
+        Type::GroupType { fields, .. } => fields.iter().find_map(|field| unread_type(field)),
+        leaf => {
+            (is_interval(leaf) && leaf_kind(&DataType::Null, leaf).is_none()).then_some(("interval", ColumnType::Text))
+        }
+    }
 }
 
 fn kind(field: &Field, columns: &mut std::slice::Iter<'_, ColumnDescPtr>) -> Option<ColumnType> {

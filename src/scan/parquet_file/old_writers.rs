@@ -9,12 +9,15 @@ const LIST: u8 = 9;
 /// The Thrift field ids that lead to a column chunk's `bloom_filter_length`.
 const BLOOM_FILTER_LENGTH: [u64; 4] = [4, 1, 3, 15];
 
-/// Corrects where the column chunks lie. The footer starts at `data_end`.
-pub fn with_true_ranges(metadata: ParquetMetaData, data_end: u64) -> Result<ParquetMetaData> {
-    // Before it recorded its version, parquet-mr left a dictionary page's header out of a chunk's size.
-    let are_short = metadata.file_metadata().created_by() == Some("parquet-mr");
+/// Before it recorded its version, parquet-mr left a dictionary page's header out of a chunk's size.
+pub fn has_short_chunks(metadata: &ParquetMetaData) -> bool {
+    metadata.file_metadata().created_by() == Some("parquet-mr")
+}
+
+/// Corrects where the column chunks lie. `data_end` is where the footer starts, if they are short.
+pub fn with_true_ranges(metadata: ParquetMetaData, data_end: Option<u64>) -> Result<ParquetMetaData> {
     let chunks = || metadata.row_groups().iter().flat_map(|group| group.columns());
-    if !are_short && chunks().all(|chunk| chunk.dictionary_page_offset() != Some(0)) {
+    if data_end.is_none() && chunks().all(|chunk| chunk.dictionary_page_offset() != Some(0)) {
         return Ok(metadata);
     }
     // Others write an offset of 0 for no dictionary.
@@ -25,9 +28,9 @@ pub fn with_true_ranges(metadata: ParquetMetaData, data_end: u64) -> Result<Parq
     let mut groups = builder.take_row_groups();
     for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
         let next = starts.get(starts.partition_point(|&other| other <= start(chunk))).copied();
-        let size = match are_short {
-            true => next.unwrap_or(data_end as i64).saturating_sub(start(chunk)),
-            false => chunk.compressed_size(),
+        let size = match data_end {
+            Some(end) => next.unwrap_or(end as i64).saturating_sub(start(chunk)),
+            None => chunk.compressed_size(),
         };
         let moved = chunk.clone().into_builder().set_dictionary_page_offset(dictionary(chunk));
         *chunk = moved.set_total_compressed_size(size).build()?;
