@@ -198,6 +198,9 @@ async fn stage(job: &mut Job, model: &Model<'_>, content: Content<'_>) -> Result
     // Only a microbatch model knows which of its windows are complete.
     job.loaded = None;
     notices::judge_sql(job, model, pass).await;
+    if !pass.is_incremental {
+        notices::check_files_in_full(job);
+    }
     let staged = job.transaction.snapshot().state;
     model.end(job, &model.hooks.after, pass).await?;
     if job.transaction.snapshot().state != staged {

@@ -11,7 +11,7 @@ mod window;
 use chrono::{TimeDelta, Utc};
 use datafusion::common::ScalarValue;
 
-pub(super) use self::lost_files::check_files;
+pub(super) use self::lost_files::{check_files, check_files_in_full};
 pub(super) use self::sql_change::{judge_sql, vouch};
 pub(super) use self::window::{Window, conditions, floors, shown};
 use super::job::Job;
