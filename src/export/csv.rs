@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::json;
 use super::rows::{Purpose, texts};
+use crate::scan::text::is_number_or_boolean;
 
 pub fn encode(batch: &RecordBatch, with_header: bool, purpose: Purpose) -> Result<Vec<u8>, ArrowError> {
     let (mut out, fields) = (String::new(), batch.schema_ref().fields());
@@ -22,8 +23,10 @@ pub fn encode(batch: &RecordBatch, with_header: bool, purpose: Purpose) -> Resul
     for row in 0..batch.num_rows() {
         for (field, column) in fields.iter().zip(&columns) {
             let text = column.value(row);
-            // A row must not look like the header again.
-            let is_quoted = needs_quotes(text, purpose) || (purpose == Purpose::Export && text == field.name());
+            // A row must not look like the header again, nor text like another type.
+            let is_mistakable =
+                || text == field.name() || (field.data_type().is_string() && is_number_or_boolean(text));
+            let is_quoted = needs_quotes(text, purpose) || (purpose == Purpose::Export && is_mistakable());
             push_field(&mut out, text, is_quoted && column.is_valid(row));
         }
         end_line(&mut out);

@@ -54,6 +54,16 @@ fn annotated_node(node: &TypePtr, annotation: &mut dyn FnMut(&Type) -> Option<Op
     }))
 }
 
+/// Whether a leaf has the type of a bare NULL.
+pub fn has_untyped(field: &FieldRef) -> bool {
+    let mut found = false;
+    retyped_field(field, &mut |leaf| {
+        found |= leaf.is_null();
+        leaf.clone()
+    });
+    found
+}
+
 /// Whether each leaf is JSON.
 pub fn json_leaves(schema: &Schema) -> Vec<bool> {
     let mut flags = Vec::new();

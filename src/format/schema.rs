@@ -178,6 +178,9 @@ pub struct Column {
     /// Set when `incx load` chose the type from the values, and so may widen it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inferred: bool,
+    /// Set while the column, or a part of it, has had only NULLs of no type. The first batch with a type retypes it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untyped: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,7 +200,7 @@ impl TableSchema {
                 return Err(Error::query(format!("two columns are named `{}`", field.name()))
                     .with_hint("give one of them another name with `as`"));
             }
-            schema.add(field.name(), ColumnType::of_field(field)?);
+            schema.add(field.name(), ColumnType::of_field(field)?).untyped = super::leaves::has_untyped(field);
         }
         if schema.columns.is_empty() {
             return Err(Error::query("a table needs at least one column"));
@@ -205,7 +208,7 @@ impl TableSchema {
         Ok(schema)
     }
 
-    pub fn add(&mut self, name: &str, kind: ColumnType) {
+    pub fn add(&mut self, name: &str, kind: ColumnType) -> &mut Column {
         let last = self.columns.iter().chain(&self.dropped).map(|column| column.id.0).max().unwrap_or(0);
         self.columns.push(Column {
             id: FieldId(last + 1),
@@ -214,7 +217,10 @@ impl TableSchema {
             required: false,
             default: None,
             inferred: false,
+            untyped: false,
         });
+        let at = self.columns.len() - 1;
+        &mut self.columns[at]
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {

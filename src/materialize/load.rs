@@ -5,7 +5,7 @@
 
 mod widen;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
@@ -103,7 +103,7 @@ impl Engine {
             let digests = files.digests(unread.iter().map(|&at| found[at].clone()).collect()).await?;
             contents.extend(unread.into_iter().zip(digests));
             let unknown = unknown.iter().map(|at| (&found[*at], contents[at].clone())).collect();
-            let Sorted { new, records, copies, changed } = sort(unknown, &loaded, options)?;
+            let Sorted { new, records, copies, changed } = sort(unknown, &found, &loaded, options)?;
             let mut report = LoadReport {
                 built: None,
                 files_loaded: new.len() as u64,
@@ -143,13 +143,19 @@ fn not_on_record(found: &[Found], loaded: &[Arc<LoadedFile>], options: &LoadOpti
     found.iter().positions(|it| identities.get(&it.file.place.to_string()) != Some(&&it.file.identity)).collect()
 }
 
-/// Judges files, each with a hash of its content, by the record and by the ones before them.
-fn sort(files: Vec<(&Found, String)>, loaded: &[Arc<LoadedFile>], options: &LoadOptions) -> Result<Sorted> {
+/// Judges some of the `listed` files, each with a hash of its content, by the record and by the ones before them.
+fn sort(
+    files: Vec<(&Found, String)>,
+    listed: &[Found],
+    loaded: &[Arc<LoadedFile>],
+    options: &LoadOptions,
+) -> Result<Sorted> {
     let contents_at = loaded.iter().map(|file| (file.path.as_str(), &file.content)).into_group_map();
     let originals = loaded.iter().filter(|file| !file.copy);
     let mut by_content = originals.map(|file| (file.content.clone(), file.clone())).into_group_map();
     let is_off = |value: &str| value == "0" || value.eq_ignore_ascii_case("false");
     let stores_names = options.options.iter().any(|(name, value)| name == "filename" && !is_off(value));
+    let listed: HashSet<_> = listed.iter().map(|found| found.file.place.to_string()).collect();
     let mut sorted = Sorted::default();
     for (found, content) in files {
         let (path, written) = (found.file.place.to_string(), &found.written);
@@ -159,8 +165,14 @@ fn sort(files: Vec<(&Found, String)>, loaded: &[Arc<LoadedFile>], options: &Load
         // The same bytes in another partition are other rows. Moving a file in or out of partitions makes none.
         let gives_same_rows =
             |twin: &&Arc<LoadedFile>| twin.partition.ends_with(&partition) || partition.ends_with(&twin.partition);
-        let is_another =
-            |twin: &LoadedFile| are_a_series(&twin.path, &path) || (stores_names && stem(&twin.path) != stem(&path));
+        let is_another = |twin: &LoadedFile| {
+            let differ = |with_folders| {
+                let names = [name_of(&path, with_folders), name_of(&twin.path, with_folders)];
+                (stores_names && names[0] != names[1]) || are_a_series(names, [&path, &twin.path])
+            };
+            // A twin that is listed too has not moved here, so their folders tell the two apart as their names do.
+            differ(false) || (listed.contains(&twin.path) && differ(true))
+        };
         let original = twins.iter().filter(gives_same_rows).find(|twin| !options.load_copies && !is_another(twin));
         let has_changed = contents_at.get(path.as_str()).is_some_and(|earlier| !earlier.contains(&&content));
         let mut copy = false;
@@ -189,23 +201,24 @@ fn sort(files: Vec<(&Found, String)>, loaded: &[Arc<LoadedFile>], options: &Load
     Ok(sorted)
 }
 
-/// A file's name, without the endings that say its format and compression.
-fn stem(path: &str) -> &str {
-    let mut name = path.rsplit('/').next().unwrap_or(path);
+/// A file's name or its whole path, without the endings that say its format and compression.
+fn name_of(path: &str, with_folders: bool) -> &str {
+    let start = path.rfind('/').map_or(0, |slash| slash + 1);
+    let mut name = &path[start..];
     while let Some((rest, _)) = name.rsplit_once('.').filter(|(_, ending)| ending.starts_with(char::is_alphabetic)) {
         name = rest;
     }
-    name
+    if with_folders { &path[..start + name.len()] } else { name }
 }
 
-/// Whether two paths differ as those of two days or two parts do: in the numbers in their names, or in the dates in
-/// their folders. Their contents are then alike by chance.
-fn are_a_series(a: &str, b: &str) -> bool {
+/// Whether two files differ as those of two days or two parts do: in the numbers in their names, or in the dates in
+/// their paths. Their contents are then alike by chance.
+fn are_a_series(names: [&str; 2], paths: [&str; 2]) -> bool {
     static MARKS: LazyLock<Option<[Regex; 2]>> =
         LazyLock::new(|| Some([Regex::new(r"\d+").ok()?, Regex::new(r"(19|20)\d\d([-/_T]?\d\d?){1,6}").ok()?]));
     let Some([number, date]) = &*MARKS else { return false };
-    let differ_in = |mark: &Regex, a: &str, b: &str| a != b && mark.split(a).eq(mark.split(b));
-    differ_in(number, stem(a), stem(b)) || differ_in(date, a, b)
+    let differ_in = |mark: &Regex, [a, b]: [&str; 2]| a != b && mark.split(a).eq(mark.split(b));
+    differ_in(number, names) || differ_in(date, paths)
 }
 
 fn summary(mut notices: Vec<String>) -> Vec<String> {

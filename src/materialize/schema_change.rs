@@ -16,6 +16,7 @@ pub struct Evolution {
 
 pub fn evolve(table: &TableSchema, batch: &Schema, rule: OnSchemaChange) -> Result<Evolution> {
     let sent = TableSchema::for_rows(batch)?;
+    let (table, first_typed) = &with_first_types(table, &sent);
     let added = sent.columns.iter().filter(|column| table.position(&column.name).is_none()).collect_vec();
     let missing = table.columns.iter().filter(|column| sent.position(&column.name).is_none()).collect_vec();
     // A bare NULL has no type, so it fits any column.
@@ -67,8 +68,21 @@ pub fn evolve(table: &TableSchema, batch: &Schema, rule: OnSchemaChange) -> Resu
             say(&[("added", &added_names), ("dropped", &missing_names), ("retyped", &retypings)])
         }
     };
+    next.stale.extend(first_typed);
     next.notices.extend(Some(notice).filter(|notice| !notice.is_empty()));
     Ok(next)
+}
+
+/// The table once its untyped columns have the batch's types, as in a full refresh, and the columns that this retypes.
+fn with_first_types(table: &TableSchema, sent: &TableSchema) -> (TableSchema, Vec<FieldId>) {
+    let (mut table, mut retyped) = (table.clone(), Vec::new());
+    for column in table.columns.iter_mut().filter(|column| column.untyped) {
+        if let Some(new) = sent.position(&column.name).map(|at| &sent.columns[at]).filter(|new| !new.untyped) {
+            retyped.extend((column.kind != new.kind).then_some(column.id));
+            (column.kind, column.untyped) = (new.kind.clone(), false);
+        }
+    }
+    (table, retyped)
 }
 
 impl Evolution {
@@ -77,7 +91,7 @@ impl Evolution {
             let namesakes =
                 self.schema.dropped.iter().filter(|old| old.name.to_lowercase() == column.name.to_lowercase());
             self.stale.extend(namesakes.map(|old| old.id));
-            self.schema.add(&column.name, column.kind.clone());
+            self.schema.add(&column.name, column.kind.clone()).untyped = column.untyped;
         }
     }
 }

@@ -41,12 +41,12 @@ fn parse(bytes: &Bytes, config: &SeedConfig, dialect: Dialect) -> Result<Seed, F
     let spelling = Spelling { is_seed: true, ..Spelling::default() };
     let open = || Sheet::open(Box::new(Cursor::new(bytes.clone())), &layout, &spelling);
     let mut sheet = open()?;
-    let (count, described) = sheet.describe()?;
+    let (_, described) = sheet.describe()?;
     let profiles = described.fields;
     if profiles.is_empty() {
         return Err(Fault::at(0, Error::data("the seed is empty").with_hint("its first line names the columns")));
     }
-    let mut notices = described.findings.notices().chain(remarks(&sheet, config)).collect_vec();
+    let mut notices = described.findings.notice().into_iter().chain(remarks(&sheet, config)).collect_vec();
     let mut columns = Vec::new();
     for (name, profile) in profiles {
         let declared = find_name(config.column_types.iter().map(|(name, _)| name.as_str()), &name);
@@ -71,7 +71,7 @@ fn parse(bytes: &Bytes, config: &SeedConfig, dialect: Dialect) -> Result<Seed, F
         batches.push(RecordBatch::try_new(schema.clone(), values.try_collect()?).map_err(Error::from)?);
     }
     let rows = concat_batches(&schema, &batches).map_err(Error::from)?;
-    Ok(Seed { rows: rows.slice(0, count as usize), notices })
+    Ok(Seed { rows, notices })
 }
 
 /// What is odd about a sheet that has been read to its end.

@@ -149,7 +149,7 @@ async fn describe(file: Listed, parser: Option<Arc<Parser>>) -> Result<(u64, Col
 
 /// The narrowest type that holds the values of two types.
 pub fn widest(a: &ColumnType, b: &ColumnType) -> Option<ColumnType> {
-    use ColumnType::{Date, Decimal, Float32, Float64, List, Struct, Timestamp, TimestampTz};
+    use ColumnType::{Date, Decimal, Float32, Float64, List, Map, Null, Struct, Timestamp, TimestampTz};
     let exact = |kind: &ColumnType| match kind {
         Decimal(digits, scale) => Some((digits - scale.unsigned_abs(), *scale)),
         _ => Some((kind.integer_digits()?, 0)),
@@ -163,6 +163,8 @@ pub fn widest(a: &ColumnType, b: &ColumnType) -> Option<ColumnType> {
         (Float32 | Float64, other) | (other, Float32 | Float64) if is_number(other) => Float64,
         (Date | Timestamp, TimestampTz) | (TimestampTz, Date | Timestamp) => TimestampTz,
         (Date, Timestamp) | (Timestamp, Date) => Timestamp,
+        (Null, other) | (other, Null) => other.clone(),
+        (Map(key_a, a), Map(key_b, b)) => Map(Box::new(widest(key_a, key_b)?), Box::new(widest(a, b)?)),
         (List(a), List(b)) => List(Box::new(widest(a, b)?)),
         (Struct(a), Struct(b)) => {
             let mut fields = a.clone();

@@ -43,6 +43,7 @@ pub enum FileFormat {
 impl FileFormat {
     /// The format that a path's ending names, before any that names a compression.
     pub fn of_path(path: &str) -> Option<Self> {
+        let path = path.trim_end_matches('/');
         match path.to_lowercase().rsplit('.').find(|ending| !matches!(*ending, "gz" | "zst" | "bz2" | "xz"))? {
             "parquet" => Some(Self::Parquet),
             "csv" | "tsv" => Some(Self::Csv),

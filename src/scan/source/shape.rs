@@ -62,16 +62,17 @@ impl Shape {
             }
         }
         columns.extend(readings.iter().map(|(name, reading)| (name.clone(), reading.kind.clone())));
+        // An empty file names no columns, and so fits any table.
+        if let Some(table) = table.filter(|_| columns.is_empty()) {
+            columns.extend(table.columns.iter().map(|column| (column.name.clone(), column.kind.clone())));
+        }
         if columns.is_empty() {
             return Err(Error::data("the files are empty, so their columns are unknown"));
         }
-        let all = catalog.files.values().map(findings).fold(Findings::default(), |all, own| Findings {
-            null_rows: all.null_rows + own.null_rows,
-            left_out: all.left_out + own.left_out,
-            ..all
-        });
+        let null_rows = catalog.files.values().map(|file| findings(file).null_rows).sum();
+        let all = Findings { null_rows, ..Findings::default() };
         let notices = readings.iter().filter_map(|(name, reading)| reading.notice(name, spelling));
-        let (notices, by_path) = (notices.chain(all.notices()).collect(), vec![None; columns.len()]);
+        let (notices, by_path) = (notices.chain(all.notice()).collect(), vec![None; columns.len()]);
         let mut shape = Self { columns, notices, readings: readings.into(), by_path, hidden: Vec::new() };
         if let Some(name) = &options.filename {
             if position(&shape.columns, name).is_some() {
@@ -169,7 +170,7 @@ impl Shape {
             }
             let constants = Constants::from(constants);
             let text = parser.map(|parser| TextFormat {
-                parser: parser.for_file(rows, findings(described)),
+                parser: parser.for_file(findings(described)),
                 columns: self.readings.clone(),
                 constants: constants.clone(),
             });

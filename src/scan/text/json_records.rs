@@ -2,9 +2,7 @@
 
 use std::io::BufRead;
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
 use serde::de::IgnoredAny;
 
 use super::fault::{BYTE_ORDER_MARK, Fault, not_text};
@@ -20,15 +18,27 @@ pub const JSON_NULL: &str = "null\t";
 /// The values that Python, DuckDB and Snowflake write though JSON lacks them.
 const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "undefined"];
 
-/// The text with a number of the same length in place of each bare word, so that a strict parser takes it.
+/// The text with a number of the same length in place of each bare word, so that a strict parser takes it. It is
+/// `None` if there are none.
 fn masked(text: &str) -> Option<String> {
-    static TOKENS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[\w.]+"#).ok());
-    BARE_WORDS.iter().find(|word| memchr::memmem::find(text.as_bytes(), word.as_bytes()).is_some())?;
-    let mask = |token: &Captures<'_>| match &token[0] {
-        word if BARE_WORDS.contains(&word) => "1".repeat(word.len()),
-        other => other.to_owned(),
-    };
-    Some(TOKENS.as_ref()?.replace_all(text, mask).into_owned())
+    let bytes = text.as_bytes();
+    BARE_WORDS.iter().find(|word| memchr::memmem::find(bytes, word.as_bytes()).is_some())?;
+    let is_in_token = |at: usize| bytes.get(at).is_some_and(|&byte| byte.is_ascii_alphanumeric() || byte == b'.');
+    let (mut masked, mut in_string, mut escaped) = (None, false, false);
+    for (at, &byte) in bytes.iter().enumerate() {
+        match byte {
+            _ if in_string => (in_string, escaped) = (escaped || byte != b'"', !escaped && byte == b'\\'),
+            b'"' => in_string = true,
+            b'N' | b'I' | b'u' if !at.checked_sub(1).is_some_and(is_in_token) => {
+                let word = BARE_WORDS.iter().find(|word| bytes[at..].starts_with(word.as_bytes()));
+                if let Some(end) = word.map(|word| at + word.len()).filter(|&end| !is_in_token(end)) {
+                    masked.get_or_insert_with(|| bytes.to_vec())[at..end].fill(b'1');
+                }
+            }
+            _ => {}
+        }
+    }
+    String::from_utf8(masked?).ok()
 }
 
 /// Whether `text` is one JSON value, in which bare words count as values.
@@ -55,7 +65,7 @@ pub struct Records {
 /// Some objects, whose brackets match and which may yet be invalid.
 pub struct Batch {
     text: String,
-    /// What the parser is shown, if `text` may have bare words.
+    /// What the parser is shown, if `text` has bare words.
     masked: Option<String>,
     /// Where each is in `text`, and in the file.
     records: Vec<(Range<usize>, u64)>,

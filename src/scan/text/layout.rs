@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::dates::Instant;
-use super::number::Number;
+use super::number::{Number, float};
 use super::quotes::Syntax;
 use crate::Error;
 
@@ -36,8 +36,6 @@ pub struct Layout {
     pub null_padding: bool,
     /// Of one file that has been described.
     pub findings: Findings,
-    /// How many rows that file has, if it goes on after them.
-    pub rows: Option<u64>,
 }
 
 impl Default for Layout {
@@ -54,7 +52,6 @@ impl Default for Layout {
             quoted_nulls: None,
             null_padding: false,
             findings: Findings::default(),
-            rows: None,
         }
     }
 }
@@ -64,18 +61,51 @@ impl Default for Layout {
 pub struct Findings {
     /// A quote within quotes is `\"`, as Spark writes it.
     pub has_backslashes: bool,
-    /// The rows with no values that are rows of NULLs.
+    /// How many rows have no values. They may be only the end of a spreadsheet's used range.
     pub null_rows: u64,
-    /// Those that are only the end of a spreadsheet's used range.
-    pub left_out: u64,
 }
 
 impl Findings {
-    pub fn notices(&self) -> impl Iterator<Item = String> + use<> {
-        let Self { null_rows, left_out, .. } = *self;
-        let kept = (null_rows > 0).then(|| format!("{null_rows} row(s) with no values are rows of NULLs"));
-        kept.into_iter().chain((left_out > 0).then(|| format!("left out {left_out} row(s) with no values at the end")))
+    pub fn notice(&self) -> Option<String> {
+        (self.null_rows > 0).then(|| format!("{} row(s) with no values are rows of NULLs", self.null_rows))
     }
+}
+
+/// Finds the columns that their writer marks as text, as R and `incx export` do: their first value is a number or a
+/// boolean in quotes, in a row whose other values do not all have quotes.
+#[derive(Default)]
+pub struct QuotedText {
+    /// The fields that have had no value yet.
+    unseen: Vec<usize>,
+    pub fields: Vec<usize>,
+}
+
+impl QuotedText {
+    pub fn new(width: usize) -> Self {
+        Self { unseen: (0..width).collect(), fields: Vec::new() }
+    }
+
+    /// `quoted` gives the row's fields that are in quotes.
+    pub fn see(&mut self, row: &StringRecord, nulls: &[String], quoted: impl FnOnce() -> Vec<usize>) {
+        // MySQL's tools quote every value, and write NULL bare.
+        let is_value = |cell: &str| !is_blank(cell) && cell != "NULL" && nulls.iter().all(|null| null != cell);
+        let has_value = |field: usize| row.get(field).is_some_and(is_value);
+        let first_seen = self.unseen.extract_if(.., |field| has_value(*field)).collect_vec();
+        if first_seen.is_empty() {
+            return;
+        }
+        let quoted = quoted();
+        if (0..row.len()).any(|field| has_value(field) && !quoted.contains(&field)) {
+            let is_marked = |field: &usize| quoted.contains(field) && is_number_or_boolean(&row[*field]);
+            self.fields.extend(first_seen.into_iter().filter(is_marked));
+        }
+    }
+}
+
+/// Whether a column of such text would be read as numbers or booleans.
+pub fn is_number_or_boolean(text: &str) -> bool {
+    let text = text.trim();
+    float(text).is_some() || ["t", "f", "true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
 impl Layout {

@@ -31,7 +31,7 @@ use crate::store::Listed;
 use crate::{Error, Position, Result};
 pub use fault::Fault;
 pub use json_records::{JSON_NULL, is_json};
-pub use layout::{Findings, Layout};
+pub use layout::{Findings, Layout, is_number_or_boolean};
 pub use number::is_held;
 pub use profile::{Profile, Spelling};
 pub use reading::{ChosenBy, Reading};
@@ -81,12 +81,12 @@ impl Parser {
         })
     }
 
-    /// The parser for one file, which was described as having these rows.
-    pub fn for_file(self: &Arc<Self>, rows: u64, findings: Findings) -> Arc<Self> {
-        if !findings.has_backslashes && findings.left_out == 0 {
+    /// The parser for one file that has been described.
+    pub fn for_file(self: &Arc<Self>, findings: Findings) -> Arc<Self> {
+        if !findings.has_backslashes {
             return self.clone();
         }
-        let csv = self.csv.clone().map(|layout| Layout { findings, rows: Some(rows), ..layout });
+        let csv = self.csv.clone().map(|layout| Layout { findings, ..layout });
         Arc::new(Self { csv, ..Self::clone(self) })
     }
 

@@ -158,6 +158,11 @@ impl Profile {
         self.needs_json = true;
     }
 
+    /// Rules out every type but text.
+    pub fn keep_text(&mut self) {
+        self.ruled_out = Trait::MAX;
+    }
+
     fn count(&mut self, traits: Trait) {
         self.values += 1;
         self.ruled_out |= !traits;
@@ -280,8 +285,8 @@ impl Profile {
     pub fn open_kind(&self, kind: ColumnType) -> ColumnType {
         match (kind, &self.items) {
             _ if self.values + self.blanks == 0 => ColumnType::Null,
-            (ColumnType::List(item), Some(items)) if items.values > 0 => {
-                ColumnType::List(Box::new(items.open_kind(*item)))
+            (ColumnType::List(item), items) => {
+                ColumnType::List(Box::new(items.as_ref().map_or(ColumnType::Null, |items| items.open_kind(*item))))
             }
             (ColumnType::Struct(fields), _) => {
                 let fields = fields.into_iter().zip(&self.fields);

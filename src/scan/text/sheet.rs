@@ -1,4 +1,4 @@
-//! The rows of a CSV file, seed or source, as they stream. What spreadsheets add is dropped, or named in an error.
+//! The rows of a CSV file, seed or source, as they stream. What spreadsheets add is dropped, or is named to the user.
 
 use std::collections::HashSet;
 use std::io::{BufRead, Cursor, Read};
@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::csv_records::Records;
 use super::fault::{BYTE_ORDER_MARK, Fault, not_text};
-use super::layout::{ESCAPED_NULL, Findings, Layout, has_header, index_columns, is_blank, sample};
+use super::layout::{ESCAPED_NULL, Findings, Layout, QuotedText, has_header, index_columns, is_blank, sample};
 use super::quotes::Syntax;
 use super::{BATCH_ROWS, Input, Profile, Reading, Spelling};
 use crate::Error;
@@ -25,8 +25,7 @@ pub struct Sheet {
     layout: Layout,
     syntax: Syntax,
     records: Records,
-    /// The file has a byte order mark or Windows' line ends, as one that a spreadsheet saved does.
-    is_spreadsheets: bool,
+    quoted_text: QuotedText,
     first: Row,
     has_header: bool,
     unnamed: Vec<usize>,
@@ -35,7 +34,6 @@ pub struct Sheet {
     /// The batch, of which the first `filled` rows count.
     rows: Vec<Row>,
     filled: usize,
-    unread: u64,
 }
 
 /// A blank line has no fields.
@@ -88,18 +86,19 @@ impl Sheet {
             layout: layout.clone(),
             syntax,
             records: Records::new(Box::new(Cursor::new(text.to_vec()).chain(input)), syntax, start),
-            is_spreadsheets: head.starts_with(BYTE_ORDER_MARK)
-                || head.iter().find(|byte| matches!(byte, b'\r' | b'\n')) == Some(&b'\r'),
+            quoted_text: QuotedText::default(),
             first: Row::default(),
             has_header: has_header.map_err(|error| Fault::at(start, error))?,
             unnamed: Vec::new(),
             ahead: (0, None),
             rows: Vec::new(),
             filled: 0,
-            unread: layout.rows.unwrap_or(u64::MAX),
         };
         sheet.read_first()?;
         sheet.name_columns(index_columns(&rows))?;
+        if spelling.is_load {
+            sheet.quoted_text = QuotedText::new(sheet.first.fields.len());
+        }
         Ok(sheet)
     }
 
@@ -146,14 +145,14 @@ impl Sheet {
     /// Moves on to the next batch of rows, and returns their count. It is 0 at the end.
     pub fn advance(&mut self) -> Result<usize, Fault> {
         let (mut rows, mut filled) = (std::mem::take(&mut self.rows), 0);
-        while filled < BATCH_ROWS && self.unread > 0 {
+        while filled < BATCH_ROWS {
             if filled == rows.len() {
                 rows.push(Row::default());
             }
             if !self.next_row(&mut rows[filled])? {
                 break;
             }
-            (filled, self.unread) = (filled + 1, self.unread - 1);
+            filled += 1;
         }
         (self.rows, self.filled) = (rows, filled);
         Ok(filled)
@@ -191,6 +190,7 @@ impl Sheet {
             row.literal = self.syntax.quoted_fields(written.bytes);
             row.literal.retain(|&field| row.fields.get(field).is_some_and(is_literal));
         }
+        self.quoted_text.see(&row.fields, nulls, || self.syntax.quoted_fields(written.bytes));
         Ok(written.blank_lines)
     }
 
@@ -242,7 +242,7 @@ impl Sheet {
 
     /// Reads all the rows that are left. Returns their count, and a profile whose fields are the columns.
     pub fn describe(&mut self) -> Result<(u64, Profile), Fault> {
-        let (mut rows, mut empty, mut last_empty, mut columns) = (0, 0, 0, Profile::default());
+        let (mut rows, mut null_rows, mut columns) = (0, 0, Profile::default());
         columns.fields = self.names.iter().map(|(_, name)| (name.clone(), Profile::default())).collect();
         while self.advance()? > 0 {
             rows += self.filled as u64;
@@ -251,13 +251,16 @@ impl Sheet {
             }
             for row in &self.rows[..self.filled] {
                 let mut cells = row.fields.iter().enumerate();
-                let is_empty = cells.all(|(field, cell)| is_blank(cell) && self.cell(row, field).is_none());
-                (empty, last_empty) = if is_empty { (empty + 1, last_empty + 1) } else { (empty, 0) };
+                null_rows += u64::from(cells.all(|(field, cell)| is_blank(cell) && self.cell(row, field).is_none()));
             }
         }
-        let left_out = if self.is_spreadsheets && !self.spelling.is_load { last_empty } else { 0 };
-        columns.findings = Findings { null_rows: empty - left_out, left_out, ..self.layout.findings };
-        Ok((rows - left_out, columns))
+        for ((field, _), (_, profile)) in self.names.iter().zip(&mut columns.fields) {
+            if self.quoted_text.fields.contains(field) {
+                profile.keep_text();
+            }
+        }
+        columns.findings = Findings { null_rows, ..self.layout.findings };
+        Ok((rows, columns))
     }
 
     /// The batch's values in one of [`Self::names`]. `misfit` gives the error for a value that does not fit.

@@ -29,7 +29,10 @@ impl Binder<'_> {
                 column.spans_mut().add_span(span);
             }
             let has_members = self.dialect == DuckDb && matches!(value.data_type, JSON | DataType::Map(..));
-            if index + 1 == parts.len() || has_members || matches!(value.data_type, DataType::Struct(_)) {
+            if index + 1 == parts.len()
+                || has_members
+                || matches!(value.data_type, DataType::Struct(_) | DataType::Null)
+            {
                 return parts[index + 1..].iter().try_fold(value, |value, name| self.member(value, name));
             }
         }
@@ -54,6 +57,8 @@ impl Binder<'_> {
         match value.data_type {
             JSON | DataType::Map(..) if self.dialect == DuckDb => subscript(value, Typed::text(&name.value)),
             JSON => variant_path(value, vec![Typed::text(&name.value)]),
+            // A source's column that has had only NULLs may yet have any field.
+            DataType::Null => Ok(value),
             _ => value.field(&name.value),
         }
     }

@@ -71,6 +71,7 @@ impl Altered {
             }
             Alteration::Retype { column, using } => {
                 let at = column.name.column_in(&self.schema)?;
+                (self.schema.columns[at].inferred, self.schema.columns[at].untyped) = (false, false);
                 if let Some(kind) = column.kind.clone().filter(|kind| *kind != self.schema.columns[at].kind) {
                     (self.schema.columns[at].kind, self.is_stale) = (kind, true);
                 }
