@@ -120,7 +120,7 @@ pub struct View {
     pub query: Query,
     pub dialect: Dialect,
     pub namespace: Option<(String, String)>,
-    /// Where its relative file paths start, if it has any.
+    /// Where its relative file paths start, if it has any, for a reader with no project. It may be `..` from the lake.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_dir: Option<PathBuf>,
 }

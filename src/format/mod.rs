@@ -12,6 +12,7 @@ mod name;
 mod origin;
 mod query;
 mod schema;
+mod setting;
 mod state;
 mod statistics;
 
@@ -25,5 +26,6 @@ pub use name::RelationName;
 pub(crate) use origin::{Basis, Computed, Condition, Coverage, Input, Inputs, Origin};
 pub use query::{Cte, Dialect, Query};
 pub(crate) use schema::{Column, ColumnType, FieldId, TableSchema, find_name};
+pub(crate) use setting::check_setting;
 pub(crate) use state::TableState;
 pub(crate) use statistics::{Bound, ColumnStats};

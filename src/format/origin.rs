@@ -1,6 +1,6 @@
 //! What a table's rows were computed from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,9 @@ pub struct Origin {
     pub clock: Option<DateTime<Utc>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub basis: Option<Basis>,
+    /// In Snowflake's dialect, the columns that were named in quotes, and so keep their case.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub quoted: BTreeSet<String>,
 }
 
 /// The query that an incremental model's stored rows came from. Only notices depend on it.

@@ -5,13 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Schema};
 use arrow::util::pretty::pretty_format_batches;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{ExprSchemable, LogicalPlanBuilder, ident};
+use datafusion::logical_expr::{ExprSchemable, ident};
 use itertools::Itertools;
 
 use super::job::Job;
 use super::outer::{INNER, around, quoted};
-use super::repeats::unsound_keys;
 use crate::format::{ColumnType, Dialect, Query, TableSchema, find_name};
 use crate::project::Contract;
 use crate::sql::{Binder, Session};
@@ -116,28 +114,4 @@ fn stored_name<'a>(table: &'a TableSchema, name: &str) -> Result<&'a str> {
         Error::query(format!("a constraint names `{name}`, which is not in the `contract`"))
             .with_suggestion(name, table.names())
     })
-}
-
-/// Reads the constrained columns of the whole table as it is staged, unless an upsert has proved its rows distinct.
-pub async fn check_unique(job: &mut Job, contract: &Contract) -> Result<()> {
-    for names in &contract.unique {
-        let table = job.stored();
-        let Some(schema) = table.snapshot.state.schema() else { continue };
-        let key: Vec<_> = names.iter().map(|name| stored_name(schema, name)).try_collect()?;
-        let state = &table.snapshot.state;
-        let only = key.iter().exactly_one().ok().and_then(|name| schema.position(name)).map(|at| schema.columns[at].id);
-        if only.is_some() && state.files.iter().all(|file| file.added <= state.version || file.distinct == only) {
-            continue;
-        }
-        let mut rows = LogicalPlanBuilder::scan("staged", provider_as_source(Arc::new(table.dataset.clone())), None)?;
-        for name in &key {
-            rows = rows.filter(ident(*name).is_not_null())?;
-        }
-        if let Some(keys) = unsound_keys(&job.session, rows.project(key.into_iter().unique().map(ident))?).await? {
-            let names = names.join(", ");
-            return Err(Error::data(format!("the `contract` makes ({names}) unique, and several rows have {keys}"))
-                .with_hint("keep one row for each key, or change the model's `constraints`"));
-        }
-    }
-    Ok(())
 }

@@ -29,7 +29,7 @@ pub fn check_config(model: &Model<'_>, config: &Incremental) -> Result<()> {
 
 pub async fn stage(job: &mut Job, model: &Model<'_>, config: &Incremental, pass: &mut Pass) -> Result<Operation> {
     check_config(model, config)?;
-    pass.is_incremental = model.is_incremental(job, config);
+    pass.is_incremental = model.is_incremental(job);
     let query = model.begin(job, &model.hooks.before, pass).await?;
     let mut query = model.contracted(job, query).await?;
     let (existing, incremental) = (job.existing.clone(), pass.is_incremental);

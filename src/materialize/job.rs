@@ -1,5 +1,6 @@
 //! One attempt at building one table: what it has read, what it has staged, and the tally of both.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -7,8 +8,8 @@ use datafusion::logical_expr::LogicalPlan;
 use super::rehearsal::Rehearsal;
 use super::{Action, Built, LateRows, remote};
 use crate::format::{
-    Basis, Computed, Condition, Coverage, DataFile, Input, Inputs, Loaded, Operation, Origin, RelationName, RowCounts,
-    TableSchema,
+    Basis, Computed, Condition, Coverage, DataFile, Input, Inputs, Loaded, Operation, Origin, Query, RelationName,
+    RowCounts, TableSchema,
 };
 use crate::maintain;
 use crate::scan::{Dataset, FileCounts};
@@ -37,6 +38,10 @@ pub struct Job {
     pub loaded: Option<Loaded>,
     /// The query that an incremental model's rows came from.
     pub basis: Option<Basis>,
+    /// The node's query as it was last rendered.
+    pub(super) rendered: Option<Query>,
+    /// The columns that keep their case in Snowflake.
+    pub(super) quoted: BTreeSet<String>,
     /// The lower bounds in the query, once an incremental model is built in full.
     pub floors: Option<Vec<Condition>>,
     /// Set in a dry run, which stages nothing.
@@ -67,6 +72,8 @@ impl Job {
             checks: None,
             loaded: existing.as_ref().and_then(|table| table.state.origin.loaded.clone()),
             basis: existing.as_ref().and_then(|table| table.state.origin.basis.clone()),
+            rendered: None,
+            quoted: existing.as_ref().map(|table| table.state.origin.quoted.clone()).unwrap_or_default(),
             floors: None,
             rehearsal: None,
             base: head,
@@ -193,8 +200,16 @@ impl Job {
         if self.action != Some(Action::Current) {
             let base = self.base.as_ref().map(|base| &base.state);
             let (computed, clock) = (self.computed.take(), base.and_then(|base| base.origin.clock));
-            let mut origin =
-                Origin { fingerprint, dialect, coverage, loaded, computed, clock, basis: self.basis.clone() };
+            let mut origin = Origin {
+                fingerprint,
+                dialect,
+                coverage,
+                loaded,
+                computed,
+                clock,
+                basis: self.basis.clone(),
+                quoted: self.quoted.clone(),
+            };
             // The time alone is not worth a commit.
             if !transaction.changes_no_answer()
                 || base.is_none_or(|base| (&base.origin, &base.inputs) != (&origin, &recorded))

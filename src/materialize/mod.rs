@@ -2,6 +2,7 @@
 
 mod batch;
 mod config;
+mod constraints;
 mod contract;
 mod current;
 mod direct;
@@ -45,7 +46,6 @@ pub use self::verify::{
 use crate::format::{Operation, RowCounts};
 use crate::project::{Materialization, SnapshotConfig};
 use crate::scan::FileCounts;
-use crate::sql::RelationKind;
 use crate::{Error, Result};
 
 /// What a node puts in its table.
@@ -134,16 +134,6 @@ impl Action {
             Self::Current => "current",
         }
     }
-}
-
-/// The value of `is_incremental()`.
-pub(crate) fn is_incremental(
-    materialization: &Materialization,
-    existing: Option<RelationKind>,
-    full_refresh: bool,
-) -> bool {
-    matches!(materialization, Materialization::Incremental(config) if !config.full_refresh.unwrap_or(full_refresh))
-        && existing == Some(RelationKind::Table)
 }
 
 /// Builds a node and runs its hooks, in one commit.

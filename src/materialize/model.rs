@@ -1,11 +1,10 @@
 //! What every kind of build has in common: rendering, hooks, the contract, and trying again.
 
-use xxhash_rust::xxh3::xxh3_128;
-
+use super::constraints::Constraints;
 use super::job::Job;
 use super::{Built, Connection, contract};
 use crate::format::{Query, RelationName, Window};
-use crate::project::{Contract, Incremental, ModelHook, ModelHooks};
+use crate::project::{Contract, ModelHook, ModelHooks};
 use crate::sql::{Engine, Progress, Scope};
 use crate::table::{MAX_ATTEMPTS, Snapshot, back_off, outraced};
 use crate::{Error, ErrorKind, Result};
@@ -27,10 +26,14 @@ pub(crate) struct Model<'a> {
     /// For an incremental model, a hash of the SQL of a full build.
     pub sql_hash: Option<String>,
     pub calls_is_incremental: bool,
-    /// The `--full-refresh` flag.
+    /// Whether it is built afresh, as the flag, its config and the project's `should_full_refresh` have it.
     pub full_refresh: bool,
     pub hooks: ModelHooks,
     pub contract: Option<Contract>,
+    /// The parts of each unique index.
+    pub unique_indexes: Vec<Vec<String>>,
+    /// A seed's `quote_columns`.
+    pub quotes_columns: bool,
     /// Renders a hook, or else the node's own query.
     pub render: &'a (dyn Fn(Option<&ModelHook>, Pass) -> Result<Query> + Sync),
     pub progress: Progress,
@@ -50,11 +53,9 @@ impl Model<'_> {
     }
 
     /// A contract is in the properties and not the config, yet a table is not current once it changes.
-    fn recorded_fingerprint(&self) -> String {
-        match self.contract.as_ref().filter(|_| !self.is_empty_run()) {
-            Some(contract) => format!("{:032x}", xxh3_128(format!("{} {contract:?}", self.fingerprint).as_bytes())),
-            None => self.fingerprint.to_owned(),
-        }
+    pub(super) fn recorded_fingerprint(&self) -> String {
+        let seal = Constraints::of(self).seal().filter(|_| !self.is_empty_run());
+        [self.fingerprint, &seal.unwrap_or_default()].concat()
     }
 
     /// Whether a table or a seed may be left alone if it is current.
@@ -71,8 +72,8 @@ impl Model<'_> {
         self.base(job).is_some_and(|table| table.state.schema().is_some())
     }
 
-    pub(super) fn is_incremental(&self, job: &Job, config: &Incremental) -> bool {
-        self.has_table(job) && !config.full_refresh.unwrap_or(self.full_refresh)
+    pub(super) fn is_incremental(&self, job: &Job) -> bool {
+        self.has_table(job) && !self.full_refresh
     }
 
     /// Renders the node's query and then, as dbt does, runs what comes before it. A hook may drop the table, and then
@@ -89,7 +90,11 @@ impl Model<'_> {
     }
 
     pub(super) fn render(&self, job: &mut Job, hook: Option<&ModelHook>, pass: Pass) -> Result<Query> {
-        job.lend(self.connection, || (self.render)(hook, pass))
+        let query = job.lend(self.connection, || (self.render)(hook, pass))?;
+        if hook.is_none() {
+            job.rendered = Some(query.clone());
+        }
+        Ok(query)
     }
 
     /// The query as its contract shapes it. From now on the job checks each row that it writes.
@@ -100,13 +105,26 @@ impl Model<'_> {
         }
     }
 
-    /// Runs the hooks that follow the node's write, and checks the constraints that concern the whole table.
+    /// Runs the hooks that follow the node's write, and holds the table to its constraints before and after them.
     pub(super) async fn end(&self, job: &mut Job, after: &[ModelHook], pass: Pass) -> Result<()> {
-        job.checks = None;
-        if let Some(contract) = self.contract.as_ref().filter(|_| job.rows.inserted + job.rows.updated > 0) {
-            contract::check_unique(job, contract).await?;
-        }
-        self.run_hooks(job, after, pass).await
+        self.note_quoted(job);
+        let (constraints, checks) = (Constraints::of(self), job.checks.take());
+        constraints.check_build(job, checks.as_deref()).await?;
+        self.run_hooks(job, after, pass).await?;
+        constraints.check_hooks(job, checks.as_deref()).await
+    }
+
+    fn note_quoted(&self, job: &mut Job) {
+        let state = job.transaction.snapshot().state;
+        job.quoted = match (job.rendered.take(), state.schema()) {
+            (Some(query), schema) => {
+                let mut quoted = job.session.catalog.directory().quoted_columns(&query, self.scope.dialect);
+                quoted.retain(|name| schema.is_none_or(|schema| schema.position(name).is_some()));
+                quoted
+            }
+            (None, Some(schema)) if self.quotes_columns => schema.names().map(str::to_owned).collect(),
+            (None, _) => Default::default(),
+        };
     }
 
     pub(super) async fn run_hooks(&self, job: &mut Job, hooks: &[ModelHook], pass: Pass) -> Result<()> {

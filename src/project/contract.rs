@@ -1,12 +1,14 @@
 //! An enforced contract: the columns that a model promises, and the constraints on them.
 
+use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::node::Node;
 use crate::format::Dialect;
+use crate::template::sql_identifier;
 use crate::{Error, Result};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Contract {
     /// Each column's name and SQL type, in the table's order.
     pub columns: Vec<(String, String)>,
@@ -28,6 +30,20 @@ impl Node {
         let contract = Contract::read(&self.properties, dialect, self.text("materialized")? != Some("view"));
         contract.map(Some).map_err(|error| error.at(self.origin("contract").location()))
     }
+
+    /// The columns or expressions of each of dbt-duckdb's `indexes` that is `unique`, and so is a constraint.
+    pub(crate) fn unique_indexes(&self, dialect: Dialect) -> Result<Vec<Vec<String>>> {
+        let applies = dialect == Dialect::DuckDb && self.text("materialized")? != Some("view");
+        let indexes = self.setting("indexes").and_then(Json::as_array).filter(|_| applies).into_iter().flatten();
+        let parts = |index: &Json| {
+            let parts: Option<Vec<_>> =
+                list(index, "columns").iter().map(|part| part.as_str().map(str::to_owned)).collect();
+            parts
+                .filter(|parts| !parts.is_empty())
+                .ok_or_else(|| self.wrong_type("indexes", "a list of maps with `columns`"))
+        };
+        indexes.filter(|index| index["unique"] == true).map(parts).collect()
+    }
 }
 
 impl Contract {
@@ -42,6 +58,9 @@ impl Contract {
                 Error::query(format!("the contract is enforced, and column `{name}` has no `data_type`"))
             })?;
             contract.columns.push((name.clone(), data_type.to_owned()));
+            if let Some(most) = text_length(data_type).filter(|_| is_table && dialect == Dialect::Snowflake) {
+                contract.checks.push(format!("length({}) <= {most}", sql_identifier(&name, Dialect::DuckDb)));
+            }
             for constraint in constraints(column) {
                 contract.constrain(constraint, vec![name.clone()], dialect)?;
             }
@@ -82,6 +101,13 @@ impl Contract {
         }
         Ok(())
     }
+}
+
+/// The `n` of `varchar(n)` and its synonyms.
+fn text_length(data_type: &str) -> Option<u64> {
+    let (name, length) = data_type.trim().strip_suffix(')')?.split_once('(')?;
+    let name = name.trim().to_lowercase();
+    length.trim().parse().ok().filter(|_| name.contains("char") || name == "string" || name == "text")
 }
 
 fn list<'a>(entry: &'a Json, key: &str) -> &'a [Json] {

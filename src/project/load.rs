@@ -11,7 +11,7 @@ use super::config::{ConfigTree, Setting};
 use super::files::{Found, read};
 use super::hooks::{self, HookTime};
 use super::names::Names;
-use super::node::{Body, Draft, Node, RESOURCES, Resource};
+use super::node::{Body, Draft, Node, Quoting, RESOURCES, Resource};
 use super::package::{Holds, Package};
 use super::select::NamedSelector;
 use super::settings::Settings;
@@ -35,6 +35,8 @@ pub(super) struct Loader {
     /// The configs in the package's `dbt_project.yml`, and in the root project's.
     trees: Trees,
     root_trees: Trees,
+    /// The root project's `quoting`.
+    quoting: Quoting,
 }
 
 impl Project {
@@ -48,8 +50,7 @@ impl Project {
         let jinja = Jinja::new(globals(&settings, &target, &plain, &packages)?);
         let loaders = Loader::all(&settings, &target, &jinja, packages)?;
         let root = &loaders[0];
-        let flags =
-            settings.yaml.get("flags").map(|flags| flags.rendered(&jinja, &[])).transpose()?.unwrap_or_default();
+        let flags = jinja.globals.flags.clone();
 
         let mut warnings = Vec::new();
         let (mut drafts, groups) = drafts::read_all(&loaders, &mut warnings)?;
@@ -89,9 +90,10 @@ pub(super) fn map_all<T: Send, U: Send>(items: Vec<T>, each: impl Fn(T) -> Resul
 }
 
 /// What `plain` knows, with the macros, docs and vars of all packages.
-fn globals(settings: &Settings, target: &Target, plain: &Jinja, packages: &[Package]) -> Result<Globals> {
+fn globals(settings: &Settings, target: &Target, plain: &Arc<Jinja>, packages: &[Package]) -> Result<Globals> {
     let read_all = |files: Vec<&Found>| map_all(files, |found| read(&target.root, &found.path));
     let mut globals = Globals::clone(&plain.globals);
+    globals.flags = settings.yaml.get("flags").map(|flags| flags.rendered(plain, &[])).transpose()?.unwrap_or_default();
     let mut macros = Vec::new();
     for package in packages {
         let macro_files = package.files_in(Holds::Macros).filter(|found| found.is("sql"));
@@ -133,7 +135,7 @@ impl Loader {
             command: command.clone(),
             ..Globals::default()
         });
-        let mut loaders = Vec::<Self>::new();
+        let (mut loaders, quoting) = (Vec::<Self>::new(), quoting(&settings.yaml, Quoting::default(), jinja)?);
         for package in packages {
             let jinja = if loaders.is_empty() { jinja.clone() } else { jinja.for_package(&package.name) };
             // In dbt, a `dbt_project.yml` does not see its own vars: there a default wins, and no default is an error.
@@ -147,7 +149,7 @@ impl Loader {
             });
             let trees: Trees = Arc::new(trees.collect::<Result<_>>()?);
             let root_trees = loaders.first().map_or(&trees, |root| &root.trees).clone();
-            loaders.push(Self { target: target.clone(), package, jinja, trees, root_trees });
+            loaders.push(Self { target: target.clone(), package, jinja, trees, root_trees, quoting });
         }
         Ok(loaders)
     }
@@ -168,6 +170,7 @@ impl Loader {
         let unique_id = [&[resource.name(), package], names].concat().join(".");
         let mut draft = Draft::new(resource, unique_id, fqn.map(str::to_owned).collect(), place, body, relation);
         let node = &mut draft.node;
+        node.quoting = self.quoting;
         node.original_path = self.package.own_path(&node.path);
         node.configure(settings_for(&self.trees, node));
         // They are applied last too. This lets the node's own Jinja read them.
@@ -205,10 +208,22 @@ impl Loader {
             let text = if let Body::Sql(sql) = &node.body { sql.text() } else { &node.unique_id };
             let config = serde_json::to_string(&node.config).unwrap_or_default();
             node.fingerprint = format!("{:032x}", xxh3_128([&config, text, &shaped_by].concat().as_bytes()));
-            node.kind = validate::kind(&node, problem, &self.target, &self.jinja.globals.macros);
+            node.kind = validate::kind(&node, problem, &self.target, &self.jinja.globals);
             Ok(node)
         })
     }
+}
+
+/// The `quoting` of a project, a source or a table, over that which it inherits.
+pub(super) fn quoting(entry: &Yaml, mut quoting: Quoting, jinja: &Arc<Jinja>) -> Result<Quoting> {
+    let Some(written) = entry.get("quoting") else { return Ok(quoting) };
+    for (part, key) in quoting.iter_mut().zip(["database", "schema", "identifier"]) {
+        if let Some(text) = written.string(key, jinja)? {
+            let wrong = |_| written.error(format!("`{key}` under `quoting` must be true or false"));
+            *part = Some(text.to_lowercase().parse().map_err(wrong)?);
+        }
+    }
+    Ok(quoting)
 }
 
 fn settings_for(trees: &Trees, node: &Node) -> Vec<Setting> {

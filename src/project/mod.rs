@@ -5,6 +5,7 @@
 
 mod access;
 mod config;
+mod connection;
 mod contract;
 mod data_test;
 mod declared;
@@ -28,6 +29,7 @@ mod package;
 mod parse;
 mod properties;
 mod render;
+mod replaced;
 mod select;
 mod settings;
 mod snapshot;

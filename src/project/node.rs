@@ -75,7 +75,11 @@ pub struct Node {
     /// Whether its Jinja failed before a `config()` call, so that its tags and config may be incomplete.
     pub(super) has_unread_config: bool,
     pub(super) links: Vec<(Reference, NodeId)>,
+    pub(super) quoting: Quoting,
 }
+
+/// Whether Jinja quotes a relation's database, schema and identifier, where the project has said.
+pub(super) type Quoting = [Option<bool>; 3];
 
 /// A column, as properties describe it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -284,6 +288,7 @@ impl Draft {
             origins: Vec::new(),
             has_unread_config: false,
             links: Vec::new(),
+            quoting: Quoting::default(),
         };
         Self {
             node,

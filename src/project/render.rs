@@ -204,6 +204,11 @@ impl Rendered {
         error.at(place.location())
     }
 
+    /// Stops placing errors by their position, once SQL that is in no file has been put around the query.
+    pub(crate) fn forget_positions(&mut self) {
+        self.map = None;
+    }
+
     /// The query as one statement, with its ephemeral models first in its `with` clause.
     pub fn compiled(&self) -> String {
         let Query { sql, ctes } = &self.query;

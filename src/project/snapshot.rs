@@ -13,6 +13,8 @@ pub struct SnapshotConfig {
     pub change: Change,
     /// The SQL for when a version began. Without it, that is the time of the run.
     pub updated_at: Option<String>,
+    /// The SQL for the time of the run, which a run takes from the macro `snapshot_get_time`.
+    pub clock: String,
     /// What becomes of a key that leaves the query.
     pub hard_deletes: HardDeletes,
     /// The SQL that a current version has for its end, in place of NULL.
@@ -81,6 +83,7 @@ impl SnapshotConfig {
             key,
             change,
             updated_at,
+            clock: "cast(current_timestamp as timestamp)".to_owned(),
             hard_deletes: hard_deletes(node)?,
             valid_to_current: sql("dbt_valid_to_current")?,
             columns: meta_columns(node)?,

@@ -4,8 +4,8 @@ use serde_json::Value as Json;
 
 use super::config::Setting;
 use super::generic_test::Subject;
-use super::load::Loader;
-use super::node::{Body, Draft, Node, Resource};
+use super::load::{Loader, quoting};
+use super::node::{Body, Draft, Node, Quoting, Resource};
 use super::yaml::Yaml;
 use crate::Result;
 use crate::format::RelationName;
@@ -23,7 +23,8 @@ impl Loader {
         let source = entry.name("this source", jinja)?;
         let database = entry.string("database", jinja)?.unwrap_or_else(|| self.target.database.clone());
         let schema = entry.string("schema", jinja)?.unwrap_or_else(|| source.clone());
-        let shared = settings(entry, self)?;
+        // As in dbt, the project's `quoting` does not reach its sources.
+        let (shared, shared_quoting) = (settings(entry, self)?, quoting(entry, Quoting::default(), jinja)?);
         for entry in entry.list("tables")? {
             let table = entry.name("this table", jinja)?;
             let mut draft =
@@ -31,12 +32,21 @@ impl Loader {
             let node = &mut draft.node;
             let identifier = entry.string("identifier", jinja)?.unwrap_or_else(|| table.clone());
             node.relation = RelationName::new(&database, &schema, identifier);
+            node.quoting = quoting(entry, shared_quoting, jinja)?;
             let own: Vec<_> = shared.iter().cloned().chain(settings(entry, self)?).collect();
             let tags = own.iter().filter(|setting| setting.key == "tags").cloned().collect();
             let own = with_freshness(node, own);
             node.configure(own);
             node.description = entry.string("description", jinja)?.unwrap_or_default();
-            node.body = files(node, &source).transpose().map_or(Body::Nothing, Body::Files);
+            let connection = &self.target.connection;
+            let reachable = files(node, &source).and_then(|sql| {
+                let checked = match &sql {
+                    Some(sql) => connection.refuse_own_endpoint(sql),
+                    None => connection.refuse_attached(&database),
+                };
+                checked.map(|()| sql).map_err(|error| error.context(format!("source `{source}.{table}`")))
+            });
+            node.body = reachable.transpose().map_or(Body::Nothing, Body::Files);
             let reference = Reference::Source { source: source.clone(), table };
             let subject = Subject { reference: &reference, folders, column: None, tags };
             node.columns = self.columns_and_tests(entry, &subject, drafts)?;

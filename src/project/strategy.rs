@@ -4,6 +4,7 @@ use serde_json::{Map, Value as Json};
 
 use super::config::choose;
 use super::node::Node;
+use super::replaced;
 use super::validate::refuse_config;
 use super::{
     Grain, Incremental, Layout, Matching, Microbatch, NullKeys, OnSchemaChange, PartitionField, Partitioning, Strategy,
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::Result;
 use crate::format::Dialect;
-use crate::template::Macros;
+use crate::template::Globals;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Named {
@@ -61,13 +62,13 @@ pub(super) fn layout(node: &Node) -> Result<Layout> {
     Ok(Layout { cluster_by })
 }
 
-pub(super) fn incremental(node: &Node, dialect: Dialect, macros: &Macros) -> Result<Incremental> {
+pub(super) fn incremental(node: &Node, dialect: Dialect, globals: &Globals) -> Result<Incremental> {
     let named = match (node.text("incremental_strategy")?, dialect) {
         (None | Some("default"), Dialect::Snowflake) => Named::Merge,
         (None | Some("default"), Dialect::DuckDb) => Named::DeleteInsert,
         (Some(_), _) => node.choice("incremental_strategy", &STRATEGIES)?.unwrap_or(Named::Append),
     };
-    check_unchanged(node, named, dialect, macros)?;
+    check_unchanged(node, named, dialect, globals)?;
     let (matching, columns) = (matching(node)?, update_columns(node)?);
     let strategy = match (named, matching) {
         (Named::Overwrite, _) => Strategy::Overwrite(partitioning(node)?),
@@ -89,24 +90,30 @@ pub(super) fn incremental(node: &Node, dialect: Dialect, macros: &Macros) -> Res
 }
 
 /// Refuses the configs and macros by which a project changes the statements of a strategy.
-fn check_unchanged(node: &Node, named: Named, dialect: Dialect, macros: &Macros) -> Result<()> {
-    let (configs, statements): (&[&str], &[&str]) = match named {
-        Named::Append => (&[], &["get_incremental_append_sql"]),
-        Named::DeleteInsert => (&[], &["get_incremental_delete_insert_sql", "get_delete_insert_merge_sql"]),
-        Named::Merge => (&MERGE_CLAUSES, &["get_incremental_merge_sql", "get_merge_sql"]),
-        Named::Overwrite => (&["overwrite_columns"], &["get_incremental_insert_overwrite_sql"]),
-        Named::Microbatch => (&[], &["get_incremental_microbatch_sql"]),
+fn check_unchanged(node: &Node, named: Named, dialect: Dialect, globals: &Globals) -> Result<()> {
+    let (configs, macros): (&[&str], _) = match (named, dialect) {
+        (Named::Append, _) => (&[], "get_incremental_append_sql get_insert_into_sql"),
+        (Named::DeleteInsert, _) => (&[], "get_incremental_delete_insert_sql get_delete_insert_merge_sql"),
+        (Named::Merge, Dialect::DuckDb) => {
+            (&MERGE_CLAUSES, "get_incremental_merge_sql get_merge_sql merge_join_clause merge_clause_defaults")
+        }
+        (Named::Merge, Dialect::Snowflake) => (
+            &MERGE_CLAUSES,
+            "get_incremental_merge_sql get_merge_sql get_merge_update_columns get_merge_unique_key_match equals",
+        ),
+        (Named::Overwrite, _) => (
+            &["overwrite_columns"],
+            "get_incremental_insert_overwrite_sql get_insert_overwrite_merge_sql insert_overwrite_get_sql",
+        ),
+        (Named::Microbatch, _) => (&[], "get_incremental_microbatch_sql"),
     };
     if let Some(key) = configs.iter().find(|key| node.setting(key).is_some()) {
         return Err(refuse_config(node, key, &format!("`{key}`")));
     }
-    match statements.iter().find_map(|name| macros.replacement(name, dialect)) {
-        Some(name) => Err(node.config_error(
-            "materialized",
-            format!("the project's macro `{name}` replaces this model's strategy, and incx cannot run it"),
-        )),
-        None => Ok(()),
+    if matches!(node.text("incremental_strategy")?, None | Some("default")) {
+        replaced::refuse(node, globals, "get_incremental_default_sql")?;
     }
+    replaced::refuse(node, globals, macros)
 }
 
 fn matching(node: &Node) -> Result<Option<Matching>> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use minijinja::Value;
 
+use super::connection::Connection;
 use super::files::read_optional;
 use super::settings::{ProjectOptions, Settings};
 use super::yaml::Yaml;
@@ -13,8 +14,13 @@ use crate::format::Dialect;
 use crate::template::{Jinja, Record, Session, SourceFile};
 use crate::{Error, Result};
 
-/// Settings that mean nothing here, but that macros read from `target`. One that cannot be evaluated is left out.
-const DETAILS: [&str; 5] = ["user", "role", "warehouse", "account", "path"];
+const PROFILES_FILE: &str = "profiles.yml";
+
+/// Settings that mean nothing here, but that macros read from `target`.
+const DETAILS: &str = "user role warehouse account path external_root query_tag authenticator host port protocol";
+/// The other settings that dbt has in `target`. Some can hold credentials, so none is evaluated.
+const UNREAD: &str = "settings config_options extensions extension_repositories attach filesystems plugins \
+    use_credential_provider disable_transactions oauth_client_id proxy_host proxy_port";
 
 /// Where a project is built, and in which dialect.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +29,7 @@ pub struct Target {
     pub root: PathBuf,
     /// The target's name in the profile, or `default`.
     pub name: String,
-    /// The profile's name, if one was found.
+    /// The profile's name, if the project has one.
     pub profile: Option<String>,
     /// The dialect of the project's SQL.
     pub dialect: Dialect,
@@ -37,6 +43,9 @@ pub struct Target {
     pub lake: String,
     /// Those of [`DETAILS`] that the profile has.
     details: Vec<(&'static str, String)>,
+    /// The profile's settings that dbt's `target` would have, and this one lacks.
+    withheld: Vec<&'static str>,
+    pub(super) connection: Connection,
 }
 
 impl Target {
@@ -57,6 +66,8 @@ impl Target {
             threads: None,
             lake: settings.root.join("lake").display().to_string(),
             details: Vec::new(),
+            withheld: Vec::new(),
+            connection: Connection::default(),
         };
         let Some((profile_name, profile)) = find_profile(settings, options)? else {
             return match &options.target {
@@ -109,7 +120,13 @@ impl Target {
         self.schema = setting("schema")?.unwrap_or(self.schema);
         // What follows a `?` in a path can be a token.
         let detail = |key| Some((key, setting(key).ok()??.split('?').next()?.to_owned()));
-        self.details = DETAILS.into_iter().filter_map(detail).collect();
+        self.details = DETAILS.split_whitespace().filter_map(detail).collect();
+        let unevaluated = DETAILS.split_whitespace().filter(|key| output.string(key, jinja).is_err());
+        self.withheld = unevaluated.chain(UNREAD.split_whitespace().filter(|key| output.get(key).is_some())).collect();
+        let defaults = [("path", ":memory:"), ("external_root", ".")].into_iter();
+        let defaults = defaults.filter(|(key, _)| self.dialect == Dialect::DuckDb && output.get(key).is_none());
+        self.details.extend(defaults.map(|(key, text)| (key, text.to_owned())));
+        self.connection = Connection::read(output, jinja)?;
         if let Some(threads) = setting("threads")? {
             let count = threads.parse().ok().filter(|&count: &usize| count > 0);
             self.threads = Some(count.ok_or_else(|| fault("threads", "`threads` must be a number above 0".into()))?);
@@ -119,8 +136,7 @@ impl Target {
 
     /// Jinja's `target`. Its type is the dialect, since that is what projects branch on.
     pub(super) fn to_value(&self) -> Value {
-        Record::value(
-            "target",
+        Record::target(
             [
                 ("name", Value::from(&self.name)),
                 ("target_name", Value::from(&self.name)),
@@ -133,6 +149,7 @@ impl Target {
             .into_iter()
             .chain(self.details.iter().map(|(key, text)| (*key, Value::from(text))))
             .collect_vec(),
+            self.withheld.clone(),
         )
     }
 }
@@ -155,7 +172,14 @@ fn find_profile(settings: &Settings, options: &ProjectOptions) -> Result<Option<
         Some(name) => Some(name.clone()),
         None => settings.yaml.string("profile", &settings.jinja)?,
     };
-    let Some(name) = name else { return Ok(None) };
+    let Some(name) = name else {
+        if !options.profiles_dir.as_ref().unwrap_or(&settings.root).join(PROFILES_FILE).is_file() {
+            return Ok(None);
+        }
+        let error =
+            settings.yaml.error(format!("the project names no `profile:`, so {PROFILES_FILE} would be ignored"));
+        return Err(error.with_hint("set `profile:` in dbt_project.yml, or pass `--profile`"));
+    };
     let folders = match &options.profiles_dir {
         Some(folder) => vec![std::path::absolute(folder).ok()],
         None => {
@@ -164,22 +188,24 @@ fn find_profile(settings: &Settings, options: &ProjectOptions) -> Result<Option<
         }
     };
     // A shared file that lacks the profile belongs to other projects, but the project's own file should have it.
-    let mut missing = (options.profile.is_some() || options.profiles_dir.is_some()).then(|| {
-        Error::project(format!("found no profiles.yml with profile `{name}`"))
-            .with_hint("`--profiles-dir` takes the folder that holds profiles.yml")
-    });
+    let message = format!("found no {PROFILES_FILE} with profile `{name}`, so the project's dialect is unknown");
+    let named_by = settings.yaml.get("profile").filter(|_| options.profile.is_none());
+    let mut missing = named_by.map_or_else(|| Error::project(&message), |key| key.error(&message)).with_hint(format!(
+        "name its folder with `--profiles-dir`, or write one beside dbt_project.yml: \
+         `{name}: {{target: dev, outputs: {{dev: {{type: incx, dialect: snowflake}}}}}}`, or with `duckdb`"
+    ));
     for folder in folders.into_iter().flatten() {
-        let Some(file) = read_optional(&settings.root, &folder.join("profiles.yml"))? else { continue };
+        let Some(file) = read_optional(&settings.root, &folder.join(PROFILES_FILE))? else { continue };
         let profiles = Yaml::parse(&Arc::new(SourceFile { holds_secrets: true, ..file }))?;
         if let Some(profile) = profiles.get(&name) {
             return Ok(Some((name, profile.clone())));
         }
         if folder == settings.root || options.profiles_dir.is_some() {
             let error = profiles.error(format!("there is no profile `{name}`"));
-            missing = Some(error.with_hint(format!("this file has {}", key_list(&profiles)?)));
+            missing = error.with_hint(format!("this file has {}", key_list(&profiles)?));
         }
     }
-    missing.map_or(Ok(None), Err)
+    Err(missing)
 }
 
 fn key_list(map: &Yaml) -> Result<String> {

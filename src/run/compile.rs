@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use super::{RunOptions, Runner};
 use crate::Result;
-use crate::materialize::is_incremental;
+use crate::materialize::Pass;
 use crate::project::{Materialization, NodeId, NodeKind, Rendered, Rendering};
-use crate::sql::RelationKind;
 use crate::sql::runtime::blocking;
 
 /// A node's SQL, with its Jinja rendered.
@@ -38,14 +37,12 @@ impl Runner {
         if let Some(error) = node.kind.error() {
             return Err(error.clone());
         }
-        let is_incremental = match &node.kind {
-            NodeKind::Model(Ok(materialization @ Materialization::Incremental(_))) => {
-                let existing = self.real_table(node).await?.then_some(RelationKind::Table);
-                is_incremental(materialization, existing, options.full_refresh)
-            }
-            _ => false,
-        };
-        let rendering = Rendering { is_incremental, ..self.rendering(id, options) };
+        let is_refreshed = self.is_refreshed(id, options)?;
+        let is_incremental = matches!(node.kind, NodeKind::Model(Ok(Materialization::Incremental(_))))
+            && !is_refreshed
+            && self.real_table(node).await?;
+        let mut rendering = Rendering { is_incremental, ..self.rendering(id, options) };
+        self.align(id, Pass { is_incremental, window: None }, is_refreshed, &mut rendering)?;
         blocking(|| self.project().render(id, &rendering)).map(Some)
     }
 }

@@ -1,18 +1,20 @@
 //! `--empty` gives a model no rows to read. To a snapshot that looks as if all were deleted, and a count of them would
-//! be merged over the true one. So a table whose rows a later run could not bring back is only checked.
+//! be merged over the true one. So a table whose rows a later run could not bring back is only checked, and no
+//! later run stores rows that it computed from what `--empty` left.
 
 use std::collections::HashSet;
 use std::time::Instant;
 
 use super::{NodeResult, Outcome, RunOptions, Runner};
 use crate::materialize::EMPTY_FINGERPRINT;
-use crate::project::{Node, NodeId};
+use crate::project::{Materialization, Node, NodeId, NodeKind};
 use crate::sql::RelationKind;
 use crate::{Error, Result};
 
 impl Runner {
-    /// The result of a node that must not be built, because of this run's `--empty` or an earlier one's.
-    pub(super) async fn keep_rows(&self, id: NodeId, options: &RunOptions) -> Option<NodeResult> {
+    /// The result of a node that must not be built, because of this run's `--empty` or an earlier one's. The run
+    /// builds the `selected` nodes.
+    pub(super) async fn keep_rows(&self, id: NodeId, selected: &[NodeId], options: &RunOptions) -> Option<NodeResult> {
         let (started, mut result) = (Instant::now(), NodeResult::new(id, Outcome::Kept));
         let node = self.project().node(id);
         let checked = if options.empty {
@@ -21,8 +23,8 @@ impl Runner {
                 Ok(true) => self.check(options, &mut result).await,
                 Err(error) => Err(error),
             }
-        } else if node.resource_type() == "snapshot" {
-            Err(self.check_inputs(node).await.err()?)
+        } else if stores_query(node) {
+            Err(self.check_inputs(node, selected).await.err()?)
         } else {
             return None;
         };
@@ -32,29 +34,46 @@ impl Runner {
         Some(NodeResult { elapsed: started.elapsed(), ..result })
     }
 
-    /// Fails if anything that a snapshot is built from is as `--empty` left it.
-    async fn check_inputs(&self, snapshot: &Node) -> Result<()> {
-        let (mut pending, mut seen) = (snapshot.parents.clone(), HashSet::new());
+    /// Fails if a node reads a table or a view that is as `--empty` left it. Those that are `built` first are not.
+    pub(super) async fn check_inputs(&self, reader: &Node, built: &[NodeId]) -> Result<()> {
+        let (mut pending, mut seen) = (reader.parents.clone(), HashSet::new());
         while let Some(id) = pending.pop() {
             let node = self.project().node(id);
-            if !seen.insert(id) || self.deferred.contains_key(&id) || node.resource_type() == "source" {
+            if !seen.insert(id) || !matches!(node.kind, NodeKind::Model(_) | NodeKind::Seed(_) | NodeKind::Snapshot(_))
+            {
                 continue;
             }
-            let stored = self.engine.lake.snapshot(&node.relation).await?.filter(|_| !node.is_ephemeral());
-            if stored.is_some_and(|stored| stored.state.origin.fingerprint == EMPTY_FINGERPRINT) {
-                let message = format!("`{}` was last built with `--empty`, so its rows would seem deleted", node.name);
-                return Err(Error::data(message).with_hint(format!("run `incx build --select +{}`", snapshot.name)));
+            // Its children run even when it fails, and leaves its table as it was.
+            let may_stay = node.config.get("on_error").is_some_and(|rule| rule == "continue");
+            let mut is_query =
+                matches!(node.kind, NodeKind::Model(Ok(Materialization::View | Materialization::Ephemeral)));
+            if !node.is_ephemeral() && (may_stay || built.binary_search(&id).is_err()) {
+                let deferred = self.deferred.get(&id);
+                let Some(stored) = self.engine.lake.snapshot(deferred.unwrap_or(&node.relation)).await? else {
+                    continue;
+                };
+                if stored.state.origin.fingerprint == EMPTY_FINGERPRINT {
+                    let message =
+                        format!("`{}` was last built with `--empty`, so its rows would seem deleted", node.name);
+                    return Err(Error::data(message).with_hint(format!("run `incx build --select +{}`", reader.name)));
+                }
+                is_query = deferred.is_none() && RelationKind::of(&stored) == RelationKind::View;
             }
-            pending.extend(&node.parents);
+            if is_query {
+                pending.extend(&node.parents);
+            }
         }
         Ok(())
     }
 
     async fn has_history(&self, node: &Node, options: &RunOptions) -> Result<bool> {
-        let config = |key| node.config.get(key).filter(|value| !value.is_null());
-        let is_refreshed = options.full_refresh && config("full_refresh").is_none_or(|refresh| refresh == true);
-        let is_incremental = config("materialized").is_some_and(|kind| kind == "incremental") && !is_refreshed;
-        Ok((is_incremental || node.resource_type() == "snapshot") && self.real_table(node).await?)
+        let keeps_rows = match &node.kind {
+            NodeKind::Model(Ok(Materialization::Incremental(_))) => {
+                !(options.full_refresh && self.is_refreshed(node.id, options)?)
+            }
+            kind => matches!(kind, NodeKind::Snapshot(_)),
+        };
+        Ok(keeps_rows && self.real_table(node).await?)
     }
 
     /// Whether a node has a table that `--empty` did not make.
@@ -72,4 +91,10 @@ impl Runner {
         (result.logs, result.compiled) = (rendered.logs.clone(), Some(rendered.compiled()));
         self.connection().columns(&rendered.query).await.map(drop).map_err(|error| rendered.locate(error))
     }
+}
+
+/// Whether a node's table holds rows of its query.
+fn stores_query(node: &Node) -> bool {
+    use Materialization::{Incremental, Maintained, Table};
+    matches!(node.kind, NodeKind::Snapshot(Ok(_)) | NodeKind::Model(Ok(Table(_) | Maintained(_) | Incremental(_))))
 }

@@ -110,6 +110,7 @@ impl Runner {
         let started = Utc::now();
         let age = async {
             let rule = rule.as_ref().map_err(Error::clone)?;
+            self.project().refuse_own_freshness(node)?;
             let (loaded_at, files) = match self.newest_row_query(node, rule, options)? {
                 Some(query) => self.newest_row(node, &query).await?,
                 None => (Some(self.last_change(node).await?), FileCounts::default()),

@@ -73,16 +73,12 @@ impl Runner {
     ) -> Result<Forecast> {
         let names =
             |ids: &[NodeId]| ids.iter().map(|&id| format!("`{}`", self.project().node(id).listed_name())).join(", ");
-        let (exists, is_refreshed) = (self.real_table(node).await?, options.full_refresh);
+        let (exists, is_refreshed) = (self.real_table(node).await?, self.is_refreshed(node.id, options)?);
         let action = match &node.kind {
             NodeKind::Model(Ok(Materialization::View)) => Action::View,
             NodeKind::Model(Ok(Materialization::Maintained(_))) if exists && !is_refreshed => Action::Maintained,
             NodeKind::Model(Ok(Materialization::Maintained(_))) => Action::Rebuilt,
-            NodeKind::Model(Ok(Materialization::Incremental(config)))
-                if exists && !config.full_refresh.unwrap_or(is_refreshed) =>
-            {
-                Action::Incremental
-            }
+            NodeKind::Model(Ok(Materialization::Incremental(_))) if exists && !is_refreshed => Action::Incremental,
             NodeKind::Snapshot(_) if exists => Action::Incremental,
             _ => Action::Full,
         };

@@ -99,11 +99,15 @@ impl Runner {
         connection: &Connection,
     ) -> Rendering {
         let mut extra = (*self.names).clone();
-        let RunOptions { empty, store_failures, fail_fast, warn_error, .. } = options;
+        let RunOptions { empty, full_refresh, store_failures, fail_fast, warn_error, .. } = options;
         let flags = extra.entry("flags").or_insert_with(|| json!({}));
-        for (name, value) in
-            [("EMPTY", empty), ("STORE_FAILURES", store_failures), ("FAIL_FAST", fail_fast), ("WARN_ERROR", warn_error)]
-        {
+        for (name, value) in [
+            ("EMPTY", empty),
+            ("FULL_REFRESH", full_refresh),
+            ("STORE_FAILURES", store_failures),
+            ("FAIL_FAST", fail_fast),
+            ("WARN_ERROR", warn_error),
+        ] {
             flags[name] = json!(value);
         }
         Rendering { inputs, extra, warehouse: Some(super::warehouse::connect(connection)), ..Rendering::default() }

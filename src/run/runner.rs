@@ -119,7 +119,7 @@ impl Runner {
         let skipped = |node: usize, failed: usize| {
             NodeResult::new(nodes[node].id, Outcome::Skipped { because_of: Some(nodes[failed].id) })
         };
-        let (mut running, mut stopped_by) = (JoinSet::new(), None);
+        let (mut running, mut stopped_by, built) = (JoinSet::new(), None, Arc::<[NodeId]>::from(selected));
         loop {
             let turn = if running.len() < threads { schedule.next_turn() } else { None };
             let is_cancelled = options.cancel.is_cancelled();
@@ -131,9 +131,9 @@ impl Runner {
                 (Some(Turn::Run(node)), None) => {
                     let (id, progress) = (nodes[node].id, Progress::default());
                     (ledger.on_event)(Event::Started { node: &nodes[node], progress: &progress });
-                    let (runner, options) = (self.clone(), options.clone());
+                    let (runner, options, selected) = (self.clone(), options.clone(), built.clone());
                     running.spawn(async move {
-                        if let Some(kept) = runner.keep_rows(id, &options).await {
+                        if let Some(kept) = runner.keep_rows(id, &selected, &options).await {
                             return kept;
                         }
                         Task::new(runner, id, options, started, progress).run().await

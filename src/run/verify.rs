@@ -47,7 +47,10 @@ impl Runner {
         let (options, mut results) = (Arc::new(options.clone()), Vec::new());
         for node in chosen {
             let began = Instant::now();
-            let outcome = roomy(Task::verify(&runner, node, &options, wanted)).await;
+            let outcome = match runner.check_inputs(project.node(node), &[]).await {
+                Ok(()) => roomy(Task::verify(&runner, node, &options, wanted)).await,
+                Err(error) => Err(project.locate(node, error)),
+            };
             let result = Verified { node, outcome, elapsed: began.elapsed() };
             on_result(&result);
             results.push(result);

@@ -52,7 +52,7 @@ impl Warehouse for Blocking {
         self.wait(async {
             let executed = self.0.execute(&query(sql)).await?;
             let (command, rows_affected, notices) = (executed.command, executed.rows_affected, executed.notices);
-            let mut answer = Answer { rows: None, command, rows_affected, notices };
+            let mut answer = Answer { rows: None, command, rows_affected, notices, quoted: executed.quoted };
             let Some(mut stream) = executed.rows else { return Ok(answer) };
             let (mut batches, mut rows) = (Vec::new(), 0);
             while let Some(batch) = stream.try_next().await? {

@@ -1,6 +1,7 @@
 //! Resolves the tables that a query names. Each table and source is opened once, and stays as it was then.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::datasource::{ViewTable, provider_as_source};
@@ -16,7 +17,7 @@ use super::identity::Trace;
 use super::information::Information;
 use super::runtime::roomy;
 use super::{Binding, Engine, Progress, Recorded, Scope};
-use crate::format::{Cte, Definition, Dialect, Moment, Query, RelationName};
+use crate::format::{Cte, Definition, Dialect, Moment, Query, RelationName, View};
 use crate::scan::{Dataset, FileSet, Source};
 use crate::table::{Container, Snapshot};
 use crate::{Error, Result};
@@ -46,7 +47,7 @@ pub struct Catalog {
     tables: HashMap<RelationName, Dataset>,
     earlier: HashMap<(RelationName, Moment), Dataset>,
     views: HashMap<RelationName, (Arc<dyn TableSource>, Trace)>,
-    sources: HashMap<(TableRef, std::path::PathBuf), Source>,
+    sources: HashMap<(TableRef, PathBuf), Source>,
     open_views: Vec<RelationName>,
 }
 
@@ -238,7 +239,7 @@ impl Catalog {
 
     async fn files(&mut self, scope: &Scope, table: &TableRef) -> Result<Arc<dyn TableSource>> {
         let key = (table.clone(), scope.base_dir.clone());
-        let is_relative = |pattern: &String| !pattern.contains("://") && std::path::Path::new(pattern).is_relative();
+        let is_relative = |pattern: &String| !pattern.contains("://") && Path::new(pattern).is_relative();
         self.used_base_dir |= self.open_views.is_empty()
             && matches!(table, TableRef::Files { patterns, .. } if patterns.iter().any(is_relative));
         if let TableRef::Files { format, patterns, options } = table
@@ -246,7 +247,8 @@ impl Catalog {
         {
             let Engine { lake, resources, .. } = &self.engine;
             let parse_type = |name: &str| dialect::parse_type(name, Dialect::DuckDb);
-            let files = FileSet { format: *format, patterns, options, base_dir: &scope.base_dir, parse_type };
+            let base_dir = if scope.base_dir.as_os_str().is_empty() { Path::new(".") } else { &scope.base_dir };
+            let files = FileSet { format: *format, patterns, options, base_dir, parse_type };
             let opened = Source::find(&files, lake, &resources.tuning, self.progress.clone());
             let mut source = opened.await?;
             if let Some(recorded) = &mut self.recorded {
@@ -281,7 +283,7 @@ impl Catalog {
         if self.open_views.contains(&name) || self.open_views.len() >= MAX_VIEW_DEPTH {
             return Err(Error::query(format!("views read themselves, or are nested over {MAX_VIEW_DEPTH} deep")));
         }
-        let base_dir = view.base_dir.clone().unwrap_or_default();
+        let base_dir = self.base_dir_of(view, scope);
         let own = Scope { dialect: view.dialect, namespace: view.namespace.clone(), base_dir };
         self.open_views.push(name.clone());
         let outer = std::mem::take(&mut self.trace);
@@ -291,6 +293,18 @@ impl Catalog {
         self.open_views.pop();
         let plan = plan.map_err(|error| error.outside_ctes().context(format!("in view `{}`", name.name)))?;
         Ok(self.views.entry(name).or_insert((inlined(plan), trace)).0.clone())
+    }
+
+    /// Where a view's relative paths start: in its reader's project, or else where the view was made.
+    fn base_dir_of(&self, view: &View, reader: &Scope) -> PathBuf {
+        let made_in = view.base_dir.as_ref().filter(|_| reader.base_dir.as_os_str().is_empty());
+        match (made_in, self.engine.lake.root().local_path()) {
+            (None, _) => reader.base_dir.clone(),
+            (Some(up), Some(lake)) if up.is_relative() => {
+                lake.ancestors().nth(up.components().count()).unwrap_or(&lake).to_owned()
+            }
+            (Some(folder), _) => folder.clone(),
+        }
     }
 
     async fn earlier(&mut self, name: RelationName, latest: &Snapshot, moment: Moment) -> Result<Arc<dyn TableSource>> {

@@ -62,11 +62,11 @@ impl Directory {
     }
 
     /// A table's columns, or those that a view's query has now.
-    pub async fn columns(&self, relation: &Snapshot) -> Result<TableSchema> {
+    pub async fn columns(&self, relation: &Snapshot, scope: &Scope) -> Result<TableSchema> {
         if let Some(schema) = relation.state.schema() {
             return Ok(schema.clone());
         }
-        let mut session = Session::new(&self.engine, &Scope::default(), Progress::default());
+        let mut session = Session::new(&self.engine, scope, Progress::default());
         self.pinned.values().flatten().for_each(|table| session.catalog.pin(table));
         let all = format!("select * from {}", relation.folder.name().quoted());
         let plan = session.resolve(&all.as_str().into()).await.map_err(|error| error.at_sql(None))?;

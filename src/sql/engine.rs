@@ -33,7 +33,8 @@ pub struct Scope {
     pub dialect: Dialect,
     /// The database and schema of a bare table name. Without them, it means the lake's only table of that name.
     pub namespace: Option<(String, String)>,
-    /// Where relative file paths start. The default is the current folder.
+    /// Where relative file paths start, also in views. By default that is the current folder, and for a view the folder
+    /// in which it was made.
     pub base_dir: PathBuf,
 }
 

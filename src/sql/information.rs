@@ -16,7 +16,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use super::Scope;
-use super::dialect::statement::{spell_name, spell_type};
+use super::dialect::statement::{spell_column, spell_name, spell_type};
 use super::directory::Directory;
 use crate::format::{Column, ColumnType, Definition, Dialect, RelationName};
 use crate::scan::Formula;
@@ -154,8 +154,10 @@ impl Information {
         Ok(match (self.subject, &relation.state.definition) {
             (Subject::Tables, _) => vec![self.table_row(relation)],
             (Subject::Views, Definition::View(view)) => vec![vec![text(view.query.sql.trim().to_owned())]],
-            (Subject::Columns, _) => match self.directory.columns(relation).await {
-                Ok(schema) => schema.columns.iter().zip(1..).map(|(column, at)| self.column_row(column, at)).collect(),
+            (Subject::Columns, _) => match self.directory.columns(relation, &self.scope).await {
+                Ok(schema) => {
+                    schema.columns.iter().zip(1..).map(|(column, at)| self.column_row(relation, column, at)).collect()
+                }
                 // A view whose tables are gone has no columns, which is no fault of a query that lists others'.
                 Err(error) if error.kind() == ErrorKind::Query => Vec::new(),
                 Err(error) => return Err(error),
@@ -186,7 +188,7 @@ impl Information {
         ]
     }
 
-    fn column_row(&self, column: &Column, position: i64) -> Row {
+    fn column_row(&self, relation: &Snapshot, column: &Column, position: i64) -> Row {
         let (dialect, kind) = (self.scope.dialect, column.kind.arrow());
         let (spelt, is_snowflake) = (spell_type(&kind, dialect), dialect == Dialect::Snowflake);
         let is_text = is_snowflake && column.kind == ColumnType::Text;
@@ -204,7 +206,7 @@ impl Information {
             _ => &spelt,
         };
         vec![
-            text(spell_name(&column.name, dialect)),
+            text(spell_column(&column.name, &relation.state.origin.quoted, dialect)),
             position.into(),
             text(column.default.clone()),
             text(if column.required { "NO" } else { "YES" }.to_owned()),

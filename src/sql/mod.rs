@@ -23,6 +23,7 @@ mod known;
 mod latest;
 mod latest_exec;
 mod once;
+mod quoted;
 mod recorded;
 mod row_wise;
 pub(crate) mod runtime;

@@ -98,6 +98,11 @@ impl Place {
         self.store.shared.requests()
     }
 
+    /// Where it is on this machine, unless it is in a bucket.
+    pub fn local_path(&self) -> Option<PathBuf> {
+        self.on_disk().ok().filter(|_| !self.is_remote())
+    }
+
     /// Where a local place is.
     fn on_disk(&self) -> Result<PathBuf> {
         // The store refuses to name its own staging files, which a crash leaves behind, so it is asked for a sibling.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use minijinja::Value;
+use serde_json::Value as Json;
 
 use super::Macros;
 use crate::{Error, Result};
@@ -27,6 +28,8 @@ pub(crate) struct Globals {
     pub full_refresh: bool,
     /// `flags.WHICH`, unless it is `run` or a run says otherwise.
     pub command: Option<String>,
+    /// The `flags` of `dbt_project.yml`.
+    pub flags: Json,
     pub macros: Arc<Macros>,
     /// Docs blocks by name. Those of an installed package are under `package.name`.
     pub docs: HashMap<String, String>,

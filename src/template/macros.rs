@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::syntax::{Routine, Statement, compile};
-use super::{Excerpt, SourceFile, blocks, with_kind};
+use super::{Excerpt, Place, SourceFile, blocks, with_kind};
 use crate::format::Dialect;
 use crate::{Error, ErrorKind, Result};
 
@@ -18,6 +18,10 @@ pub(super) const DBT: &str = "dbt";
 
 const BUILT_IN: [&str; 3] =
     [include_str!("builtins/tests.sql"), include_str!("builtins/portable.sql"), include_str!("builtins/project.sql")];
+
+/// The materializations that dbt has in both dialects.
+const MATERIALIZATIONS: [&str; 9] =
+    ["table", "view", "incremental", "ephemeral", "materialized_view", "seed", "snapshot", "test", "unit"];
 
 /// The macros that a project can call.
 #[derive(Debug, Default)]
@@ -29,7 +33,8 @@ pub(crate) struct Macros {
     search_orders: HashMap<String, Vec<String>>,
     /// What the names of the dialect's variants start with.
     prefix: String,
-    materializations: Vec<String>,
+    /// The name and the package of each `materialization` block for the dialect.
+    materializations: Vec<(String, String)>,
 }
 
 #[derive(Debug)]
@@ -87,12 +92,9 @@ impl Macros {
                 "macro" => block.name.to_owned(),
                 "test" => format!("test_{}", block.name),
                 _ => {
-                    // As in dbt, only the root project can replace a materialization that is built in.
-                    let applies = !block.arguments.contains("adapter") || block.arguments.contains(&self.prefix);
-                    let is_built_in =
-                        ["table", "view", "incremental", "ephemeral", "seed", "snapshot"].contains(&block.name);
-                    if applies && (package == self.root || !is_built_in) {
-                        self.materializations.push(block.name.to_owned());
+                    let is_for = |adapter: &str| block.arguments.contains(adapter);
+                    if !is_for("adapter") || is_for("default") || is_for(&self.prefix) {
+                        self.materializations.push((block.name.to_owned(), package.to_owned()));
                     }
                     continue;
                 }
@@ -114,17 +116,18 @@ impl Macros {
         Ok(())
     }
 
-    /// The name of the root project's macro that replaces dbt's `name`, by any of the spellings that dbt looks for.
-    pub fn replacement(&self, name: &str, dialect: Dialect) -> Option<String> {
-        let own = self.packages.get(&self.root).filter(|own| !own.is_empty())?;
-        [name.to_owned(), format!("{dialect}__{name}"), format!("default__{name}")]
-            .into_iter()
-            .find(|name| own.contains_key(name))
+    /// The macro that a node of `package` gets in place of dbt's `name`, by that name or by dispatch, and its place.
+    pub fn replacement(&self, package: &str, name: &str) -> Option<(&str, Place)> {
+        let Found { index, .. } = self.own(package, name).or_else(|| self.dispatch(name, Some(DBT), DBT))?;
+        let Macro { name, definition, .. } = &self.all[index];
+        (!self.is_built_in(index)).then(|| (name.as_str(), definition.file.at(definition.range.start)))
     }
 
-    /// Whether a `materialization` block of this name applies to the project.
-    pub fn defines_materialization(&self, name: &str) -> bool {
-        self.materializations.iter().any(|defined| defined == name)
+    /// Whether a `materialization` block of this name applies to the project. As in dbt, an installed package replaces
+    /// one that is built in only if the project lets it.
+    pub fn defines_materialization(&self, name: &str, lets_packages: bool) -> bool {
+        let may_define = |package: &str| lets_packages || package == self.root || !MATERIALIZATIONS.contains(&name);
+        self.materializations.iter().any(|(defined, package)| defined == name && may_define(package))
     }
 
     /// The macros of the project and its packages.

@@ -89,11 +89,9 @@ pub(crate) trait Host {
     /// dbt's `graph`, once the project is loaded.
     fn graph(&self) -> Option<Value>;
 
-    /// The source of this name that is files, and so is not in the lake.
-    fn files_named(&self, name: &RelationName) -> Option<Relation>;
-
-    /// Whether the table of this name is a seed with `quote_columns`, whose names keep their case in Snowflake.
-    fn quotes_columns(&self, name: &RelationName) -> bool;
+    /// The source of this name that is files, and so is not in the lake. It is an error if the name means something else
+    /// outside the lake, which must not pass for a table that does not exist.
+    fn files_named(&self, name: &RelationName) -> Result<Option<Relation>>;
 }
 
 /// The node that is being rendered, or the package whose hook or operation is.

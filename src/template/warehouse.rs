@@ -1,5 +1,6 @@
 //! What Jinja can ask of the lake while a node runs.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use arrow::array::RecordBatch;
@@ -26,6 +27,8 @@ pub(crate) trait Warehouse: Debug + Send + Sync {
 #[derive(Debug)]
 pub(crate) struct Answer {
     pub rows: Option<RecordBatch>,
+    /// The columns that keep their case in Snowflake.
+    pub quoted: BTreeSet<String>,
     pub command: &'static str,
     pub rows_affected: u64,
     pub notices: Vec<String>,

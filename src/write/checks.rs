@@ -21,12 +21,14 @@ pub struct Checks {
 
 impl Checks {
     pub fn apply(&self, batch: &RecordBatch) -> Result<()> {
-        let batch = Conform::new(batch.schema_ref(), &self.columns).apply(batch)?;
+        let conform = Conform::new(batch.schema_ref(), &self.columns);
+        let batch = conform.apply(batch)?;
         for (constraint, condition) in &self.conditions {
             let met = condition.evaluate(&batch)?;
             let Some(met) = met.as_boolean_opt().filter(|met| met.has_false()) else { continue };
             let row = (0..met.len()).find(|&row| met.is_valid(row) && !met.value(row)).unwrap_or_default();
-            let first = condition.columns.iter().copied().chain(0..batch.num_columns()).unique().take(SHOWN.0);
+            let others = (0..batch.num_columns()).filter(|&at| conform.source_of(at).is_some());
+            let first = condition.columns.iter().copied().chain(others).unique().take(SHOWN.0);
             let show = |at: usize| -> Result<String> {
                 let values = ArrayFormatter::try_new(batch.column(at), &FormatOptions::new().with_null("NULL"))?;
                 let value: String = values.value(row).try_to_string()?.chars().take(SHOWN.1).collect();

@@ -256,7 +256,7 @@ impl Global {
     /// The lake, and what names in it mean, for a command that needs no project.
     pub fn open_scope(&self) -> Result<(Engine, Scope)> {
         let target = Target::load(&self.project_options(false))?;
-        let scope = target.as_ref().map_or_else(|| Scope { base_dir: ".".into(), ..Scope::default() }, Scope::from);
+        let scope = target.as_ref().map(Scope::from).unwrap_or_default();
         Ok((self.open_lake(target.as_ref())?, scope))
     }
 }

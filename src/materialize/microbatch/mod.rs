@@ -149,8 +149,7 @@ struct Run<'a> {
 impl Run<'_> {
     /// Whether the run adds to the table. A retry does, even of a full refresh.
     fn continues(&self) -> bool {
-        self.model.is_incremental(&self.job, self.config)
-            || (self.request.retry.is_some() && self.model.has_table(&self.job))
+        self.model.is_incremental(&self.job) || (self.request.retry.is_some() && self.model.has_table(&self.job))
     }
 
     /// `None` if the batch changed nothing, in which case the next commit records it.

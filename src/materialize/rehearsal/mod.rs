@@ -60,7 +60,7 @@ impl Forecast {
 
 /// `request` is for a microbatch model.
 pub(crate) async fn rehearse(model: &Model<'_>, content: Content<'_>, request: &Request<'_>) -> Result<Forecast> {
-    let mut job = Job::start(model.engine, &model.scope, model.name, model.fingerprint, model.progress.clone()).await?;
+    let mut job = super::Attempts::default().start(model).await?;
     job.rehearsal = Some(Rehearsal::default());
     let (job, may_skip) = (&mut job, model.may_skip());
     let mut forecast = match content {
@@ -135,7 +135,7 @@ fn whole(job: &Job, model: &Model<'_>, obstacle: Option<&str>) -> Forecast {
         (_, Some(obstacle)) => obstacle.into(),
         _ if !model.engine.resources.tuning.skip_current => "`skip_current` is off".into(),
         (Some(origin), _) if origin.computed.is_none() => "its table was last written some other way".into(),
-        (Some(origin), _) if origin.fingerprint != model.fingerprint => "its SQL or config changed".into(),
+        (Some(origin), _) if origin.fingerprint != job.fingerprint() => "its SQL or config changed".into(),
         _ if job.session.catalog.datasets().next().is_none() => "its content changed".into(),
         _ => changed_inputs(job).unwrap_or("a view that it reads changed, or incx did".into()),
     };
@@ -159,7 +159,7 @@ async fn incremental(
     request: &Request<'_>,
 ) -> Result<Forecast> {
     super::incremental::check_config(model, config)?;
-    let mut pass = Pass { is_incremental: model.is_incremental(job, config), window: None };
+    let mut pass = Pass { is_incremental: model.is_incremental(job), window: None };
     let mut forecast = match (pass.is_incremental, model.has_table(job)) {
         (true, _) => Forecast::new(Action::Incremental, format!("its table exists; by {}", config.strategy.name())),
         (false, true) => Forecast::new(Action::Full, "a full refresh was asked for".into()),
@@ -190,7 +190,7 @@ async fn incremental(
                 return Ok(Forecast::new(Action::Full, "its table is empty, so its watermark is NULL".into()));
             }
             Some(stored) => {
-                let is_edited = stored.origin.fingerprint != model.fingerprint;
+                let is_edited = stored.origin.fingerprint != job.fingerprint();
                 forecast.may_change = !is_steady || is_edited || changed_inputs(job).is_some();
                 batch(job, &planned, config, &mut forecast).await?;
                 notices::check_window(job, &planned, config, model.label).await;

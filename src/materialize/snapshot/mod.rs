@@ -20,7 +20,7 @@ use crate::format::{Operation, Query, TableSchema};
 use crate::project::{HardDeletes, Matching, NullKeys, OnSchemaChange, SnapshotConfig, Strategy, UpdateColumns};
 use crate::sql::Binder;
 use crate::table::Snapshot;
-use crate::write::{Conform, Spool, TableWriter, Upsert};
+use crate::write::{Conform, Keys, Spool, TableWriter, Upsert};
 use crate::{Error, Result};
 
 pub async fn stage(job: &mut Job, query: &Query, config: &SnapshotConfig, base: Option<Snapshot>) -> Result<Operation> {
@@ -73,9 +73,14 @@ async fn stage_versions(job: &mut Job, queries: &Queries<'_>, sent: &Schema) -> 
     let Some((_, stored)) = queries.stored else {
         return table::stage_query(job, &queries.first_versions(), &config.layout, None).await;
     };
-    let mut plans = vec![(job.session.plan(&queries.changes()?).await?, true)];
+    if job.existing.as_ref().is_some_and(|table| table.state.origin.fingerprint != job.fingerprint()) {
+        check_history(job, queries).await?;
+    }
+    let identity = Identity::of(job, config, stored).await?;
+    let mut plans = vec![(job.session.plan(&queries.changes(&identity.columns)?).await?, true)];
     if config.hard_deletes != HardDeletes::Ignore {
-        plans.push((job.session.plan(&queries.deletions()).await?, config.hard_deletes == HardDeletes::NewRecord));
+        let deletions = job.session.plan(&queries.deletions(&identity.columns)).await?;
+        plans.push((deletions, config.hard_deletes == HardDeletes::NewRecord));
     }
     let meta = queries.meta_columns().into_iter().filter_map(|name| stored.columns.get(stored.position(name)?));
     let meta = meta.map(|column| column.kind.field(&column.name).into());
@@ -88,6 +93,7 @@ async fn stage_versions(job: &mut Job, queries: &Queries<'_>, sent: &Schema) -> 
         endings: Spool::new(&job.session.engine.resources),
         schema: &schema,
         config,
+        identity,
         begun: 0,
     };
     for (planned, begins) in plans {
@@ -103,39 +109,85 @@ async fn stage_versions(job: &mut Job, queries: &Queries<'_>, sent: &Schema) -> 
     Ok(Operation::Merge)
 }
 
+/// Refuses a history that this run would give overlapping versions. Only another writer or another config can leave one.
+async fn check_history(job: &mut Job, queries: &Queries<'_>) -> Result<()> {
+    let keys = LogicalPlanBuilder::from(job.session.plan(&queries.current_keys()).await?.plan);
+    if let Some(keys) = unsound_keys(&job.session, keys).await? {
+        return Err(Error::data(format!(
+            "the snapshot's table has several current versions for the `unique_key` {keys}"
+        ))
+        .with_hint("restore its `unique_key`, or end all but one of them with `incx query \"update ...\"`"));
+    }
+    let Some(left_open) = queries.left_open() else { return Ok(()) };
+    let planned = job.session.plan(&left_open).await?;
+    let found: Vec<_> = job.session.execute(&planned.plan).await?.try_collect().await?;
+    if found.iter().any(|rows| rows.num_rows() > 0) {
+        return Err(Error::data(
+            "the snapshot's table has last versions that end in the future, and do not count as current",
+        )
+        .with_hint("set `dbt_valid_to_current` to their end, or set that to NULL with `incx query \"update ...\"`"));
+    }
+    Ok(())
+}
+
+/// What tells a current version from the others. Its id does not: NULL and '' hash alike, and so do `a|b, c` and `a, b|c`.
+struct Identity {
+    /// The id, and the parts of the `unique_key` that stored rows can be looked up by.
+    key: Vec<String>,
+    /// The table's columns that those read.
+    columns: Vec<String>,
+}
+
+impl Identity {
+    async fn of(job: &mut Job, config: &SnapshotConfig, stored: &TableSchema) -> Result<Self> {
+        let (mut binder, mut key, mut columns) = (Binder::new(&mut job.session, stored)?, Vec::new(), Vec::new());
+        for sql in config.key.iter().cloned().chain([quoted(unquoted(&config.columns.scd_id))]).collect_vec() {
+            let parts = binder.expressions("unique_key", &sql).await?;
+            let [part] = &parts[..] else { continue };
+            let formula = binder.formula(part)?;
+            if Keys::supports(&formula.data_type) && !formula.columns.is_empty() {
+                columns.extend(formula.columns.iter().map(|&at| stored.columns[at].name.clone()));
+                key.push(sql);
+            }
+        }
+        Ok(Self { key, columns: columns.into_iter().unique().collect() })
+    }
+}
+
 /// The versions that a run ends and begins. It takes the rows of [`Queries::changes`].
 struct Versions<'a> {
     writer: TableWriter,
-    /// The id and the end of each version that ends, among the table's columns.
+    /// The identity and the end of each version that ends, among the table's columns.
     endings: Spool,
     schema: &'a TableSchema,
     config: &'a SnapshotConfig,
+    identity: Identity,
     begun: u64,
 }
 
 impl Versions<'_> {
     async fn begin(&mut self, changes: &RecordBatch) -> Result<()> {
-        let rows = changes.project(&(3..changes.num_columns()).collect_vec())?;
+        let rows = changes.project(&(2 + self.identity.columns.len()..changes.num_columns()).collect_vec())?;
         self.begun += rows.num_rows() as u64;
         self.writer.write(Conform::new(rows.schema_ref(), self.schema).apply(&rows)?).await
     }
 
     fn end(&mut self, changes: &RecordBatch) -> Result<()> {
-        let names = [&self.config.columns.scd_id, &self.config.columns.valid_to].map(|name| unquoted(name));
-        let endings = RecordBatch::try_from_iter(names.into_iter().zip(changes.columns()[1..3].iter().cloned()))?;
+        let names = [unquoted(&self.config.columns.valid_to)].into_iter();
+        let names = names.chain(self.identity.columns.iter().map(String::as_str));
+        let endings = RecordBatch::try_from_iter(names.zip(changes.columns()[1..].iter().cloned()))?;
         let endings = filter_record_batch(&endings, changes.column(0).as_boolean())?;
-        if endings.column(1).logical_null_count() > 0 {
+        if endings.column(0).logical_null_count() > 0 {
             return Err(Error::data("a changed row has a NULL `updated_at`, so its old version would never end")
                 .with_hint("give it a default with coalesce(), or remove `updated_at` to use the time of the run"));
         }
         self.endings.push(Conform::new(endings.schema_ref(), self.schema).apply(&endings)?)
     }
 
-    /// An id recurs when a key comes back with its old time, so only current versions are matched.
+    /// An id recurs when a row changes and keeps its time, so only current versions are matched.
     async fn write(mut self, job: &mut Job, is_current: String) -> Result<()> {
-        let (columns, null_keys) = (&self.config.columns, NullKeys::Refuse);
-        let matching =
-            Matching { key: vec![quoted(unquoted(&columns.scd_id))], predicates: vec![is_current], null_keys };
+        let (columns, null_keys) = (&self.config.columns, NullKeys::Match);
+        let matching = Matching { key: self.identity.key, predicates: vec![is_current], null_keys };
         let ending = Strategy::Merge(matching, UpdateColumns::Only(vec![columns.valid_to.clone()]));
         if self.endings.rows > 0
             && let Plan::Upsert { key, rule, predicates, .. } =
@@ -143,7 +195,7 @@ impl Versions<'_> {
         {
             let upsert = Upsert { table: job.stored(), key, rule, null_keys, predicates };
             let ended = upsert.run(self.endings, &mut self.writer).await;
-            let ended = ended.map_err(|error| error.context(format!("cannot end versions by `{}`", columns.scd_id)))?;
+            let ended = ended.map_err(|error| error.context("cannot end versions"))?;
             job.rows = ended.counts;
             job.transaction.hide(ended.hidden).await?;
         }

@@ -21,7 +21,7 @@ use crate::write::Conform;
 use crate::{Error, Result};
 
 impl Work<'_> {
-    pub async fn create(&mut self, create: &Create) -> Result<()> {
+    pub async fn create(&mut self, create: &Create, text: &str) -> Result<()> {
         let name = self.new_name(&create.name).await?;
         let is_temporary = self.home(&name) == Home::Temporary;
         let existing = self.session.catalog.snapshot(&name).await?.filter(|_| is_temporary || !create.temporary);
@@ -40,7 +40,10 @@ impl Work<'_> {
         let (mut schema, mut cluster_by, mut rows) = (TableSchema::default(), Vec::new(), None);
         let mut dialect = self.session.scope.dialect;
         match &create.content {
-            Content::Query(sql) if create.object == Object::View => return self.create_view(&name, create, sql).await,
+            Content::Query(sql) if create.object == Object::View => {
+                self.create_view(&name, create, sql).await?;
+                return self.record_quoted(&name, text).await;
+            }
             _ if create.object == Object::View => return Err(Error::query("a view needs `as` and a query")),
             Content::Query(sql) => rows = Some(self.typed_rows(create, sql, &mut schema).await?),
             Content::Nothing if create.columns.is_empty() => {
@@ -49,7 +52,8 @@ impl Work<'_> {
             Content::Nothing => create.columns.iter().try_for_each(|column| column.add_to(&mut schema, None))?,
             Content::Like(original) => {
                 let original = self.original(original).await?;
-                schema.columns = self.session.catalog.directory().columns(&original).await?.columns;
+                schema.columns =
+                    self.session.catalog.directory().columns(&original, &self.session.scope).await?.columns;
                 if let (Definition::Table { cluster_by: keys, .. }, None) =
                     (&original.state.definition, &create.cluster_by)
                 {
@@ -68,7 +72,16 @@ impl Work<'_> {
             }
         }
         self.check_defaults(&schema).await?;
-        self.replace(&name, schema, create.cluster_by.clone().unwrap_or(cluster_by), dialect, rows).await
+        self.replace(&name, schema, create.cluster_by.clone().unwrap_or(cluster_by), dialect, rows).await?;
+        self.record_quoted(&name, text).await
+    }
+
+    async fn record_quoted(&mut self, name: &RelationName, text: &str) -> Result<()> {
+        let quoted = self.quoted_columns(text);
+        let transaction = &mut self.draft(name).await?.transaction;
+        let state = transaction.snapshot().state;
+        transaction.record(Origin { quoted, ..state.origin.clone() }, state.inputs.clone());
+        Ok(())
     }
 
     async fn original(&mut self, name: &Name) -> Result<Snapshot> {

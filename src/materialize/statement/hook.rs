@@ -38,6 +38,7 @@ impl Job {
         let mut shared = connection.shared.lock();
         let catalog = &mut self.session.catalog;
         shared.temporary.values().for_each(|table| catalog.pin(table));
+        self.session.scope.namespace.clone_from(&shared.scope.namespace);
         let Some(draft) = shared.lent.take() else { return };
         let Some(operation) = draft.operation else { return };
         let table = draft.transaction.snapshot();

@@ -15,7 +15,7 @@ mod script;
 mod show;
 mod work;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::execution::SendableRecordBatchStream;
@@ -69,6 +69,8 @@ pub struct Executed {
     pub table_files: FileCounts,
     /// What the author should know, such as statements that were skipped.
     pub notices: Vec<String>,
+    /// The columns of its rows that keep their case in Snowflake.
+    pub(crate) quoted: BTreeSet<String>,
 }
 
 impl Executed {

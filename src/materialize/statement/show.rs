@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::work::Work;
 use crate::format::{Dialect, Query, RelationName};
-use crate::sql::dialect::statement::{Listing, Name, Object, spell_name, spell_type};
+use crate::sql::dialect::statement::{Listing, Name, Object, spell_column, spell_name, spell_type};
 use crate::sql::{RelationKind, Session};
 use crate::table::{Container, Snapshot};
 use crate::{Error, Result};
@@ -29,8 +29,10 @@ struct Described {
 /// The names and types of a query's columns, as the dialect spells them.
 pub async fn query_columns(session: &mut Session, query: &Query) -> Result<Vec<(String, String)>> {
     let (plan, dialect) = (session.resolve(query).await?, session.scope.dialect);
-    let fields = plan.schema().fields().iter();
-    Ok(fields.map(|field| (spell_name(field.name(), dialect), spell_type(field.data_type(), dialect))).collect())
+    let (fields, quoted) = (plan.schema().fields().iter(), session.catalog.directory().quoted_columns(query, dialect));
+    Ok(fields
+        .map(|field| (spell_column(field.name(), &quoted, dialect), spell_type(field.data_type(), dialect)))
+        .collect())
 }
 
 impl Work<'_> {
@@ -49,8 +51,9 @@ impl Work<'_> {
     async fn columns_of(&mut self, name: &Name) -> Result<(RelationName, Vec<Described>)> {
         let (catalog, dialect) = (&mut self.session.catalog, self.session.scope.dialect);
         let (full, table) = catalog.find(&self.session.scope, &name.parts).await.map_err(|error| name.blame(error))?;
-        let columns = catalog.directory().columns(&table).await?.columns.into_iter().map(|column| Described {
-            name: spell_name(&column.name, dialect),
+        let schema = catalog.directory().columns(&table, &self.session.scope).await?;
+        let columns = schema.columns.into_iter().map(|column| Described {
+            name: spell_column(&column.name, &table.state.origin.quoted, dialect),
             kind: spell_type(&column.kind.arrow(), dialect),
             required: column.required,
             default: column.default,

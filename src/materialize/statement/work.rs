@@ -1,5 +1,6 @@
 //! One attempt at one statement: what it has read, and what it has staged.
 
+use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 
@@ -44,12 +45,13 @@ impl<'a> Work<'a> {
             match statement {
                 Statement::Query => {
                     let rows = self.session.stream(&self.query(sql)).await?;
+                    self.executed.quoted = self.quoted_columns(sql);
                     self.answer(rows);
                 }
                 Statement::Change(change) => self.change(change).await?,
                 Statement::Explain(change) => self.explain(change).await?,
                 Statement::Create(create) if matches!(create.object, Object::Table | Object::View) => {
-                    self.create(create).await.map_err(|error| create.name.blame(error))?;
+                    self.create(create, sql).await.map_err(|error| create.name.blame(error))?;
                 }
                 Statement::Create(create) => {
                     self.create_container(create).await.map_err(|error| create.name.blame(error))?
@@ -88,6 +90,10 @@ impl<'a> Work<'a> {
 
     pub fn query(&self, sql: &str) -> Query {
         Query { sql: sql.to_owned(), ctes: self.ctes.to_vec() }
+    }
+
+    pub fn quoted_columns(&self, sql: &str) -> BTreeSet<String> {
+        self.session.catalog.directory().quoted_columns(&self.query(sql), self.session.scope.dialect)
     }
 
     /// Makes these the statement's rows. They keep the connection, and so its temporary tables, until they are read.

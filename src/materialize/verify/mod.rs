@@ -164,7 +164,7 @@ impl Comparison {
             report.notes.push("the query reads its own table even in a full refresh, and gets it as it is now".into());
         }
         let recorded = &table.state.origin.fingerprint;
-        if !recorded.is_empty() && recorded != model.fingerprint {
+        if !recorded.is_empty() && !recorded.starts_with(model.fingerprint) {
             report.notes.push("the model has changed since its last build, and its current SQL is used".into());
         }
         report.notes.extend(job.session.catalog.recorded.iter().flat_map(|inputs| inputs.notes.clone()));

@@ -90,14 +90,11 @@ struct Loading<'a> {
 
 impl Host for Loading<'_> {
     fn relation(&self, reference: &Reference) -> Result<Relation> {
-        self.relations
-            .get(reference)
-            .cloned()
-            .unwrap_or_else(|| Ok(Relation::stored(&self.node.relation, self.dialect)))
+        self.relations.get(reference).cloned().unwrap_or_else(|| Ok(self.node.stored(self.dialect)))
     }
 
     fn this(&self) -> Option<Relation> {
-        Some(Relation::stored(&self.node.relation, self.dialect))
+        Some(self.node.stored(self.dialect))
     }
 
     fn model(&self) -> Option<Value> {
@@ -108,12 +105,8 @@ impl Host for Loading<'_> {
         None
     }
 
-    fn files_named(&self, _: &RelationName) -> Option<Relation> {
-        None
-    }
-
-    fn quotes_columns(&self, _: &RelationName) -> bool {
-        false
+    fn files_named(&self, _: &RelationName) -> Result<Option<Relation>> {
+        Ok(None)
     }
 }
 
@@ -172,8 +165,8 @@ impl<'a> Running<'a> {
     fn input(&self, node: &Node, plain: Result<Relation>) -> Result<Relation> {
         let dialect = self.project.target.dialect;
         match self.rendering.inputs.get(&node.id) {
-            Some(Input::Sql(sql)) => Ok(Relation::stored(&node.relation, dialect).read_by(sql.clone())),
-            Some(Input::Relation(other)) => Ok(Relation::stored(other, dialect)),
+            Some(Input::Sql(sql)) => Ok(node.stored(dialect).read_by(sql.clone())),
+            Some(Input::Relation(other)) => Ok(Relation::stored(other, dialect).with_quoting(node.quoting)),
             Some(Input::Where(condition)) if !self.is_inlined => Ok(plain?.narrowed(&format!("where {condition}"))),
             Some(Input::Empty) => Ok(plain?.narrowed("where false limit 0")),
             Some(Input::Where(_)) | None => plain,
@@ -189,7 +182,7 @@ impl Host for Running<'_> {
 
     fn this(&self) -> Option<Relation> {
         let node = self.node?;
-        let own = Relation::stored(&node.relation, self.project.target.dialect);
+        let own = node.stored(self.project.target.dialect);
         if self.is_inlined { Some(own) } else { self.input(node, Ok(own)).ok() }
     }
 
@@ -222,13 +215,13 @@ impl Host for Running<'_> {
         Some(from_json(&graph))
     }
 
-    fn files_named(&self, name: &RelationName) -> Option<Relation> {
-        let source = self.named(name).find(|node| matches!(node.body, Body::Files(_)))?;
-        Some(source.as_input(self.project.target.dialect).ok()?.of_kind("table"))
-    }
-
-    fn quotes_columns(&self, name: &RelationName) -> bool {
-        self.named(name).any(|node| node.setting("quote_columns").is_some_and(|quotes| quotes == true))
+    fn files_named(&self, name: &RelationName) -> Result<Option<Relation>> {
+        let target = &self.project.target;
+        match self.named(name).find(|node| matches!(node.body, Body::Files(_))) {
+            Some(source) => Ok(Some(source.as_input(target.dialect)?.of_kind("table"))),
+            None if self.project.builds_in(&name.database) => Ok(None),
+            None => target.connection.refuse_attached(&name.database).map(|()| None),
+        }
     }
 }
 
@@ -244,10 +237,23 @@ fn called_macros(node: &Node, macros: &MacroGraph) -> Vec<String> {
     ids
 }
 
+impl Project {
+    fn builds_in(&self, database: &str) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| node.resource.is_refable() && node.relation.database.eq_ignore_ascii_case(database))
+    }
+}
+
 impl Node {
+    /// The relation of its name in the lake.
+    pub(super) fn stored(&self, dialect: Dialect) -> Relation {
+        Relation::stored(&self.relation, dialect).with_quoting(self.quoting)
+    }
+
     /// The relation that others read it by.
     fn as_input(&self, dialect: Dialect) -> Result<Relation> {
-        let stored = Relation::stored(&self.relation, dialect);
+        let stored = self.stored(dialect);
         match &self.body {
             Body::Files(sql) => sql.clone().map(|sql| stored.read_by(sql)),
             _ if self.is_ephemeral() => {

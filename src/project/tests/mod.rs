@@ -18,10 +18,12 @@ const DUCKDB: (&str, &str) = ("profiles.yml", "p: {target: dev, outputs: {dev: {
 /// Loads project `p`. A `dbt_project.yml` among `files` is added to its name and profile.
 fn load_with(files: Files, options: ProjectOptions) -> Result<Project> {
     let folder = tempfile::tempdir().unwrap();
+    let has_profile = files.iter().any(|(name, _)| *name == "profiles.yml");
+    let head = if has_profile { "name: p\nprofile: p\n" } else { "name: p\nversion: '1'\n" };
     for (name, text) in [("dbt_project.yml", "")].iter().chain(files) {
         let path = folder.path().join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        let start = if *name == "dbt_project.yml" { "name: p\nprofile: p\n" } else { "" };
+        let start = if *name == "dbt_project.yml" { head } else { "" };
         std::fs::write(path, [start, text].concat()).unwrap();
     }
     let env = [("PLACE", "it's"), ("DBT_ENV_SECRET_KEY", "hunter2")].map(|(name, value)| (name.into(), value.into()));

@@ -51,7 +51,7 @@ impl Runner {
             return Ok(Some((schema.clone(), partitions::map(&table, runs).await?)));
         }
         let session = Session::new(&self.engine, &self.project().target().into(), Progress::default());
-        let columns = session.catalog.directory().columns(&table).await?;
+        let columns = session.catalog.directory().columns(&table, &session.scope).await?;
         Ok(Some((columns, Json::Null)))
     }
 

@@ -6,14 +6,15 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream;
 
 use super::Task;
+use super::own_macros::Creation;
 use crate::Result;
 use crate::format::Query;
 use crate::materialize::{
     Built, Content, EMPTY_FINGERPRINT, Forecast, Model, Pass, Request, build, build_batches, rehearse, window_condition,
 };
 use crate::project::{
-    BatchWindow, Incremental, Materialization, Microbatch, ModelHook, ModelHooks, NodeKind, SeedConfig, Strategy,
-    TextOf,
+    BatchWindow, Incremental, Materialization, Microbatch, ModelHook, ModelHooks, NodeKind, SeedConfig, SnapshotConfig,
+    Strategy, TextOf,
 };
 use crate::run::{BatchResults, Outcome, seed};
 
@@ -41,11 +42,15 @@ impl Task {
     pub(super) async fn seed(&self, config: &SeedConfig) -> Result<Built> {
         let seed::Seed { rows, notices } =
             seed::read(&self.node().path, config, self.runner.project().target().dialect)?;
-        let total = if self.options.empty { 0 } else { rows.num_rows() };
-        let batches = || in_batches(rows.slice(0, total));
+        let batches = || in_batches(rows.clone());
         let mut built = self.build(Content::Rows(&batches)).await?;
         built.notices.extend(notices);
         Ok(built)
+    }
+
+    pub(super) async fn snapshot(&self, config: &SnapshotConfig) -> Result<Built> {
+        let clock = self.render_text(TextOf::Node(self.id), "{{ snapshot_get_time() }}", &self.rendering(self.id))?;
+        self.build(Content::History(&SnapshotConfig { clock: clock.sql, ..config.clone() })).await
     }
 
     pub(super) async fn forecast(&self) -> Result<Forecast> {
@@ -71,18 +76,21 @@ impl Task {
     /// The node, with no hooks and no contract.
     pub(super) fn bare<'a>(&'a self, render: &'a Render<'a>) -> Model<'a> {
         let node = self.node();
+        let is_emptied = self.options.empty && !matches!(node.kind, NodeKind::Seed(_));
         Model {
             engine: &self.runner.engine,
             scope: self.scope(),
             connection: &self.connection,
             name: &node.relation,
-            fingerprint: if self.options.empty { EMPTY_FINGERPRINT } else { &node.fingerprint },
+            fingerprint: if is_emptied { EMPTY_FINGERPRINT } else { &node.fingerprint },
             label: &self.label,
             sql_hash: self.runner.sql_hash(self.id),
             calls_is_incremental: node.calls_is_incremental,
             full_refresh: self.options.full_refresh,
             hooks: ModelHooks::default(),
             contract: None,
+            unique_indexes: Vec::new(),
+            quotes_columns: node.config.get("quote_columns").is_some_and(|quotes| quotes == true),
             render,
             progress: self.progress.clone(),
         }
@@ -91,7 +99,8 @@ impl Task {
     pub(super) fn with_config<'a>(&'a self, render: &'a Render<'a>) -> Result<Model<'a>> {
         let (node, dialect) = (self.node(), self.runner.project().target().dialect);
         let contract = if matches!(node.kind, NodeKind::Model(_)) { node.contract(dialect)? } else { None };
-        Ok(Model { hooks: node.model_hooks()?, contract, ..self.bare(render) })
+        let (hooks, unique_indexes) = (node.model_hooks()?, node.unique_indexes(dialect)?);
+        Ok(Model { hooks, contract, unique_indexes, full_refresh: self.is_refreshed()?, ..self.bare(render) })
     }
 
     fn batching(&self) -> Option<(&Incremental, &Microbatch)> {
@@ -114,6 +123,7 @@ impl Task {
             let rendered = self.render_text(TextOf::Node(self.id), &hook.text, &rendering);
             return rendered.map_err(|error| error.context(format!("in `{}`", hook.config)));
         }
+        self.runner.align(self.id, pass, self.is_refreshed()?, &mut rendering)?;
         if let Some(window) = pass.window {
             for &parent in &self.node().parents {
                 if let Some(event_time) = project.node(parent).event_time()? {
@@ -121,7 +131,14 @@ impl Task {
                 }
             }
         }
-        self.render(self.id, &rendering)
+        let query = self.render(self.id, &rendering)?;
+        let creation = match &self.node().kind {
+            NodeKind::Model(Ok(Materialization::Maintained(_))) => return Ok(query),
+            NodeKind::Model(Ok(Materialization::View)) => Creation::View,
+            _ if pass.is_incremental => Creation::Batch,
+            _ => Creation::Table,
+        };
+        self.created(query, creation, rendering)
     }
 }
 

@@ -5,6 +5,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
 
 use super::Task;
+use super::own_macros::Creation;
 use crate::format::Query;
 use crate::materialize::{Content, build};
 use crate::project::{Layout, Materialization, ModelHook, StoreFailures, TestConfig, Verdict};
@@ -40,11 +41,13 @@ impl Task {
     /// Whether the failing rows are now in the lake, under the test's name.
     async fn store_failures(&self, config: &TestConfig, query: &Query) -> Result<bool> {
         let asked = if self.options.store_failures { StoreFailures::AsTable } else { StoreFailures::No };
-        let materialization = match config.store_failures.unwrap_or(asked) {
-            StoreFailures::No => return Ok(false),
-            StoreFailures::AsTable => Materialization::Table(Layout::default()),
-            StoreFailures::AsView => Materialization::View,
+        let own = self.runner.own_answer(self.id, "should_store_failures", &self.options)?;
+        let (materialization, creation) = match (own, config.store_failures.unwrap_or(asked)) {
+            (Some(false), _) | (None, StoreFailures::No) => return Ok(false),
+            (_, StoreFailures::AsView) => (Materialization::View, Creation::View),
+            _ => (Materialization::Table(Layout::default()), Creation::Failures),
         };
+        let query = self.created(query.clone(), creation, self.rendering(self.id))?;
         let render = |_: Option<&ModelHook>, _| Ok(query.clone());
         build(&self.bare(&render), Content::Query(&materialization)).await?;
         Ok(true)

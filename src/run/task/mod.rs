@@ -4,12 +4,13 @@ mod build;
 mod data_test;
 mod difference;
 mod fixture;
+mod own_macros;
 mod unit_test;
 mod verify;
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
@@ -19,7 +20,7 @@ use parking_lot::Mutex;
 
 use super::{BatchResults, NodeResult, Outcome, RunOptions, Runner};
 use crate::format::Query;
-use crate::materialize::{Connection, Content, Forecast};
+use crate::materialize::{Connection, Forecast};
 use crate::project::{Node, NodeId, NodeKind, Rendered, Rendering, TextOf};
 use crate::sql::runtime::{blocking, roomy};
 use crate::sql::{Progress, Scope};
@@ -36,6 +37,8 @@ pub(super) struct Task {
     progress: Progress,
     /// The node's hooks and its Jinja share it.
     connection: Connection,
+    /// Whether the node is built afresh, once that has been asked.
+    is_refreshed: OnceLock<Result<bool>>,
     notes: Mutex<Notes>,
 }
 
@@ -58,7 +61,8 @@ impl Task {
         progress: Progress,
     ) -> Self {
         let label = runner.project().node(id).listed_name();
-        Self { connection: runner.connection(), runner, id, label, options, started, progress, notes: Mutex::default() }
+        let (connection, is_refreshed, notes) = (runner.connection(), OnceLock::new(), Mutex::default());
+        Self { connection, runner, id, label, options, started, progress, is_refreshed, notes }
     }
 
     pub async fn run(self) -> NodeResult {
@@ -82,7 +86,7 @@ impl Task {
         match &self.node().kind {
             NodeKind::Model(Ok(materialization)) => self.model(materialization).boxed().await,
             NodeKind::Seed(Ok(config)) => self.seed(config).boxed().await.map(Outcome::Built),
-            NodeKind::Snapshot(Ok(config)) => self.build(Content::History(config)).boxed().await.map(Outcome::Built),
+            NodeKind::Snapshot(Ok(config)) => self.snapshot(config).boxed().await.map(Outcome::Built),
             NodeKind::Test(Ok(config)) => self.connection.unless_cancelled(self.data_test(config).boxed()).await,
             NodeKind::UnitTest(Ok(test)) => self.connection.unless_cancelled(self.unit_test(test).boxed()).await,
             other => {
@@ -93,6 +97,10 @@ impl Task {
 
     fn node(&self) -> &Node {
         self.runner.project().node(self.id)
+    }
+
+    fn is_refreshed(&self) -> Result<bool> {
+        self.is_refreshed.get_or_init(|| self.runner.is_refreshed(self.id, &self.options)).clone()
     }
 
     fn scope(&self) -> Scope {

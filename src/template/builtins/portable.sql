@@ -5,6 +5,7 @@ Types
 {% macro default__type_string() %}{{ return('TEXT') }}{% endmacro %}
 {% macro default__type_timestamp() %}{{ return('timestamp') }}{% endmacro %}
 {% macro default__type_float() %}{{ return('float') }}{% endmacro %}
+{% macro duckdb__type_float() %}{{ return('DOUBLE' if adapter.behavior.duckdb_float_as_double else 'float') }}{% endmacro %}
 {% macro default__type_numeric() %}{{ return('numeric(28,6)') }}{% endmacro %}
 {% macro default__type_bigint() %}{{ return('bigint') }}{% endmacro %}
 {% macro default__type_int() %}{{ return('integer') }}{% endmacro %}
@@ -47,7 +48,14 @@ With dbt-duckdb, a part past the end is NULL.
 
 Comparisons, sets and aggregates
 
-{% macro default__equals(expr1, expr2) %}({{ expr1 }} = {{ expr2 }}){% endmacro %}
+{% macro default__equals(expr1, expr2) -%}
+    {%- if adapter.behavior.enable_truthy_nulls_equals_macro -%}
+        (({{ expr1 }}) is not distinct from ({{ expr2 }}))
+    {%- else -%}
+        ({{ expr1 }} = {{ expr2 }})
+    {%- endif -%}
+{%- endmacro %}
+
 {% macro default__except() %} except {% endmacro %}
 {% macro default__intersect() %} intersect {% endmacro %}
 {% macro default__any_value(expression) %}any_value({{ expression }}){% endmacro %}
@@ -88,7 +96,7 @@ Dates and times
 {% macro snowflake__current_timestamp() %}convert_timezone('UTC', current_timestamp()){% endmacro %}
 {% macro default__current_timestamp_backcompat() %}cast(current_timestamp as timestamp){% endmacro %}
 {% macro default__current_timestamp_in_utc_backcompat() %}{{ dbt.current_timestamp_backcompat() }}{% endmacro %}
-{% macro default__snapshot_get_time() %}cast({{ dbt.current_timestamp() }} as timestamp){% endmacro %}
+{% macro default__snapshot_get_time() %}cast({{ current_timestamp() }} as timestamp){% endmacro %}
 {% macro default__date(year, month, day) %}make_date({{ year }}, {{ month }}, {{ day }}){% endmacro %}
 {% macro snowflake__date(year, month, day) %}date_from_parts({{ year }}, {{ month }}, {{ day }}){% endmacro %}
 {% macro default__date_trunc(datepart, date) %}date_trunc('{{ datepart }}', {{ date }}){% endmacro %}

@@ -45,7 +45,17 @@ Statements
 {% macro in_transaction(sql) %}{{ make_hook_config(sql, true) }}{% endmacro %}
 {% macro after_commit(sql) %}{{ make_hook_config(sql, false) }}{% endmacro %}
 
-SQL for relations
+SQL for relations. Each dialect's variant is here for the projects whose own macro calls it.
+
+{% macro create_table_as(temporary, relation, compiled_code, language='sql') -%}
+    {%- set create, ignored = adapter.dispatch('create_table_as', 'dbt'), (varargs, kwargs) -%}
+    {%- set rest = [language] if target.type == 'duckdb' else [] -%}
+    {{ create(temporary, relation, compiled_code, *rest) }}
+{%- endmacro %}
+
+{% macro snowflake__create_table_as(temporary, relation, compiled_code, language='sql') -%}
+    {{ dbt.default__create_table_as(temporary, relation, compiled_code) }}
+{%- endmacro %}
 
 {% macro default__create_table_as(temporary, relation, compiled_code, language='sql') -%}
     create or replace {{ 'temporary ' if temporary }}table {{ relation }} as (
@@ -53,7 +63,9 @@ SQL for relations
     );
 {%- endmacro %}
 
-{% macro duckdb__create_table_as(temporary, relation, compiled_code, language='sql') -%}
+{% macro duckdb__create_table_as(
+    temporary, relation, compiled_code, language='sql', partitioned_by=none, sorted_by=none, table_options=none
+) -%}
     {%- set name = relation.include(database=false, schema=false) if temporary else relation -%}
     {{ dbt.default__create_table_as(temporary, name, compiled_code) }}
 {%- endmacro %}
@@ -63,6 +75,9 @@ SQL for relations
         {{ sql }}
     );
 {%- endmacro %}
+
+{% macro duckdb__create_view_as(relation, sql) %}{{ dbt.default__create_view_as(relation, sql) }}{% endmacro %}
+{% macro snowflake__create_view_as(relation, sql) %}{{ dbt.default__create_view_as(relation, sql) }}{% endmacro %}
 
 {% macro default__get_create_table_as_sql(temporary, relation, sql) -%}
     {{ create_table_as(temporary, relation, sql) }}
@@ -89,7 +104,15 @@ Finding relations
 {% macro load_cached_relation(relation) %}{{ return(adapter.load_relation(relation)) }}{% endmacro %}
 {% macro load_relation(relation) %}{{ return(adapter.load_relation(relation)) }}{% endmacro %}
 {% macro default__get_columns_in_relation(relation) %}{{ return(adapter.get_columns_in_relation(relation)) }}{% endmacro %}
+{% macro duckdb__get_columns_in_relation(relation) %}{{ return(adapter.get_columns_in_relation(relation)) }}{% endmacro %}
+{% macro snowflake__get_columns_in_relation(relation) %}{{ return(adapter.get_columns_in_relation(relation)) }}{% endmacro %}
 {% macro get_list_of_column_names(columns) %}{{ return(columns | map(attribute='name') | list) }}{% endmacro %}
+
+{% macro sql_convert_columns_in_relation(table) -%}
+    {%- set columns = [] -%}
+    {%- for row in table %}{% do columns.append(api.Column(*row)) %}{% endfor -%}
+    {{ return(columns) }}
+{%- endmacro %}
 
 {% macro get_column_schema_from_query(select_sql, select_sql_header=none) -%}
     {{ return(adapter.get_column_schema_from_query(select_sql)) }}

@@ -10,13 +10,27 @@ use crate::format::{Dialect, RelationName};
 use crate::template::Warehouse;
 use crate::template::eval::{Callee, Machine};
 use crate::template::limits::spend;
+use crate::template::macros::DBT;
 use crate::template::python::{Arguments, Dict, Given, Shape, items, text};
 use crate::{Error, Result};
 
 /// What one question to the lake counts as, so that a loop of queries ends too.
 const STEPS_PER_QUERY: usize = 2_000;
 
+/// The methods that dbt's adapters hand to a macro of the same name, which the root project may replace.
+const DONE_BY_MACROS: [&str; 4] = ["get_columns_in_relation", "drop_relation", "truncate_relation", "rename_relation"];
+
 impl<'a> Machine<'a> {
+    /// The project's macro for one of the adapter's methods. The built-in macros get the method itself.
+    pub(super) fn adapter_macro(&self, name: &str) -> Option<Value> {
+        let globals = self.session.globals();
+        if !DONE_BY_MACROS.contains(&name) || self.session.is_parsing() || self.macro_package == Some(DBT) {
+            return None;
+        }
+        let found = globals.macros.own(&globals.project_name, name).or_else(|| globals.macros.member(DBT, name))?;
+        (!globals.macros.is_built_in(found.index)).then(|| Callee::Macro(found).into())
+    }
+
     pub(super) fn adapter(&self, name: &str, arguments: &Arguments) -> Result<Value> {
         let dialect = self.dialect()?;
         let (first, none) = (arguments.first(), Value::from(()));
@@ -122,9 +136,9 @@ impl<'a> Machine<'a> {
             return Ok(Shape::Tuple.of([().into(), Table::value(None, self.dialect()?)?]));
         }
         let answer = self.warehouse()?.execute(sql, fetch).map_err(|error| in_query(error, sql))?;
-        self.session.observed.borrow_mut().logs.extend(answer.notices);
+        self.session.observed.borrow_mut().logs.extend_from_slice(&answer.notices);
         let response = response(answer.command.into(), answer.command.into(), answer.rows_affected.into());
-        Ok(Shape::Tuple.of([response, Table::value(answer.rows.as_ref(), self.dialect()?)?]))
+        Ok(Shape::Tuple.of([response, Table::value(Some(&answer), self.dialect()?)?]))
     }
 
     /// A relation's name, whose missing parts are the target's.
@@ -146,7 +160,7 @@ impl<'a> Machine<'a> {
 
     fn existing(&self, relation: &Relation) -> Result<Option<Relation>> {
         let name = self.full_name(relation);
-        match self.session.node("adapter")?.host.files_named(&name) {
+        match self.session.node("adapter")?.host.files_named(&name)? {
             Some(files) => Ok(Some(files)),
             None if name.name.is_empty() => Ok(None),
             None => self.warehouse()?.kind(&name)?.map(|kind| self.reported(&name, kind)).transpose(),
@@ -155,16 +169,7 @@ impl<'a> Machine<'a> {
 
     fn columns_in(&self, relation: &Relation) -> Result<Vec<Column>> {
         let Some(existing) = self.existing(relation)? else { return Ok(Vec::new()) };
-        let sql = format!("select * from {} limit 0", existing.sql());
-        let mut columns = self.columns_of(&sql)?;
-        if self.session.node("adapter")?.host.quotes_columns(&self.full_name(relation))
-            && let Some(rows) = self.warehouse()?.execute(&sql, true)?.rows
-        {
-            for (column, field) in columns.iter_mut().zip(rows.schema_ref().fields()) {
-                column.name.clone_from(field.name());
-            }
-        }
-        Ok(columns)
+        self.columns_of(&format!("select * from {} limit 0", existing.sql()))
     }
 
     fn columns_of(&self, sql: &str) -> Result<Vec<Column>> {

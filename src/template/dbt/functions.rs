@@ -26,7 +26,14 @@ impl Machine<'_> {
                 return self.setting(path, arguments);
             }
             ("" | "dict", _) => self.call_global(name, arguments),
-            ("adapter", _) => self.adapter(name, arguments),
+            ("adapter", _) => match self.adapter_macro(name) {
+                Some(own) => {
+                    let named = arguments.named.iter().map(|(_, value)| value);
+                    let positional = arguments.positional.iter().chain(named).cloned().collect();
+                    self.call(&own, Arguments { positional, named: Default::default() })
+                }
+                None => self.adapter(name, arguments),
+            },
             ("exceptions", _) => self.raise(name, arguments),
             ("api", ("Relation", name)) => relation::call(name, arguments, self.session.node(path)?.dialect),
             ("api", (_, name)) => column::call(name, arguments, self.session.node(path)?.dialect),

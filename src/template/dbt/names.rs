@@ -18,6 +18,9 @@ use crate::{Error, Result};
 /// The release of dbt whose behaviour incx follows.
 pub(crate) const DBT_VERSION: &str = "1.11.0";
 
+/// The flags of `dbt_project.yml` that macros read from `adapter.behavior`.
+const BEHAVIOR_FLAGS: [&str; 2] = ["enable_truthy_nulls_equals_macro", "duckdb_float_as_double"];
+
 /// Each of dbt's objects, with its functions and the objects within it. The first has the global ones.
 const FUNCTIONS: [(&str, &str); 17] = [
     (
@@ -121,6 +124,7 @@ impl Machine<'_> {
             ("context", _) => return self.global(name),
             ("builtins", _) | ("config", "model") => self.provided(name)?,
             ("adapter", "Column" | "Relation") => function(&format!("api.{name}")),
+            ("adapter", "behavior") => Some(self.behavior()),
             ("modules.pytz" | "modules.datetime" | "modules.datetime.timezone", "UTC" | "utc") => {
                 Some(Temporal::Zone(Zone::UTC).into())
             }
@@ -186,6 +190,14 @@ impl Machine<'_> {
             set_entry(&flags, name, from_json(value));
         }
         flags
+    }
+
+    /// A flag that is set is true, and so is its `no_warn`.
+    fn behavior(&self) -> Value {
+        let is_set = |name: &str| self.session.globals().flags[name] == true;
+        Dict::of(
+            BEHAVIOR_FLAGS.map(|name| (name, if is_set(name) { Dict::of([("no_warn", true)]) } else { empty_dict() })),
+        )
     }
 
     /// What a misspelt name may have meant.

@@ -18,17 +18,24 @@ const PROFILE_KEYS: [&str; 2] = ["user", "account"];
 pub(crate) struct Record {
     name: &'static str,
     fields: Vec<(&'static str, Value)>,
+    /// The fields that dbt would have had.
+    withheld: Vec<&'static str>,
 }
 
 impl Record {
-    pub fn value(name: &'static str, fields: impl Into<Vec<(&'static str, Value)>>) -> Value {
-        Value::from_object(Self { name, fields: fields.into() })
+    /// dbt's `target`.
+    pub fn target(fields: Vec<(&'static str, Value)>, withheld: Vec<&'static str>) -> Value {
+        Value::from_object(Self { name: "target", fields, withheld })
     }
 
     /// Refuses a field that dbt would have had, since printing nothing for it could name the wrong schema.
     pub(in crate::template) fn check_absent(owner: &Value, key: &Value) -> Result<()> {
         let is_snowflake = || owner.get_attr("type").is_ok_and(|kind| kind.as_str() == Some("snowflake"));
         match (owner.downcast_object_ref::<Self>(), key.as_str()) {
+            (Some(Self { withheld, .. }), Some(key)) if withheld.contains(&key) => Err(Error::query(format!(
+                "the profile's `{key}` is not in `target`: it cannot be evaluated, or may be secret"
+            ))
+            .with_hint("set the environment variables that it reads, or use a var in its place")),
             (Some(Self { name: "target", .. }), Some(key)) if PROFILE_KEYS.contains(&key) && is_snowflake() => {
                 Err(Error::query(format!("`target.{key}` has no value"))
                     .with_hint(format!("set `{key}` in the profile")))

@@ -55,6 +55,11 @@ impl Relation {
         Self { kind: Some(kind.to_owned()), ..self }
     }
 
+    /// The same relation, with the project's word on whether its database, schema and identifier are quoted.
+    pub fn with_quoting(self, quoting: [Option<bool>; 3]) -> Self {
+        Self { quoting, ..self }
+    }
+
     /// The same relation, read by other SQL: a file function, a CTE's name or a subquery.
     pub fn read_by(self, sql: String) -> Self {
         Self { reading: Some(sql), narrowed: None, ..self }

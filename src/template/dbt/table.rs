@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float64Type, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
@@ -16,6 +16,7 @@ use minijinja::value::{Enumerator, Object, ObjectRepr};
 
 use super::sql_identifier;
 use crate::format::Dialect;
+use crate::template::Answer;
 use crate::template::limits::spend;
 use crate::template::python::datetime::{Temporal, Zone};
 use crate::template::python::json::Layout;
@@ -43,12 +44,13 @@ impl Table {
     }
 
     /// The rows of a query. A statement that gives none has a table with no columns.
-    pub fn value(rows: Option<&RecordBatch>, dialect: Dialect) -> Result<Value> {
-        let Some(rows) = rows else { return Ok(Self::of(Vec::new())) };
+    pub fn value(answer: Option<&Answer>, dialect: Dialect) -> Result<Value> {
+        let Some(Answer { rows: Some(rows), quoted, .. }) = answer else { return Ok(Self::of(Vec::new())) };
         spend(rows.num_rows().saturating_mul(rows.num_columns()))?;
         let columns = rows.schema_ref().fields().iter().zip(rows.columns()).map(|(field, array)| {
-            let needs_no_quotes =
-                dialect == Dialect::Snowflake && sql_identifier(field.name(), dialect) == *field.name();
+            let needs_no_quotes = dialect == Dialect::Snowflake
+                && sql_identifier(field.name(), dialect) == *field.name()
+                && !quoted.contains(field.name());
             let name = if needs_no_quotes { field.name().to_uppercase() } else { field.name().clone() };
             let (data_type, values) =
                 read(array).map_err(|error| Error::query(format!("cannot read column `{name}` in Jinja: {error}")))?;

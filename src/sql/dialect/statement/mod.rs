@@ -28,7 +28,7 @@ pub(crate) use lower::{Lowered, Step, TARGET_TABLE};
 pub use script::StatementText;
 pub(crate) use script::{is_complete, split};
 pub(crate) use session::Listing;
-pub(crate) use spelling::{spell_name, spell_type};
+pub(crate) use spelling::{spell_column, spell_name, spell_type};
 
 /// One statement.
 pub(crate) enum Statement {

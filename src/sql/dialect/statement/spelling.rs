@@ -1,5 +1,7 @@
 //! Names and types as each dialect's catalog shows them.
 
+use std::collections::BTreeSet;
+
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
@@ -10,6 +12,11 @@ use crate::sql::dialect::types::{JSON, canonical, describe};
 pub(crate) fn spell_name(name: &str, dialect: Dialect) -> String {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '$');
     if dialect == Dialect::Snowflake && is_plain { name.to_uppercase() } else { name.to_owned() }
+}
+
+/// A column's name, which keeps its case if it is among those that were `quoted`.
+pub(crate) fn spell_column(name: &str, quoted: &BTreeSet<String>, dialect: Dialect) -> String {
+    if quoted.contains(name) { name.to_owned() } else { spell_name(name, dialect) }
 }
 
 /// A type as `describe` shows it.
