@@ -34,6 +34,7 @@ pub fn trials() -> Vec<Trial> {
         on_minio("a_wrong_bucket_or_key_is_named", wrong_settings),
         on_minio("every_command_works", every_command),
         on_minio("sources_match_globs_and_may_not_change", sources),
+        on_minio("globs_leave_out_leftovers_and_refuse_tables", leftovers),
         on_minio("a_large_file_goes_in_parts", large_file),
     ]
 }
@@ -215,6 +216,32 @@ fn sources(site: Site) -> Checked {
     site.put("c.csv", csv.iter().map(|&byte| if byte == b'7' { b'8' } else { byte }).collect())?;
     let outcome = session.runtime.block_on(rows.try_collect::<Vec<_>>());
     ensure(format!("{outcome:?}").contains(&format!("`{text}` changed while it was being read")), outcome)
+}
+
+fn leftovers(site: Site) -> Checked {
+    let [(_, parquet), _] = workload::files(1)?;
+    let parts = ["out.parquet/0", "out.parquet/_temporary/0/0", "out.parquet/.0", "delta/day=1/0", "iceberg/data/0"];
+    parts.iter().try_for_each(|part| site.put(&format!("{part}.parquet"), parquet.clone()).map(drop))?;
+    for log in
+        ["out.parquet/_SUCCESS", "delta/_delta_log/00000000000000000000.json", "iceberg/metadata/v1.metadata.json"]
+    {
+        site.put(log, b"{}".into())?;
+    }
+    let session = site.open()?;
+    let count = |pattern| format!("select count(id)::varchar from read_parquet('{}-raw/{pattern}')", site.lake);
+    for pattern in ["out.parquet", "out.parquet/", "*.parquet", "out.parquet/*", "out.parquet/**/*.parquet"] {
+        same((pattern, &*one_value(&session, &count(pattern))?), (pattern, "6"))?;
+    }
+    for (pattern, table) in [
+        ("delta", "a Delta Lake table"),
+        ("delta/day=1/*.parquet", "a Delta Lake table"),
+        ("**/*.parquet", "a Delta Lake table"),
+        ("iceberg/data/*.parquet", "an Iceberg table"),
+    ] {
+        let refusal = session.query(&count(pattern)).err();
+        ensure(format!("{refusal:?}").contains(table), (pattern, refusal))?;
+    }
+    Ok(())
 }
 
 fn large_file(site: Site) -> Checked {
