@@ -111,6 +111,8 @@ class Scope:
     subquery: Callable[[Dice, "Scope", Kind], str] | None = None
     # How many correlated queries lie around this one. It keeps their aliases apart.
     level: int = 0
+    # The chance that a select also filters by a subquery. Some cases dwell on those.
+    subquery_odds: float = 0.05
 
     def local(self) -> "Scope":
         """For keys and for the arguments of aggregates, which take neither outer columns nor subqueries."""

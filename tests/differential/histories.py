@@ -107,9 +107,10 @@ def build(dice: Dice, steps: list[Dice], models: list[Model], sources: list[Rela
     relations, sql = list(sources), {}
 
     def written(node: Dice, columns: list[Column]) -> str:
-        scope = Scope(list(relations), constant=constants(latest(steps, f"edit_{node.name}", 0.15), used))
+        constant = constants(latest(steps, f"edit_{node.name}", 0.2), used)
+        scope = Scope(list(relations), constant=constant, subquery_odds=dice.one("subqueries", [0.05, 0.6]))
         text = node / latest(steps, f"rewrite_{node.name}", 0.06)
-        return query(text.with_budget(node.one("budget", [1, 2, 3, 3])), scope, columns)
+        return query(text.with_budget(node.one("budget", [1, 1, 2, 3])), scope, columns)
 
     generic: dict[str, list[Test]] = {}
     for node in models:
@@ -122,7 +123,7 @@ def build(dice: Dice, steps: list[Dice], models: list[Model], sources: list[Rela
     files |= {f"tests/{test.name}.sql": test.sql for test in singular}
     tests = [test for tests in generic.values() for test in tests]
     files |= {"models/tests.yml": properties(models, generic)} if tests else {}
-    variables = {name: literal(dice / name / latest(steps, f"set_{name}", 0.3), kind) for name, kind in used.items()}
+    variables = {name: literal(dice / name / latest(steps, f"set_{name}", 0.4), kind) for name, kind in used.items()}
     tuning = engines.tuning(dice / "tuning" / latest(steps, "retune", 0.25))
     is_full_refresh = bool(steps) and steps[-1].chance("full_refresh", 0.06)
     years = steps[-1].one("years", YEARS) if steps else YEARS[0]
@@ -144,7 +145,9 @@ def generate(seed: int, trace: Trace) -> History:
     declared = {"models/sources.yml": json.dumps({"sources": [{"name": "raw", "schema": "main", "tables": listed}]})}
     scripts = [[sql for t in tables for sql in t.setup(dice / t.name)]]
     for step in steps:
-        slots = [(slot, t) for t in tables for slot in (step / t.name).some("change", 2, 0.3)]
+        # Only a build whose data is as it was can skip work.
+        odds = 0.45 if step.chance("changes_data", 0.65) else 0
+        slots = [(slot, t) for t in tables for slot in (step / t.name).some("change", 2, odds)]
         loads = [3 + 2 * int(step.name[-1]) + int(slot.name[-1]) for slot, _ in slots]
         scripts.append([sql for (slot, t), load in zip(slots, loads, strict=True) for sql in change(slot, t, load)])
     for each, script in zip(builds, scripts, strict=True):

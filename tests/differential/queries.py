@@ -123,6 +123,8 @@ def source(dice: Dice, scope: Scope) -> tuple[str, Scope]:
     relation = joined(dice / "from", scope)
     scope = replace(scope, columns=relation.columns)
     filters = [expression(item, scope, "bool") for item in dice.some("where", 2, 0.15 if scope.outer else 0.3)]
+    if not scope.level and dice.chance("by_subquery", scope.subquery_odds):
+        filters.append(subquery(dice / "by_subquery", scope, "bool"))
     if scope.outer:
         filters += [link(item, scope, scope.columns, scope.outer) for item in dice.some("correlation", 2, 0.55)]
     return f"from {relation}{' where ' if filters else ''}{' and '.join(filters)}", scope
