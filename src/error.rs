@@ -104,7 +104,7 @@ impl Error {
     }
 
     pub(crate) fn internal(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Internal, message)
+        Self::new(ErrorKind::Internal, message).with_hint("this is a fault in incx: please report it")
     }
 
     /// Adds the remedy.
