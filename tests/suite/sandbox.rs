@@ -131,10 +131,15 @@ pub struct Session {
 impl Session {
     /// Builds the project, and gives what came of one model.
     pub fn build(&self, model: &str, full_refresh: bool) -> Checked<Outcome> {
+        Ok(self.build_all(full_refresh)?.remove(model).ok_or("the model did not run")?)
+    }
+
+    /// Builds the project, and gives what came of each node, by name.
+    pub fn build_all(&self, full_refresh: bool) -> Checked<HashMap<String, Outcome>> {
         let options = RunOptions { full_refresh, ..RunOptions::default() };
         let report = self.runtime.block_on(self.runner.run(&options, &mut |_| {}))?;
-        let result = report.results.into_iter().find(|result| self.runner.project().node(result.node).name == model);
-        Ok(result.ok_or("the model did not run")?.outcome)
+        let name = |node| self.runner.project().node(node).name.clone();
+        Ok(report.results.into_iter().map(|result| (name(result.node), result.outcome)).collect())
     }
 
     pub fn query(&self, sql: &str) -> Checked<RecordBatch> {

@@ -155,10 +155,13 @@ impl Temper {
         let (file_rows, index_rows) = if self == Self::Scattered { (16..48_usize, 1..2_u64) } else { (1..12, 1..8) };
         let sizes = (file_rows, 1..6_usize, index_rows, option::weighted(0.2, Just(64_000)));
         let retention = option::weighted(0.3, Just(std::time::Duration::ZERO));
-        (sizes, proptest::array::uniform7(bool::weighted(self.pick(0.85, 0.65))), retention)
+        let switch = bool::weighted(self.pick(0.85, 0.65));
+        (sizes, ([switch; 7], [switch; 5]), retention)
             .prop_map(|((file_rows, row_group_rows, index_rows, memory_limit), switches, retention)| {
                 let [pruning, skip_unchanged, skip_stored_inputs, source_cache, key_index, hash_latest, compaction] =
-                    switches;
+                    switches.0;
+                let [skip_current, join_order, known_tests, notices, delta_log] = switches.1;
+                // Every field is named, so that a new switch cannot be left out.
                 Tuning {
                     memory_limit,
                     file_rows,
@@ -171,8 +174,14 @@ impl Temper {
                     key_index,
                     hash_latest,
                     compaction,
+                    skip_current,
+                    join_order,
+                    known_tests,
+                    notices,
+                    delta_log,
                     retention,
-                    ..Tuning::default()
+                    cluster_rows: Tuning::default().cluster_rows,
+                    grace: Tuning::default().grace,
                 }
             })
             .boxed()

@@ -5,6 +5,7 @@
 mod cells;
 mod generate;
 mod model;
+mod readers;
 mod reference;
 mod world;
 
@@ -33,11 +34,17 @@ struct Seen {
     compacted: u32,
     restored: u32,
     on_executors: u32,
+    skipped_current: u32,
+    known_passes: u32,
 }
 
 pub fn trials() -> Vec<Trial> {
     vec![
-        Trial::test("history::tidy", || check(Temper::Tidy, None, |seen| vec![seen.skipped_inputs, seen.pruned_table])),
+        Trial::test("history::tidy", || {
+            check(Temper::Tidy, None, |seen| {
+                vec![seen.skipped_inputs, seen.pruned_table, seen.skipped_current, seen.known_passes]
+            })
+        }),
         Trial::test("history::scattered", || check(Temper::Scattered, None, |seen| vec![seen.had_key_index])),
         Trial::test("history::unruly", || {
             check(Temper::Unruly, None, |seen| {

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 use super::generate::{Arrival, Change, Edit, History, Id};
 use super::model::{self, Config, Select};
 use super::reference::{self, Refusal, Row, Table};
-use super::{Seen, cells};
+use super::{Seen, cells, readers};
 use crate::sandbox::{Sandbox, Session};
 use crate::{Checked, same};
 
@@ -40,6 +40,7 @@ pub fn play(
     let mut sandbox = Sandbox::with_base_project()?;
     sandbox.cluster = cluster.map(str::to_owned);
     sandbox.write("dbt_project.yml", "name: p\nprofile: p")?;
+    readers::FILES.iter().try_for_each(|(path, text)| sandbox.write(path, text))?;
     let files = BTreeMap::new();
     let mut world =
         World { sandbox, config, select, tuning, files, expected: None, past: Vec::new(), hour: 48, counter: 0 };
@@ -161,9 +162,12 @@ impl World {
         let session = self.sandbox.open(&self.tuning)?;
         let source = self.files.values().flatten().cloned().collect_vec();
         let stored = self.expected.as_ref().filter(|_| !full_refresh);
-        match (session.build("m", full_refresh)?, reference::build(&self.config, &self.select, &source, stored)) {
+        let mut outcomes = session.build_all(full_refresh)?;
+        let outcome = outcomes.remove("m").ok_or("the model did not run")?;
+        match (outcome, reference::build(&self.config, &self.select, &source, stored)) {
             (Outcome::Built(built), Ok(table)) => {
                 self.past.push((built.version, table.clone()));
+                readers::check(&session, &outcomes, &table, &self.tuning, seen)?;
                 let before = self.expected.replace(table);
                 self.check_table(&session)?;
                 match before.filter(|_| matches!(built.action, Action::Incremental)) {
