@@ -25,9 +25,6 @@ const MAX_TASKS: u64 = 1024;
 const BROADCAST_BYTES: usize = 32 << 20;
 const BROADCAST_ROWS: usize = 1 << 20;
 
-/// These make operators that lean on each other in ways that are not serialised.
-const LOCAL_RULES: [&str; 3] = ["OptimizeAggregateOrder", "TopKRepartition", "WindowTopN"];
-
 /// The rows in the files that a plan's filters do not rule out.
 pub fn rows_to_read(state: &SessionState, plan: &LogicalPlan) -> Result<u64> {
     let mut rows = 0;
@@ -60,10 +57,9 @@ pub async fn plan(state: &SessionState, plan: &LogicalPlan, tasks: usize, tuning
     options.hash_join_single_partition_threshold = BROADCAST_BYTES.min(16 * tuning.file_rows);
     options.hash_join_single_partition_threshold_rows = BROADCAST_ROWS.min(tuning.file_rows / 2);
     options.repartition_file_scans = false;
-    let config = config.set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false);
 
     let mut rules = Vec::new();
-    for rule in state.physical_optimizers().iter().filter(|rule| !LOCAL_RULES.contains(&rule.name())) {
+    for rule in state.physical_optimizers() {
         if rule.name() == "EnsureRequirements" {
             rules.push(Arc::new(SeparateJoins) as _);
         }

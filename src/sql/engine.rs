@@ -8,7 +8,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
-use super::total_filter::optimizer_rules;
+use super::optimizer::{logical_rules, physical_rules};
 use super::{Progress, Session};
 use crate::format::{Dialect, Moment, Query, RelationName};
 use crate::store::{Access, Place, Requests};
@@ -74,12 +74,14 @@ impl Engine {
             .with_round_robin_repartition(false)
             // A logical plan can prove that a `case` is never NULL where the physical one cannot, which is no fault.
             .set_bool("datafusion.execution.skip_physical_aggregate_schema_check", true)
+            // No rule of ours hands these filters to a scan.
+            .set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false)
             .with_create_default_catalog_and_schema(false);
         let pool = Arc::new(FairSpillPool::new(resources.query_memory()));
         let runtime =
             RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(u64::MAX).build_arc()?;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let builder = builder.with_optimizer_rules(optimizer_rules());
+        let builder = builder.with_optimizer_rules(logical_rules()).with_physical_optimizer_rules(physical_rules());
         let state = Arc::new(crate::generate::register(builder.build()));
         Ok(Self { lake, resources, state, cluster: None })
     }

@@ -35,7 +35,7 @@ pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<d
     let resources = resources(state)?;
     let plan = plan.clone().transform_up_with_subqueries(filters::compare_dates)?.data;
     let plan = match state.config_options().optimizer.prefer_hash_join {
-        true => plan,
+        true => plan.transform_up_with_subqueries(distinct::group_twice_if_alone)?.data,
         false => plan.transform_up_with_subqueries(distinct::group_twice)?.data,
     };
     let (plan, state) = joins::arrange(plan, state, &resources.tuning)?;

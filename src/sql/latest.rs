@@ -15,8 +15,6 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Extension, LogicalPlan, Operator, Projection, UserDefinedLogicalNode,
     UserDefinedLogicalNodeCore, Window,
 };
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use itertools::Itertools;
@@ -24,6 +22,7 @@ use itertools::Itertools;
 use super::execute::is_spread;
 use super::inline::{any_node, inline, under_projections};
 use super::latest_exec::{LatestExec, Ranking};
+use super::optimizer::drop_unused_columns;
 use crate::scan::{Dataset, Formula};
 use crate::write::{Keys, Resources};
 
@@ -74,7 +73,7 @@ fn preview(window: &Window, call: &WindowFunction, state: &SessionState) -> Resu
     let columns = ranking.flat_map(Expr::column_refs).unique().sorted().cloned().map(Expr::Column).collect();
     let narrow = LogicalPlan::Projection(Projection::try_new(columns, window.input.clone())?);
     // No other rule may run: one that pruned differently would put rows in other partitions.
-    Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(narrow, state, |_, _| {})
+    drop_unused_columns(narrow, state)
 }
 
 fn row_number(window: &Window) -> Option<Box<WindowFunction>> {

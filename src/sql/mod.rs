@@ -23,13 +23,13 @@ mod known;
 mod latest;
 mod latest_exec;
 mod once;
+mod optimizer;
 mod quoted;
 mod recorded;
 mod row_wise;
 pub(crate) mod runtime;
 mod session;
 mod sort;
-mod total_filter;
 mod window_exec;
 
 pub use crate::scan::Progress;

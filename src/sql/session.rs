@@ -7,13 +7,13 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::catalog::{Catalog, Locals};
 use super::execute::execute;
+use super::optimizer::simplify_untyped;
 use super::runtime::{roomy, with_room};
 use super::{Engine, Progress, Scope, scans};
 use crate::format::Query;
@@ -101,8 +101,7 @@ impl Session {
             .with_schema(Arc::new(columns.clone()))
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
-        let simplifier = ExprSimplifier::new(context.build());
-        Ok(simplifier.simplify(simplifier.coerce(expr, columns)?)?)
+        Ok(simplify_untyped(expr, &context.build())?)
     }
 
     /// Plans and starts a query.

@@ -13,14 +13,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, Projection};
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
 
 pub use self::sideways::pass_keys;
 
 use self::estimate::estimate;
 use super::execute::is_spread;
 use super::inline::any_node;
+use super::optimizer::drop_unused_columns;
 use crate::Tuning;
 
 /// One core hashes this many rows in about the time that it takes to start any query.
@@ -47,8 +46,7 @@ pub fn arrange<'a>(
         shares_tables &= hashed.rows < FEW_ROWS || hashed.rows * (cores - 1.0) <= streamed.rows;
         Ok(swaps.then(|| swapped(join).ok()).flatten().map_or(Transformed::no(node), Transformed::yes))
     })?;
-    let plan =
-        Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(plan.data, state, |_, _| {})?;
+    let plan = drop_unused_columns(plan.data, state)?;
     let (is_spread, mut state) = (is_spread(state.config()), state.clone());
     let options = &mut state.config_mut().options_mut().optimizer;
     (options.join_reordering, options.repartition_joins) = (false, !shares_tables || is_spread);

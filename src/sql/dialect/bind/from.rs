@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::common::TableReference;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, TableReference};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Volatility};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{JoinConstraint, TableAlias, TableFactor};
 use itertools::Itertools;
 
@@ -20,6 +19,7 @@ use crate::sql::dialect::nested::variant::parse;
 use crate::sql::dialect::refusal::{excerpt, locate, refuse_present, rejected, unsupported};
 use crate::sql::dialect::syntax::TableRef;
 use crate::sql::dialect::types::JSON;
+use crate::sql::optimizer::simplify_untyped;
 use crate::{Error, Result};
 
 /// The rows of some or all of a `from` clause.
@@ -152,7 +152,6 @@ impl Binder<'_> {
         self.read_clock.set(self.read_clock.get() || value.expr.exists(is_clock).map_err(rejected)?);
         let context = SimplifyContext::builder()
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
-        let simplifier = ExprSimplifier::new(context.build());
-        simplifier.coerce(value.expr, &DFSchema::empty()).and_then(|expr| simplifier.simplify(expr)).map_err(rejected)
+        simplify_untyped(value.expr, &context.build()).map_err(rejected)
     }
 }

@@ -11,7 +11,6 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{AggregateUDF, Expr, Volatility, ident};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::scalar::ScalarValue;
@@ -22,6 +21,7 @@ use super::lists::{items_of, list_array};
 use crate::scan::Digest;
 use crate::sql::dialect::kernels::Kernel;
 use crate::sql::dialect::refusal::{refuse_present, rejected};
+use crate::sql::optimizer::simplify_untyped;
 use crate::{Error, Result};
 
 /// Expressions over numbered columns: first some parameters, and then the values that they take from their row.
@@ -57,9 +57,9 @@ impl Body {
         let fields = columns.iter().enumerate();
         let fields = fields.map(|(place, column)| Field::new(place.to_string(), column.data_type().clone(), true));
         let schema = Arc::new(DFSchema::try_from(Schema::new(fields.collect_vec()))?);
-        let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+        let context = SimplifyContext::builder().with_schema(schema.clone()).build();
         let compiled = self.0.value.iter().map(|expr| {
-            let expr = simplifier.simplify(simplifier.coerce(expr.clone(), &schema)?)?;
+            let expr = simplify_untyped(expr.clone(), &context)?;
             create_physical_expr(&expr, &schema, &ExecutionProps::new(), &Default::default())
         });
         Ok((schema.inner().clone(), compiled.collect::<Result<_, _>>()?))
