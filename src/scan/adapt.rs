@@ -8,8 +8,8 @@ use arrow::array::{
 };
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{
-    DataType, Field, Fields, Int64Type, IntervalMonthDayNano, TimeUnit, TimestampMicrosecondType,
-    TimestampNanosecondType,
+    ArrowPrimitiveType, DataType, Field, Fields, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano, TimeUnit,
+    TimestampMicrosecondType, TimestampNanosecondType,
 };
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
@@ -22,6 +22,9 @@ use crate::{Error, Result};
 /// Casts, failing on a value that does not fit.
 pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let array: ArrayRef = match (array.data_type(), to) {
+        (DataType::Float64, DataType::Float64) => return Ok(with_one_nan::<Float64Type>(array, f64::NAN)),
+        (DataType::Float32, DataType::Float32) => return Ok(with_one_nan::<Float32Type>(array, f32::NAN)),
+        (DataType::Float32, DataType::Float64) => with_one_nan::<Float32Type>(array, f32::NAN),
         (from, to) if from == to => return Ok(array.clone()),
         _ if array.logical_null_count() == array.len() => return Ok(new_null_array(to, array.len())),
         // Arrow's cast would round times before 1970 up, and so could move them to the next date.
@@ -68,6 +71,15 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         _ => array.clone(),
     };
     Ok(cast_with_options(&array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// Programs write NaN with either sign, and Arrow would put a negative one below every number.
+fn with_one_nan<T: ArrowPrimitiveType>(array: &ArrayRef, nan: T::Native) -> ArrayRef {
+    let (floats, is_nan) = (array.as_primitive::<T>(), |value: T::Native| value.partial_cmp(&value).is_none());
+    match floats.values().iter().fold(false, |found, value| found | is_nan(*value)) {
+        true => Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value })),
+        false => array.clone(),
+    }
 }
 
 /// Months, days and milliseconds.

@@ -12,12 +12,13 @@ use super::Binder;
 use super::rows::forbid_aggregates;
 use super::scope::{Scope, same_name};
 use super::select::sort;
+use super::source_order::follows_order;
 use crate::format::Dialect;
 use crate::sql::dialect::date_part::DatePart;
 use crate::sql::dialect::functions::{Call, Clauses, Function, Over};
 use crate::sql::dialect::limits::check_expr;
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::compare::sort_key;
+use crate::sql::dialect::meaning::compare::peer_key;
 use crate::sql::dialect::meaning::unify::{case, unify};
 use crate::sql::dialect::nested::overload;
 use crate::sql::dialect::nested::variant::asks_kind;
@@ -57,7 +58,10 @@ impl Binder<'_> {
         refuse_present(&[(written.parameters != FunctionArguments::None, "a second list of arguments")])?;
         let is_aggregate = function.is_aggregate() && written.over.is_none();
         let scope = &Scope { groups: scope.groups.filter(|_| !is_aggregate), ..*scope };
-        let clauses = self.clauses(written, scope)?;
+        let mut clauses = self.clauses(written, scope)?;
+        if is_aggregate && follows_order(name) && !clauses.distinct && written.within_group.is_empty() {
+            clauses.order_by.extend_from_slice(scope.order);
+        }
         let mut args = Vec::from_iter(receiver);
         let written_args = match &written.args {
             FunctionArguments::None => &[],
@@ -196,7 +200,7 @@ impl Binder<'_> {
             Some(base) => self.named_window(base, scope)?,
             None => Over { partition_by: Vec::new(), order_by: Vec::new(), frame: None },
         };
-        let keys = self.exprs(&spec.partition_by, scope)?.into_iter().map(sort_key);
+        let keys = self.exprs(&spec.partition_by, scope)?.into_iter().map(peer_key);
         over.partition_by.extend(keys.filter(|key| key.as_literal().is_none()));
         over.order_by.extend(self.sort_keys(&spec.order_by, scope)?);
         if let Some(written) = &spec.window_frame {

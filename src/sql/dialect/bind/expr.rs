@@ -215,8 +215,14 @@ impl Binder<'_> {
         let tests = branches.iter().map(|branch| &branch.condition);
         let (operand, tests) = match operand {
             Some(operand) => {
-                let (operand, tests) = comparable(self.expr(operand, scope)?, self.exprs(tests, scope)?, self.dialect)?;
-                (Some(operand), tests)
+                let (operand, tests) = (self.expr(operand, scope)?, self.exprs(tests, scope)?);
+                let has_floats = tests.iter().chain([&operand]).any(|value| value.data_type.is_floating());
+                let (operand, tests) = comparable(operand, tests, self.dialect)?;
+                // DataFusion looks an operand up by its bits, and zero has two signs.
+                match has_floats && !operand.is_volatile() {
+                    true => (None, tests.into_iter().map(|test| operand.clone().eq(test)).collect()),
+                    false => (Some(operand), tests),
+                }
             }
             None => (None, tests.map(|test| self.condition(test, scope)).try_collect()?),
         };

@@ -23,6 +23,7 @@ mod scope;
 mod select;
 mod select_list;
 mod set_operation;
+mod source_order;
 mod special;
 mod subquery;
 mod table_function;

@@ -17,6 +17,7 @@ use itertools::Itertools;
 use super::correlated::Place;
 use super::grouping::Groups;
 use super::scope::Input;
+use super::source_order::{Order, order_window};
 use super::{Binder, project};
 use crate::sql::dialect::functions::{Clauses, Over};
 use crate::sql::dialect::limits::check_expr;
@@ -30,11 +31,16 @@ pub(super) struct Rows<'a> {
     plan: LogicalPlan,
     computed: Vec<(Expr, Expr)>,
     is_grouped: bool,
+    order: &'a Order,
 }
 
 impl<'a> Rows<'a> {
     pub(super) fn new(binder: &'a Binder<'a>, inputs: &'a [Input], plan: LogicalPlan) -> Self {
-        Self { binder, inputs, plan, computed: Vec::new(), is_grouped: false }
+        Self { binder, inputs, plan, computed: Vec::new(), is_grouped: false, order: &[] }
+    }
+
+    pub(super) fn in_order(self, order: &'a Order) -> Self {
+        Self { order, ..self }
     }
 
     pub(super) fn filter(mut self, condition: Expr) -> Result<Self> {
@@ -80,7 +86,7 @@ impl<'a> Rows<'a> {
             keys = vec![self.grouping_sets(&groups.keys, keys, sets)?];
         }
         let aggregate = Aggregate::try_new(Arc::new(self.plan), keys, aggregates).map_err(rejected)?;
-        Ok(Self { plan: LogicalPlan::Aggregate(aggregate), is_grouped: true, ..self })
+        Ok(Self { plan: LogicalPlan::Aggregate(aggregate), is_grouped: true, order: &[], ..self })
     }
 
     /// A set blanks the keys that it leaves out, so each key gets a column of its own, apart from what is aggregated.
@@ -112,15 +118,24 @@ impl<'a> Rows<'a> {
             self = self.window_calls(inner)?;
             calls.retain(|call| self.computed.iter().all(|(computed, _)| computed != call));
         }
+        let order = self.order;
         let sorting = |call: &Expr| match call {
-            Expr::WindowFunction(call) => Some((call.params.partition_by.clone(), call.params.order_by.clone())),
+            Expr::WindowFunction(call) => {
+                let mut call = call.clone();
+                order_window(&mut call, order);
+                Some((call.params.partition_by, call.params.order_by))
+            }
             _ => None,
         };
         while let Some(first) = calls.first().map(sorting) {
             let mut named = Vec::new();
             for call in calls.extract_if(.., |call| sorting(call) == first) {
                 let name = self.binder.make_up("window");
-                named.push(self.over_plan(call.clone())?.alias(&name));
+                let mut over_plan = self.over_plan(call.clone())?;
+                if let Expr::WindowFunction(call) = &mut over_plan {
+                    order_window(call, self.order);
+                }
+                named.push(over_plan.alias(&name));
                 self.computed.push((call, ident(name)));
             }
             self.join_subqueries(&mut named, Place::Total)?;

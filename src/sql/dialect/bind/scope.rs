@@ -8,6 +8,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition};
 use itertools::Itertools;
 
+use super::source_order::Order;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::refusal::{position, rejected, unsupported};
 use crate::{Error, Result};
@@ -52,6 +53,8 @@ pub(super) struct Scope<'a> {
     /// The parameters of the lambdas around the expression, innermost last.
     pub parameters: &'a [Output],
     pub windows: &'a [NamedWindowDefinition],
+    /// The order in which the rows of `from` come.
+    pub order: &'a Order,
     /// The scope that this query is a subquery in.
     pub outer: Option<&'a Scope<'a>>,
 }

@@ -10,7 +10,7 @@ use super::unnest::has_unnest;
 use super::{Binder, Relation, build, project, values_of};
 use crate::format::Dialect;
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::compare::sort_key;
+use crate::sql::dialect::meaning::compare::peer_key;
 use crate::sql::dialect::refusal::{locate, refuse_present};
 use crate::{Error, Result};
 
@@ -40,7 +40,7 @@ impl OrderKey {
 /// DuckDB puts NULLs last both ways, and Snowflake sorts them as the largest values.
 pub(super) fn sort(value: Typed, options: OrderByOptions, dialect: Dialect) -> SortExpr {
     let ascending = options.asc.unwrap_or(true);
-    sort_key(value.ordered(dialect))
+    peer_key(value.ordered(dialect))
         .sort(ascending, options.nulls_first.unwrap_or(dialect == Dialect::Snowflake && !ascending))
 }
 
@@ -53,11 +53,13 @@ impl Binder<'_> {
     ) -> Result<Relation> {
         refuse_clauses(select)?;
         let source = self.source(&select.from, outer)?;
-        let scope = Scope { inputs: &source.inputs, windows: &select.named_window, outer, ..Scope::default() };
+        let (source_rows, source_order) = self.with_source_order(source.plan)?;
+        let windows = &select.named_window;
+        let scope = Scope { inputs: &source.inputs, windows, order: &source_order, outer, ..Scope::default() };
         let outputs = self.select_list(select, &scope)?;
         let mut scope = Scope { aliases: &outputs, ..scope };
 
-        let mut rows = Rows::new(self, &source.inputs, source.plan);
+        let mut rows = Rows::new(self, &source.inputs, source_rows).in_order(&source_order);
         if let Some(written) = &select.selection {
             let condition = self.predicate(written, &scope)?;
             forbid_aggregates(&condition, "`where`").map_err(|error| locate(error, written))?;
@@ -70,11 +72,21 @@ impl Binder<'_> {
         }
         let mut having = select.having.as_ref().map(|condition| self.predicate(condition, &scope)).transpose()?;
         let mut qualify = select.qualify.as_ref().map(|condition| self.predicate(condition, &scope)).transpose()?;
-        let order = order_by.map(|order_by| self.order_keys(order_by, &scope)).transpose()?.unwrap_or_default();
+        let mut order = order_by.map(|order_by| self.order_keys(order_by, &scope)).transpose()?.unwrap_or_default();
         let distinct_on: Vec<_> = match &select.distinct {
             Some(Distinct::On(keys)) => keys.iter().map(|key| self.key(key, &scope)).try_collect()?,
             _ => Vec::new(),
         };
+        let keeps_rows = scope.groups.is_none() && select.distinct != Some(Distinct::Distinct);
+        // Sorting would mix up the rows that one list gave.
+        let keeps_rows = keeps_rows && !outputs.iter().any(|output| has_unnest(&output.value.expr));
+        if keeps_rows && (order.is_empty() || !distinct_on.is_empty()) {
+            order.extend(source_order.iter().map(|(key, data_type)| OrderKey {
+                key: Key::Other(Typed::new(key.expr.clone(), data_type.clone())),
+                options: OrderByOptions { asc: Some(key.asc), nulls_first: Some(key.nulls_first) },
+                dialect: self.dialect,
+            }));
+        }
 
         // Keys that are not selected are computed as further columns, which are dropped after sorting.
         let mut columns = outputs.iter().map(|output| output.value.expr.clone()).collect_vec();
@@ -126,7 +138,7 @@ impl Binder<'_> {
         let order =
             order.iter().map(|(index, options)| sort(values[*index].clone(), *options, self.dialect)).collect_vec();
         if !distinct_on.is_empty() {
-            let keys = distinct_on.iter().map(|index| values[*index].expr.clone()).collect();
+            let keys = distinct_on.iter().map(|index| peer_key(values[*index].clone())).collect();
             let number = self.make_up("row");
             let numbered = LogicalPlanBuilder::from(plan).window([row_number(keys, order.clone()).alias(&number)]);
             plan = build(numbered.and_then(|rows| rows.filter(ident(number).eq(lit(1_u64)))))?;

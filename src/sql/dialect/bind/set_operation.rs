@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Union};
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 use itertools::Itertools;
 
@@ -11,6 +11,7 @@ use super::rows::row_number;
 use super::scope::{Scope, matching};
 use super::{Binder, Relation, build, project, qualify, values_of};
 use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::meaning::compare::peer_key;
 use crate::sql::dialect::meaning::unify::column_type;
 use crate::sql::dialect::refusal::rejected;
 use crate::{Error, Result};
@@ -73,7 +74,7 @@ impl Binder<'_> {
     /// DataFusion only looks for a row on the other side. Numbering the copies of each row makes it count them.
     fn comparable_rows(&self, mut plan: LogicalPlan, count_copies: bool) -> Result<LogicalPlan> {
         if count_copies {
-            let columns = plan.schema().columns().into_iter().map(Expr::Column).collect();
+            let columns = values_of(&plan).into_iter().map(peer_key).collect();
             plan = build(
                 LogicalPlanBuilder::from(plan).window([row_number(columns, vec![]).alias(self.make_up("copy"))]),
             )?;

@@ -162,7 +162,13 @@ fn extreme(mut call: Call, function: Arc<AggregateUDF>, ascending: bool) -> Resu
         call.args.insert(1, call.arg(0));
         return by_key(call, ascending);
     }
-    Ok(aggregate(&call, function, vec![call.arg(0)], call.args[0].data_type.clone()))
+    let returns = call.args[0].data_type.clone();
+    if !returns.is_floating() {
+        return Ok(aggregate(&call, function, vec![call.arg(0)], returns));
+    }
+    // DataFusion's extremes of floats start from the largest finite ones, and lose their place at a NaN.
+    let rank = Typed::kernel(Doubles::ToRank, [call.arg(0).plain_cast(&Float64)], Int64);
+    Ok(Typed::kernel(Doubles::FromRank, [aggregate(&call, function, vec![rank], Int64)], Float64).plain_cast(&returns))
 }
 
 fn count_distinct(mut call: Call) -> Result<Typed> {
@@ -183,7 +189,9 @@ pub(super) fn total(call: &Call, value: Typed) -> Result<Typed> {
         let doubles = vec![value.plain_cast(&Float64)];
         return match is_moving(call) {
             true => statistic(call, Statistic::Sum, doubles),
-            false => Ok(aggregate(call, sum::sum_udaf(), doubles, Float64)),
+            false => {
+                Ok(Typed::kernel(Doubles::PositiveNan, [aggregate(call, sum::sum_udaf(), doubles, Float64)], Float64))
+            }
         };
     };
     let returns = decimal(MAX_DIGITS, scale);

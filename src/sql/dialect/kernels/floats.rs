@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array};
 use arrow::compute::binary;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 
 use super::arithmetic::Checked;
@@ -51,17 +51,31 @@ impl Kernel for FloatArithmetic {
 pub(in crate::sql::dialect) enum Doubles {
     /// Clears the sign of NaN and of zero, so that equal values have equal bits.
     Comparable,
+    /// Clears the sign of NaN, which a sum of both infinities has.
+    PositiveNan,
+    /// An integer that sorts as the double does.
+    ToRank,
+    FromRank,
     /// Fails on NaN and the infinities.
     Finite,
 }
 
 impl Kernel for Doubles {
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        let doubles = args[0].as_primitive::<Float64Type>();
-
+        let doubles = || args[0].as_primitive::<Float64Type>();
+        // The bits of negative numbers sort backwards.
+        let flip = |bits: i64| bits ^ ((bits >> 63) & i64::MAX);
         Ok(match self {
-            Self::Comparable => Arc::new(doubles.unary::<_, Float64Type>(|value| positive_nan(value + 0.0))),
-            Self::Finite if doubles.iter().flatten().all(f64::is_finite) => args[0].clone(),
+            Self::Comparable => Arc::new(doubles().unary::<_, Float64Type>(|value| positive_nan(value + 0.0))),
+            Self::PositiveNan => Arc::new(doubles().unary::<_, Float64Type>(positive_nan)),
+            Self::ToRank => {
+                Arc::new(doubles().unary::<_, Int64Type>(|value| flip(positive_nan(value).to_bits() as i64)))
+            }
+            Self::FromRank => {
+                let ranks = args[0].as_primitive::<Int64Type>();
+                Arc::new(ranks.unary::<_, Float64Type>(|rank| f64::from_bits(flip(rank) as u64)))
+            }
+            Self::Finite if doubles().iter().flatten().all(f64::is_finite) => args[0].clone(),
             Self::Finite => return Err(Error::data("a number is outside the range that its function takes")),
         })
     }

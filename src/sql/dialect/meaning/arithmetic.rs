@@ -66,7 +66,14 @@ pub(in crate::sql::dialect) fn operand(value: Typed, dialect: Dialect) -> Result
 
 pub(in crate::sql::dialect) fn negate(value: Typed, dialect: Dialect) -> Result<Typed> {
     let value = operand(value, dialect)?;
-    if let Some(Ok(negated)) = value.expr.as_literal().map(ScalarValue::arithmetic_negate) {
+    let is_nan = |value: &ScalarValue| match value {
+        ScalarValue::Float32(Some(value)) => value.is_nan(),
+        ScalarValue::Float64(Some(value)) => value.is_nan(),
+        _ => false,
+    };
+    if let Some(Ok(negated)) =
+        value.expr.as_literal().filter(|value| !is_nan(value)).map(ScalarValue::arithmetic_negate)
+    {
         return Ok(Typed::literal(negated));
     }
     match value.data_type {

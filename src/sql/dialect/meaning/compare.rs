@@ -8,6 +8,7 @@ use datafusion::scalar::ScalarValue;
 use super::unify::unify;
 use super::{Typed, chain};
 use crate::format::Dialect;
+use crate::sql::dialect::kernels::floats::Doubles;
 use crate::sql::dialect::kernels::intervals::Intervals;
 use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::{TEXT, TIMESTAMP, decimal, timestamp_tz};
@@ -61,6 +62,16 @@ pub(in crate::sql::dialect) fn sort_key(value: Typed) -> Expr {
         DataType::List(_) | DataType::Struct(_) | DataType::Map(..) => value.key().expr,
         _ => value.expr,
     }
+}
+
+/// A key for sorting, where Arrow tells the two zeros apart, as it does not in a comparison.
+pub(in crate::sql::dialect) fn peer_key(value: Typed) -> Expr {
+    let data_type = value.data_type.clone();
+    if !data_type.is_floating() || value.expr.as_literal().is_some() {
+        return sort_key(value);
+    }
+    let double = value.plain_cast(&DataType::Float64);
+    Typed::kernel(Doubles::Comparable, [double], DataType::Float64).plain_cast(&data_type).expr
 }
 
 /// `like` or `ilike`. Neither dialect has an escape character unless one is given, and Arrow's is always `\`.
