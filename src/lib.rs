@@ -11,6 +11,8 @@ mod error;
 
 mod tuning;
 
+mod time;
+
 mod format;
 
 mod store;
@@ -65,4 +67,5 @@ pub use project::{NullKeys, OnSchemaChange};
 pub use scan::{FileCounts, FileFormat, Progress};
 pub use sql::{Engine, RelationKind, Scope};
 pub use store::{Access, Requests};
+pub use time::TimeZone;
 pub use tuning::Tuning;

@@ -12,7 +12,7 @@ use crate::format::Dialect;
 use crate::sql::execute::own_functions;
 use crate::sql::{Binding, Function};
 use crate::wire::Blob;
-use crate::{Error, Result};
+use crate::{Error, Result, Scope, TimeZone};
 
 #[derive(Serialize, Deserialize)]
 pub enum Origin {
@@ -35,6 +35,7 @@ pub struct PackedBinding {
     sql: String,
     dialect: Dialect,
     namespace: Option<(String, String)>,
+    time_zone: TimeZone,
     clock: Option<DateTime<Utc>>,
     tables: Vec<Blob>,
     pivots: Vec<Vec<Blob>>,
@@ -54,10 +55,11 @@ impl Functions {
     }
 
     pub fn of_task(state: Arc<SessionState>, bindings: Vec<PackedBinding>) -> Result<Self> {
-        let unpack = |PackedBinding { sql, dialect, namespace, clock, tables, pivots }| {
+        let unpack = |PackedBinding { sql, dialect, namespace, time_zone, clock, tables, pivots }| {
+            let scope = Scope { dialect, namespace, time_zone, ..Scope::default() };
             let tables = tables.iter().map(Blob::schema).collect::<Result<_>>()?;
             let pivots = pivots.iter().map(|values| Blob::values(values)).collect::<Result<_>>()?;
-            Ok(Arc::new(Binding { sql, dialect, namespace, clock, tables, pivots, functions: Default::default() }))
+            Ok(Arc::new(Binding { sql, scope, clock, tables, pivots, functions: Default::default() }))
         };
         Ok(Self {
             state,
@@ -71,8 +73,9 @@ impl Functions {
         let pack = |binding: &Arc<Binding>| {
             Ok(PackedBinding {
                 sql: binding.sql.clone(),
-                dialect: binding.dialect,
-                namespace: binding.namespace.clone(),
+                dialect: binding.scope.dialect,
+                namespace: binding.scope.namespace.clone(),
+                time_zone: binding.scope.time_zone,
                 clock: binding.clock,
                 tables: binding.tables.iter().map(|columns| Blob::of_schema(columns)).collect::<Result<_>>()?,
                 pivots: binding.pivots.iter().map(|values| Blob::of_values(values)).collect::<Result<_>>()?,

@@ -17,6 +17,7 @@ pub struct PackedFormula {
     columns: Vec<usize>,
     plain: Option<usize>,
     rises_with: Option<usize>,
+    bounded_by: Option<(usize, i32)>,
     identity: String,
     inputs: Blob,
     physical: Blob,
@@ -34,16 +35,26 @@ pub enum PackedTest {
 
 impl Codec {
     pub fn pack_formula(&self, formula: &Formula) -> Result<PackedFormula> {
-        let Formula { columns, plain, rises_with, identity, inputs, physical, data_type: _ } = formula.clone();
+        let Formula { columns, plain, rises_with, bounded_by, identity, inputs, physical, data_type: _ } =
+            formula.clone();
         let (physical, inputs) = (self.pack_expr(&physical, &inputs)?, Blob::of_schema(&inputs)?);
-        Ok(PackedFormula { columns, plain, rises_with, identity, inputs, physical })
+        Ok(PackedFormula { columns, plain, rises_with, bounded_by, identity, inputs, physical })
     }
 
     pub fn formula(&self, packed: PackedFormula) -> Result<Formula> {
-        let PackedFormula { columns, plain, rises_with, identity, inputs, physical } = packed;
+        let PackedFormula { columns, plain, rises_with, bounded_by, identity, inputs, physical } = packed;
         let inputs = inputs.schema()?;
         let physical = self.expr(&physical, &inputs)?;
-        Ok(Formula { data_type: physical.data_type(&inputs)?, columns, plain, rises_with, identity, inputs, physical })
+        Ok(Formula {
+            data_type: physical.data_type(&inputs)?,
+            columns,
+            plain,
+            rises_with,
+            bounded_by,
+            identity,
+            inputs,
+            physical,
+        })
     }
 
     pub fn pack_formulas(&self, formulas: &[Formula]) -> Result<Vec<PackedFormula>> {

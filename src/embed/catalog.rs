@@ -20,10 +20,12 @@ use futures::{StreamExt, TryFutureExt};
 use itertools::Itertools;
 
 use super::RowStream;
+use super::stream::plain_times;
 use crate::scan::adapt;
 use crate::sql::runtime::{roomy, with_room};
 use crate::sql::{Progress, Session};
 use crate::table::Container;
+use crate::time::{has_nanos, holds};
 use crate::{Engine, Error, RelationName, Result, Scope};
 
 impl Engine {
@@ -83,14 +85,15 @@ fn open(engine: &Engine, name: RelationName) -> BoxFuture<'_, Result<Option<Arc<
     Box::pin(roomy(async move {
         let mut session = Session::new(engine, &Scope::default(), Progress::default());
         let Some(snapshot) = session.catalog.snapshot(&name).await? else { return Ok(None) };
-        if snapshot.state.schema().is_some() {
+        // Times in nanoseconds are converted on their way out, which a view does.
+        if snapshot.state.schema().is_some_and(|table| !table.columns.iter().any(|column| column.kind.has_nanos())) {
             return Ok(Some(Arc::new(session.catalog.table(&name, &snapshot)) as Arc<dyn TableProvider>));
         }
         let all = format!("select * from {}", name.folded().quoted());
         let plan = session.resolve(&all.as_str().into()).await.map_err(|error| error.at_sql(None))?;
         let fields =
             plan.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
-        let schema = Arc::new(Schema::new(fields.collect_vec()));
+        let schema = plain_times(&Arc::new(Schema::new(fields.collect_vec())));
         Ok(Some(Arc::new(View { session: Arc::new(session), plan, schema }) as Arc<dyn TableProvider>))
     }))
 }
@@ -133,7 +136,10 @@ impl TableProvider for View {
         let is_foreign = |part: &Expr| {
             Ok(match part {
                 Expr::BinaryExpr(pair) => pair.op.is_numerical_operators(),
-                Expr::Column(_) | Expr::Literal(..) | Expr::InList(_) | Expr::IsNull(_) | Expr::IsNotNull(_) => false,
+                Expr::Column(column) => {
+                    self.schema.field_with_name(&column.name).is_ok_and(|field| holds(field.data_type(), has_nanos))
+                }
+                Expr::Literal(..) | Expr::InList(_) | Expr::IsNull(_) | Expr::IsNotNull(_) => false,
                 _ => true,
             })
         };
@@ -170,7 +176,7 @@ impl PartitionStream for View {
         let (session, plan, schema) = (self.session.clone(), with_room(|| self.plan.clone()), self.schema.clone());
         let start = async move {
             let planned = session.prepare(plan).await?;
-            Ok::<_, Error>(RowStream::from(session.execute(&planned.plan).await?))
+            Ok::<_, Error>(RowStream::from(session.execute(&planned.plan).await?).with_plain_times())
         };
         let declared = move |batch: Result<RecordBatch>| {
             let batch = batch?;

@@ -39,7 +39,7 @@ impl TableVersion {
         let [added, removed] = [parts.added, parts.removed].map(|parts| self.read(dataset.of_parts(snapshot, parts)));
         let (added, removed) = (added?, removed?);
         if !may_cancel {
-            return Ok(RowChanges { added, removed });
+            return Ok(RowChanges { added: added.with_plain_times(), removed: removed.with_plain_times() });
         }
         let is_added = Arc::new(Field::new("is_added", DataType::Boolean, false));
         let marked = Arc::new(Schema::new([&dataset.schema.fields()[..], &[is_added]].concat()));
@@ -52,7 +52,8 @@ impl TableVersion {
         }
         let resources = resources.clone();
         let netted = compute(move || net(both, &resources)).await?;
-        let [added, removed] = netted.map(|rows| RowStream::replay(self.schema(), Arc::new(rows)));
+        let [added, removed] =
+            netted.map(|rows| RowStream::replay(dataset.schema.clone(), Arc::new(rows)).with_plain_times());
         Ok(RowChanges { added, removed })
     }
 }

@@ -16,6 +16,7 @@ use serde::de::IgnoredAny;
 use super::RowStream;
 use crate::format::{ColumnType, TableSchema};
 use crate::scan::adapt;
+use crate::time::from_arrow;
 use crate::write::{BATCH_ROWS, Resources, Spool};
 use crate::{Error, Result};
 
@@ -34,12 +35,13 @@ pub fn columns(sent: &Schema, table: &TableSchema) -> SchemaRef {
     Arc::new(Schema::new(sent.fields().iter().map(column).collect_vec()))
 }
 
-/// Without encodings, and without `LargeUtf8`, which inside incx means JSON.
+/// Without encodings, and without the types that inside incx mean JSON and `timestamp_tz`.
 pub fn plain(kind: &DataType) -> DataType {
     use DataType as A;
     let field = |field: &FieldRef| Arc::new(Field::new(field.name(), plain(field.data_type()), field.is_nullable()));
     match kind {
         A::LargeUtf8 => A::Utf8View,
+        A::FixedSizeBinary(10) => A::BinaryView,
         A::Dictionary(_, values) => plain(values),
         A::RunEndEncoded(_, values) => plain(values.data_type()),
         A::List(item) | A::LargeList(item) | A::FixedSizeList(item, _) | A::ListView(item) | A::LargeListView(item) => {
@@ -80,7 +82,7 @@ fn convert(values: &ArrayRef, declared: &DataType, to: &DataType) -> Result<Arra
             values.data_type()
         )));
     }
-    let values = adapt(values, to)?;
+    let values = from_arrow(&adapt(values, to)?)?;
     check_json(&values)?;
     Ok(values)
 }

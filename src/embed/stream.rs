@@ -13,6 +13,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::{BoxStream, Fuse};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
+use crate::time::{map_batch, to_arrow};
 use crate::write::Spool;
 use crate::{Connection, Dialect, Engine, Error, Result, Scope};
 
@@ -48,6 +49,11 @@ impl RowStream {
         Self::new(schema, stream::iter((0..staged.len()).map(move |at| staged.get(at))))
     }
 
+    /// The same rows, with their times as Arrow means them.
+    pub(super) fn with_plain_times(self) -> Self {
+        Self::new(plain_times(&self.schema), self.batches.map(|batch| map_batch(&batch?, to_arrow)))
+    }
+
     /// The columns of every batch.
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -62,6 +68,11 @@ impl RowStream {
     pub async fn into_batch(self) -> Result<RecordBatch> {
         Ok(concat_batches(&self.schema, &self.batches.try_collect::<Vec<_>>().await?)?)
     }
+}
+
+/// The columns that a program sees.
+pub(super) fn plain_times(schema: &SchemaRef) -> SchemaRef {
+    map_batch(&RecordBatch::new_empty(schema.clone()), to_arrow).map_or_else(|_| schema.clone(), |none| none.schema())
 }
 
 impl Stream for RowStream {
@@ -107,6 +118,6 @@ impl Connection {
     /// Runs the statements of a text, and gives the last one's rows. One that is not a query has no columns.
     pub async fn query(&self, sql: &str) -> Result<RowStream> {
         let none = || RowStream::new(Arc::new(Schema::empty()), stream::empty::<Result<RecordBatch>>());
-        Ok(self.execute(&sql.into()).await?.rows.map_or_else(none, RowStream::from))
+        Ok(self.execute(&sql.into()).await?.rows.map_or_else(none, RowStream::from).with_plain_times())
     }
 }

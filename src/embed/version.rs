@@ -11,12 +11,14 @@ use datafusion::physical_plan::execute_stream;
 use futures::FutureExt;
 use itertools::Itertools;
 
+use super::stream::plain_times;
 use super::{RowStream, intake};
 use crate::format::TableSchema;
 use crate::materialize::columns_of;
 use crate::scan::{Dataset, Pruner, ScanExec, adapt, in_step};
 use crate::sql::{Progress, Session};
 use crate::table::Snapshot;
+use crate::time::{from_arrow, map_batch, to_arrow};
 use crate::write::{Conform, Finder, Stored};
 use crate::{Engine, Error, FileCounts, Result, Scope};
 
@@ -46,7 +48,7 @@ impl TableVersion {
 
     /// Its columns, in the types that reads give.
     pub fn schema(&self) -> SchemaRef {
-        self.stored().dataset.schema.clone()
+        plain_times(&self.stored().dataset.schema)
     }
 
     /// How many rows it has. None is read.
@@ -61,7 +63,7 @@ impl TableVersion {
 
     /// All its rows, in no particular order.
     pub async fn scan(&self) -> Result<RowStream> {
-        self.read(self.stored().dataset.clone())
+        Ok(self.read(self.stored().dataset.clone())?.with_plain_times())
     }
 
     /// The rows whose columns equal these values. As in SQL, NULL equals nothing.
@@ -72,7 +74,7 @@ impl TableVersion {
             return Err(Error::project("the key must name at least one column"));
         }
         let values = key.iter().map(|(name, value)| self.typed(name, value)).try_collect()?;
-        self.finder.find(self.state.as_ref(), values).boxed().await
+        map_batch(&self.finder.find(self.state.as_ref(), values).boxed().await?, to_arrow)
     }
 
     /// A column's position, and a value as the column would store it.
@@ -83,7 +85,10 @@ impl TableVersion {
             Error::query(format!("`{}` has no column `{name}`", snapshot.folder.name()))
                 .with_suggestion(name, table.names())
         })?;
-        let row = RecordBatch::try_from_iter([(name, adapt(&value.to_array()?, &intake::plain(&value.data_type()))?)])?;
+        let row = RecordBatch::try_from_iter([(
+            name,
+            from_arrow(&adapt(&value.to_array()?, &intake::plain(&value.data_type()))?)?,
+        )])?;
         let column = TableSchema { columns: vec![table.columns[at].clone()], dropped: Vec::new() };
         let fitted = Conform::placing(&[0], 0, &column).apply(&row);
         Ok((at, fitted.map_err(|error| error.with_hint("give a value of the column's type"))?.column(0).clone()))

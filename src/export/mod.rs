@@ -1,6 +1,7 @@
 //! Rows as plain files for other tools. An export is drafted out of sight, and appears only when it is whole.
 
 mod csv;
+mod held;
 mod json;
 mod partition;
 mod rows;

@@ -12,6 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::rows::texts;
 use crate::format::find_name;
+use crate::time::printed;
 use crate::{Error, Result};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -52,7 +53,8 @@ impl Partitioning {
         let keys = batch.project(&self.keys)?;
         let folder = |row: usize| -> Result<PathBuf, ArrowError> {
             let level = |(field, values): (&FieldRef, &ArrayRef)| {
-                let value = texts(&values.slice(row, 1))?.iter().flatten().next().map_or(NULL.to_owned(), escape);
+                let value = printed(&values.slice(row, 1)).map_err(|error| ArrowError::ExternalError(error.into()))?;
+                let value = texts(&value)?.iter().flatten().next().map_or(NULL.to_owned(), escape);
                 Ok(format!("{}={value}", utf8_percent_encode(field.name(), ESCAPED)))
             };
             keys.schema_ref().fields().iter().zip(keys.columns()).map(level).collect()

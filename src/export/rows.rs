@@ -15,15 +15,12 @@ use parquet::arrow::{ArrowWriter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
+use super::held::Held;
 use super::{csv, json};
 use crate::format::leaves;
+use crate::time::{map_batch, printed};
 
-const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.f";
-const ZONED_TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.f%:z";
-const TEXT: FormatOptions<'static> = FormatOptions::new()
-    .with_display_error(false)
-    .with_timestamp_format(Some(TIMESTAMP))
-    .with_timestamp_tz_format(Some(ZONED_TIMESTAMP));
+const TEXT: FormatOptions<'static> = FormatOptions::new().with_display_error(false);
 const SHOWN: FormatOptions<'static> = TEXT.with_null("NULL");
 /// A table's columns are as wide as their values, so a long result is printed as several tables.
 const TABLE_PAGE_ROWS: usize = 10_000;
@@ -81,10 +78,17 @@ pub(super) enum Purpose {
 }
 
 enum State {
-    Table { page: Vec<RecordBatch>, printed: bool },
-    Csv { has_header: bool },
+    Table {
+        page: Vec<RecordBatch>,
+        printed: bool,
+    },
+    Csv {
+        has_header: bool,
+    },
     Json,
     Parquet(Box<ArrowWriter<Vec<u8>>>),
+    /// Parquet whose types wait for its last row.
+    Held(Box<Held>),
 }
 
 impl<W: Write> RowWriter<W> {
@@ -98,6 +102,9 @@ impl<W: Write> RowWriter<W> {
             RowFormat::Table => State::Table { page: Vec::new(), printed: false },
             RowFormat::Csv => State::Csv { has_header: false },
             RowFormat::Json => State::Json,
+            RowFormat::Parquet if Held::is_needed(&schema) => {
+                State::Held(Box::new(Held::new(&schema).map_err(io::Error::other)?))
+            }
             RowFormat::Parquet => State::Parquet(Box::new(parquet_writer(&schema, purpose)?)),
         };
         Ok(Self { out, schema, state, purpose })
@@ -105,17 +112,20 @@ impl<W: Write> RowWriter<W> {
 
     /// Adds rows.
     pub fn write(&mut self, batch: RecordBatch) -> io::Result<()> {
+        let is_text = !matches!(self.state, State::Parquet(_) | State::Held(_));
+        let batch = if is_text { map_batch(&batch, printed).map_err(io::Error::other)? } else { batch };
         let bytes = match &mut self.state {
-            State::Table { page, printed } => {
+            State::Table { page, printed: has_printed } => {
                 page.push(batch);
                 if page.iter().map(RecordBatch::num_rows).sum::<usize>() < TABLE_PAGE_ROWS {
                     return Ok(());
                 }
-                *printed = true;
+                *has_printed = true;
                 table(&std::mem::take(page))
             }
             State::Csv { has_header } => csv::encode(&batch, !std::mem::replace(has_header, true), self.purpose),
             State::Json => json::encode(&batch, self.purpose),
+            State::Held(held) => return held.push(&batch).map_err(io::Error::other),
             State::Parquet(writer) => {
                 writer.write(&batch)?;
                 if writer.in_progress_size() >= ROW_GROUP_BYTES {
@@ -136,6 +146,15 @@ impl<W: Write> RowWriter<W> {
             State::Csv { has_header } => csv::encode(&no_rows, !has_header, self.purpose),
             State::Table { .. } | State::Json => Ok(Vec::new()),
             State::Parquet(writer) => Ok(writer.into_inner()?),
+            State::Held(held) => {
+                let (schema, batches) = held.release().map_err(io::Error::other)?;
+                let state = State::Parquet(Box::new(parquet_writer(&schema, self.purpose)?));
+                let mut writer = Self { out: self.out, schema, state, purpose: self.purpose };
+                for batch in batches {
+                    writer.write(batch.map_err(io::Error::other)?)?;
+                }
+                return writer.finish();
+            }
         };
         self.out.write_all(&bytes.map_err(io::Error::other)?)?;
         self.out.flush()

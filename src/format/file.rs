@@ -7,6 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{ColumnStats, FieldId, Version};
 
+/// The key in the Parquet footer of a data file whose nanoseconds are packed.
+pub const PACKED_NANOS: &str = "incx.packed_nanoseconds";
+
+/// The name of the Parquet column that has the offsets of a column of timestamps, in minutes.
+pub fn offsets_column(column: &str) -> String {
+    format!("{column} (incx offset)")
+}
+
 /// The CRC-32 of a file that is in pieces.
 pub fn checksum<'a>(pieces: impl IntoIterator<Item = &'a bytes::Bytes>) -> u32 {
     let mut hasher = crc32fast::Hasher::new();

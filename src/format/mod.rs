@@ -18,7 +18,7 @@ mod statistics;
 
 pub(crate) use commit::{Commit, Copied, Definition, Oldest, Version, View};
 pub use commit::{Operation, RowCounts};
-pub(crate) use file::{DataFile, Deletes, IndexRun, IndexedFile, LoadedFile, checksum};
+pub(crate) use file::{DataFile, Deletes, IndexRun, IndexedFile, LoadedFile, PACKED_NANOS, checksum, offsets_column};
 pub(crate) use loaded::Loaded;
 pub use loaded::Window;
 pub use moment::Moment;

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::time::{self, Kind, WITH_OFFSET};
 use crate::{Error, Result};
 
 /// The type of a stored column.
@@ -31,6 +32,11 @@ pub enum ColumnType {
     Time,
     Timestamp,
     TimestampTz,
+    TimeNs,
+    TimestampNs,
+    TimestampTzNs,
+    /// Snowflake's `timestamp_tz`: an instant in nanoseconds, and an offset from UTC.
+    TimestampOffset,
     List(Box<ColumnType>),
     Struct(Vec<(String, ColumnType)>),
     Map(Box<ColumnType>, Box<ColumnType>),
@@ -58,6 +64,12 @@ impl ColumnType {
             }
             A::Utf8 | A::Utf8View => Self::Text,
             A::LargeUtf8 => Self::Json,
+            &WITH_OFFSET => Self::TimestampOffset,
+            // A file has room for the offsets of whole columns only.
+            nested if time::holds(nested, |leaf| *leaf == WITH_OFFSET) => return None,
+            A::Time64(TimeUnit::Nanosecond) => Self::TimeNs,
+            A::Timestamp(TimeUnit::Nanosecond, None) => Self::TimestampNs,
+            A::Timestamp(TimeUnit::Nanosecond, Some(_)) => Self::TimestampTzNs,
             A::Binary | A::LargeBinary | A::BinaryView | A::FixedSizeBinary(_) => Self::Binary,
             A::Date32 | A::Date64 => Self::Date,
             A::Time32(_) | A::Time64(_) => Self::Time,
@@ -106,6 +118,10 @@ impl ColumnType {
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
             Self::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::TimeNs => Kind::TimeOfDay.data_type(true),
+            Self::TimestampNs => Kind::Naive.data_type(true),
+            Self::TimestampTzNs => Kind::Instant.data_type(true),
+            Self::TimestampOffset => WITH_OFFSET,
             Self::List(item) => DataType::new_list(item.arrow(), true),
             Self::Struct(fields) => DataType::Struct(fields.iter().map(|(name, kind)| kind.field(name)).collect()),
             Self::Map(key, value) => {
@@ -117,6 +133,27 @@ impl ColumnType {
 
     pub fn field(&self, name: &str) -> Field {
         Field::new(name, self.arrow(), true)
+    }
+
+    /// The same type with its times in one unit, and with plain instants for those that keep an offset.
+    pub fn in_unit(&self, nanos: bool) -> Self {
+        let in_unit = |leaf: &DataType| time::in_file(leaf, nanos);
+        let has_times = time::holds(&self.arrow(), |leaf| Kind::of(leaf).is_some());
+        Self::of(&time::map_types(&self.arrow(), &in_unit)).filter(|_| has_times).unwrap_or_else(|| self.clone())
+    }
+
+    pub fn has_nanos(&self) -> bool {
+        time::holds(&self.arrow(), time::has_nanos)
+    }
+
+    /// The type that holds the values of both, if they differ in nothing but what they keep of a time. A column can
+    /// become that type with no change to its files.
+    pub fn finest(&self, other: &Self) -> Option<Self> {
+        (self.in_unit(false) == other.in_unit(false)).then(|| match (self, other) {
+            (Self::TimestampOffset, _) | (_, Self::TimestampOffset) => Self::TimestampOffset,
+            _ if self == other || !other.has_nanos() => self.clone(),
+            _ => self.in_unit(true),
+        })
     }
 
     /// The most digits that an integer type holds.
@@ -149,6 +186,10 @@ impl fmt::Display for ColumnType {
             Self::Time => "time",
             Self::Timestamp => "timestamp",
             Self::TimestampTz => "timestamptz",
+            Self::TimeNs => "time_ns",
+            Self::TimestampNs => "timestamp_ns",
+            Self::TimestampTzNs => "timestamptz_ns",
+            Self::TimestampOffset => "timestamp_tz",
             Self::Decimal(digits, scale) => return write!(f, "decimal({digits}, {scale})"),
             Self::List(item) => return write!(f, "{item}[]"),
             Self::Map(key, value) => return write!(f, "map({key}, {value})"),

@@ -9,7 +9,10 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-/// A value in its column's own units: days, microseconds, a decimal's unscaled digits, 0 and 1 for booleans.
+use super::ColumnType;
+use crate::time::pack;
+
+/// A value in its column's own units: days, micro- or nanoseconds, a decimal's unscaled digits, 0 and 1 for booleans.
 #[derive(Clone, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Bound {
@@ -83,12 +86,27 @@ pub struct ColumnStats {
     /// For floats. Parquet's bounds leave NaN out, so a column has bounds only when this is zero.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nans: Option<u64>,
+    /// Set when a table's file holds the column's times, and so its bounds, in nanoseconds.
+    #[serde(default, skip_serializing_if = "<&bool>::not")]
+    pub nanos: bool,
 }
 
 impl ColumnStats {
     /// The statistics of a column that a file of this many rows does not have.
     pub fn all_null(rows: u64) -> Self {
         Self { nulls: Some(rows), ..Self::default() }
+    }
+
+    /// Those of a table's file, in the unit of its column's type. Bounds on instants say nothing of offsets.
+    pub fn in_unit_of(mut self, kind: &ColumnType) -> Self {
+        use ColumnType::{TimeNs, TimestampNs, TimestampOffset, TimestampTzNs};
+        if matches!(kind, TimeNs | TimestampNs | TimestampTzNs | TimestampOffset) && !self.nanos {
+            let packed =
+                |bound| if let Bound::Int(micros) = bound { pack(micros, 0).ok().map(Bound::Int) } else { None };
+            (self.min, self.max, self.nanos) = (self.min.and_then(packed), self.max.and_then(packed), true);
+        }
+        let is_loose = *kind == TimestampOffset;
+        Self { loose_min: self.loose_min || is_loose, loose_max: self.loose_max || is_loose, ..self }
     }
 
     /// The value of every row, when there is just one.

@@ -1,6 +1,6 @@
 //! A model's config, bound to its table's columns. The first build does this too, so that a mistake shows at once.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, when};
 use itertools::Itertools;
@@ -10,6 +10,7 @@ use crate::project::{Grain, Incremental, Matching, NullKeys, Partitioning, Strat
 use crate::scan::Digest;
 use crate::sql::dialect::start_of_unit;
 use crate::sql::{Binder, Session};
+use crate::time::{Kind, is_date_or_timestamp, with_nanos};
 use crate::write::{Key, Keys, Partitions, Predicates, Rule};
 use crate::{Error, Result};
 
@@ -81,9 +82,16 @@ fn kept_columns(table: &TableSchema, update: &UpdateColumns) -> Result<Vec<usize
 async fn bind_partitions(binder: &mut Binder<'_>, partitioning: &Partitioning) -> Result<Partitions> {
     let mut fields = Vec::new();
     for field in &partitioning.fields {
-        fields.extend(
-            binder.expressions("partition_by", &field.field).await?.into_iter().map(|expr| (expr, field.grain)),
-        );
+        let mut parts = binder.expressions("partition_by", &field.field).await?;
+        // The date of a zoned timestamp is the one that the model's own SQL sees.
+        if parts
+            .iter()
+            .any(|part| part.get_type(binder.schema()).is_ok_and(|kind| Kind::of(&kind).is_some_and(Kind::is_zoned)))
+        {
+            parts =
+                vec![binder.applied("partition_by", &field.field, |time| format!("cast({time} as timestamp)")).await?];
+        }
+        fields.extend(parts.into_iter().map(|expr| (expr, field.grain)));
     }
     let parts = fields.iter().map(|(expr, grain)| partition_of(expr.clone(), *grain, binder.schema())).try_collect()?;
     let mut partitions = Partitions::new(key(binder, "partition_by", parts)?);
@@ -92,7 +100,12 @@ async fn bind_partitions(binder: &mut Binder<'_>, partitioning: &Partitioning) -
             let ([(field, grain)], false) = (&fields[..], value.any_column_refs()) else {
                 return Err(Error::query("`partitions` needs constant values, and a `partition_by` of one field"));
             };
-            list_partition(binder, &mut partitions, cast(value, field.get_type(binder.schema())?), *grain)?;
+            list_partition(
+                binder,
+                &mut partitions,
+                cast(value, with_nanos(&field.get_type(binder.schema())?, false)),
+                *grain,
+            )?;
         }
     }
     Ok(partitions)
@@ -115,10 +128,10 @@ fn list_partition(binder: &Binder<'_>, partitions: &mut Partitions, value: Expr,
 /// An expression that is equal for the values of one partition.
 fn partition_of(value: Expr, grain: Grain, schema: &DFSchema) -> Result<Expr> {
     let kind = value.get_type(schema)?;
-    let is_time = matches!(kind, DataType::Date32 | DataType::Timestamp(..));
-    let truncated = |unit| start_of_unit(unit, cast(value.clone(), DataType::Timestamp(TimeUnit::Microsecond, None)));
+    let is_time = is_date_or_timestamp(&kind);
+    let truncated = |unit| start_of_unit(unit, value.clone(), kind.clone());
     Ok(match grain {
-        Grain::Value | Grain::Day if is_time => cast(value, DataType::Date32),
+        Grain::Value | Grain::Day if is_time => truncated("day"),
         Grain::Value => value,
         Grain::Hour if is_time => truncated("hour"),
         Grain::Month if is_time => truncated("month"),

@@ -13,6 +13,7 @@ use super::outer::{INNER, around, quoted};
 use crate::format::{ColumnType, Dialect, Query, TableSchema, find_name};
 use crate::project::Contract;
 use crate::sql::{Binder, Session};
+use crate::time::with_nanos;
 use crate::write::Checks;
 use crate::{Error, Result};
 
@@ -82,7 +83,8 @@ fn fits(sent: &ColumnType, promised: &ColumnType, dialect: Dialect) -> bool {
     let is_decimal = |kind: &ColumnType| {
         matches!(kind, ColumnType::Decimal(..)) || (dialect == Dialect::Snowflake && kind.integer_digits().is_some())
     };
-    sent == promised || (is_decimal(sent) && is_decimal(promised))
+    let is_same_time = with_nanos(&sent.arrow(), false) == with_nanos(&promised.arrow(), false);
+    sent == promised || (dialect == Dialect::Snowflake && is_same_time) || (is_decimal(sent) && is_decimal(promised))
 }
 
 fn scale(kind: &ColumnType) -> i8 {

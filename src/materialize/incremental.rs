@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use super::batch::Batch;
 use super::config::{Plan, bind_strategy, describe};
 use super::job::Job;
-use super::schema_change::{Evolution, evolve};
+use super::schema_change::{Evolution, evolve, refuse_zone_casts};
 use super::{Model, Pass, notices, table, upsert};
 use crate::format::{DataFile, Definition, Operation, TableSchema};
 use crate::project::{Incremental, Layout, OnSchemaChange, Strategy};
@@ -108,6 +108,7 @@ pub async fn adopt_columns(
     layout: &Layout,
 ) -> Result<(TableSchema, Clustering)> {
     let evolution = evolve(stored, sent, rule)?;
+    refuse_zone_casts(&evolution.schema, sent, job.session.scope.time_zone)?;
     let clustering = Binder::new(&mut job.session, &evolution.schema)?.clustering(&layout.cluster_by).await?;
     if evolution.schema != *stored {
         change_schema(job, &evolution, &clustering).await?;

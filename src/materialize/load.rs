@@ -23,7 +23,7 @@ use crate::sql::dialect::parse_type;
 use crate::sql::{Engine, Progress, Scope};
 use crate::table::{MAX_ATTEMPTS, back_off, outraced};
 use crate::write::Conform;
-use crate::{Error, Result};
+use crate::{Error, Result, TimeZone};
 
 /// The files to load, and how.
 #[derive(Clone, Debug, Default)]
@@ -38,8 +38,10 @@ pub struct LoadOptions {
     pub options: Vec<(String, String)>,
     /// Columns or expressions to cluster rows by. The default is the table's own.
     pub cluster_by: Vec<String>,
-    /// The dialect of `cluster_by`.
+    /// The dialect of `cluster_by`. In Snowflake's, a new column of timestamps keeps their offsets.
     pub dialect: Dialect,
+    /// The zone of text that has no offset and goes to a column of instants.
+    pub time_zone: TimeZone,
     /// What to do with a file that was loaded, and has other content now.
     pub on_change: OnChange,
     /// Loads a file even if one with the same content was loaded from another path.
@@ -93,6 +95,8 @@ impl Engine {
             options: &options.options,
             base_dir: &options.base_dir,
             parse_type: |name| parse_type(name, Dialect::DuckDb),
+            time_zone: options.time_zone,
+            keeps_offsets: options.dialect == Dialect::Snowflake,
         };
         let (scope, mut contents) = (Scope { dialect: options.dialect, ..Scope::default() }, HashMap::new());
         for attempt in 0..MAX_ATTEMPTS {

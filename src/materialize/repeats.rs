@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::Result;
 use crate::sql::Session;
+use crate::time::{map_batch, printed};
 
 const SHOWN: usize = 5;
 
@@ -21,6 +22,7 @@ pub async fn unsound_keys(session: &Session, keys: LogicalPlanBuilder) -> Result
     let batches: Vec<_> = session.execute(&session.state.optimize(&first)?).await?.try_collect().await?;
     let (options, mut shown) = (FormatOptions::new().with_null("NULL"), Vec::new());
     for batch in &batches {
+        let batch = map_batch(batch, printed)?;
         let parts: Vec<_> = batch.columns().iter().map(|part| ArrayFormatter::try_new(part, &options)).try_collect()?;
         let key = |row| parts.iter().map(|part| part.value(row)).join(", ");
         shown.extend(

@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use crate::format::{Column, FieldId, TableSchema};
 use crate::project::OnSchemaChange;
+use crate::time::{Kind, TimeZone};
 use crate::{Error, Result};
 
 pub struct Evolution {
@@ -21,8 +22,15 @@ pub fn evolve(table: &TableSchema, batch: &Schema, rule: OnSchemaChange) -> Resu
     let missing = table.columns.iter().filter(|column| sent.position(&column.name).is_none()).collect_vec();
     // A bare NULL has no type, so it fits any column.
     let typed = sent.columns.iter().zip(batch.fields()).filter(|(_, field)| !field.data_type().is_null());
-    let retyped = typed.filter_map(|(new, _)| Some((table.position(&new.name)?, new)));
-    let retyped = retyped.filter(|(at, new)| table.columns[*at].kind != new.kind).collect_vec();
+    let paired = typed.filter_map(|(new, _)| Some((table.position(&new.name)?, new)));
+    // A time that has more digits, or an offset, has not changed its type. The column makes room for it.
+    let (mut widened, mut retyped) = (table.clone(), Vec::new());
+    for (at, new) in paired {
+        match table.columns[at].kind.finest(&new.kind) {
+            Some(kind) => widened.columns[at].kind = kind,
+            None => retyped.push((at, new)),
+        }
+    }
     let retypings =
         retyped.iter().map(|(at, new)| format!("`{}` from {} to {}", new.name, table.columns[*at].kind, new.kind));
     let (added_names, missing_names, retypings) = (names(&added), names(&missing), retypings.collect_vec().join(", "));
@@ -30,7 +38,7 @@ pub fn evolve(table: &TableSchema, batch: &Schema, rule: OnSchemaChange) -> Resu
         parts.iter().filter(|(_, list)| !list.is_empty()).map(|(verb, list)| format!("{verb} {list}")).join("; ")
     };
 
-    let mut next = Evolution { schema: table.clone(), stale: Vec::new(), notices: Vec::new() };
+    let mut next = Evolution { schema: widened, stale: Vec::new(), notices: Vec::new() };
     let notice = match rule {
         OnSchemaChange::Ignore if !missing.is_empty() => {
             return Err(Error::query(format!("the model no longer gives {missing_names}, which the table has"))
@@ -98,4 +106,22 @@ impl Evolution {
 
 fn names(columns: &[&Column]) -> String {
     columns.iter().map(|column| format!("`{}`", column.name)).join(", ")
+}
+
+/// Rows are fitted to a table in UTC, so in another zone a column must not need the zone to take its values.
+pub fn refuse_zone_casts(table: &TableSchema, batch: &Schema, zone: TimeZone) -> Result<()> {
+    for field in batch.fields().iter().filter(|_| !zone.is_utc()) {
+        let Some(column) = table.position(field.name()).map(|at| &table.columns[at]) else { continue };
+        let needs_zone = match (Kind::of(field.data_type()), Kind::of(&column.kind.arrow())) {
+            (Some(from), Some(to)) => from != to && (from.is_zoned() || to.is_zoned()),
+            (None, to) => field.data_type().is_string() && to.is_some_and(Kind::is_zoned),
+            _ => false,
+        };
+        if needs_zone {
+            let (name, kind) = (&column.name, &column.kind);
+            return Err(Error::query(format!("column `{name}` is {kind}, and the model gives another kind of time"))
+                .with_hint("cast it in the model, or retype the column with `--full-refresh`"));
+        }
+    }
+    Ok(())
 }

@@ -16,7 +16,7 @@ pub async fn stage(job: &mut Job, query: Query) -> Result<Operation> {
 
 /// The view of a query that the session has resolved.
 pub fn definition(session: &Session, query: Query) -> Result<Definition> {
-    let Scope { dialect, namespace, base_dir } = session.scope.clone();
+    let Scope { dialect, namespace, base_dir, .. } = session.scope.clone();
     let base_dir = std::path::absolute(base_dir.join(".")).map_err(|error| Error::storage(error.to_string()))?;
     let base_dir = session.catalog.used_base_dir.then(|| seen_from_lake(session, base_dir));
     Ok(Definition::View(View { query, dialect, namespace, base_dir }))

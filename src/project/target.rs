@@ -11,8 +11,8 @@ use super::files::read_optional;
 use super::settings::{ProjectOptions, Settings};
 use super::yaml::Yaml;
 use crate::format::Dialect;
-use crate::template::{Jinja, Record, Session, SourceFile};
-use crate::{Error, Result};
+use crate::template::{Jinja, Record, Session, SourceFile, with_kind};
+use crate::{Error, ErrorKind, Result, TimeZone};
 
 const PROFILES_FILE: &str = "profiles.yml";
 
@@ -33,6 +33,8 @@ pub struct Target {
     pub profile: Option<String>,
     /// The dialect of the project's SQL.
     pub dialect: Dialect,
+    /// The session's time zone, if the profile has one. The default is UTC.
+    pub time_zone: Option<TimeZone>,
     /// The database of nodes that name none.
     pub database: String,
     /// The schema of nodes that name none.
@@ -61,6 +63,7 @@ impl Target {
             name: "default".to_owned(),
             profile: None,
             dialect: Dialect::default(),
+            time_zone: None,
             database: "lake".to_owned(),
             schema: "main".to_owned(),
             threads: None,
@@ -116,6 +119,7 @@ impl Target {
                     .with_hint("set `type:` to `snowflake`, `duckdb` or `incx`, or choose another `--target`"));
             }
         }
+        self.time_zone = time_zone(output, jinja)?;
         self.database = setting("database")?.unwrap_or(self.database);
         self.schema = setting("schema")?.unwrap_or(self.schema);
         // What follows a `?` in a path can be a token.
@@ -206,6 +210,20 @@ fn find_profile(settings: &Settings, options: &ProjectOptions) -> Result<Option<
         }
     }
     Err(missing)
+}
+
+/// The output's own `timezone`, or else that among its session's settings.
+fn time_zone(output: &Yaml, jinja: &Arc<Jinja>) -> Result<Option<TimeZone>> {
+    let settings = ["settings", "session_parameters", "config_options"].into_iter().filter_map(|key| output.get(key));
+    for map in std::iter::once(output).chain(settings) {
+        let entries = map.entries("this part of profiles.yml")?;
+        let Some((key, value)) = entries.iter().find(|(key, _)| key.eq_ignore_ascii_case("timezone")) else { continue };
+        if let Some(name) = map.string(key, jinja)?.filter(|name| !name.is_empty()) {
+            let zone = name.trim_matches('\'').parse();
+            return zone.map(Some).map_err(|error| with_kind(&error, ErrorKind::Project).at(value.place.location()));
+        }
+    }
+    Ok(None)
 }
 
 fn key_list(map: &Yaml) -> Result<String> {

@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use arrow::array::{Array, AsArray};
-use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::array::Array;
+use arrow::compute::concat_batches;
 use chrono::{DateTime, Utc};
 use futures::{FutureExt, StreamExt, stream};
 use itertools::Itertools;
@@ -17,6 +16,7 @@ use crate::format::{ColumnType, Moment, Query};
 use crate::project::{Freshness, HookTime, Node, NodeId, TextOf, Threshold, Verdict, timestamp};
 use crate::scan::FileCounts;
 use crate::sql::runtime::blocking;
+use crate::time::{date_times, is_date_or_timestamp};
 use crate::{Error, Result};
 
 const SOURCES_AT_ONCE: usize = 4;
@@ -155,14 +155,13 @@ impl Runner {
         if time.logical_null_count() > 0 {
             return Ok((None, files));
         }
-        if !matches!(time.data_type(), DataType::Timestamp(..) | DataType::Date32) {
+        if !is_date_or_timestamp(time.data_type()) {
             let kind =
                 ColumnType::of(time.data_type()).map_or_else(|| time.data_type().to_string(), |it| it.to_string());
             return Err(Error::query(format!("the time of loading must be a timestamp, and it is {kind}"))
                 .with_hint("cast it, as in `loaded_at_field: loaded_at::timestamp`"));
         }
-        let micros = cast(time, &ColumnType::TimestampTz.arrow())?.as_primitive::<TimestampMicrosecondType>().value(0);
-        Ok((DateTime::from_timestamp_micros(micros), files))
+        Ok((date_times(time)?.pop().flatten(), files))
     }
 
     /// When a table in the lake was last written to, upkeep aside.

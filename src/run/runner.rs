@@ -187,6 +187,11 @@ impl Runner {
 impl From<&Target> for Scope {
     fn from(target: &Target) -> Self {
         let namespace = Some((target.database.clone(), target.schema.clone()));
-        Self { dialect: target.dialect, namespace, base_dir: target.root.clone() }
+        Self {
+            dialect: target.dialect,
+            namespace,
+            base_dir: target.root.clone(),
+            time_zone: target.time_zone.unwrap_or_default(),
+        }
     }
 }

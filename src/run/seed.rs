@@ -14,7 +14,7 @@ use crate::format::{ColumnType, Dialect, find_name};
 use crate::project::SeedConfig;
 use crate::scan::text::{ChosenBy, Fault, Layout, Reading, Sheet, Spelling};
 use crate::sql::dialect::parse_type;
-use crate::{Error, Location, Result};
+use crate::{Error, Location, Result, Scope};
 
 /// A seed's rows, and what its author should know about how they were read.
 pub(super) struct Seed {
@@ -23,10 +23,10 @@ pub(super) struct Seed {
 }
 
 /// Reads the seed that errors call `path`.
-pub(super) fn read(path: &Path, config: &SeedConfig, dialect: Dialect) -> Result<Seed> {
+pub(super) fn read(path: &Path, config: &SeedConfig, scope: &Scope) -> Result<Seed> {
     let bytes = std::fs::read(&config.file).map_err(|error| Error::storage(format!("cannot read the seed: {error}")));
     let bytes = Bytes::from(bytes?);
-    parse(&bytes, config, dialect).map_err(|fault| match fault.position(&bytes[..]) {
+    parse(&bytes, config, scope).map_err(|fault| match fault.position(&bytes[..]) {
         Some(position) => {
             let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
             let text = text.map(|text| text.trim_start_matches('\u{feff}').into());
@@ -36,9 +36,9 @@ pub(super) fn read(path: &Path, config: &SeedConfig, dialect: Dialect) -> Result
     })
 }
 
-fn parse(bytes: &Bytes, config: &SeedConfig, dialect: Dialect) -> Result<Seed, Fault> {
+fn parse(bytes: &Bytes, config: &SeedConfig, &Scope { dialect, time_zone, .. }: &Scope) -> Result<Seed, Fault> {
     let layout = Layout { delimiter: Some(config.delimiter), header: Some(true), ..Layout::default() };
-    let spelling = Spelling { is_seed: true, ..Spelling::default() };
+    let spelling = Spelling { is_seed: true, time_zone, ..Spelling::default() };
     let open = || Sheet::open(Box::new(Cursor::new(bytes.clone())), &layout, &spelling);
     let mut sheet = open()?;
     let (_, described) = sheet.describe()?;
@@ -52,7 +52,16 @@ fn parse(bytes: &Bytes, config: &SeedConfig, dialect: Dialect) -> Result<Seed, F
         let declared = find_name(config.column_types.iter().map(|(name, _)| name.as_str()), &name);
         let declared = declared.map(|at| &config.column_types[at].1);
         let reading = match declared {
-            Some(sql_type) => Reading { kind: kind(&name, sql_type, dialect)?, chosen: ChosenBy::User, profile },
+            Some(sql_type) => {
+                // Snowflake's times have nine digits unless their type says.
+                let (kind, has_nine) =
+                    (kind(&name, sql_type, dialect)?, dialect == Dialect::Snowflake && !sql_type.contains('('));
+                Reading {
+                    kind: if has_nine { profile.with_all_digits(kind) } else { kind },
+                    chosen: ChosenBy::User,
+                    profile,
+                }
+            }
             None => Reading::inferred(profile, &sheet.spelling),
         };
         notices.extend(reading.notice(&name, &sheet.spelling));
@@ -87,7 +96,8 @@ fn remarks(sheet: &Sheet, config: &SeedConfig) -> Vec<String> {
 
 fn kind(column: &str, sql_type: &str, dialect: Dialect) -> Result<ColumnType> {
     let kind = parse_type(sql_type, dialect).and_then(|kind| {
-        let storable = ColumnType::of(&kind).filter(|kind| can_cast_types(&DataType::Utf8View, &kind.arrow()));
+        let storable =
+            ColumnType::of(&kind).filter(|kind| kind.has_nanos() || can_cast_types(&DataType::Utf8View, &kind.arrow()));
         storable.ok_or_else(|| Error::query(format!("a seed cannot hold the type {sql_type}")))
     });
     kind.map_err(|error| error.at_sql(None).context(format!("`column_types` of `{column}`")))

@@ -8,8 +8,7 @@ use arrow::array::{
 };
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Field, Fields, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano, TimeUnit,
-    TimestampMicrosecondType, TimestampNanosecondType,
+    ArrowPrimitiveType, DataType, Field, Fields, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano,
 };
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
@@ -17,6 +16,7 @@ use uuid::Uuid;
 
 use super::text::is_held;
 use crate::format::find_name;
+use crate::time::{cast_exactly, is_date_or_timestamp};
 use crate::{Error, Result};
 
 /// Casts, failing on a value that does not fit.
@@ -27,11 +27,8 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (DataType::Float32, DataType::Float64) => with_one_nan::<Float32Type>(array, f32::NAN),
         (from, to) if from == to => return Ok(array.clone()),
         _ if array.logical_null_count() == array.len() => return Ok(new_null_array(to, array.len())),
-        // Arrow's cast would round times before 1970 up, and so could move them to the next date.
-        (DataType::Timestamp(TimeUnit::Nanosecond, zone), DataType::Timestamp(TimeUnit::Microsecond, _)) => {
-            let nanos = array.as_primitive::<TimestampNanosecondType>();
-            Arc::new(nanos.unary::<_, TimestampMicrosecondType>(|n| n.div_euclid(1000)).with_timezone_opt(zone.clone()))
-        }
+        (from, to) if is_date_or_timestamp(from) && is_date_or_timestamp(to) => return cast_exactly(array, to),
+        (DataType::Time64(_), DataType::Time64(_)) => return cast_exactly(array, to),
         (DataType::FixedSizeBinary(16), DataType::Utf8View) => {
             let ids = array.as_fixed_size_binary().iter().map(|id| Some(Uuid::from_slice(id?).ok()?.to_string()));
             Arc::new(ids.collect::<StringViewArray>())

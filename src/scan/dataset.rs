@@ -145,7 +145,8 @@ impl ScanFile {
     }
 
     fn of_table(folder: &Arc<Folder>, schema: &TableSchema, file: Arc<DataFile>, only: Option<Only>) -> Arc<Self> {
-        let stats = schema.columns.iter().map(|column| file.stats.get(&column.id).cloned());
+        let stats =
+            schema.columns.iter().map(|column| Some(file.stats.get(&column.id)?.clone().in_unit_of(&column.kind)));
         let stats = stats.map(|stats| stats.unwrap_or_else(|| ColumnStats::all_null(file.rows))).collect();
         let (rows, kind) = (file.rows, FileKind::Stored { folder: folder.clone(), file, only: only.map(Arc::new) });
         Arc::new(Self { rows, stats, kind, constants: Constants::default(), was_read: AtomicBool::new(false) })

@@ -6,13 +6,14 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
 
 use super::{Digest, Zones};
 use crate::Result;
 use crate::format::ColumnType;
+use crate::time::{MICROS_PER_DAY, Order, Time, Times, WITH_OFFSET, is_date_or_timestamp};
 
 #[derive(Clone, Debug)]
 pub struct Formula {
@@ -23,6 +24,8 @@ pub struct Formula {
     pub plain: Option<usize>,
     /// The column, when the expression never falls as that column rises.
     pub rises_with: Option<usize>,
+    /// The column, when its bounds give bounds on the expression, and the days by which to widen them first.
+    pub bounded_by: Option<(usize, i32)>,
     /// Differs between any two formulas whose values may differ.
     pub identity: String,
     /// The columns that it reads, which `physical` is bound to.
@@ -44,6 +47,7 @@ impl Formula {
             data_type: physical.data_type(inputs.as_arrow())?,
             plain: only.filter(|_| matches!(expr, Expr::Column(_))),
             rises_with: only.filter(|_| is_monotone(&expr, schema)),
+            bounded_by: only.zip(local_steps(&expr, schema)),
             identity: identity(&expr, inputs.as_arrow()),
             inputs: inputs.inner().clone(),
             columns,
@@ -69,9 +73,15 @@ impl Formula {
 
     /// Bounds on its values, from bounds on its column's.
     pub fn zones(&self, of_column: &dyn Fn(usize) -> Option<Zones>) -> Option<Zones> {
-        let zones = of_column(self.rises_with?)?;
-        let through = |bounds: &ArrayRef| self.evaluate_with(bounds.len(), &|_| bounds.clone()).ok();
-        Some(Zones { min: through(&zones.min)?, max: through(&zones.max)?, ..zones })
+        let (column, days) = self.bounded_by?;
+        let zones = of_column(column)?;
+        let through = |bounds: &ArrayRef, days: i32| {
+            let later = |time: Time| time.plus_micros(i64::from(days) * MICROS_PER_DAY);
+            let bounds =
+                if days == 0 { bounds.clone() } else { Times::of(bounds).ok()?.map(bounds.data_type(), later).ok()? };
+            self.evaluate_with(bounds.len(), &|_| bounds.clone()).ok()
+        };
+        Some(Zones { min: through(&zones.min, -days)?, max: through(&zones.max, days)?, ..zones })
     }
 }
 
@@ -86,36 +96,38 @@ fn identity(expr: &Expr, inputs: &Schema) -> String {
 
 /// Whether `expr` reads one column, keeps its order (ties allowed), and is NULL only where the column is.
 pub fn is_monotone(expr: &Expr, schema: &DFSchema) -> bool {
+    local_steps(expr, schema) == Some(0)
+}
+
+/// If `expr` keeps the order of one column but for its [local](Order::Local) steps, how many of those it has.
+pub(super) fn local_steps(expr: &Expr, schema: &DFSchema) -> Option<i32> {
     match expr {
-        Expr::Column(_) => true,
-        Expr::Alias(alias) => is_monotone(&alias.expr, schema),
-        Expr::Cast(cast) => {
-            cast.expr.get_type(schema).is_ok_and(|from| cast_keeps_order(&from, cast.field.data_type()))
-                && is_monotone(&cast.expr, schema)
+        Expr::Column(_) => Some(0),
+        Expr::Alias(alias) => local_steps(&alias.expr, schema),
+        Expr::Cast(cast) if cast_keeps_order(&cast.expr.get_type(schema).ok()?, cast.field.data_type()) => {
+            local_steps(&cast.expr, schema)
         }
-        Expr::ScalarFunction(call) if call.name() == "date_trunc" => {
-            matches!(&call.args[..], [Expr::Literal(..), time] if is_monotone(time, schema))
+        Expr::ScalarFunction(call) => {
+            let order = Order::of_function(call.name())?;
+            // Months do not keep order: they clamp the 30th and the 31st to one day, and leave the hours.
+            let is_fixed = |arg: &&Expr| match arg.as_literal() {
+                Some(ScalarValue::IntervalMonthDayNano(step)) => step.is_some_and(|step| step.months == 0),
+                other => other.is_some_and(|value| !value.is_null()),
+            };
+            let time = call.args.iter().filter(|arg| !is_fixed(arg)).exactly_one().ok()?;
+            let is_plain =
+                is_date_or_timestamp(&time.get_type(schema).ok()?) && expr.get_type(schema).ok()? != WITH_OFFSET;
+            Some(local_steps(time, schema).filter(|_| is_plain)? + i32::from(order == Order::Local))
         }
-        // Months do not keep order: they clamp the 30th and the 31st to one day, and leave the hours.
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
-            matches!(**right, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(step)), _) if step.months == 0)
-                && left.get_type(schema).is_ok_and(|kind| is_instant(&kind))
-                && is_monotone(left, schema)
-        }
-        _ => false,
+        _ => None,
     }
 }
 
-fn is_instant(kind: &DataType) -> bool {
-    match kind {
-        DataType::Date32 | DataType::Timestamp(_, None) => true,
-        DataType::Timestamp(_, Some(zone)) => matches!(&**zone, "UTC" | "+00:00"),
-        _ => false,
-    }
-}
-
+/// Arrow's casts of times come from programs that embed incx.
 fn cast_keeps_order(from: &DataType, to: &DataType) -> bool {
-    (is_instant(from) && is_instant(to))
-        || (from.is_numeric() && to.is_numeric())
-        || (from.is_string() && to.is_string())
+    let is_utc = |kind: &DataType| match kind {
+        DataType::Timestamp(_, Some(zone)) => matches!(&**zone, "UTC" | "+00:00"),
+        other => matches!(other, DataType::Date32 | DataType::Timestamp(..)),
+    };
+    (is_utc(from) && is_utc(to)) || (from.is_numeric() && to.is_numeric()) || (from.is_string() && to.is_string())
 }

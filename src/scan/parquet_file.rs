@@ -11,7 +11,7 @@ use arrow::array::{
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use futures::future::BoxFuture;
@@ -32,8 +32,9 @@ use roaring::RoaringBitmap;
 use super::adapt::absent_column;
 use super::dataset::{Constants, Dataset};
 use super::{Pruner, Zones, adapt};
-use crate::format::{ColumnStats, ColumnType, find_name};
+use crate::format::{ColumnStats, ColumnType, PACKED_NANOS, find_name, offsets_column};
 use crate::store::Place;
+use crate::time::{self, Kind, WITH_OFFSET};
 use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
@@ -45,6 +46,8 @@ pub struct ParquetFile {
     metadata: ArrowReaderMetadata,
     /// The schema as its writer gave it.
     written: SchemaDescPtr,
+    /// Set for a table's file whose nanoseconds are packed already.
+    is_packed: bool,
     constants: Constants,
 }
 
@@ -78,11 +81,13 @@ impl ParquetFile {
 
     pub fn new(place: Place, metadata: ParquetMetaData) -> Result<Self> {
         let written = metadata.file_metadata().schema_descr_ptr();
+        let is_packed =
+            metadata.file_metadata().key_value_metadata().into_iter().flatten().any(|pair| pair.key == PACKED_NANOS);
         let metadata = footer::for_reader(metadata).map_err(|error| unreadable(&place, error))?;
         if metadata.metadata().file_metadata().num_rows() > i64::from(u32::MAX) {
             return Err(Error::data(format!("`{place}` has over {} rows", u32::MAX)).with_hint("split it"));
         }
-        Ok(Self { place, metadata, written, constants: Constants::default() })
+        Ok(Self { place, metadata, written, is_packed, constants: Constants::default() })
     }
 
     pub(super) fn with_constants(self, constants: Constants) -> Self {
@@ -103,10 +108,21 @@ impl ParquetFile {
         let column = |(field, kind): (&Arc<Field>, Option<ColumnType>)| {
             let (name, place) = (field.name(), &self.place);
             let unknown = || Error::data(format!("column `{name}` of `{place}` has a type that incx does not read"));
+            let kind = self.offsets_of(name).map(|_| ColumnType::TimestampOffset).or(kind);
             Ok((name.clone(), kind.ok_or_else(unknown)?))
         };
         let decoded = self.metadata.schema();
-        decoded.fields().iter().zip(footer::kinds(decoded, &self.written)).map(column).collect()
+        let offsets = decoded.fields().iter().filter_map(|field| self.offsets_of(field.name())).collect_vec();
+        let all = decoded.fields().iter().zip(footer::kinds(decoded, &self.written)).enumerate();
+        all.filter(|(at, _)| !offsets.contains(at)).map(|(_, own)| column(own)).collect()
+    }
+
+    /// Where the file has the offsets of a column of instants.
+    fn offsets_of(&self, name: &str) -> Option<usize> {
+        let decoded = self.metadata.schema();
+        let instants = decoded.field(self.position(name)?);
+        matches!(instants.data_type(), DataType::Timestamp(_, Some(_))).then_some(())?;
+        decoded.fields().find(&offsets_column(instants.name())).map(|(at, _)| at)
     }
 
     /// Where the file has a column, unless a constant takes its place.
@@ -137,8 +153,8 @@ impl ParquetFile {
     fn row_group_zones(&self, field: &Field) -> Option<Zones> {
         let (converter, groups) = (self.statistics_of(field)?, self.metadata.metadata().row_groups());
         Some(Zones {
-            min: adapt(&converter.row_group_mins(groups).ok()?, field.data_type()).ok()?,
-            max: adapt(&converter.row_group_maxes(groups).ok()?, field.data_type()).ok()?,
+            min: in_memory(&converter.row_group_mins(groups).ok()?, None, self.is_packed, field).ok()?,
+            max: in_memory(&converter.row_group_maxes(groups).ok()?, None, self.is_packed, field).ok()?,
             nulls: converter.row_group_null_counts(groups).ok()?.iter().collect(),
             rows: groups.iter().map(|group| group.num_rows() as u64).collect(),
         })
@@ -152,8 +168,10 @@ impl ParquetFile {
             return None;
         }
         let zones = Zones {
-            min: adapt(&converter.data_page_mins(bounds, offsets, &group).ok()?, field.data_type()).ok()?,
-            max: adapt(&converter.data_page_maxes(bounds, offsets, &group).ok()?, field.data_type()).ok()?,
+            min: in_memory(&converter.data_page_mins(bounds, offsets, &group).ok()?, None, self.is_packed, field)
+                .ok()?,
+            max: in_memory(&converter.data_page_maxes(bounds, offsets, &group).ok()?, None, self.is_packed, field)
+                .ok()?,
             nulls: converter.data_page_null_counts(bounds, offsets, &group).ok()?.iter().collect(),
             rows: converter.data_page_row_counts(offsets, file.row_groups(), &group).ok()??.values().to_vec(),
         };
@@ -239,7 +257,14 @@ impl ParquetFile {
         positions: &RoaringBitmap,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let wanted: Vec<_> = schema.fields().iter().map(|field| self.position(field.name())).collect();
-        let stored: Vec<_> = wanted.iter().flatten().copied().sorted().dedup().collect();
+        let offsets = schema
+            .fields()
+            .iter()
+            .map(|field| (*field.data_type() == WITH_OFFSET).then(|| self.offsets_of(field.name()))?);
+        let offsets = offsets.collect_vec();
+        let stored: Vec<_> = wanted.iter().chain(&offsets).flatten().copied().sorted().dedup().collect();
+        let in_batch = |at: &Option<usize>| stored.binary_search(&(*at)?).ok();
+        let decoded: Vec<_> = wanted.iter().map(in_batch).zip(offsets.iter().map(in_batch)).collect();
         for column in stored.iter().filter_map(|&at| self.written.root_schema().get_fields().get(at)) {
             if let Some((kind, _)) = footer::unread_type(column) {
                 let (name, place) = (column.name(), &self.place);
@@ -247,7 +272,6 @@ impl ParquetFile {
                 return Err(Error::data(message).with_hint("leave the column out, or write it as text or JSON"));
             }
         }
-        let decoded: Vec<_> = wanted.iter().map(|at| stored.binary_search(&(*at)?).ok()).collect();
         let (groups, selection) = self.select(positions);
         let mut reader =
             ParquetRecordBatchStreamBuilder::new_with_metadata(Fetch(self.place.clone()), self.metadata.clone())
@@ -260,7 +284,7 @@ impl ParquetFile {
             Selection::Runs(runs) => reader = reader.with_row_selection(runs),
             Selection::Most(mask) => kept = Some(mask),
         }
-        let (place, constants) = (self.place.clone(), self.constants.clone());
+        let (place, constants, is_packed) = (self.place.clone(), self.constants.clone(), self.is_packed);
         let (mut places, mut unread) = (self.places(&schema, positions), positions.len());
         let decoder = reader.build().map_err(|error| unreadable(&place, error))?;
         // `None` marks the end, by which every row must have come.
@@ -275,8 +299,8 @@ impl ParquetFile {
                 *mask = mask.slice(rows, rest);
             }
             unread = unread.checked_sub(batch.num_rows() as u64).ok_or_else(miscounted)?;
-            let column = |(field, at): (&Arc<Field>, &Option<usize>)| match at {
-                Some(at) => adapt(batch.column(*at), field.data_type())
+            let column = |(field, (at, offsets)): (&Arc<Field>, &(Option<usize>, Option<usize>))| match at {
+                Some(at) => in_memory(batch.column(*at), offsets.map(|at| batch.column(at)), is_packed, field)
                     .map_err(|error| error.context(format!("cannot read column `{}` of `{place}`", field.name()))),
                 None => absent_column(field, &constants, batch.num_rows()),
             };
@@ -312,6 +336,15 @@ impl ParquetFile {
             _ => Selection::Runs(RowSelection::from_consecutive_ranges(runs(positions, &ranges).into_iter(), rows)),
         };
         (groups, selection)
+    }
+}
+
+/// Decoded values, or bounds on them, in the form that their type has in memory.
+fn in_memory(values: &ArrayRef, offsets: Option<&ArrayRef>, is_packed: bool, field: &Field) -> Result<ArrayRef> {
+    let values = if is_packed { values } else { &time::from_arrow(values)? };
+    match offsets {
+        Some(offsets) => time::with_offsets(&adapt(values, &Kind::Instant.data_type(true))?, offsets),
+        None => adapt(values, field.data_type()),
     }
 }
 

@@ -12,7 +12,9 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use itertools::Itertools;
 
-use super::{Formula, Zones, is_monotone};
+use super::formula::local_steps;
+use super::{Formula, Zones};
+use crate::time::WITH_OFFSET;
 
 /// What a zone must allow. Parts of the filter that bounds cannot judge are left out.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +61,9 @@ impl Pruner {
 
 impl Test {
     fn new(session: &dyn Session, condition: &Expr, schema: &DFSchema) -> Option<Self> {
-        let formula = |expr: &Expr| is_monotone(expr, schema).then(|| Formula::new(session, expr, schema).ok())?;
+        let bounded = |expr: &Expr| local_steps(expr, schema).and_then(|_| Formula::new(session, expr, schema).ok());
+        let formula = |expr: &Expr| bounded(expr).filter(|formula| formula.data_type != WITH_OFFSET);
+        let exact = |expr: &Expr| bounded(expr).filter(|formula| formula.rises_with.is_some());
         let test = |expr: &Expr| Self::new(session, expr, schema);
         let literal = |expr: &Expr| expr.as_literal().cloned();
         Some(match condition {
@@ -76,8 +80,8 @@ impl Test {
             Expr::InList(list) if !list.negated => {
                 Self::Compare(formula(&list.expr)?, Operator::Eq, list.list.iter().map(literal).collect::<Option<_>>()?)
             }
-            Expr::IsNull(expr) => Self::IsNull(formula(expr)?),
-            Expr::IsNotNull(expr) => Self::IsNotNull(formula(expr)?),
+            Expr::IsNull(expr) => Self::IsNull(exact(expr)?),
+            Expr::IsNotNull(expr) => Self::IsNotNull(exact(expr)?),
             Expr::Column(_) => Self::Compare(formula(condition)?, Operator::Eq, vec![true.into()]),
             Expr::Not(flag) => Self::Compare(formula(flag)?, Operator::Eq, vec![false.into()]),
             _ => return None,

@@ -4,10 +4,11 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use crate::format::{Bound, ColumnStats};
+use crate::time::{Kind, WITH_OFFSET, cast_exactly};
 
 #[derive(Clone, Debug)]
 pub struct Zones {
-    /// NULL where no bound is known.
+    /// NULL where no bound is known. Timestamps that keep an offset are bounded only by their instants.
     pub min: ArrayRef,
     pub max: ArrayRef,
     pub nulls: Vec<Option<u64>>,
@@ -18,7 +19,13 @@ impl Zones {
     /// From each file's statistics and physical row count.
     pub fn of_files(files: &[(&ColumnStats, u64)], kind: &DataType) -> Option<Self> {
         let bounds = |side: fn(&ColumnStats) -> Option<&Bound>| {
-            Bound::to_array(&files.iter().map(|(stats, _)| side(stats)).collect::<Vec<_>>(), kind).ok()
+            let bounds = files.iter().map(|(stats, _)| side(stats)).collect::<Vec<_>>();
+            match kind {
+                &WITH_OFFSET => {
+                    cast_exactly(&Bound::to_array(&bounds, &Kind::Instant.data_type(true)).ok()?, kind).ok()
+                }
+                _ => Bound::to_array(&bounds, kind).ok(),
+            }
         };
         Some(Self {
             min: bounds(|stats| stats.min.as_ref())?,
@@ -53,6 +60,13 @@ impl Zones {
         let (min, loose_min) = extreme(&self.min, exact[0], Bound::lt).unzip();
         let (max, loose_max) = extreme(&self.max, exact[1], Bound::gt).unzip();
         let (loose_min, loose_max) = (loose_min.unwrap_or_default(), loose_max.unwrap_or_default());
-        ColumnStats { min, max, loose_min, loose_max, nulls: self.nulls.iter().copied().sum(), nans: None }
+        ColumnStats {
+            min,
+            max,
+            loose_min,
+            loose_max,
+            nulls: self.nulls.iter().copied().sum(),
+            ..ColumnStats::default()
+        }
     }
 }

@@ -48,10 +48,25 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// A function of what [`Self::expressions`] reads as one expression.
+    pub async fn applied(&mut self, config: &str, text: &str, call: impl Fn(&str) -> String) -> Result<Expr> {
+        let column = self
+            .table
+            .position(text.trim())
+            .map(|at| format!("\"{}\"", self.table.columns[at].name.replace('"', "\"\"")));
+        let bound = self.select(&call(&column.unwrap_or_else(|| format!("{text}\n"))), false).await;
+        let only = |exprs: Vec<Expr>| exprs.into_iter().next().ok_or_else(|| Error::query("it must be one expression"));
+        bound.and_then(only).map_err(|error| in_config(error, config, text))
+    }
+
     pub async fn clustering(&mut self, cluster_by: &[String]) -> Result<Clustering> {
         let mut parts = Vec::new();
         for text in cluster_by {
-            for expr in self.expressions("cluster_by", text).await? {
+            // Every writer lays a table out alike, whatever its zone.
+            let zone = std::mem::take(&mut self.session.scope.time_zone);
+            let bound = self.expressions("cluster_by", text).await;
+            self.session.scope.time_zone = zone;
+            for expr in bound? {
                 parts.push(self.formula(&expr)?);
             }
         }

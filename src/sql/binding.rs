@@ -15,9 +15,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowFunctionDefinition, WindowUDF};
 use indexmap::IndexSet;
 
+use super::Scope;
 use super::dialect::{self, PivotValues};
 use crate::Result;
-use crate::format::Dialect;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Function {
@@ -29,8 +29,7 @@ pub enum Function {
 #[derive(Debug)]
 pub struct Binding {
     pub sql: String,
-    pub dialect: Dialect,
-    pub namespace: Option<(String, String)>,
+    pub scope: Scope,
     pub clock: Option<DateTime<Utc>>,
     /// The columns of each table that it reads, in order.
     pub tables: Vec<SchemaRef>,
@@ -80,10 +79,10 @@ impl Binding {
 
     fn bind_again(&self, mut state: SessionState) -> Result<IndexSet<Function>> {
         state.execution_props_mut().query_execution_start_time = self.clock;
-        let parsed = dialect::parse(&self.sql, self.dialect)?;
+        let parsed = dialect::parse(&self.sql, self.scope.dialect)?;
         let empty = self.tables.iter().map(|columns| provider_as_source(Arc::new(EmptyTable::new(columns.clone()))));
         let tables: HashMap<_, _> = parsed.tables().into_iter().map(|(table, _)| table).zip(empty).collect();
-        let plan = dialect::plan(&state, parsed, &tables, self.namespace.as_ref(), &mut self.pivots.clone())?.plan;
+        let plan = dialect::plan(&state, parsed, &tables, &self.scope, &mut self.pivots.clone())?.plan;
         let mut functions = IndexSet::new();
         plan.apply_with_subqueries(|node| {
             node.apply_expressions(|expr| {

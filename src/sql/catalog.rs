@@ -178,13 +178,12 @@ impl Catalog {
         let (parsed, mut pivots) = (dialect::parse(sql, scope.dialect)?, PivotValues::new());
         let tables = self.tables_of(state, scope, &parsed, locals).await?;
         let columns = parsed.tables().iter().map(|(table, _)| tables[table].schema()).collect();
-        let Bound { plan, read_clock } = dialect::plan(state, parsed, &tables, scope.namespace.as_ref(), &mut pivots)?;
+        let Bound { plan, read_clock } = dialect::plan(state, parsed, &tables, scope, &mut pivots)?;
         self.trace.add_text(sql, scope, read_clock);
         if self.engine.cluster.is_some() {
             self.bindings.push(Arc::new(Binding {
                 sql: sql.to_owned(),
-                dialect: scope.dialect,
-                namespace: scope.namespace.clone(),
+                scope: scope.clone(),
                 clock: state.execution_props().query_execution_start_time,
                 tables: columns,
                 pivots,
@@ -202,7 +201,7 @@ impl Catalog {
         locals: &Locals,
     ) -> Result<LogicalPlan> {
         let tables = self.tables_of(state, scope, &parsed, locals).await?;
-        Ok(dialect::plan(state, parsed, &tables, scope.namespace.as_ref(), &mut PivotValues::new())?.plan)
+        Ok(dialect::plan(state, parsed, &tables, scope, &mut PivotValues::new())?.plan)
     }
 
     async fn tables_of(
@@ -248,7 +247,15 @@ impl Catalog {
             let Engine { lake, resources, .. } = &self.engine;
             let parse_type = |name: &str| dialect::parse_type(name, Dialect::DuckDb);
             let base_dir = if scope.base_dir.as_os_str().is_empty() { Path::new(".") } else { &scope.base_dir };
-            let files = FileSet { format: *format, patterns, options, base_dir, parse_type };
+            let files = FileSet {
+                format: *format,
+                patterns,
+                options,
+                base_dir,
+                parse_type,
+                time_zone: scope.time_zone,
+                keeps_offsets: false,
+            };
             let opened = Source::find(&files, lake, &resources.tuning, self.progress.clone());
             let mut source = opened.await?;
             if let Some(recorded) = &mut self.recorded {
@@ -284,7 +291,8 @@ impl Catalog {
             return Err(Error::query(format!("views read themselves, or are nested over {MAX_VIEW_DEPTH} deep")));
         }
         let base_dir = self.base_dir_of(view, scope);
-        let own = Scope { dialect: view.dialect, namespace: view.namespace.clone(), base_dir };
+        let own =
+            Scope { dialect: view.dialect, namespace: view.namespace.clone(), base_dir, time_zone: scope.time_zone };
         self.open_views.push(name.clone());
         let outer = std::mem::take(&mut self.trace);
         let plan = self.plan(state, &own, &view.query, Locals::new()).await;

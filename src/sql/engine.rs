@@ -14,7 +14,7 @@ use crate::format::{Dialect, Moment, Query, RelationName};
 use crate::store::{Access, Place, Requests};
 use crate::table::{Lake, Snapshot};
 use crate::write::Resources;
-use crate::{Result, Tuning};
+use crate::{Result, TimeZone, Tuning};
 
 /// Runs SQL on a lake. Clones are cheap, and share one memory limit.
 #[derive(Clone)]
@@ -36,6 +36,8 @@ pub struct Scope {
     /// Where relative file paths start, also in views. By default that is the current folder, and for a view the folder
     /// in which it was made.
     pub base_dir: PathBuf,
+    /// Where an instant has a date and a time of day. The default is UTC.
+    pub time_zone: TimeZone,
 }
 
 /// What a name in the lake stands for.

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::runtime::roomy;
-use super::{Function, date_cast, deep, distinct, extremes, filters, joins, latest, window_exec};
+use super::{Function, deep, distinct, extremes, filters, joins, latest, window_exec};
 use crate::scan::Spread;
 use crate::write::Resources;
 use crate::{Error, Result};
@@ -44,8 +44,7 @@ pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<d
         LogicalPlan::Filter(_) if resources.tuning.hash_latest => latest::replace_window(node, &state),
         _ => Ok(Transformed::no(node)),
     });
-    let plan = plan?.data.transform_up_with_subqueries(date_cast::divide)?.data;
-    let plan = plan.transform_up_with_subqueries(filters::compare_at_once)?.data;
+    let plan = plan?.data.transform_up_with_subqueries(filters::compare_at_once)?.data;
     let plan = plan.transform_up_with_subqueries(filters::guard_in_turn)?.data;
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(latest::Planner(resources))]);
     Ok((planner.create_physical_plan(&plan, state.as_ref()).await?, deep::is_deep(&plan)?))
@@ -64,8 +63,8 @@ pub fn fit_for_process(
 }
 
 /// The functions that these rewrites bring into a plan.
-pub fn own_functions() -> [Function; 3] {
-    [&date_cast::TO_DATE, &date_cast::SHIFT, &filters::ALL].map(|function| Function::Scalar(Arc::clone(function)))
+pub fn own_functions() -> [Function; 1] {
+    [Function::Scalar(Arc::clone(&filters::ALL))]
 }
 
 /// Whether a state's plans are for a cluster.

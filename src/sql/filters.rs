@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, binary_expr, lit,
 };
 
+use crate::time::{Order, is_finite};
 use crate::write::day_of;
 
 pub static ALL: LazyLock<Arc<ScalarUDF>> =
@@ -29,17 +30,22 @@ pub fn compare_dates(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 
 fn on_date(test: &Expr, columns: &DFSchema) -> Option<Expr> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = test else { return None };
-    let (Expr::Cast(cast), ScalarValue::TimestampMicrosecond(Some(time), None)) = (left.as_ref(), right.as_literal()?)
+    let (Expr::ScalarFunction(cast), ScalarValue::TimestampMicrosecond(Some(time), None)) =
+        (left.as_ref(), right.as_literal()?)
     else {
         return None;
     };
+    let [date] = &cast.args[..] else { return None };
+    if Order::of_function(cast.name()) != Some(Order::Kept) || !is_finite(*time) {
+        return None;
+    }
     let day = match op {
         Operator::Gt | Operator::LtEq => day_of(*time),
         Operator::GtEq | Operator::Lt => day_of(time.checked_sub(1)?) + 1,
         _ => return None,
     };
-    let is_date = cast.expr.get_type(columns).is_ok_and(|kind| kind == DataType::Date32);
-    is_date.then(|| binary_expr(cast.expr.as_ref().clone(), *op, lit(ScalarValue::Date32(Some(day)))))
+    let is_date = date.get_type(columns).is_ok_and(|kind| kind == DataType::Date32);
+    is_date.then(|| binary_expr(date.clone(), *op, lit(ScalarValue::Date32(Some(day)))))
 }
 
 /// DataFusion's `and` copies out the rows that pass its left side, which costs more than comparing a number in them all.

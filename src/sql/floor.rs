@@ -1,12 +1,12 @@
 //! Lower bounds in filters, which is what the window of an incremental model is once its watermark has a value.
 
-use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::format::{Bound, Condition};
+use crate::time::{date_times, is_date_or_timestamp};
 
 /// `value > limit`, or `>=` when inclusive.
 #[derive(Clone, Debug)]
@@ -69,9 +69,6 @@ pub fn label(value: &dyn std::fmt::Debug) -> String {
 
 /// A date or a timestamp as an instant. One without a zone is taken to be in UTC.
 pub fn instant(value: &ScalarValue) -> Option<DateTime<Utc>> {
-    let is_time = matches!(value.data_type(), DataType::Date32 | DataType::Timestamp(..));
-    match is_time.then(|| value.cast_to(&DataType::Timestamp(TimeUnit::Microsecond, None)))? {
-        Ok(ScalarValue::TimestampMicrosecond(micros, _)) => DateTime::from_timestamp_micros(micros?),
-        _ => None,
-    }
+    let value = value.to_array().ok().filter(|value| is_date_or_timestamp(value.data_type()))?;
+    date_times(&value).ok()?.pop()?
 }

@@ -3,7 +3,6 @@
 mod bind;
 mod binding;
 mod catalog;
-mod date_cast;
 mod deep;
 pub(crate) mod delta;
 pub(crate) mod dialect;

@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use super::{KeySet, Keys};
 use crate::Result;
+use crate::time::WITH_OFFSET;
 
 pub struct Bag {
     batches: Vec<RecordBatch>,
@@ -77,7 +78,7 @@ pub fn whole_rows(batches: &[RecordBatch]) -> Result<Keys> {
                 let bits: Int64Array = floats.as_primitive::<Float64Type>().unary(|value| value.to_bits() as i64);
                 Arc::new(bits)
             }
-            kind if Keys::supports(kind) => values,
+            kind if Keys::supports(kind) && *kind != WITH_OFFSET => values,
             kind => {
                 let encoded = RowConverter::new(vec![SortField::new(kind.clone())])?.convert_columns(&[values])?;
                 Arc::new(encoded.try_into_binary()?)

@@ -30,7 +30,8 @@ impl Checks {
             let others = (0..batch.num_columns()).filter(|&at| conform.source_of(at).is_some());
             let first = condition.columns.iter().copied().chain(others).unique().take(SHOWN.0);
             let show = |at: usize| -> Result<String> {
-                let values = ArrayFormatter::try_new(batch.column(at), &FormatOptions::new().with_null("NULL"))?;
+                let values = crate::time::printed(batch.column(at))?;
+                let values = ArrayFormatter::try_new(&values, &FormatOptions::new().with_null("NULL"))?;
                 let value: String = values.value(row).try_to_string()?.chars().take(SHOWN.1).collect();
                 Ok(format!("{} = {value}", self.columns.columns[at].name))
             };

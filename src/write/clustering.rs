@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{SortColumn, cast, concat, lexsort_to_indices};
-use arrow::datatypes::{DataType, Date32Type, TimeUnit, TimestampMicrosecondType};
+use arrow::compute::{SortColumn, concat, lexsort_to_indices};
+use arrow::datatypes::Date32Type;
 use itertools::Itertools;
 
 use super::rows::Rows;
 use crate::Result;
 use crate::scan::Formula;
+use crate::time::{MICROS_PER_DAY, is_date_or_timestamp, micros};
 
 /// Days since 1970. NULL is a day of its own.
 pub type Day = i32;
 const NULL_DAY: Day = i32::MAX;
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// The UTC date of a timestamp.
 pub fn day_of(micros: i64) -> Day {
@@ -25,11 +25,7 @@ pub fn day_of(micros: i64) -> Day {
 pub fn days_of(values: &ArrayRef) -> Result<Vec<Day>> {
     let mut days: Vec<Day> = match values.as_primitive_opt::<Date32Type>() {
         Some(dates) => dates.values().to_vec(),
-        None => {
-            let times = cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
-            let micros = times.as_primitive::<TimestampMicrosecondType>().values().iter();
-            micros.copied().map(day_of).collect()
-        }
+        None => micros(values)?.values().iter().copied().map(day_of).collect(),
     };
     if let Some(nulls) = values.nulls() {
         (!nulls.inner()).set_indices().for_each(|row| days[row] = NULL_DAY);
@@ -46,7 +42,7 @@ pub struct Clustering {
 impl Clustering {
     /// Whether the first part is a date or a timestamp.
     pub fn is_by_date(&self) -> bool {
-        self.parts.first().is_some_and(|part| matches!(part.data_type, DataType::Date32 | DataType::Timestamp(..)))
+        self.parts.first().is_some_and(|part| is_date_or_timestamp(&part.data_type))
     }
 
     /// Each row's date, if it is by date.

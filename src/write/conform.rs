@@ -9,6 +9,7 @@ use itertools::Itertools;
 use super::compare::equal;
 use crate::format::{Column, ColumnType, TableSchema, find_name};
 use crate::scan::adapt;
+use crate::time::{self, WITH_OFFSET, WallClock, common_time, printed};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -58,7 +59,8 @@ fn fit(values: &ArrayRef, column: &Column, to: &DataType) -> Result<ArrayRef> {
         return adapt(values, to).map_err(|error| error.context(format!("column `{}`", column.name)));
     }
     let misfit = |row: usize| {
-        let value = array_value_to_string(values, row).unwrap_or_default();
+        let value =
+            printed(values).ok().and_then(|values| array_value_to_string(&values, row).ok()).unwrap_or_default();
         let value: String = value.chars().take(100).collect();
         Error::data(format!(
             "column `{}` is {}, which cannot hold the value {value} unchanged",
@@ -71,17 +73,28 @@ fn fit(values: &ArrayRef, column: &Column, to: &DataType) -> Result<ArrayRef> {
     let first_value = || values.logical_nulls().and_then(|nulls| nulls.valid_indices().next()).unwrap_or(0);
     let own = own.map(|own| own.arrow()).filter(|own| converts(own, to)).ok_or_else(|| misfit(first_value()))?;
     let exact = read_text(&adapt(values, &own)?, to)?;
-    let stored = cast(&exact, to)?;
-    let kept: BooleanArray = equal(&exact, &cast(&stored, exact.data_type())?)?;
+    let stored = recast(&exact, to)?;
+    let kept: BooleanArray = equal(&exact, &recast(&stored, exact.data_type())?)?;
     match (0..values.len()).find(|&row| values.is_valid(row) && (stored.is_null(row) || !kept.value(row))) {
         Some(row) => Err(misfit(row)),
         None => Ok(stored),
     }
 }
 
+fn recast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    match common_time(values.data_type(), to) {
+        Some(_) => time::cast(values, to, WallClock::default()),
+        None if values.data_type().is_nested() && time::holds(to, time::has_nanos) => adapt(values, to),
+        None => Ok(cast(values, to)?),
+    }
+}
+
 /// Arrow would turn a number into a time and back, which is no sign that the value is the same.
 /// Nor does it spell a timestamp as either dialect does, or know that not all text is JSON.
 fn converts(from: &DataType, to: &DataType) -> bool {
+    if common_time(from, to).is_some() || *from == WITH_OFFSET || *to == WITH_OFFSET {
+        return common_time(from, to).is_some();
+    }
     let mixes_number_and_time = (from.is_numeric() && to.is_temporal()) || (from.is_temporal() && to.is_numeric());
     let spells_timestamp = matches!(from, DataType::Timestamp(..)) && to.is_string();
     let makes_json = holds_json(to) && !holds_json(from);
@@ -100,7 +113,13 @@ fn holds_json(data_type: &DataType) -> bool {
 fn read_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let spelt = match to {
         _ if !values.data_type().is_string() => return Ok(values.clone()),
-        DataType::Date32 | DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DataType::Date32 | DataType::Timestamp(..) => {
+            let fine = time::from_arrow(&cast(values, &DataType::Timestamp(TimeUnit::Nanosecond, None))?);
+            match fine {
+                Ok(fine) if !time::fits_micros(&fine) => return Ok(fine),
+                _ => DataType::Timestamp(TimeUnit::Microsecond, None),
+            }
+        }
         DataType::Decimal128(..) => DataType::Decimal256(76, 38),
         DataType::Float32 | DataType::Float64 => DataType::Float64,
         _ => return Ok(values.clone()),

@@ -1,17 +1,18 @@
 //! One Parquet file. Its row groups, and their columns, are encoded in parallel and then joined in order.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, Int64Type, Schema, SchemaRef};
-use itertools::Itertools;
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
+use itertools::{Itertools, izip};
 use object_store::{PutPayload, PutPayloadMut};
+use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
@@ -20,9 +21,10 @@ use rayon::prelude::*;
 use uuid::Uuid;
 
 use super::Keys;
+use super::layout::Layout;
 use super::rows::BATCH_ROWS;
 use crate::Result;
-use crate::format::{ColumnType, DataFile, TableSchema, Version, checksum, leaves};
+use crate::format::{ColumnStats, ColumnType, DataFile, PACKED_NANOS, TableSchema, Version, checksum, leaves};
 use crate::scan::ParquetFile;
 use crate::table::Folder;
 
@@ -37,7 +39,7 @@ pub struct FileEncoder {
 
 pub struct GroupEncoder {
     factory: ArrowRowGroupWriterFactory,
-    schema: SchemaRef,
+    pub layout: Layout,
     /// How many Parquet columns each table column is stored as.
     leaves: Vec<usize>,
 }
@@ -54,17 +56,17 @@ struct EncodedColumn {
 impl FileEncoder {
     /// Chooses each column's encoding from the file's first rows.
     pub fn new(table: &TableSchema, first: &[RecordBatch]) -> Result<Self> {
-        let fields = table.columns.iter().map(|column| {
-            let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.0.to_string())]);
-            column.kind.field(&column.name).with_metadata(id)
-        });
-        let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
+        let layout = Layout::new(table, first);
+        let schema = layout.schema.clone();
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
             .set_write_batch_size(BATCH_ROWS)
             .set_data_page_row_count_limit(2 * BATCH_ROWS);
+        if layout.nanos.contains(&true) {
+            properties = properties.set_key_value_metadata(Some(vec![KeyValue::new(PACKED_NANOS.to_owned(), None)]));
+        }
         if let Some(sample) = first.iter().max_by_key(|batch| batch.num_rows()) {
-            for (field, values) in schema.fields().iter().zip(sample.columns()) {
+            for (field, values) in schema.fields().iter().zip(&layout.columns(sample)?) {
                 properties = choose_encoding(properties, ColumnPath::new(vec![field.name().clone()]), values)?;
             }
         }
@@ -78,7 +80,7 @@ impl FileEncoder {
         let stored = writer.schema_descr();
         let leaves = (0..stored.num_columns()).map(|leaf| stored.get_column_root_idx(leaf)).dedup_with_count();
         let leaves = leaves.map(|(count, _)| count).collect();
-        Ok(Self { writer, groups: Arc::new(GroupEncoder { factory, schema, leaves }) })
+        Ok(Self { writer, groups: Arc::new(GroupEncoder { factory, layout, leaves }) })
     }
 
     /// The file's description and its bytes, which are not yet stored.
@@ -89,7 +91,7 @@ impl FileEncoder {
         folder: &Folder,
         mark: &str,
     ) -> Result<(DataFile, PutPayload)> {
-        let mut nans = vec![0; table.columns.len()];
+        let mut nans = vec![0; self.groups.leaves.len()];
         for group in groups {
             let mut writer = self.writer.next_row_group()?;
             for (column, nans) in group.columns.into_iter().zip(&mut nans) {
@@ -104,9 +106,10 @@ impl FileEncoder {
 
         let path = format!("data/{mark}{}.parquet", Uuid::now_v7());
         let parquet = ParquetFile::new(folder.join(&path), metadata)?;
-        let stats = table.columns.iter().zip(nans).map(|(column, nans)| {
-            let field = column.kind.field(&column.name);
-            (column.id, parquet.statistics(&field, field.data_type().is_floating().then_some(nans)))
+        let Layout { schema, nanos } = &self.groups.layout;
+        let stats = izip!(&table.columns, schema.fields(), nans, nanos).map(|(column, field, nans, nanos)| {
+            let stats = parquet.statistics(field, field.data_type().is_floating().then_some(nans));
+            (column.id, ColumnStats { nanos: *nanos, ..stats })
         });
         let (size, rows, stats) = (bytes.content_length() as u64, parquet.rows(), stats.collect());
         let (checksum, footer) = (checksum(&bytes), size - data_bytes);
@@ -129,14 +132,14 @@ impl FileEncoder {
 
 impl GroupEncoder {
     pub fn encode(&self, batches: Vec<RecordBatch>) -> Result<RowGroup> {
-        let batches = join_small(batches)?;
+        let batches: Vec<_> = join_small(batches)?.iter().map(|batch| self.layout.columns(batch)).try_collect()?;
         let mut writers = self.factory.create_column_writers(0)?.into_iter();
         let writers: Vec<Vec<_>> = self.leaves.iter().map(|&count| writers.by_ref().take(count).collect()).collect();
         let columns = writers.into_par_iter().enumerate().map(|(at, mut writers)| {
             let mut nans = 0;
-            for values in batches.iter().map(|batch| batch.column(at)) {
+            for values in batches.iter().map(|columns| &columns[at]) {
                 nans += count_nans(values);
-                for (writer, leaf) in writers.iter_mut().zip(compute_leaves(self.schema.field(at), values)?) {
+                for (writer, leaf) in writers.iter_mut().zip(compute_leaves(self.layout.schema.field(at), values)?) {
                     writer.write(&leaf)?;
                 }
             }

@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::rows::Rows;
-use crate::Result;
 use crate::format::{FieldId, TableSchema};
 use crate::scan::Formula;
+use crate::time::{self, Kind, WITH_OFFSET};
+use crate::{Error, Result};
 
 /// A `unique_key` or a `partition_by`, over a table's columns.
 #[derive(Clone, Debug)]
@@ -77,7 +78,8 @@ impl Key {
     pub fn show(&self, row: &RecordBatch) -> Result<String> {
         let show =
             |part: &ArrayRef| if part.is_null(0) { Ok("NULL".to_owned()) } else { array_value_to_string(part, 0) };
-        let parts: Vec<_> = self.of(row)?.iter().map(show).try_collect()?;
+        let parts: Vec<_> =
+            self.of(row)?.iter().map(|part| Ok::<_, Error>(show(&time::printed(part)?)?)).try_collect()?;
         Ok(if parts.len() == 1 { parts.concat() } else { format!("({})", parts.join(", ")) })
     }
 }
@@ -101,7 +103,11 @@ impl Keys {
         use DataType::{Binary, BinaryView, Boolean, Decimal128, Interval};
         let is_time = kind.is_temporal() && !matches!(kind, Interval(_));
         let is_number = kind.is_signed_integer() || kind.is_floating() || matches!(kind, Decimal128(..));
-        is_time || is_number || kind.is_string() || matches!(kind, Boolean | Binary | BinaryView)
+        is_time
+            || *kind == WITH_OFFSET
+            || is_number
+            || kind.is_string()
+            || matches!(kind, Boolean | Binary | BinaryView)
     }
 
     /// From at least one array, each of a supported type.
@@ -160,6 +166,7 @@ impl KeyColumn {
             kind if kind.is_string() => {
                 Self::Bytes(cast(array, &DataType::Utf8View)?.as_string_view().clone().to_binary_view())
             }
+            &WITH_OFFSET => Self::new(&time::cast_exactly(array, &Kind::Instant.data_type(true))?)?,
             DataType::Binary | DataType::BinaryView => {
                 Self::Bytes(cast(array, &DataType::BinaryView)?.as_binary_view().clone())
             }

@@ -12,6 +12,7 @@ mod index_distinct;
 mod index_probe;
 mod key_set;
 mod keys;
+mod layout;
 mod locate;
 mod lookup;
 mod overwrite;

@@ -208,6 +208,16 @@ impl Files {
         self.resources.tuning.own_file_rows()
     }
 
+    async fn upload(&mut self, OpenFile { encoder, groups, .. }: OpenFile) -> Result<()> {
+        let (schema, folder, mark) = (self.schema.clone(), self.folder.clone(), self.mark.clone());
+        self.uploads.push_back(SpawnedTask::spawn(async move {
+            let (file, bytes) = encoder.finish(try_join_all(groups).await?, &schema, &folder, &mark)?;
+            folder.draft(&file.path).put(bytes).await?;
+            Ok(file)
+        }));
+        self.await_uploads(MAX_UPLOADS + self.resources.cores / 2).await
+    }
+
     async fn await_uploads(&mut self, leave: usize) -> Result<()> {
         while self.uploads.len() > leave
             && let Some(upload) = self.uploads.pop_front()
@@ -247,9 +257,12 @@ impl Lane {
     }
 
     /// Starts encoding the waiting rows as a row group.
-    async fn encode(&mut self, files: &Files) -> Result<()> {
+    async fn encode(&mut self, files: &mut Files) -> Result<()> {
         let (mut batches, rows) = (std::mem::take(&mut self.waiting), self.waiting_rows);
         (self.waiting_rows, self.waiting_bytes) = (0, 0);
+        if let Some(full) = self.file.take_if(|file| !file.encoder.groups.layout.holds(&batches)) {
+            files.upload(full).await?;
+        }
         let file = match &mut self.file {
             Some(file) => file,
             none => {
@@ -293,13 +306,9 @@ impl Lane {
         if self.waiting_rows > 0 {
             self.encode(files).await?;
         }
-        let Some(OpenFile { encoder, groups, .. }) = self.file else { return Ok(()) };
-        let (schema, folder, mark) = (files.schema.clone(), files.folder.clone(), files.mark.clone());
-        files.uploads.push_back(SpawnedTask::spawn(async move {
-            let (file, bytes) = encoder.finish(try_join_all(groups).await?, &schema, &folder, &mark)?;
-            folder.draft(&file.path).put(bytes).await?;
-            Ok(file)
-        }));
-        files.await_uploads(MAX_UPLOADS + files.resources.cores / 2).await
+        match self.file {
+            Some(file) => files.upload(file).await,
+            None => Ok(()),
+        }
     }
 }

@@ -73,6 +73,7 @@ pub async fn run(args: LoadArgs, global: &Global) -> Result<Status> {
         options: args.options,
         cluster_by: args.cluster_by,
         dialect: scope.dialect,
+        time_zone: scope.time_zone,
         on_change: match args.on_change {
             Change::Error => OnChange::Error,
             Change::Skip => OnChange::Skip,

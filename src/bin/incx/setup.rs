@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 use incx::project::{self, Cleaned, Project, Target, Workspace};
-use incx::{Error, ErrorKind, Result};
+use incx::{Dialect, Error, ErrorKind, Result};
 
 use crate::args::{Cli, Global};
 use crate::{Status, console};
@@ -74,6 +74,13 @@ pub async fn debug(args: &DebugArgs, global: &Global) -> Result<Status> {
         fact("profile", target.profile.as_deref().unwrap_or("none, so the defaults apply"));
         fact("target", &target.name);
         fact("dialect", &target.dialect.to_string());
+        let unset = match target.dialect {
+            Dialect::Snowflake => {
+                "UTC, since the profile has no `timezone`; Snowflake accounts default to America/Los_Angeles"
+            }
+            Dialect::DuckDb => "UTC, since the profile has no `timezone`; DuckDB defaults to the machine's zone",
+        };
+        fact("timezone", &target.time_zone.map_or_else(|| unset.to_owned(), |zone| zone.to_string()));
         fact("database", &target.database);
         fact("schema", &target.schema);
     }

@@ -1,9 +1,9 @@
 //! One batch: afterwards the table's window holds just the query's rows in that window, and the rest is as it was.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 
 use crate::format::{Definition, Query, TableSchema, Window};
 use crate::materialize::batch::Batch;
@@ -13,6 +13,7 @@ use crate::materialize::job::Job;
 use crate::materialize::outer::{around, quoted};
 use crate::project::{BatchSize, Grain, Incremental, Microbatch};
 use crate::sql::Binder;
+use crate::time::is_date_or_timestamp;
 use crate::write::Destination;
 use crate::{Error, Result};
 
@@ -20,7 +21,7 @@ const UNFILTERED: &str = "dbt_internal_batch";
 
 /// The SQL condition that an event time is in a window.
 pub(crate) fn window_condition(event_time: &str, (start, end): Window) -> String {
-    let (time, [start, end]) = (format!("cast({event_time} as timestamp)"), [start, end].map(|at| at.format("%F %T")));
+    let (time, [start, end]) = (format!("utc_timestamp({event_time})"), [start, end].map(|at| at.format("%F %T")));
     format!("{time} >= cast('{start}' as timestamp) and {time} < cast('{end}' as timestamp)")
 }
 
@@ -73,10 +74,10 @@ impl Replacement<'_> {
 
     async fn event_time(&self, binder: &mut Binder<'_>) -> Result<Expr> {
         let text = &self.batching.event_time;
-        let is_time = |kind: DataType| kind.is_string() || matches!(kind, DataType::Date32 | DataType::Timestamp(..));
+        let is_time = |kind: DataType| kind.is_string() || is_date_or_timestamp(&kind);
         match &binder.expressions("event_time", text).await?[..] {
             [time] if is_time(time.get_type(binder.schema())?) => {
-                Ok(cast(time.clone(), DataType::Timestamp(TimeUnit::Microsecond, None)))
+                binder.applied("event_time", text, |time| format!("utc_timestamp({time})")).await
             }
             _ => Err(Error::query(format!("`event_time` must be one date or timestamp, and `{text}` is not"))),
         }

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::materialize::job::Job;
 use crate::project::{BatchSize, Grain, PartitionField, Partitioning};
 use crate::sql::{Floor, instant};
+use crate::time::is_date_or_timestamp;
 
 /// Where the partition starts, if it has rows on both sides of the window's start.
 pub async fn cut_short(job: &Job, window: &Window, partitioning: &Partitioning) -> Result<Option<ScalarValue>> {
@@ -43,10 +44,7 @@ fn grain(job: &Job, field: &PartitionField) -> Option<Grain> {
     }
     let schema = job.existing.as_ref()?.state.schema()?;
     let kind = schema.columns[schema.position(field.field.trim().trim_matches('"'))?].kind.arrow();
-    match kind {
-        DataType::Date32 | DataType::Timestamp(..) => Some(Grain::Day),
-        _ => None,
-    }
+    is_date_or_timestamp(&kind).then_some(Grain::Day)
 }
 
 /// The start and the end of the partition that holds the floor, in the floor's type.

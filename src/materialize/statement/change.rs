@@ -121,6 +121,6 @@ impl Work<'_> {
         })?;
         let values = steps.iter().flat_map(|step| &step.columns).map(|&at| &schema.columns[at]);
         let types = [("", None); 2].into_iter().chain(values.map(|column| (column.name.as_str(), Some(&column.kind))));
-        Ok((cast_columns(plan, &types.collect_vec(), scope.dialect)?, steps))
+        Ok((cast_columns(plan, &types.collect_vec(), scope)?, steps))
     }
 }

@@ -102,7 +102,7 @@ impl Work<'_> {
             column.add_to(schema, ColumnType::of(field.data_type()))?;
         }
         let types = schema.columns.iter().map(|column| (column.name.as_str(), Some(&column.kind))).collect_vec();
-        Ok(self.session.prepare(cast_columns(plan, &types, self.session.scope.dialect)?).await?.plan)
+        Ok(self.session.prepare(cast_columns(plan, &types, &self.session.scope)?).await?.plan)
     }
 
     /// A default that cannot be computed is refused now, and not at some later `insert`.
@@ -110,8 +110,8 @@ impl Work<'_> {
         for column in &schema.columns {
             let Some(default) = &column.default else { continue };
             let plan = self.session.resolve(&format!("select {default}").as_str().into()).await;
-            let cast = plan
-                .and_then(|plan| cast_columns(plan, &[(&column.name, Some(&column.kind))], self.session.scope.dialect));
+            let cast =
+                plan.and_then(|plan| cast_columns(plan, &[(&column.name, Some(&column.kind))], &self.session.scope));
             cast.map_err(|error| error.at_sql(None).context(format!("the default of `{}`", column.name)))?;
         }
         Ok(())

@@ -37,6 +37,7 @@ impl Job {
     fn take_back(&mut self, connection: &Connection) {
         let mut shared = connection.shared.lock();
         let catalog = &mut self.session.catalog;
+        self.session.scope.time_zone = shared.scope.time_zone;
         shared.temporary.values().for_each(|table| catalog.pin(table));
         self.session.scope.namespace.clone_from(&shared.scope.namespace);
         let Some(draft) = shared.lent.take() else { return };

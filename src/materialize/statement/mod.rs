@@ -32,7 +32,7 @@ pub use crate::sql::dialect::statement::StatementText;
 use crate::sql::runtime::roomy;
 use crate::sql::{Engine, Progress, RelationKind, Scope, Session};
 use crate::table::{Container, Snapshot};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, TimeZone};
 
 /// Runs statements on a lake. It holds temporary tables and the schema in use, which its clones share.
 #[derive(Clone)]
@@ -46,6 +46,8 @@ pub struct Connection {
 #[derive(Default)]
 struct Shared {
     scope: Scope,
+    /// The zone that `reset timezone` goes back to.
+    first_zone: TimeZone,
     temporary: HashMap<RelationName, Snapshot>,
     /// Where temporary tables are.
     folder: Option<TempDir>,
@@ -58,6 +60,7 @@ struct Shared {
 #[derive(Default)]
 pub struct Executed {
     /// A query's rows, which are computed as they are read. The stream's errors convert to [`crate::Error`].
+    /// Times are in the form that [`crate::RowWriter`] takes; [`Connection::query`] gives them as plain Arrow.
     pub rows: Option<SendableRecordBatchStream>,
     /// The kind of statement, such as `SELECT`, `INSERT` or `CREATE TABLE`. It is empty if there was none.
     pub command: &'static str,
@@ -88,7 +91,11 @@ impl Connection {
     pub fn new(engine: &Engine, scope: &Scope) -> Self {
         Self {
             engine: engine.clone(),
-            shared: Arc::new(Mutex::new(Shared { scope: scope.clone(), ..Shared::default() })),
+            shared: Arc::new(Mutex::new(Shared {
+                scope: scope.clone(),
+                first_zone: scope.time_zone,
+                ..Shared::default()
+            })),
             cancel: CancellationToken::new(),
         }
     }

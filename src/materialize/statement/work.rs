@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 
+use arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
@@ -13,12 +14,14 @@ use uuid::Uuid;
 use super::draft::{Draft, Home, Staged};
 use super::{Connection, Executed};
 use crate::format::{Cte, Moment, Query, RelationName, TableSchema};
+use crate::scan::adapt;
 use crate::sql::dialect::statement::{Object, Statement};
 use crate::sql::{Binder, Session};
 use crate::store::{Access, Place};
 use crate::table::Lake;
+use crate::time::map_batch;
 use crate::write::{Clustering, TableWriter};
-use crate::{Error, Result};
+use crate::{Error, Result, TimeZone};
 
 pub struct Work<'a> {
     pub connection: &'a Connection,
@@ -46,7 +49,7 @@ impl<'a> Work<'a> {
                 Statement::Query => {
                     let rows = self.session.stream(&self.query(sql)).await?;
                     self.executed.quoted = self.quoted_columns(sql);
-                    self.answer(rows);
+                    self.answer(labelled(rows, self.session.scope.time_zone));
                 }
                 Statement::Change(change) => self.change(change).await?,
                 Statement::Explain(change) => self.explain(change).await?,
@@ -79,6 +82,10 @@ impl<'a> Work<'a> {
                 }
                 Statement::Use(object, name) => {
                     self.use_container(*object, name).await.map_err(|error| name.blame(error))?
+                }
+                Statement::SetTimeZone(zone) => {
+                    let mut shared = self.connection.shared.lock();
+                    shared.scope.time_zone = zone.unwrap_or(shared.first_zone);
                 }
                 Statement::Begin | Statement::Commit | Statement::Rollback | Statement::Skipped => {}
             }
@@ -154,4 +161,14 @@ impl<'a> Work<'a> {
         let (resources, progress) = (self.session.engine.resources.clone(), self.session.catalog.progress.clone());
         Ok(TableWriter::new(table.folder, schema.clone(), clustering?, resources, progress))
     }
+}
+
+/// Rows whose instants are shown in a zone.
+fn labelled(rows: SendableRecordBatchStream, zone: TimeZone) -> SendableRecordBatchStream {
+    if zone.is_utc() {
+        return rows;
+    }
+    let label = move |batch: &RecordBatch| map_batch(batch, |values| adapt(values, &zone.label(values.data_type())));
+    let schema = label(&RecordBatch::new_empty(rows.schema())).map_or_else(|_| rows.schema(), |none| none.schema());
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| Ok(label(&batch?)?))))
 }

@@ -171,7 +171,11 @@ fn date(day: Day) -> Option<NaiveDate> {
 }
 
 fn show(values: &ArrayRef, row: usize) -> Result<String> {
-    let text = if values.is_null(row) { "NULL".to_owned() } else { array_value_to_string(values, row)? };
+    let text = if values.is_null(row) {
+        "NULL".to_owned()
+    } else {
+        array_value_to_string(&crate::time::printed(&values.slice(row, 1))?, 0)?
+    };
     Ok(text.char_indices().nth(VALUE_CHARS).map_or_else(|| text.clone(), |(end, _)| format!("{}...", &text[..end])))
 }
 

@@ -4,7 +4,6 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
@@ -16,6 +15,7 @@ use super::terms::Terms;
 use crate::format::find_name;
 use crate::scan::Dataset;
 use crate::sql::Session;
+use crate::sql::dialect::utc_date;
 use crate::write::{Conform, Day, compute};
 use crate::{Error, Result};
 
@@ -84,8 +84,8 @@ impl<'a> Reader<'a> {
     }
 
     fn within(self, plan: &LogicalPlan, days: Days) -> Result<LogicalPlan> {
-        let Some((days, (date, _))) = days.zip(self.terms.date.as_ref()) else { return Ok(plan.clone()) };
-        let date = cast(self.over(plan, date.clone())?, DataType::Date32);
+        let Some((days, (date, formula))) = days.zip(self.terms.date.as_ref()) else { return Ok(plan.clone()) };
+        let date = utc_date(self.over(plan, date.clone())?, formula.data_type.clone());
         let day = |day: Day| lit(ScalarValue::Date32(Some(day)));
         let condition = |range: &RangeInclusive<Day>| match (*range.start(), *range.end()) {
             (Day::MAX, _) => date.clone().is_null(),

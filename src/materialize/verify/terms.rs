@@ -13,6 +13,7 @@ use crate::materialize::config::{Plan, bind_strategy};
 use crate::project::Strategy;
 use crate::scan::Formula;
 use crate::sql::{Binder, Session};
+use crate::time::is_date_or_timestamp;
 use crate::write::{Conform, Day, Key, Keys, Rule, days_of, whole_rows};
 
 pub struct Terms {
@@ -127,9 +128,7 @@ impl Terms {
             };
             let formula = binder.formula(&expr)?;
             let is_compared = |column: &usize| terms.exact.contains(column) || in_key.contains(column);
-            if matches!(formula.data_type, DataType::Date32 | DataType::Timestamp(..))
-                && formula.columns.iter().all(is_compared)
-            {
+            if is_date_or_timestamp(&formula.data_type) && formula.columns.iter().all(is_compared) {
                 report.dated_by = Some((*text).to_owned());
                 terms.date = Some((expr, formula));
                 break;

@@ -1,6 +1,5 @@
 //! The rules of advice. Each gives nothing unless its figures call for a change.
 
-use arrow::datatypes::DataType;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
@@ -65,7 +64,7 @@ impl Evidence<'_> {
     fn time_column(&self) -> Option<&str> {
         let state = &self.table.state;
         let times = state.schema()?.columns.iter();
-        let times = times.filter(|column| matches!(column.kind.arrow(), DataType::Date32 | DataType::Timestamp(..)));
+        let times = times.filter(|column| crate::time::is_date_or_timestamp(&column.kind.arrow()));
         let spread = times.filter_map(|column| {
             let ranges = state.files.iter().filter_map(|file| match file.stats.get(&column.id)? {
                 ColumnStats { min: Some(Bound::Int(min)), max: Some(Bound::Int(max)), .. } => {

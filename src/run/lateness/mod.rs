@@ -5,9 +5,6 @@ mod window;
 
 use std::collections::BTreeSet;
 
-use arrow::array::{Array, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::{DateTime, TimeDelta, Utc};
 use futures::TryStreamExt;
 use serde::Serialize;
@@ -20,6 +17,7 @@ use crate::materialize::{around, quoted};
 use crate::project::{Node, NodeId};
 use crate::sql::runtime::{blocking, roomy};
 use crate::sql::{Progress, Session};
+use crate::time::micros;
 use crate::{Error, Result};
 
 const ROWS: &str = "dbt_internal_rows";
@@ -184,18 +182,14 @@ async fn integers(session: &mut Session, query: &Query) -> Result<Vec<Vec<Option
     let mut columns = vec![Vec::new(); rows.schema().fields().len()];
     while let Some(batch) = rows.try_next().await? {
         for (column, values) in columns.iter_mut().zip(batch.columns()) {
-            let values = match values.data_type().is_temporal() {
-                true => cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?,
-                false => values.clone(),
-            };
-            column.extend(cast(&values, &DataType::Int64)?.as_primitive::<Int64Type>());
+            column.extend(&micros(values)?);
         }
     }
     Ok(columns)
 }
 
 fn as_timestamp(sql: &str) -> String {
-    format!("cast({sql} as timestamp)")
+    format!("utc_timestamp({sql})")
 }
 
 fn timestamp(time: DateTime<Utc>) -> String {

@@ -22,9 +22,9 @@ use crate::run::{RunOptions, Runner};
 use crate::scan::Dataset;
 use crate::sql::runtime::blocking;
 use crate::sql::{Progress, Session, inline, instant, scans, under_projections};
+use crate::time::{MICROS_PER_DAY, is_date_or_timestamp};
 
 const MICROS_PER_MINUTE: f64 = 60e6;
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// An incremental model's window, set against the lateness of its rows.
 #[derive(Clone, Debug, Serialize)]
@@ -147,7 +147,7 @@ impl Runner {
         let Some(schema) = table.as_ref().and_then(|table| table.state.schema()) else { return Ok(None) };
         let columns = watermark_columns(&plans[1], &model.relation.folded().quoted())?.into_iter().chain(filtered);
         let columns = columns.filter_map(|name| Some(&schema.columns[schema.position(&name)?]));
-        let mut columns = columns.filter(|column| is_time(&column.kind.arrow()));
+        let mut columns = columns.filter(|column| is_date_or_timestamp(&column.kind.arrow()));
         let Some(column) = columns.next() else { return Ok(None) };
         let is_named = |floor: &Floor| floor.names.iter().any(|name| name.eq_ignore_ascii_case(&column.name));
         let floor = own.into_iter().max_by_key(|floor| (is_named(floor), floor.bound));
@@ -187,10 +187,6 @@ async fn newest(session: &mut Session, model: &Node, column: &str) -> Result<Opt
 
 fn count(columns: &[Vec<Option<i64>>]) -> u64 {
     columns[0].first().copied().flatten().unwrap_or(0) as u64
-}
-
-fn is_time(kind: &DataType) -> bool {
-    matches!(kind, DataType::Date32 | DataType::Timestamp(..))
 }
 
 /// The columns that an expression over a plan reads, by their names there and below its projections.

@@ -11,7 +11,8 @@ use crate::format::{Bound, Column, ColumnType, DataFile, Definition, Moment, Tab
 use crate::materialize::Action;
 use crate::run::RunRecord;
 use crate::table::Snapshot;
-use crate::write::day_of;
+use crate::time::Kind;
+use crate::write::days_of;
 
 /// A year of days fits, with a bar for each.
 const MOST_GROUPS: usize = 400;
@@ -95,7 +96,7 @@ impl<'a> Axis<'a> {
     }
 
     fn is_timestamp(&self) -> bool {
-        self.0.is_some_and(|column| matches!(column.kind, ColumnType::Timestamp | ColumnType::TimestampTz))
+        self.0.is_some_and(|column| Kind::of(&column.kind.arrow()) > Some(Kind::Date))
     }
 
     fn place<'f>(&self, file: &'f DataFile) -> Placed<'f> {
@@ -103,11 +104,14 @@ impl<'a> Axis<'a> {
             let added = i64::try_from(file.added.0).ok().map(Bound::Int);
             return Placed { file, least: added.clone(), greatest: added };
         };
+        let stats = file.stats.get(&column.id);
+        let unit = Kind::Naive.data_type(stats.is_some_and(|stats| stats.nanos));
         let placed = |bound: &Option<Bound>| match bound {
-            Some(Bound::Int(micros)) if self.is_timestamp() => Some(Bound::Int(day_of(*micros).into())),
+            Some(time) if self.is_timestamp() => {
+                Some(Bound::Int(days_of(&Bound::to_array(&[Some(time)], &unit).ok()?).ok()?.pop()?.into()))
+            }
             other => other.clone(),
         };
-        let stats = file.stats.get(&column.id);
         let (least, greatest) = stats.map(|stats| (placed(&stats.min), placed(&stats.max))).unwrap_or_default();
         Placed { file, least, greatest }
     }

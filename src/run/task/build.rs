@@ -40,8 +40,7 @@ impl Task {
     }
 
     pub(super) async fn seed(&self, config: &SeedConfig) -> Result<Built> {
-        let seed::Seed { rows, notices } =
-            seed::read(&self.node().path, config, self.runner.project().target().dialect)?;
+        let seed::Seed { rows, notices } = seed::read(&self.node().path, config, &self.scope())?;
         let batches = || in_batches(rows.clone());
         let mut built = self.build(Content::Rows(&batches)).await?;
         built.notices.extend(notices);
@@ -61,7 +60,7 @@ impl Task {
             NodeKind::Model(Ok(materialization)) => rehearse(model, Content::Query(materialization), request).await,
             NodeKind::Snapshot(Ok(config)) => rehearse(model, Content::History(config), request).await,
             NodeKind::Seed(Ok(config)) => {
-                let rows = seed::read(&self.node().path, config, self.runner.project().target().dialect)?.rows;
+                let rows = seed::read(&self.node().path, config, &self.scope())?.rows;
                 rehearse(model, Content::Rows(&|| in_batches(rows.clone())), request).await
             }
             other => Err(other.error().cloned().unwrap_or_else(|| crate::Error::internal("the node has no table"))),

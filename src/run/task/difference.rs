@@ -9,6 +9,7 @@ use arrow::util::pretty::pretty_format_batches;
 use itertools::Itertools;
 
 use crate::Result;
+use crate::time::{map_batch, printed};
 
 const SHOWN_ROWS: usize = 20;
 
@@ -19,6 +20,7 @@ pub struct Difference(HashMap<Vec<Option<String>>, i64>);
 impl Difference {
     /// Takes rows whose first column says whether the model gave them.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        let batch = map_batch(batch, printed)?;
         let (options, values) = (FormatOptions::new().with_null("NULL"), &batch.columns()[1..]);
         let formatters: Vec<_> = values.iter().map(|column| ArrayFormatter::try_new(column, &options)).try_collect()?;
         for (row, is_actual) in batch.column(0).as_boolean().values().iter().enumerate() {

@@ -110,6 +110,7 @@ fn leaf_kind(decoded: &DataType, written: &Type) -> Option<ColumnType> {
         _ if is_interval(written) => ColumnType::of(&DataType::Interval(IntervalUnit::MonthDayNano)),
         _ if written.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) => Some(ColumnType::Text),
         DataType::Null => Some(ColumnType::Null),
+        DataType::FixedSizeBinary(_) => Some(ColumnType::Binary),
         DataType::UInt64 => Some(ColumnType::Decimal(20, 0)),
         _ => ColumnType::of(decoded),
     }

@@ -13,6 +13,7 @@ use crate::scan::ParquetFile;
 use crate::scan::dataset::SOURCE_FOOTER_BYTES;
 use crate::scan::text::{Parser, Profile};
 use crate::store::{Listed, Place};
+use crate::time::common_time;
 use crate::{Error, Result};
 
 const FILES_AT_ONCE: usize = 16;
@@ -149,20 +150,20 @@ async fn describe(file: Listed, parser: Option<Arc<Parser>>) -> Result<(u64, Col
 
 /// The narrowest type that holds the values of two types.
 pub fn widest(a: &ColumnType, b: &ColumnType) -> Option<ColumnType> {
-    use ColumnType::{Date, Decimal, Float32, Float64, List, Map, Null, Struct, Timestamp, TimestampTz};
+    use ColumnType::{Decimal, Float32, Float64, List, Map, Null, Struct};
     let exact = |kind: &ColumnType| match kind {
         Decimal(digits, scale) => Some((digits - scale.unsigned_abs(), *scale)),
         _ => Some((kind.integer_digits()?, 0)),
     };
     let is_number = |kind: &ColumnType| matches!(kind, Float32 | Float64) || exact(kind).is_some();
+    let time = common_time(&a.arrow(), &b.arrow());
     Some(match (a, b) {
         _ if a == b => a.clone(),
         _ if a.integer_digits().and(b.integer_digits()).is_some() => {
             std::cmp::max_by_key(a, b, |kind| kind.integer_digits()).clone()
         }
         (Float32 | Float64, other) | (other, Float32 | Float64) if is_number(other) => Float64,
-        (Date | Timestamp, TimestampTz) | (TimestampTz, Date | Timestamp) => TimestampTz,
-        (Date, Timestamp) | (Timestamp, Date) => Timestamp,
+        _ if time.is_some() => ColumnType::of(&time?)?,
         (Null, other) | (other, Null) => other.clone(),
         (Map(key_a, a), Map(key_b, b)) => Map(Box::new(widest(key_a, key_b)?), Box::new(widest(a, b)?)),
         (List(a), List(b)) => List(Box::new(widest(a, b)?)),

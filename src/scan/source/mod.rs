@@ -26,7 +26,7 @@ use super::{Dataset, Progress};
 use crate::format::{ColumnStats, Input, TableSchema, envelope};
 use crate::store::Place;
 use crate::table::Lake;
-use crate::{Result, Tuning};
+use crate::{Result, TimeZone, Tuning};
 pub use found::Found;
 
 /// What kind of file holds rows.
@@ -63,6 +63,10 @@ pub struct FileSet<'a> {
     pub base_dir: &'a Path,
     /// Reads the type names in options.
     pub parse_type: fn(&str) -> Result<DataType>,
+    /// The zone of text that is read as an instant and has no offset.
+    pub time_zone: TimeZone,
+    /// Whether text with offsets from UTC is taken for Snowflake's `timestamp_tz`.
+    pub keeps_offsets: bool,
 }
 
 impl FileSet<'_> {

@@ -36,6 +36,8 @@ impl Options {
     pub fn new(files: &FileSet<'_>) -> Result<Self> {
         let mut options = Self::default();
         options.parser.csv = (files.format == FileFormat::Csv).then(Layout::default);
+        options.parser.spelling.time_zone = files.time_zone;
+        options.parser.spelling.keeps_offsets = files.keeps_offsets;
         for (name, value) in files.options {
             let refusal = || Error::query(format!("the file option `{name} = {value}` is not supported"));
             match options.set(files, name, value) {

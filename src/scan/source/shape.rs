@@ -228,7 +228,7 @@ fn choose(
     let readings = profiles.into_iter().zip(declared).map(|((name, profile), declared)| {
         let reading = match (declared, stored_kind(table, &name)) {
             (Some(kind), _) => Reading { kind, chosen: ChosenBy::User, profile },
-            (None, Some(kind)) => Reading { kind, chosen: ChosenBy::Table, profile },
+            (None, Some(kind)) => Reading { kind: profile.with_all_digits(kind), chosen: ChosenBy::Table, profile },
             // Later files will bring new keys, which a stored struct could not take.
             (None, None) if table.is_some() && has_struct(&profile.kind(spelling)) => {
                 Reading { kind: ColumnType::Json, chosen: ChosenBy::Values, profile }

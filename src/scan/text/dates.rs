@@ -4,7 +4,8 @@ use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Timelike, Utc};
 
-pub const MICROS_PER_DAY: i64 = 86_400_000_000;
+use crate::time::civil::{new_year, timestamp};
+use crate::time::{MICROS_PER_DAY, Time};
 
 /// The spellings of a date, besides ISO 8601's, that are recognised without being asked for.
 pub const LOCAL_FORMATS: [&str; 11] = [
@@ -27,6 +28,8 @@ const CLOCK_FORMATS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M 
 pub struct Instant {
     /// In UTC, if it has a zone.
     pub micros: i64,
+    /// After those.
+    pub nanos: u16,
     /// The microseconds by which its zone is ahead of UTC.
     pub offset: i64,
     pub has_time: bool,
@@ -35,8 +38,25 @@ pub struct Instant {
 
 impl Instant {
     fn naive(date: NaiveDate, time: Option<NaiveTime>) -> Self {
-        let micros = date.and_time(time.unwrap_or_default()).and_utc().timestamp_micros();
-        Self { micros, offset: 0, has_time: time.is_some(), has_zone: false }
+        Self { has_time: time.is_some(), ..Self::at(date.and_time(time.unwrap_or_default()).and_utc()) }
+    }
+
+    fn at(time: DateTime<Utc>) -> Self {
+        let nanos = (time.nanosecond() % 1_000) as u16;
+        Self { micros: time.timestamp_micros(), nanos, offset: 0, has_time: true, has_zone: false }
+    }
+
+    /// Infinity, or a year that has other than four digits. The calendar repeats every 400 years.
+    fn far(text: &str) -> Option<Self> {
+        if let Some(Time { micros, .. }) = Time::infinite(text) {
+            return Some(Self { micros, nanos: 0, offset: 0, has_time: false, has_zone: false });
+        }
+        let end = text.bytes().take(8).skip(1).position(|byte| byte == b'-').filter(|digits| *digits >= 4)? + 1;
+        let year: i64 = text[..end].parse().ok().filter(|year| !(0..=9999).contains(year))?;
+        let twin = 2000 + year.rem_euclid(400);
+        let time = Self::iso(&format!("{twin}{}", &text[end..]))?;
+        let days = time.micros.div_euclid(MICROS_PER_DAY) + new_year(year) - new_year(twin);
+        Some(Self { micros: timestamp(days, time.micros.rem_euclid(MICROS_PER_DAY)).ok()?, ..time })
     }
 
     /// The time as it is written, whatever its zone.
@@ -55,12 +75,10 @@ impl Instant {
     pub fn iso(text: &str) -> Option<Self> {
         // chrono would take `1-2-3` for a date in the year 1.
         if text.as_bytes().get(4) != Some(&b'-') || !text.starts_with(|c: char| c.is_ascii_digit()) {
-            return None;
+            return Self::far(text);
         }
         let plain = |text: &str| match string_to_datetime(&Utc, text) {
-            Ok(time) => {
-                Some(Self { micros: time.timestamp_micros(), offset: 0, has_time: text.len() > 10, has_zone: false })
-            }
+            Ok(time) => Some(Self { has_time: text.len() > 10, ..Self::at(time) }),
             Err(_) => Self::local(text, "%Y-%m-%d"),
         };
         let Some(end) = text.bytes().skip(11).position(|byte| !matches!(byte, b'0'..=b':' | b'.')) else {
@@ -81,7 +99,7 @@ impl Instant {
         if format.contains("%#z") {
             let time = DateTime::parse_from_str(text, format).ok()?;
             let offset = i64::from(time.offset().local_minus_utc()) * 1_000_000;
-            return Some(Self { micros: time.timestamp_micros(), offset, has_time: true, has_zone: true });
+            return Some(Self { offset, has_zone: true, ..Self::at(time.to_utc()) });
         }
         let (date, time) = match NaiveDateTime::parse_from_str(text, format) {
             Ok(time) => (time.date(), Some(time.time())),

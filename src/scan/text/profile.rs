@@ -6,12 +6,13 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::dates::{Instant, LOCAL_FORMATS, MICROS_PER_DAY, is_date_somewhere, time_of_day};
+use super::dates::{Instant, LOCAL_FORMATS, is_date_somewhere, time_of_day};
 use super::layout::Findings;
 use super::number::{
     Number, float, has_leading_zero, is_grouped, is_number_somewhere, is_short, is_written_back, undecorated,
 };
 use crate::format::{Bound, ColumnStats, ColumnType, find_name};
+use crate::time::{MICROS_PER_DAY, TimeZone, is_finite};
 
 /// Something that all of a column's values may be.
 type Trait = u32;
@@ -38,12 +39,18 @@ const NUMBER_SOMEWHERE: Trait = 1 << 11;
 const NO_CODE: Trait = 1 << 12;
 /// With a space in front, as in `a, b`.
 const INDENTED: Trait = 1 << 13;
-/// A time of day by the 24-hour clock, in whole microseconds.
+/// A time of day by the 24-hour clock.
 const TIME: Trait = 1 << 14;
 /// A number whose digits a double gives back. Only a load looks.
 const DOUBLE_DIGITS: Trait = 1 << 15;
+/// A time with no digit past the sixth of a second.
+const IN_MICROS: Trait = 1 << 16;
+/// A timestamp that is in UTC, or has no zone.
+const NO_OFFSET: Trait = 1 << 17;
+/// A timestamp that has a zone.
+const ZONED: Trait = 1 << 18;
 /// The first of one for each of [`LOCAL_FORMATS`].
-const LOCAL_DATE: Trait = 1 << 16;
+const LOCAL_DATE: Trait = 1 << 19;
 const LOCAL_DATES: Trait = (LOCAL_DATE << LOCAL_FORMATS.len()) - LOCAL_DATE;
 
 /// A double holds every whole number of this many digits.
@@ -62,6 +69,10 @@ pub struct Spelling {
     pub decimal_comma: bool,
     /// chrono's formats of dates and timestamps.
     pub formats: Vec<String>,
+    /// The zone of an instant that is written with no offset.
+    pub time_zone: TimeZone,
+    /// Timestamps with offsets from UTC are given a type that keeps them.
+    pub keeps_offsets: bool,
 }
 
 impl Spelling {
@@ -134,6 +145,9 @@ impl Profile {
             let is_number = self.may_be(NUMBER_SOMEWHERE) && is_number_somewhere(text);
             self.as_date(text, spelling) | when(is_boolean, BOOLEAN) | when(is_number, NUMBER_SOMEWHERE) | NO_CODE
         });
+        // Infinity is a number, and a date too.
+        let is_infinite = traits & FLOAT != 0 && text.ends_with(['y', 'Y']) && !spelling.is_seed;
+        let traits = if is_infinite { traits | self.as_date(text, spelling) } else { traits };
         self.count(traits | when(cell.starts_with(' '), INDENTED));
     }
 
@@ -199,7 +213,10 @@ impl Profile {
     }
 
     fn as_date(&mut self, text: &str, spelling: &Spelling) -> Trait {
-        let precision = |time: Instant| when(!time.has_time, NO_TIME) | when(!time.has_zone, NO_ZONE) | DATE_SOMEWHERE;
+        let precision = |time: Instant| {
+            let zone = if time.has_zone { ZONED } else { NO_ZONE } | when(time.offset == 0, NO_OFFSET);
+            when(!time.has_time, NO_TIME) | when(time.nanos == 0, IN_MICROS) | zone | DATE_SOMEWHERE
+        };
         if let Some(time) = spelling.instant(text) {
             self.typed.1 += 1;
             self.widen((time.micros, time.micros));
@@ -210,10 +227,12 @@ impl Profile {
         if self.odd.is_none() {
             self.odd = Some(example(text));
         }
-        let is_time =
-            || text.ends_with(|c: char| c.is_ascii_digit()) && time_of_day(text).is_some_and(|nanos| nanos % 1000 == 0);
-        if self.may_be(TIME) && !spelling.is_seed && is_time() {
-            return TIME;
+        if self.may_be(TIME)
+            && !spelling.is_seed
+            && text.ends_with(|c: char| c.is_ascii_digit())
+            && let Some(nanos) = time_of_day(text)
+        {
+            return TIME | when(nanos % 1000 == 0, IN_MICROS);
         }
         let mut traits = 0;
         for (at, format) in LOCAL_FORMATS.iter().enumerate().filter(|_| self.may_be(LOCAL_DATES)) {
@@ -296,8 +315,31 @@ impl Profile {
         }
     }
 
+    /// The same type, but in nanoseconds if it is a time and a value has some.
+    pub fn with_all_digits(&self, kind: ColumnType) -> ColumnType {
+        let is_fine = self.may_be(INSTANT | TIME | LOCAL_DATES) && !self.may_be(IN_MICROS);
+        match (kind, &self.items) {
+            (ColumnType::List(item), Some(items)) => ColumnType::List(Box::new(items.with_all_digits(*item))),
+            (kind, _) if is_fine && !kind.has_nanos() => kind.in_unit(true),
+            (kind, _) => kind,
+        }
+    }
+
     /// The first type that holds every value unchanged.
     pub fn kind(&self, spelling: &Spelling) -> ColumnType {
+        let is_utc = self.may_be(NO_OFFSET) && spelling.time_zone.is_utc();
+        match self.kind_in_micros(spelling) {
+            ColumnType::TimestampTz if spelling.keeps_offsets && !is_utc => ColumnType::TimestampOffset,
+            kind => self.with_all_digits(kind),
+        }
+    }
+
+    /// That of a list's items or a struct's field, which have no room for offsets.
+    fn part_kind(&self, spelling: &Spelling) -> ColumnType {
+        self.with_all_digits(self.kind_in_micros(spelling))
+    }
+
+    fn kind_in_micros(&self, spelling: &Spelling) -> ColumnType {
         use ColumnType::{Boolean, Date, Decimal, Float64, Int64, List, Struct, Text, Timestamp, TimestampTz};
         let ((whole, scale), is_seed) = (self.digits, spelling.is_seed);
         let is_exact = self.decimal().is_some();
@@ -318,13 +360,13 @@ impl Profile {
             _ if is_dated && !is_seed && self.may_be(NO_ZONE) => Timestamp,
             _ if is_dated && !is_seed => TimestampTz,
             (arrays, _) if arrays == self.values + self.blanks => {
-                List(Box::new(self.items.as_ref().map_or(Text, |items| items.kind(spelling))))
+                List(Box::new(self.items.as_ref().map_or(Text, |items| items.part_kind(spelling))))
             }
             (_, objects)
                 if objects == self.values + self.blanks
                     && (1..=super::json::MAX_FIELDS).contains(&self.fields.len()) =>
             {
-                Struct(self.fields.iter().map(|(name, field)| (name.clone(), field.kind(spelling))).collect())
+                Struct(self.fields.iter().map(|(name, field)| (name.clone(), field.part_kind(spelling))).collect())
             }
             (0, 0) => Text,
             _ => ColumnType::Json,
@@ -375,11 +417,15 @@ impl Profile {
             ColumnType::Timestamp | ColumnType::TimestampTz if self.may_be(INSTANT) => Some(1),
             _ => None,
         };
-        let bounds = self.range.zip(unit).map(|((min, max), unit)| (min.div_euclid(unit), max.div_euclid(unit)));
+        let range = self.range.filter(|(min, max)| *kind == ColumnType::Int64 || (is_finite(*min) && is_finite(*max)));
+        // A time with no offset is in the zone of whoever reads it, which is less than a day from UTC.
+        let slack = if *kind == ColumnType::TimestampTz && !self.may_be(ZONED) { MICROS_PER_DAY } else { 0 };
+        let range = range.map(|(min, max)| (min.saturating_sub(slack), max.saturating_add(slack)));
+        let bounds = range.zip(unit).map(|((min, max), unit)| (min.div_euclid(unit), max.div_euclid(unit)));
         let (min, max) = bounds.map(|(min, max)| (Bound::Int(min), Bound::Int(max))).unzip();
         // A blank is NULL in CSV's JSON columns, and a string in JSON's.
         let nulls = (!matches!(kind, ColumnType::Json | ColumnType::Binary) || self.blanks == 0).then_some(nulls);
-        ColumnStats { min, max, nulls, ..ColumnStats::default() }
+        ColumnStats { min, max, nulls, loose_min: slack > 0, loose_max: slack > 0, ..ColumnStats::default() }
     }
 }
 

@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ArrowPrimitiveType, BinaryViewArray, LargeStringArray, PrimitiveArray, StringViewArray};
 use arrow::compute::cast;
-use arrow::datatypes::{
-    Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type, Time64MicrosecondType, TimestampMicrosecondType,
-};
+use arrow::datatypes::{Decimal128Type, Float32Type, Float64Type, Int64Type};
 use serde::{Deserialize, Serialize};
 
-use super::dates::{Instant, MICROS_PER_DAY, is_date_somewhere, time_of_day};
+use super::dates::{Instant, is_date_somewhere, time_of_day};
 use super::number::{Number, float, has_leading_zero, is_held, is_number_somewhere, is_short};
 use super::profile::{Profile, Spelling};
 use super::{is_json, json};
 use crate::Error;
 use crate::format::ColumnType;
+use crate::time::{self, Kind, MICROS_PER_DAY, MICROS_PER_SECOND, Time, WallClock};
 
 /// Who chose a column's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,16 +51,15 @@ impl Reading {
 
     pub fn convert(&self, cells: &[Option<&str>], spelling: &Spelling) -> Converted {
         let is_exact = self.chosen == ChosenBy::Table || (self.chosen == ChosenBy::Values && spelling.is_load);
-        let local_format = self.profile.local_format();
         // dbt ignores a currency sign only where it chooses the type.
         let plain = |text| match spelling.is_seed && self.chosen != ChosenBy::Values {
             true => Some(Cow::Borrowed(text)),
             false => Some(spelling.plain(text)).filter(|text| !(is_exact && has_leading_zero(text))),
         };
-        let instant = |text| spelling.instant(text).or_else(|| Instant::local(text, local_format?));
-        // A type with no zone keeps the time as it is written, and so cannot keep an offset.
-        let wall_clock = |text| instant(text).filter(|time| !is_exact || time.offset == 0).map(Instant::wall_clock);
-        let parsed = match self.kind {
+        if let Some(kind) = Kind::of(&self.kind.arrow()) {
+            return self.times(cells, kind, is_exact, spelling);
+        }
+        let parsed: ArrayRef = match self.kind {
             ColumnType::Null => return Ok(arrow::array::new_null_array(&self.kind.arrow(), cells.len())),
             ColumnType::List(_) | ColumnType::Struct(_) | ColumnType::Map(..) => {
                 return json::of_cells(&cells.iter().map(|cell| value(*cell)).collect::<Vec<_>>(), self, spelling);
@@ -72,9 +70,6 @@ impl Reading {
                     cells.iter().enumerate().map(|(row, cell)| cell.map(|text| read(text).ok_or(row)).transpose());
                 return Ok(Arc::new(values.collect::<Result<BinaryViewArray, _>>()?));
             }
-            ColumnType::Time => Arc::new(parse::<Time64MicrosecondType>(cells, |text| {
-                time_of_day(text).filter(|nanos| !is_exact || nanos % 1000 == 0).map(|nanos| nanos / 1000)
-            })?) as ArrayRef,
             ColumnType::Text => return Ok(Arc::new(cells.iter().collect::<StringViewArray>())),
             ColumnType::Json => {
                 let is_invalid = |cell| value(cell).is_some_and(|text| !is_json(text));
@@ -89,15 +84,6 @@ impl Reading {
                 });
                 return Ok(Arc::new(values?.with_data_type(self.kind.arrow())));
             }
-            ColumnType::Timestamp => Arc::new(parse::<TimestampMicrosecondType>(cells, wall_clock)?),
-            ColumnType::TimestampTz => {
-                let values = parse::<TimestampMicrosecondType>(cells, |text| Some(instant(text)?.micros));
-                return Ok(Arc::new(values?.with_data_type(self.kind.arrow())));
-            }
-            ColumnType::Date => Arc::new(parse::<Date32Type>(cells, |text| {
-                let micros = wall_clock(text).filter(|micros| !is_exact || micros % MICROS_PER_DAY == 0)?;
-                micros.div_euclid(MICROS_PER_DAY).try_into().ok()
-            })?),
             ColumnType::Float32 => Arc::new(parse::<Float32Type>(cells, |text| {
                 let text = plain(text)?;
                 let (value, wide) = (text.parse::<f32>().ok()?, float(&text)?);
@@ -121,6 +107,44 @@ impl Reading {
         }
     }
 
+    fn times(&self, cells: &[Option<&str>], kind: Kind, is_exact: bool, spelling: &Spelling) -> Converted {
+        let (local_format, has_nanos) = (self.profile.local_format(), self.kind.has_nanos());
+        let clock = WallClock { zone: spelling.time_zone, takes_first: kind == Kind::WithOffset };
+        let of_kind = |written: Instant| {
+            let time = Time {
+                micros: written.micros,
+                nanos: written.nanos,
+                offset: (written.offset / MICROS_PER_SECOND) as i32,
+            };
+            match kind.is_zoned() {
+                _ if !time.is_finite() => Some(time),
+                true if written.has_zone => Some(time),
+                true => time::moved(time, Kind::Naive, kind, clock).ok(),
+                // A type with no zone keeps the time as it is written, and so cannot keep an offset.
+                false
+                    if is_exact
+                        && (written.offset != 0 || (kind == Kind::Date && time.micros % MICROS_PER_DAY != 0)) =>
+                {
+                    None
+                }
+                false => Some(Time { micros: written.wall_clock(), ..time }),
+            }
+        };
+        let read = |text: &str| {
+            let time = match kind {
+                Kind::TimeOfDay => Time::of_nanos(time_of_day(text)?.into()).ok()?,
+                _ => of_kind(spelling.instant(text).or_else(|| Instant::local(text, local_format?))?)?,
+            };
+            match has_nanos {
+                true => time::pack(time.micros, time.nanos).ok().map(|_| time),
+                false => (!is_exact || time.nanos == 0).then_some(Time { nanos: 0, ..time }),
+            }
+        };
+        let times =
+            cells.iter().enumerate().map(|(row, cell)| value(*cell).map(|text| read(text).ok_or(row)).transpose());
+        time::collect(times.collect::<Result<Vec<_>, _>>()?.into_iter().map(Ok), &self.kind.arrow()).map_err(|_| 0)
+    }
+
     /// The error for a value that [`Self::convert`] refused.
     pub fn misfit(&self, column: &str, value: &str) -> Error {
         let (kind, shown) = (&self.kind, value.chars().take(100).collect::<String>().replace(['\r', '\n'], " "));
@@ -128,7 +152,7 @@ impl Reading {
             ChosenBy::User => format!("`{shown}` in column `{column}` is not a valid {kind}"),
             _ => format!("column `{column}` is {kind}, which cannot hold `{shown}` unchanged"),
         });
-        let is_dated = matches!(kind, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz);
+        let is_dated = time::is_date_or_timestamp(&kind.arrow());
         error.with_hint(match self.chosen {
             _ if is_dated && Instant::iso(value).is_none() && is_date_somewhere(value) => {
                 "say how dates are written with the option `dateformat` or `timestampformat`, such as '%d/%m/%Y'"

@@ -3,10 +3,8 @@
 use arrow::datatypes::IntervalMonthDayNano;
 
 use crate::format::Dialect;
+pub(super) use crate::time::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::{Error, Result};
-
-pub(super) const MICROS_PER_SECOND: i64 = 1_000_000;
-pub(super) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum DatePart {
@@ -31,8 +29,10 @@ pub(super) enum DatePart {
     YearWeek,
     Era,
     Julian,
-    /// Any part of the offset from UTC.
+    /// The offset from UTC, in seconds.
     Offset,
+    OffsetHour,
+    OffsetMinute,
     Epoch,
     EpochMillisecond,
     EpochMicrosecond,
@@ -62,7 +62,9 @@ const NAMES: &[(DatePart, &str, &str, &str)] = &[
     (DatePart::YearWeek, "", "", "yearweek"),
     (DatePart::Era, "", "", "era"),
     (DatePart::Julian, "", "", "julian jd"),
-    (DatePart::Offset, "timezone_hour timezone_minute", "tzh tzm", "timezone"),
+    (DatePart::Offset, "", "", "timezone"),
+    (DatePart::OffsetHour, "timezone_hour", "tzh", ""),
+    (DatePart::OffsetMinute, "timezone_minute", "tzm", ""),
     (DatePart::Epoch, "epoch", "epoch_second epoch_seconds", ""),
     (DatePart::EpochMillisecond, "epoch_ms", "epoch_millisecond epoch_milliseconds", ""),
     (DatePart::EpochMicrosecond, "epoch_us", "epoch_microsecond epoch_microseconds", ""),

@@ -30,5 +30,5 @@ mod tests;
 mod types;
 
 pub(crate) use bind::{Bound, PivotValues, plan};
-pub(crate) use functions::start_of_unit;
+pub(crate) use functions::{start_of_unit, utc_date};
 pub(crate) use syntax::{TableRef, parse, parse_name, parse_type, words};

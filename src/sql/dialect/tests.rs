@@ -36,7 +36,7 @@ fn planned(state: &SessionState, sql: &str, dialect: Dialect) -> Result<LogicalP
         state,
         parse(sql, dialect)?,
         &HashMap::from([(TableRef::Named(vec!["events".into()]), events)]),
-        None,
+        &crate::Scope::default(),
         &mut Vec::new(),
     )
     .map(|bound| bound.plan)
@@ -109,7 +109,7 @@ fn plans_keep_the_shapes_that_pruning_needs() {
     let shown = |sql: &str| planned(&state, sql, Snowflake).unwrap().display_indent().to_string();
     assert_eq!(
         shown("select DBT_INTERNAL_DEST.id, ts::date as D from events as Dbt_Internal_Dest"),
-        "Projection: dbt_internal_dest.Id AS id, CAST(dbt_internal_dest.ts AS Date32) AS D\n  \
+        "Projection: dbt_internal_dest.Id AS id, cast_time::Date32(dbt_internal_dest.ts) AS D\n  \
          SubqueryAlias: dbt_internal_dest\n    TableScan: events"
     );
     let filter = |condition: &str| {
@@ -120,7 +120,7 @@ fn plans_keep_the_shapes_that_pruning_needs() {
     };
     assert_eq!(
         filter("d >= dateadd(day, -3, '2025-01-04'::date)"),
-        "CAST(events.ts AS Date32) >= Date32(\"2025-01-01\")"
+        "cast_time::Date32(events.ts) >= Date32(\"2025-01-01\")"
     );
     assert!(filter("ts > current_timestamp - interval '6 hours'").starts_with("events.ts > TimestampMicrosecond("));
 }
@@ -130,7 +130,7 @@ fn seed_types_follow_the_dialect() {
     assert_eq!(parse_type("FLOAT", Snowflake).unwrap(), DataType::Float64);
     assert_eq!(parse_type("float", DuckDb).unwrap(), DataType::Float32);
     assert_eq!(parse_type("Number(12, 2)", Snowflake).unwrap(), DataType::Decimal128(12, 2));
-    assert_eq!(parse_type("timestamp_ntz(9)", Snowflake).unwrap(), DataType::Timestamp(TimeUnit::Microsecond, None));
+    assert_eq!(parse_type("timestamp_ntz(9)", Snowflake).unwrap(), DataType::Timestamp(TimeUnit::Nanosecond, None));
     assert_eq!(parse_type("int; drop", DuckDb).unwrap_err().message(), "syntax error: did not expect `;` here");
 }
 

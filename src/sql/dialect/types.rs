@@ -8,6 +8,8 @@ use itertools::Itertools;
 
 use super::refusal::unsupported;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
+pub(super) use crate::time::is_date_or_timestamp;
+use crate::time::{Kind, WITH_OFFSET, has_nanos, with_nanos};
 use crate::{Error, Result};
 
 pub(super) const TEXT: DataType = DataType::Utf8View;
@@ -37,10 +39,6 @@ pub(super) fn digits(data_type: &DataType) -> Option<(i8, i8)> {
         DataType::Decimal128(precision, scale) => Some((*precision as i8 - scale, *scale)),
         _ => None,
     }
-}
-
-pub(super) fn is_date_or_timestamp(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Date32 | DataType::Timestamp(..))
 }
 
 pub(super) fn list_of(item: DataType) -> DataType {
@@ -74,9 +72,8 @@ pub(super) fn canonical(data_type: &DataType) -> DataType {
         DataType::Utf8 => TEXT,
         DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
         DataType::UInt8 | DataType::UInt16 | DataType::UInt32 | DataType::UInt64 => DataType::Int64,
-        DataType::Timestamp(_, None) => TIMESTAMP,
-        DataType::Timestamp(_, Some(_)) => timestamp_tz(),
-        DataType::Time32(_) | DataType::Time64(_) => TIME,
+        DataType::Time32(_) => TIME,
+        DataType::Timestamp(..) => with_nanos(data_type, has_nanos(data_type)),
         other => other.clone(),
     }
 }
@@ -95,6 +92,10 @@ pub(super) fn describe(data_type: &DataType) -> String {
         DataType::LargeUtf8 => "json",
         DataType::BinaryView => "binary",
         DataType::Date32 => "date",
+        DataType::Time64(TimeUnit::Nanosecond) => "time_ns",
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => "timestamp_ns",
+        DataType::Timestamp(TimeUnit::Nanosecond, Some(_)) => "timestamptz_ns",
+        &WITH_OFFSET => "timestamp_tz",
         DataType::Time64(_) => "time",
         DataType::Timestamp(_, None) => "timestamp",
         DataType::Timestamp(_, Some(_)) => "timestamp with time zone",
@@ -137,7 +138,8 @@ fn named_types(dialect: Dialect) -> Vec<(DataType, &'static str)> {
             (DataType::Float64, "float,float4,real"),
             (TEXT, "varchar2,nvarchar2,nchar,nchar varying"),
             (TIMESTAMP, "timestamp_ntz,timestampntz"),
-            (timestamp_tz(), "timestamp_tz,timestamp_ltz,timestampltz"),
+            (timestamp_tz(), "timestamp_ltz,timestampltz,timestamp with local time zone"),
+            (WITH_OFFSET, "timestamptz,timestamp with time zone"),
             (JSON, "variant,object,array"),
         ],
         DuckDb => vec![
@@ -153,7 +155,7 @@ fn named_types(dialect: Dialect) -> Vec<(DataType, &'static str)> {
             (JSON, "json"),
             (DataType::Boolean, "logical"),
             (DataType::BinaryView, "blob,bytea"),
-            (TIMESTAMP, "timestamp_us,timestamp_s,timestamp_ms,timestamp_ns"),
+            (TIMESTAMP, "timestamp_us,timestamp_s,timestamp_ms"),
         ],
     };
     types.extend([
@@ -165,6 +167,10 @@ fn named_types(dialect: Dialect) -> Vec<(DataType, &'static str)> {
         (TIME, "time,time without time zone"),
         (TIMESTAMP, "timestamp,datetime,timestamp without time zone"),
         (timestamp_tz(), "timestamptz,timestamp with time zone"),
+        (WITH_OFFSET, "timestamp_tz"),
+        (Kind::Naive.data_type(true), "timestamp_ns"),
+        (Kind::Instant.data_type(true), "timestamptz_ns"),
+        (Kind::TimeOfDay.data_type(true), "time_ns"),
         (INTERVAL, "interval"),
     ]);
     types
@@ -179,7 +185,7 @@ const LACKING: &str = "variant,object,array,json,map,struct,enum,union,geography
 pub(super) enum Narrowing {
     /// Characters of text.
     Length(usize),
-    /// Digits after a time's seconds, fewer than 6.
+    /// Digits after a time's seconds, fewer than 9.
     Fraction(u32),
     /// The largest value.
     Unsigned(u64),
@@ -211,11 +217,18 @@ pub(super) fn narrowing(written: &ast::DataType, resolved: &DataType, dialect: D
         ("timestamp_s", ..) => Narrowing::Fraction(0),
         ("timestamp_ms", ..) | (_, DataType::Timestamp(..), Some(1..=3), DuckDb) => Narrowing::Fraction(3),
         (_, DataType::Timestamp(..), Some(4..), DuckDb) => return None,
-        (_, DataType::Timestamp(..) | DataType::Time64(_), Some(digits @ ..6), _) => Narrowing::Fraction(digits),
+        (_, time, Some(digits @ ..9), _) if Kind::of(time).is_some() => Narrowing::Fraction(digits),
         ("char" | "character" | "nchar", _, None, Snowflake) => Narrowing::Length(1),
         (_, &TEXT, Some(length), Snowflake) => Narrowing::Length(length as usize),
         _ => return None,
     })
+}
+
+/// The type of a column that is declared with a type's name. Snowflake's times have nine digits unless they say.
+pub(super) fn resolve_column(written: &ast::DataType, dialect: Dialect) -> Result<DataType> {
+    let resolved = resolve(written, dialect)?;
+    let has_nine_digits = dialect == Snowflake && name_and_sizes(written).1.is_empty();
+    Ok(if has_nine_digits { with_nanos(&resolved, true) } else { resolved })
 }
 
 /// The type that stores the values of a type's name.
@@ -253,7 +266,9 @@ pub(super) fn resolve(written: &ast::DataType, dialect: Dialect) -> Result<DataT
     let sizes = sizes.split_terminator(',').map(|size| size.trim().parse::<i64>().map_err(|_| lacking()));
     match (data_type, sizes.collect::<Result<Vec<_>>>()?.as_slice()) {
         (_, []) | (DataType::Utf8View | DataType::BinaryView, [_]) => Ok(data_type.clone()),
-        (DataType::Timestamp(..) | DataType::Time64(_), [0..=9]) => Ok(data_type.clone()),
+        (DataType::Timestamp(..) | DataType::Time64(_) | &WITH_OFFSET, [digits @ 0..=9]) => {
+            Ok(with_nanos(data_type, *digits > 6))
+        }
         (DataType::Decimal128(..), [precision @ 1..=38]) => Ok(DataType::Decimal128(*precision as u8, 0)),
         (DataType::Decimal128(..), [precision @ 1..=38, scale @ 0..=38]) if scale <= precision => {
             Ok(DataType::Decimal128(*precision as u8, *scale as i8))

@@ -22,6 +22,13 @@ impl<'a> Mirrored<'a> {
     /// The error says why there is none, and what to do.
     pub fn new(state: &'a TableState, schema: &'a TableSchema) -> Result<Self, String> {
         let schema_string = schema::describe(schema)?;
+        let has_nanos = |id| state.files.iter().any(|file| file.stats.get(id).is_some_and(|stats| stats.nanos));
+        if let Some(column) = schema.columns.iter().find(|column| column.kind.has_nanos() && has_nanos(&column.id)) {
+            return Err(format!(
+                "column `{}` has nanoseconds, and Delta has none; cast it to `timestamp(6)`",
+                column.name
+            ));
+        }
         // Polars follows neither a relative nor an absolute path out of the table's folder.
         if state.files.iter().flat_map(|file| file.paths()).any(|path| path.starts_with('/')) {
             return Err("it borrows files from the table that it was cloned or renamed from; a full refresh, or \

@@ -32,9 +32,9 @@ fn delta_type(kind: &ColumnType) -> Result<Json, &'static str> {
         ColumnType::Text | ColumnType::Json => "string".into(),
         ColumnType::Binary => "binary".into(),
         ColumnType::Date => "date".into(),
-        ColumnType::Time => return Err("time of day; cast it to text"),
-        ColumnType::Timestamp => "timestamp_ntz".into(),
-        ColumnType::TimestampTz => "timestamp".into(),
+        ColumnType::Time | ColumnType::TimeNs => return Err("time of day; cast it to text"),
+        ColumnType::Timestamp | ColumnType::TimestampNs => "timestamp_ntz".into(),
+        ColumnType::TimestampTz | ColumnType::TimestampTzNs | ColumnType::TimestampOffset => "timestamp".into(),
         ColumnType::List(item) => json!({ "type": "array", "elementType": delta_type(item)?, "containsNull": true }),
         ColumnType::Map(key, value) => json!({
             "type": "map", "keyType": delta_type(key)?, "valueType": delta_type(value)?, "valueContainsNull": true,

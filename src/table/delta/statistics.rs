@@ -24,7 +24,7 @@ struct Statistics<'a> {
 pub fn describe(file: &DataFile, schema: &TableSchema) -> Option<String> {
     let mut all = Statistics { num_records: file.rows, ..Statistics::default() };
     for column in &schema.columns {
-        let (name, kind) = (column.name.as_str(), &column.kind);
+        let (name, kind) = (column.name.as_str(), &column.kind.in_unit(false));
         let is_nested = matches!(kind, ColumnType::List(_) | ColumnType::Struct(_) | ColumnType::Map(..));
         let Some(stats) = file.stats.get(&column.id).filter(|_| !is_nested) else { continue };
         all.null_count.extend(stats.nulls.map(|nulls| (name, nulls)));

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Float64Type, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
-};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Time64MicrosecondType};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use chrono::{DateTime, Datelike, FixedOffset};
 use itertools::Itertools;
 use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
@@ -22,6 +21,7 @@ use crate::template::python::datetime::{Temporal, Zone};
 use crate::template::python::json::Layout;
 use crate::template::python::operators::whole;
 use crate::template::python::{Arguments, Decimal, Dict, Given, Sequence, Shape, entries, items, text};
+use crate::time::{self, Kind, Time, TimeZone, Times, WallClock};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -202,23 +202,15 @@ fn read(array: &ArrayRef) -> Result<(&'static str, Arc<[Value]>), ArrowError> {
             let numbers = cast(array, &DataType::Decimal128(38, 0))?;
             ("Integer", all(&|row| whole(numbers.as_primitive::<Decimal128Type>().value(row))))
         }
-        DataType::Date32 => {
-            ("Date", all(&|row| array.as_primitive::<Date32Type>().value_as_date(row).map(Temporal::Date).into()))
-        }
-        DataType::Time32(_) | DataType::Time64(_) => {
-            let times = cast(array, &DataType::Time64(TimeUnit::Microsecond))?;
+        DataType::Time64(_) => {
+            let times = time::cast(array, &Kind::TimeOfDay.data_type(false), WallClock::default()).map_err(external)?;
             (
                 "Text",
                 all(&|row| times.as_primitive::<Time64MicrosecondType>().value_as_time(row).map(Temporal::Time).into()),
             )
         }
-        DataType::Timestamp(_, zone) => {
-            let times = cast(array, &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
-            let moment = |at| if zone.is_some() { Zone::UTC.at(at) } else { Temporal::Moment(at, None) };
-            (
-                "DateTime",
-                all(&|row| times.as_primitive::<TimestampMicrosecondType>().value_as_datetime(row).map(moment).into()),
-            )
+        kind if time::is_date_or_timestamp(kind) => {
+            (if *kind == DataType::Date32 { "Date" } else { "DateTime" }, moments(array).map_err(external)?)
         }
         DataType::List(_) => {
             let (lists, (_, items)) = (array.as_list::<i32>(), read(array.as_list::<i32>().values())?);
@@ -235,6 +227,27 @@ fn read(array: &ArrayRef) -> Result<(&'static str, Arc<[Value]>), ArrowError> {
             ("Text", all(&|row| formatter.value(row).try_to_string().ok().into()))
         }
     })
+}
+
+/// Python's dates and times have microseconds, and the years 1 to 9999. A value outside those years is its text.
+fn moments(array: &ArrayRef) -> crate::Result<Arc<[Value]>> {
+    let (kind, texts, times) = (Kind::of(array.data_type()), time::printed(array)?, Times::of(array)?);
+    let zone = TimeZone::of(array.data_type()).to_string().parse().map_or(Zone::UTC, Zone::Named);
+    let moment = |time: Time| {
+        let at = DateTime::from_timestamp_micros(time.micros).filter(|at| (1..=9999).contains(&at.year()))?;
+        Some(match kind? {
+            Kind::Date => Temporal::Date(at.date_naive()),
+            Kind::Instant => zone.at(at.naive_utc()),
+            Kind::WithOffset => Zone::Fixed(FixedOffset::east_opt(time.offset)?).at(at.naive_utc()),
+            _ => Temporal::Moment(at.naive_utc(), None),
+        })
+    };
+    let values = times.iter().zip(texts.as_string_view());
+    Ok(values.map(|(time, text)| time.and_then(moment).map_or_else(|| text.into(), Value::from)).collect())
+}
+
+fn external(error: crate::Error) -> ArrowError {
+    ArrowError::ExternalError(error.into())
 }
 
 impl Object for Table {

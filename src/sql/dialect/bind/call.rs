@@ -24,6 +24,7 @@ use crate::sql::dialect::nested::overload;
 use crate::sql::dialect::nested::variant::asks_kind;
 use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
 use crate::sql::dialect::types::{JSON, TEXT};
+use crate::time::WITH_OFFSET;
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -206,7 +207,16 @@ impl Binder<'_> {
         if let Some(written) = &spec.window_frame {
             let mut written = written.clone();
             if let (ast::WindowFrameUnits::Range, [key]) = (written.units, self.written_order(spec, scope)) {
-                count_days(&mut written, &self.expr(&key.expr, scope)?)?;
+                let key = self.expr(&key.expr, scope)?;
+                count_days(&mut written, &key)?;
+                let has_offset = |bound: &WindowFrameBound| {
+                    matches!(bound, WindowFrameBound::Preceding(Some(_)) | WindowFrameBound::Following(Some(_)))
+                };
+                if std::iter::once(&written.start_bound).chain(&written.end_bound).any(has_offset)
+                    && let Some(key) = key.range_key()
+                {
+                    over.order_by[0].expr = key.expr;
+                }
             }
             let frame = frame(written)?;
             frame.regularize_order_bys(&mut over.order_by).map_err(rejected)?;
@@ -274,7 +284,7 @@ fn count_days(written: &mut ast::WindowFrame, key: &Typed) -> Result<()> {
                         fractional_seconds_precision: None,
                     });
                 }
-                Timestamp(..) => {
+                Timestamp(..) | WITH_OFFSET => {
                     return Err(Error::query("a range over timestamps needs an interval, not a number")
                         .with_hint("write an offset such as `interval '1 day' preceding`"));
                 }

@@ -30,8 +30,13 @@ impl Binder<'_> {
     }
 
     pub(super) fn interval(&self, interval: &ast::Interval, scope: &Scope) -> Result<Typed> {
-        refuse_present(&[(interval.last_field.is_some(), "an interval with `to`")])?;
         let amount = self.expr(&interval.value, scope)?;
+        if let (Some(first), Some(last), Some(text), Dialect::Snowflake) =
+            (&interval.leading_field, &interval.last_field, amount.as_text(), self.dialect)
+        {
+            return Typed::text(&with_units(text, first, last)?).cast(&INTERVAL, self.dialect);
+        }
+        refuse_present(&[(interval.last_field.is_some(), "an interval with `to`")])?;
         let Some(unit) = interval.leading_field.as_ref().map(ToString::to_string) else {
             return amount.cast(&INTERVAL, self.dialect);
         };
@@ -74,10 +79,23 @@ impl Binder<'_> {
     /// A cast to a type as it is written, which may hold less than the type that stores it.
     pub(super) fn cast_to(&self, value: Typed, written: &ast::DataType, or_null: bool) -> Result<Typed> {
         let to = resolve(written, self.dialect)?;
-        let value = value.convert(&to, self.dialect, or_null)?;
         match narrowing(written, &to, self.dialect) {
-            Some(narrowing) => value.narrow(narrowing, self.dialect, or_null),
-            None => Ok(value),
+            Some(narrowing) => value.convert(&to, self.dialect, or_null)?.narrow(narrowing, self.dialect, or_null),
+            None => value.convert_in_full(&to, self.dialect, or_null),
         }
     }
+}
+
+/// The fields of an interval such as `'-1 02:30' day to minute`, each with its sign and its unit.
+fn with_units(text: &str, first: &ast::DateTimeField, last: &ast::DateTimeField) -> Result<String> {
+    const UNITS: [&str; 6] = ["year", "month", "day", "hour", "minute", "second"];
+    let place =
+        |field: &ast::DateTimeField| UNITS.iter().position(|unit| field.to_string().to_lowercase().starts_with(unit));
+    let units = place(first).zip(place(last)).and_then(|(first, last)| UNITS.get(first..=last)).unwrap_or_default();
+    let sign = if text.trim_start().starts_with('-') { "-" } else { "" };
+    let amounts: Vec<_> = text.split(['+', '-', ' ', ':']).filter(|amount| !amount.is_empty()).collect();
+    if amounts.len() != units.len() {
+        return Err(crate::Error::query(format!("cannot read '{text}' as an interval of {first} to {last}")));
+    }
+    Ok(amounts.iter().zip(units).map(|(amount, unit)| format!("{sign}{amount} {unit} ")).collect::<String>())
 }

@@ -10,6 +10,7 @@ mod decorrelate;
 mod expr;
 mod from;
 mod grouping;
+mod instants;
 mod join;
 mod join_subquery;
 mod lateral;
@@ -41,6 +42,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection
 
 use super::limits::{check_plan, with_stack};
 use super::meaning::Typed;
+use super::meaning::time::in_zone;
 use super::refusal::rejected;
 use super::syntax::{Explain, Parsed, TableRef};
 use super::types::TEXT;
@@ -62,14 +64,14 @@ pub(crate) fn plan(
     state: &SessionState,
     parsed: Parsed,
     tables: &HashMap<TableRef, Arc<dyn TableSource>>,
-    namespace: Option<&(String, String)>,
+    scope: &crate::Scope,
     pivots: &mut PivotValues,
 ) -> Result<Bound> {
     with_stack(0, move || {
         let binder = Binder {
             state,
             tables,
-            namespace,
+            namespace: scope.namespace.as_ref(),
             dialect: parsed.dialect,
             ctes: RefCell::default(),
             made_up: Cell::new(0),
@@ -77,7 +79,8 @@ pub(crate) fn plan(
             pivots_bound: Cell::new(0),
             read_clock: Cell::new(false),
         };
-        let plan = binder.query(&parsed.query, None)?.into_result(parsed.dialect)?;
+        let bind = || binder.query(&parsed.query, None)?.into_result(parsed.dialect);
+        let plan = in_zone(scope.time_zone, parsed.dialect, bind)?;
         *pivots = binder.pivots.take();
         check_plan(&plan)?;
         unnest::refuse_strays(&plan)?;

@@ -16,13 +16,16 @@ use itertools::Itertools;
 
 use super::correlated::Place;
 use super::grouping::Groups;
+use super::instants::key_and_sample;
 use super::scope::Input;
 use super::source_order::{Order, order_window};
 use super::{Binder, project};
 use crate::sql::dialect::functions::{Clauses, Over};
 use crate::sql::dialect::limits::check_expr;
-use crate::sql::dialect::refusal::rejected;
+use crate::sql::dialect::refusal::{refuse_present, rejected};
+use crate::time::WITH_OFFSET;
 use crate::{Error, Position, Result};
+use datafusion::logical_expr::ExprSchemable;
 
 /// A plan, and the expressions over `from` that it has already made into columns.
 pub(super) struct Rows<'a> {
@@ -79,8 +82,20 @@ impl<'a> Rows<'a> {
         if groups.keys.is_empty() && aggregates.is_empty() {
             aggregates.push(count(lit(1_i64)));
         }
-        let mut keys = groups.keys.iter().map(|key| self.name(key.clone(), "group")).collect_vec();
-        let mut aggregates = aggregates.into_iter().map(|aggregate| self.name(aggregate, "aggregate")).collect_vec();
+        let (mut keys, mut samples) = (Vec::new(), Vec::new());
+        for key in &groups.keys {
+            if !key.get_type(self.plan.schema()).is_ok_and(|kind| kind == WITH_OFFSET) {
+                keys.push(self.name(key.clone(), "group"));
+                continue;
+            }
+            refuse_present(&[(groups.sets.is_some(), "a `timestamp_tz` as a key of grouping sets")])?;
+            let ((instant, sample), name) = (key_and_sample(key.clone()), self.binder.make_up("aggregate"));
+            keys.push(instant.alias(self.binder.make_up("group")));
+            self.computed.push((key.clone(), ident(&name)));
+            samples.push(sample.alias(name));
+        }
+        let mut aggregates =
+            aggregates.into_iter().map(|aggregate| self.name(aggregate, "aggregate")).chain(samples).collect_vec();
         self.join_subqueries(keys.iter_mut().chain(&mut aggregates), Place::Total)?;
         if let Some(sets) = &groups.sets {
             keys = vec![self.grouping_sets(&groups.keys, keys, sets)?];

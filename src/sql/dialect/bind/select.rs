@@ -119,7 +119,7 @@ impl Binder<'_> {
             if names.len() > outputs.len() {
                 return Err(Error::query("with `select distinct`, `order by` can only use what is selected"));
             }
-            plan = build(LogicalPlanBuilder::from(plan).distinct())?;
+            plan = self.distinct(plan)?;
         }
         names.truncate(outputs.len());
         let relation = Relation { plan: self.arrange(plan, &order, &distinct_on, &names)?, names };

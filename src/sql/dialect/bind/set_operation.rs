@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Union};
+use datafusion::logical_expr::{JoinType, LogicalPlan, LogicalPlanBuilder, Union};
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 use itertools::Itertools;
 
+use super::instants::{has_offsets, matching_rows};
 use super::rows::row_number;
 use super::scope::{Scope, matching};
 use super::{Binder, Relation, build, project, qualify, values_of};
@@ -57,6 +58,8 @@ impl Binder<'_> {
                 let left = self.comparable_rows(plans.remove(0), keeps_copies)?;
                 let right = self.comparable_rows(plans.remove(0), keeps_copies)?;
                 let kept = match op {
+                    SetOperator::Intersect if has_offsets(&left) => matching_rows(left, right, JoinType::LeftSemi),
+                    _ if has_offsets(&left) => matching_rows(left, right, JoinType::LeftAnti),
                     SetOperator::Intersect => LogicalPlanBuilder::intersect(left, right, true),
                     _ => LogicalPlanBuilder::except(left, right, true),
                 };
@@ -65,10 +68,7 @@ impl Binder<'_> {
                 project(kept, columns, &names)?
             }
         };
-        Ok(Relation {
-            plan: if keeps_copies { plan } else { build(LogicalPlanBuilder::from(plan).distinct())? },
-            names,
-        })
+        Ok(Relation { plan: if keeps_copies { plan } else { self.distinct(plan)? }, names })
     }
 
     /// DataFusion only looks for a row on the other side. Numbering the copies of each row makes it count them.

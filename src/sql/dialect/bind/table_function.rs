@@ -4,14 +4,16 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, TableAlias, TableFactor};
 use itertools::Itertools;
 
 use super::scope::Scope;
-use super::{Binder, Relation, build};
+use super::{Binder, Relation, build, project};
 use crate::format::Dialect;
+use crate::sql::dialect::meaning::time::session_zone;
 use crate::sql::dialect::refusal::{excerpt, rejected, unsupported};
+use crate::time::{has_nanos, with_nanos};
 use crate::{Error, Result};
 
 /// The hidden column of `generator`, which `seq4()` reads.
@@ -73,6 +75,13 @@ impl Binder<'_> {
         let mut relation = Relation::of(build(LogicalPlanBuilder::scan(scanned, source, None))?);
         if matches!(name, "range" | "generate_series") {
             relation.names = vec![name.to_owned()];
+            // DataFusion counts a series of timestamps in plain nanoseconds.
+            let (column, field) =
+                (Expr::Column(relation.plan.schema().columns().remove(0)), relation.plan.schema().field(0));
+            if has_nanos(field.data_type()) {
+                let times = cast(column, with_nanos(field.data_type(), false));
+                relation.plan = project(relation.plan, [times], &relation.names)?;
+            }
         }
         Ok(relation)
     }
@@ -85,7 +94,10 @@ impl Binder<'_> {
         let value = self.expr(arg, &Scope::default())?;
         let to = match &value.data_type {
             DataType::Utf8View => DataType::Utf8,
-            DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()),
+            DataType::Timestamp(_, zone) => {
+                let to = session_zone().label(&DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()));
+                return self.constant(value.in_micros(self.dialect).arrow_cast(&to));
+            }
             integer if integer.is_integer() => DataType::Int64,
             other => other.clone(),
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Int16Array, make_array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{
     DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
@@ -13,6 +13,7 @@ use super::json::{Json, Shape};
 use crate::Result;
 use crate::sql::dialect::date_part::MICROS_PER_DAY;
 use crate::sql::dialect::kernels::Kernel;
+use crate::time::{WITH_OFFSET, with_offsets};
 
 pub(super) fn row_keys(columns: &[ArrayRef], orders: &[SortOptions]) -> Result<Rows> {
     let fields = columns.iter().zip(orders);
@@ -21,7 +22,7 @@ pub(super) fn row_keys(columns: &[ArrayRef], orders: &[SortOptions]) -> Result<R
     Ok(RowConverter::new(fields.collect())?.convert_columns(&columns)?)
 }
 
-/// The values with one form for those that are equal: zeros, NaNs, and intervals of one length.
+/// The values with one form for those that are equal: zeros, NaNs, intervals of one length, and timestamps of one instant.
 fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(match values.data_type() {
         DataType::Float32 => {
@@ -40,6 +41,7 @@ fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
                 IntervalMonthDayNano::new(months, days.rem_euclid(30) as i32, value.nanoseconds.rem_euclid(DAY))
             }))
         }
+        &WITH_OFFSET => with_offsets(values, &(Arc::new(Int16Array::from_value(0, values.len())) as ArrayRef))?,
         nested if nested.is_nested() => {
             let data = values.to_data();
             let parts = data.child_data().iter().map(|part| Ok(comparable(&make_array(part.clone()))?.to_data()));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, StringViewArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Fields, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use arrow::datatypes::{DataType, Fields, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use itertools::Itertools;
 
 use super::each_row::text_at;
@@ -17,6 +17,7 @@ use crate::sql::dialect::kernels::Kernel;
 use crate::sql::dialect::kernels::to_text::ToText;
 use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::{JSON, TEXT, describe, is_tuple};
+use crate::time::{Times, WITH_OFFSET};
 
 type Texts = Vec<Option<String>>;
 
@@ -63,7 +64,9 @@ impl ToJson {
             other if other.is_numeric() || *other == DataType::Boolean => {
                 Ok(each(&cast(values, &TEXT)?, str::to_owned))
             }
-            DataType::Timestamp(..) | DataType::Time64(_) if dialect == Snowflake => precise_times(values),
+            DataType::Timestamp(..) | DataType::Time64(_) | &WITH_OFFSET if dialect == Snowflake => {
+                precise_times(values)
+            }
             _ => Ok(each(&plain(values, dialect)?, |text| quote(text, dialect))),
         }
     }
@@ -87,9 +90,10 @@ impl ToJson {
 /// Snowflake's text for times, with further digits where a cast back would miss them.
 fn precise_times(values: &ArrayRef) -> Result<Texts> {
     let shown = if matches!(values.data_type(), DataType::Time64(_)) { 1_000_000 } else { 1_000 };
-    let (short, long, micros) = (plain(values, Snowflake)?, plain(values, DuckDb)?, cast(values, &DataType::Int64)?);
-    let rows = micros.as_primitive::<Int64Type>().iter().enumerate();
-    let texts = rows.map(|(row, micros)| text_at(if micros? % shown == 0 { &short } else { &long }, row));
+    let (short, long, times) = (plain(values, Snowflake)?, plain(values, DuckDb)?, Times::of(values)?);
+    let rows = times.iter().enumerate();
+    let texts =
+        rows.map(|(row, time)| text_at(if time?.total_nanos() % (shown * 1_000) == 0 { &short } else { &long }, row));
     Ok(texts.map(|text| Some(quote(text?, Snowflake))).collect())
 }
 

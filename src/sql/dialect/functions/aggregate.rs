@@ -133,11 +133,11 @@ fn count(mut call: Call) -> Result<Typed> {
         1 if call.clauses.distinct && call.args[0].data_type.is_floating() => {
             Typed::kernel(Doubles::Comparable, [call.cast(0, &Float64)?], Float64)
         }
-        1 => call.arg(0),
+        1 => call.arg(0).instant(),
         _ if call.dialect == DuckDb => return Err(call.mismatch()),
         columns => {
             (0..columns).for_each(|index| skip_nulls(&mut call, index));
-            Typed::builtin(core::r#struct(), call.args.clone())?
+            Typed::builtin(core::r#struct(), call.args.iter().cloned().map(Typed::instant).collect())?
         }
     };
     Ok(count_of(&call, counted))

@@ -16,7 +16,8 @@ use crate::sql::dialect::kernels::per_row::{Output, PerRow, Row};
 use crate::sql::dialect::meaning::arithmetic::operand;
 use crate::sql::dialect::meaning::{Typed, mismatch};
 use crate::sql::dialect::refusal::unsupported;
-use crate::sql::dialect::types::{JSON, TEXT, TIME, TIMESTAMP};
+use crate::sql::dialect::types::{JSON, TEXT, TIMESTAMP};
+use crate::time::{Kind, is_date_or_timestamp};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -131,9 +132,9 @@ impl Call<'_> {
         if self.args[index].data_type == DataType::BinaryView { Ok(self.arg(index)) } else { self.text(index) }
     }
 
-    /// A date, a timestamp or a time of day.
+    /// A date, a timestamp or a time of day, with all its digits.
     pub(super) fn time_or_clock(&self, index: usize) -> Result<Typed> {
-        if self.args[index].data_type == TIME { Ok(self.arg(index)) } else { self.time(index) }
+        if self.args[index].time_kind() == Some(Kind::TimeOfDay) { Ok(self.arg(index)) } else { self.time(index) }
     }
 
     /// The items of an argument that is written as a list.
@@ -161,13 +162,20 @@ impl Call<'_> {
         }
     }
 
-    /// A date or a timestamp.
+    /// A date or a timestamp of any kind, with all its digits.
     pub(in crate::sql::dialect) fn time(&self, index: usize) -> Result<Typed> {
         match self.arg(index) {
-            value @ Typed { data_type: DataType::Date32 | DataType::Timestamp(..), .. } => Ok(value),
-            Typed { data_type: DataType::Utf8View | DataType::Null | JSON, .. } => self.cast(index, &TIMESTAMP),
+            value if is_date_or_timestamp(&value.data_type) => Ok(value),
+            value @ Typed { data_type: TEXT | DataType::Null | JSON, .. } => {
+                value.convert_in_full(&TIMESTAMP, self.dialect, false)
+            }
             _ => Err(self.mismatch()),
         }
+    }
+
+    /// What the clock of a date or a timestamp shows, in microseconds, as a function of a row needs it.
+    pub(in crate::sql::dialect) fn wall_clock(&self, index: usize) -> Result<Typed> {
+        self.time(index)?.cast(&TIMESTAMP, self.dialect)
     }
 
     pub(in crate::sql::dialect) fn constant_text(&self, index: usize) -> Result<&str> {

@@ -15,6 +15,7 @@ use crate::sql::dialect::meaning::compare::compare;
 use crate::sql::dialect::meaning::unify::{case, unify};
 use crate::sql::dialect::meaning::{Typed, chain};
 use crate::sql::dialect::refusal::unsupported;
+use crate::time::Kind;
 
 pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "coalesce", 1..=MANY, |call| coalesce(call.args, call.dialect)),
@@ -103,7 +104,7 @@ fn decode(call: Call) -> Result<Typed> {
 fn gives_way(first: &DataType, other: &DataType) -> bool {
     match first {
         DataType::Utf8View => other.is_numeric(),
-        DataType::Date32 => matches!(other, DataType::Timestamp(..)),
+        DataType::Date32 => Kind::of(other) > Some(Kind::Date),
         _ => false,
     }
 }

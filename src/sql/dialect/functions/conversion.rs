@@ -1,21 +1,20 @@
 //! Casts that are written as functions, some with a format.
 
-use arrow::datatypes::DataType::{self, BinaryView, Boolean, Date32, Decimal128, Float64, Int64};
+use arrow::datatypes::DataType::{self, BinaryView, Boolean, Date32, Decimal128, Float64};
 
 use super::conditional::coalesce;
 use super::encoding::binary_as_text;
 use super::{Binding, Call, DUCKDB, SNOWFLAKE};
-use crate::sql::dialect::date_part::MICROS_PER_SECOND;
-use crate::sql::dialect::kernels::arithmetic::{Checked, Rounding};
 use crate::sql::dialect::kernels::from_text::FromText;
 use crate::sql::dialect::kernels::number_format::{Layout, NumberFormat};
 use crate::sql::dialect::kernels::time_format::TimeFormat;
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::arithmetic::{arithmetic, as_timestamp, wall_clock};
+use crate::sql::dialect::meaning::time::{as_timestamp, session_zone};
 use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::{
     MAX_DIGITS, TEXT, TIME, TIMESTAMP, decimal, digits, is_date_or_timestamp, timestamp_tz,
 };
+use crate::time::{WITH_OFFSET, with_nanos};
 use crate::{Error, Result};
 
 pub(super) const BINDINGS: &[Binding] = &[
@@ -24,9 +23,9 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "to_time try_to_time time", 1..=2, |call| convert(&call, &TIME)),
     (SNOWFLAKE, "to_timestamp try_to_timestamp", 1..=2, |call| to_timestamp(&call, &TIMESTAMP)),
     (SNOWFLAKE, "to_timestamp_ntz try_to_timestamp_ntz", 1..=2, |call| to_timestamp(&call, &TIMESTAMP)),
-    (SNOWFLAKE, "to_timestamp_tz try_to_timestamp_tz", 1..=2, |call| to_timestamp(&call, &timestamp_tz())),
+    (SNOWFLAKE, "to_timestamp_tz try_to_timestamp_tz", 1..=2, |call| to_timestamp(&call, &WITH_OFFSET)),
     (SNOWFLAKE, "to_timestamp_ltz try_to_timestamp_ltz", 1..=2, |call| to_timestamp(&call, &timestamp_tz())),
-    (DUCKDB, "to_timestamp", 1..=1, |call| since_epoch(&call, MICROS_PER_SECOND, &timestamp_tz())),
+    (DUCKDB, "to_timestamp", 1..=1, |call| since_epoch(&call, 0, &timestamp_tz())),
     (DUCKDB, "strptime try_strptime", 2..=2, strptime),
     (SNOWFLAKE, "to_double try_to_double", 1..=2, |call| read_number(&call, call.has(1), &Float64)),
     (SNOWFLAKE, "to_boolean try_to_boolean", 1..=1, |call| convert(&call, &Boolean)),
@@ -44,13 +43,14 @@ fn is_try(call: &Call) -> bool {
 
 fn convert(call: &Call, to: &DataType) -> Result<Typed> {
     if !call.has(1) || call.constant_text(1)?.eq_ignore_ascii_case("auto") {
-        return call.arg(0).convert(to, call.dialect, is_try(call));
+        return call.arg(0).convert_in_full(to, call.dialect, is_try(call));
     }
-    let format = Some(TimeFormat::for_reading(call.constant_text(1)?, call.dialect)?);
-    match is_date_or_timestamp(&call.args[0].data_type) {
-        true => call.cast(0, to),
-        false => call.text(0)?.read(FromText { dialect: call.dialect, or_null: is_try(call), format }, to),
+    let format = TimeFormat::for_reading(call.constant_text(1)?, call.dialect)?;
+    if is_date_or_timestamp(&call.args[0].data_type) {
+        return call.arg(0).convert_in_full(to, call.dialect, false);
     }
+    let to = with_nanos(to, format.has_fraction());
+    call.text(0)?.read(FromText { dialect: call.dialect, or_null: is_try(call), format: Some(format) }, &to)
 }
 
 /// With the first format that fits. The result has a time zone if any format has an offset.
@@ -61,36 +61,29 @@ fn strptime(call: Call) -> Result<Typed> {
     };
     let formats = written.iter().map(format).collect::<Result<Vec<_>>>()?;
     let to = if formats.iter().any(TimeFormat::has_offset) { timestamp_tz() } else { TIMESTAMP };
+    let to = with_nanos(&to, formats.iter().any(TimeFormat::has_nanos));
     let attempts = formats.into_iter().zip(1..).map(|(format, number)| {
         let or_null = is_try(&call) || number < written.len();
-        Ok(Typed::kernel(
-            FromText { dialect: call.dialect, or_null, format: Some(format) },
-            [call.text(0)?],
-            to.clone(),
-        ))
+        let reader = FromText { dialect: call.dialect, or_null, format: Some(format) };
+        Ok(Typed::kernel(reader, [call.text(0)?], session_zone().label(&to)).plain_cast(&to))
     });
     coalesce(attempts.collect::<Result<_>>()?, call.dialect)
 }
 
 fn to_timestamp(call: &Call, to: &DataType) -> Result<Typed> {
     match call.args.get(1).and_then(Typed::as_integer) {
-        Some(scale @ 0..=6) => since_epoch(call, 10_i64.pow(6 - scale as u32), to),
-        Some(scale @ 7..=9) => {
-            let whole = call.number(0)?.round(Rounding::Down, 6 - scale as i8).round(Rounding::Down, 0);
-            let per_micro = Typed::literal(10_i64.pow(scale as u32 - 6));
-            let micros = arithmetic(whole, Checked::Quotient, per_micro, call.dialect)?.cast(&Int64, call.dialect)?;
-            Ok(micros.plain_cast(&TIMESTAMP).plain_cast(to))
+        Some(scale @ 0..=9) => {
+            let places = digits(&call.number(0)?.data_type).map_or(0, |(_, places)| places);
+            since_epoch(call, scale as i8, &with_nanos(to, scale + i64::from(places) > 6))
         }
         Some(_) => Err(call.not_constant(1, "a scale from 0 to 9")),
-        None if matches!(digits(&call.args[0].data_type), Some((_, 1..))) => since_epoch(call, MICROS_PER_SECOND, to),
         None => convert(call, to),
     }
 }
 
-/// The first argument as a count of units since 1970.
-pub(super) fn since_epoch(call: &Call, micros_per_unit: i64, to: &DataType) -> Result<Typed> {
-    let micros = arithmetic(call.number(0)?, Checked::Multiply, Typed::literal(micros_per_unit), call.dialect)?;
-    Ok(micros.cast(&Int64, call.dialect)?.plain_cast(&TIMESTAMP).plain_cast(to))
+/// The first argument as a count since 1970, of units of `10^-scale` seconds.
+pub(super) fn since_epoch(call: &Call, scale: i8, to: &DataType) -> Result<Typed> {
+    call.number(0)?.since_epoch(scale, to, call.dialect)
 }
 
 fn to_number(call: Call) -> Result<Typed> {
@@ -133,6 +126,5 @@ fn to_char(call: Call) -> Result<Typed> {
 fn format(call: &Call, time: usize, format: usize) -> Result<Typed> {
     let (time, format) =
         (call.time_or_clock(time)?, TimeFormat::for_writing(call.constant_text(format)?, call.dialect)?);
-    let time = if format.has_offset() { time } else { wall_clock(time) };
-    Ok(Typed::kernel(format, [if time.data_type == TIME { time } else { as_timestamp(time) }], TEXT))
+    Ok(Typed::kernel(format, [as_timestamp(time).labelled()], TEXT))
 }

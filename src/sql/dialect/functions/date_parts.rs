@@ -1,6 +1,6 @@
 //! Functions that take the name of a date part, or are named after one. Weeks start on Monday.
 
-use arrow::datatypes::DataType::{Date32, Float64, Int64, Timestamp};
+use arrow::datatypes::DataType::{self, Date32, Float64, Int64};
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::scalar::ScalarValue;
 
@@ -12,12 +12,15 @@ use crate::sql::dialect::date_part::DatePart::{self, *};
 use crate::sql::dialect::date_part::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::sql::dialect::kernels::arithmetic::{Checked, Rounding};
 use crate::sql::dialect::kernels::intervals::Intervals;
-use crate::sql::dialect::kernels::parts::{DateTrunc, Extract, UnitsElapsed};
+use crate::sql::dialect::kernels::parts::{DateTrunc, EpochNanos, Extract, UnitsElapsed};
+use crate::sql::dialect::kernels::zones::UtcOffset;
 use crate::sql::dialect::kernels::{Fail, calendar};
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::arithmetic::{arithmetic, as_timestamp, on_wall_clock, shift, units, wall_clock};
+use crate::sql::dialect::meaning::arithmetic::{arithmetic, units};
+use crate::sql::dialect::meaning::time::{as_timestamp, clock_of, session_zone, shift};
 use crate::sql::dialect::meaning::unify::case;
-use crate::sql::dialect::types::{INTERVAL, TEXT, TIME, TIMESTAMP};
+use crate::sql::dialect::types::{INTERVAL, MAX_DIGITS, TEXT, TIMESTAMP, decimal};
+use crate::time::{Kind, has_nanos, with_nanos};
 
 /// The Julian day with which 1970 starts.
 const JULIAN_1970: f64 = 2_440_588.0;
@@ -30,7 +33,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "millisecond microsecond nanosecond epoch epoch_us epoch_ns", 1..=1, named_part),
     (DUCKDB, "timezone_hour timezone_minute", 1..=1, named_part),
     (DUCKDB, "epoch_ms", 1..=1, |call| match call.args[0].data_type.is_numeric() {
-        true => since_epoch(&call, 1_000, &TIMESTAMP),
+        true => since_epoch(&call, 3, &TIMESTAMP),
         false => named_part(call),
     }),
     (DUCKDB, "to_millennia to_centuries to_decades to_years to_quarters to_months to_weeks", 1..=1, to_interval),
@@ -54,9 +57,9 @@ pub(super) const PART_FIRST: &[Binding] = &[
 
 pub(super) const PART_SECOND: &[Binding] = &[
     (SNOWFLAKE, "last_day", 1..=2, |call| last_day(&call, if call.has(1) { call.date_part(1)? } else { Month })),
-    (SNOWFLAKE, "trunc truncate", 1..=2, |call| match call.args[0].data_type {
-        Date32 | Timestamp(..) | TIME => date_trunc(&call, call.date_part(1)?, 0),
-        _ => numeric::truncate(call),
+    (SNOWFLAKE, "trunc truncate", 1..=2, |call| match call.args[0].time_kind() {
+        Some(_) => date_trunc(&call, call.date_part(1)?, 0),
+        None => numeric::truncate(call),
     }),
 ];
 
@@ -73,67 +76,94 @@ fn with_part(call: &Call, lower: fn(&Call, DatePart) -> Result<Typed>) -> Result
     case(Some(name.expr), branches.collect(), refusal, DuckDb)
 }
 
-/// An argument as a timestamp or a time of day.
-fn in_micros(call: &Call, index: usize) -> Result<Typed> {
-    call.time_or_clock(index).map(|time| if time.data_type == TIME { time } else { as_timestamp(time) })
+/// The second and third arguments, as two timestamps or two times of day. Both are zoned if either is.
+fn pair(call: &Call) -> Result<[Typed; 2]> {
+    let times = [call.time_or_clock(1)?, call.time_or_clock(2)?].map(as_timestamp);
+    let is_zoned = times.iter().any(|time| time.time_kind().is_some_and(Kind::is_zoned));
+    Ok(times.map(|time| match time.time_kind() {
+        Some(Kind::Naive) if is_zoned => {
+            let to = Kind::Instant.data_type(has_nanos(&time.data_type));
+            time.plain_cast(&to)
+        }
+        _ => time,
+    }))
 }
 
 /// A date stays a date, unless the part is shorter than a day.
 fn date_add(call: &Call, part: DatePart) -> Result<Typed> {
     let (time, step) = (call.time_or_clock(2)?, units(part, call.arg(1), call.dialect)?);
-    match time.data_type {
-        TIME if part.is_of_day() => Err(call.mismatch()),
-        TIME => arithmetic(time, Checked::Add, step, call.dialect),
-        Date32 if part.is_of_day() => Ok(shift(time, Checked::Add, step).plain_cast(&Date32)),
+    match time.time_kind() {
+        Some(Kind::TimeOfDay) if part.is_of_day() => Err(call.mismatch()),
+        Some(Kind::Date) if part.is_of_day() => Ok(shift(time, Checked::Add, step).plain_cast(&Date32)),
+        _ if part == Nanosecond => {
+            let time = as_timestamp(time);
+            let to = with_nanos(&time.data_type, true);
+            Ok(shift(time.plain_cast(&to), Checked::Add, step))
+        }
         _ => Ok(shift(time, Checked::Add, step)),
     }
 }
 
-/// The boundaries that are crossed, but DuckDB counts weeks as sevens of days.
+/// The boundaries that are crossed, but DuckDB counts weeks as sevens of days. Those of days are on the wall clock, and
+/// shorter units are counted as they pass.
 fn date_diff(call: &Call, part: DatePart) -> Result<Typed> {
     let crossed = |part: DatePart| -> Result<Typed> {
-        let count = |index: usize| {
-            let time = in_micros(call, index)?;
+        let count = |time: Typed| {
+            let time = match time.in_micros(call.dialect) {
+                time if part.is_of_day() => time.wall_clock(),
+                time if clock_of(&time.data_type).is_some() => start_of(part, time),
+                time => time,
+            };
             match part {
                 IsoYear => Ok(Typed::kernel(Extract(IsoYear, call.dialect), [time], Int64)),
                 _ => part.unit().map(|_| Typed::kernel(UnitsElapsed(part), [time], Int64)),
             }
         };
-        Ok(Typed::kernel(Checked::Subtract, [count(2)?, count(1)?], Int64))
+        let [start, end] = pair(call)?;
+        Ok(Typed::kernel(Checked::Subtract, [count(end)?, count(start)?], Int64))
     };
     Ok(match part.counted_in(call.dialect) {
         Week if call.dialect == DuckDb => {
             Typed::kernel(Checked::Quotient, [crossed(Day)?, Typed::literal(7_i64)], Int64)
         }
-        Nanosecond => Typed::kernel(Checked::Multiply, [crossed(Microsecond)?, Typed::literal(1_000_i64)], Int64),
+        Nanosecond => {
+            let [start, end] =
+                pair(call)?.map(|time| Typed::kernel(EpochNanos, [time.finite()], decimal(MAX_DIGITS, 0)));
+            arithmetic(end, Checked::Subtract, start, call.dialect)?.plain_cast(&Int64)
+        }
         part => crossed(part)?,
     })
 }
 
 fn date_sub(call: &Call, part: DatePart) -> Result<Typed> {
-    let unit = match part.counted_in(DuckDb) {
+    let part = match part.counted_in(DuckDb) {
         Nanosecond => return Err(call.mismatch()),
-        IsoYear => Year.unit()?,
-        part => part.unit()?,
+        IsoYear => Year,
+        part => part,
     };
-    let unit = Typed::literal(ScalarValue::IntervalMonthDayNano(Some(unit)));
-    let whole_units = Call { name: "whole_units", ..call.clone() };
-    Ok(whole_units.compute(vec![unit, in_micros(call, 1)?, in_micros(call, 2)?], calendar::whole_units))
+    let unit = Typed::literal(ScalarValue::IntervalMonthDayNano(Some(part.unit()?)));
+    let times = pair(call)?.map(|time| if part.is_of_day() { time.wall_clock() } else { time.instant() });
+    let [start, end] = times.map(|time| time.in_micros(DuckDb).finite());
+    Ok(Call { name: "whole_units", ..call.clone() }.compute(vec![unit, start, end], calendar::whole_units))
 }
 
 fn named_part(call: Call) -> Result<Typed> {
     extract(&call, DatePart::parse(call.name, call.dialect)?, 0)
 }
 
-fn extract(call: &Call, part: DatePart, index: usize) -> Result<Typed> {
+pub(super) fn extract(call: &Call, part: DatePart, index: usize) -> Result<Typed> {
+    let is_clock = call.args[index].time_kind() == Some(Kind::TimeOfDay);
     let time = match (&call.args[index].data_type, part) {
         (&INTERVAL, Epoch) => return Ok(Typed::kernel(Intervals::Epoch, [call.arg(index)], Float64)),
         (&INTERVAL, Millennium | Century | Decade | Year | Quarter | Month | Day) => call.arg(index),
-        (&INTERVAL | &TIME, _) if part.is_of_day() || part == Julian => return Err(call.mismatch()),
+        (own, _) if (is_clock || *own == INTERVAL) && (part.is_of_day() || part == Julian) => {
+            return Err(call.mismatch());
+        }
         (&INTERVAL, _) => call.arg(index),
-        _ if part.is_of_day() => wall_clock(call.time(index)?),
-        (_, Hour | Minute | Second | Millisecond | Microsecond | Nanosecond) => wall_clock(in_micros(call, index)?),
-        _ => in_micros(call, index)?,
+        (_, Offset | OffsetHour | OffsetMinute) => return Ok(utc_offset(call.time_or_clock(index)?, part)),
+        _ if part.is_of_day() => call.time(index)?.in_micros(call.dialect).wall_clock(),
+        (_, Epoch | EpochMillisecond | EpochMicrosecond | EpochNanosecond) => as_timestamp(call.time_or_clock(index)?),
+        _ => as_timestamp(call.time_or_clock(index)?).wall_clock(),
     };
     let field = |part| Typed::kernel(Extract(part, call.dialect), [time.clone()], Int64);
     let fractional = |micros: i64| {
@@ -146,16 +176,31 @@ fn extract(call: &Call, part: DatePart, index: usize) -> Result<Typed> {
     })
 }
 
-fn start_of(part: DatePart, time: Typed) -> Typed {
-    on_wall_clock(time, |time| {
-        let returns = time.data_type.clone();
-        Typed::kernel(DateTrunc, [Typed::text(part.name()), time], returns)
-    })
+fn utc_offset(time: Typed, part: DatePart) -> Typed {
+    let seconds = Typed::kernel(UtcOffset(session_zone()), [time], Int64);
+    let by = |value: Typed, op: Checked, count: i64| Typed::kernel(op, [value, Typed::literal(count)], Int64);
+    match part {
+        OffsetHour => by(seconds, Checked::Quotient, 3_600),
+        OffsetMinute => by(by(seconds, Checked::Quotient, 60), Checked::Remainder, 60),
+        _ => seconds,
+    }
 }
 
-/// The start of a timestamp's `hour`, `month` or other unit, in any year.
-pub(crate) fn start_of_unit(unit: &str, timestamp: Expr) -> Expr {
-    Typed::kernel(DateTrunc, [Typed::text(unit), Typed::new(timestamp, TIMESTAMP)], TIMESTAMP).expr
+/// Of a time in microseconds, or of one that keeps an offset.
+fn start_of(part: DatePart, time: Typed) -> Typed {
+    let returns = time.data_type.clone();
+    Typed::kernel(DateTrunc(clock_of(&returns)), [Typed::text(part.name()), time], returns)
+}
+
+/// The date of a date or a timestamp, in UTC.
+pub(crate) fn utc_date(time: Expr, data_type: DataType) -> Expr {
+    Typed::new(time, data_type).instant().plain_cast(&Date32).expr
+}
+
+/// The start of the `hour`, `day` or other unit of a date or a timestamp, in UTC.
+pub(crate) fn start_of_unit(unit: &str, time: Expr, data_type: DataType) -> Expr {
+    let time = Typed::new(time, data_type).instant().plain_cast(&TIMESTAMP);
+    Typed::kernel(DateTrunc(None), [Typed::text(unit), time], TIMESTAMP).expr
 }
 
 /// Snowflake keeps a date a date, and DuckDB makes it a timestamp.
@@ -164,10 +209,12 @@ fn date_trunc(call: &Call, part: DatePart, index: usize) -> Result<Typed> {
     if part != IsoYear {
         part.unit()?;
     }
-    match call.time_or_clock(index)? {
-        Typed { data_type: TIME, .. } if part.is_of_day() => Err(call.mismatch()),
-        date @ Typed { data_type: Date32, .. } if call.dialect == DuckDb => Ok(as_timestamp(start_of(part, date))),
-        time => Ok(start_of(part, time)),
+    let time = call.time_or_clock(index)?;
+    match time.time_kind() {
+        Some(Kind::TimeOfDay) if part.is_of_day() => Err(call.mismatch()),
+        Some(Kind::Date) if call.dialect == DuckDb => Ok(as_timestamp(start_of(part, time))),
+        _ if part == Nanosecond => Ok(time),
+        _ => Ok(start_of(part, time.in_micros(call.dialect))),
     }
 }
 
@@ -177,8 +224,8 @@ fn last_day(call: &Call, part: DatePart) -> Result<Typed> {
     }
     let mut length = part.unit()?;
     length.days -= 1;
-    let first = start_of(part, wall_clock(call.time(0)?).plain_cast(&Date32));
-    Ok(first.operate(Operator::Plus, Typed::literal(ScalarValue::IntervalMonthDayNano(Some(length))), Date32))
+    let first = start_of(part, call.time(0)?.cast(&Date32, call.dialect)?.finite());
+    Ok(shift(first, Checked::Add, Typed::literal(ScalarValue::IntervalMonthDayNano(Some(length)))).plain_cast(&Date32))
 }
 
 fn to_interval(call: Call) -> Result<Typed> {

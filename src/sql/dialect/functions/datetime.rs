@@ -1,4 +1,4 @@
-//! The clock, time zones, and dates and times made from others. The session's time zone is UTC.
+//! The clock, time zones, and dates and times made from others.
 
 use arrow::datatypes::DataType::{self, Date32, Float64, Int32, Int64, Timestamp};
 use arrow::datatypes::TimeUnit;
@@ -6,6 +6,7 @@ use datafusion::functions::datetime;
 use datafusion::scalar::ScalarValue;
 
 use super::conversion::since_epoch;
+use super::date_parts::extract;
 use super::{BOTH, Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::Result;
 use crate::sql::dialect::date_part::{DatePart, MICROS_PER_DAY};
@@ -13,16 +14,18 @@ use crate::sql::dialect::kernels::arithmetic::Checked;
 use crate::sql::dialect::kernels::calendar;
 use crate::sql::dialect::kernels::per_row::Row;
 use crate::sql::dialect::kernels::time_format::TimeFormat;
-use crate::sql::dialect::kernels::zones::Zone;
-use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::arithmetic::{arithmetic, as_timestamp, shift, units, wall_clock, with_offset};
+use crate::sql::dialect::kernels::zones::CastInZone;
+use crate::sql::dialect::meaning::arithmetic::{arithmetic, combine, units};
+use crate::sql::dialect::meaning::time::{as_timestamp, shift};
+use crate::sql::dialect::meaning::{self, Typed};
 use crate::sql::dialect::types::{INTERVAL, TEXT, TIME, TIMESTAMP, decimal, timestamp_tz};
+use crate::time::{Kind, TimeZone, WITH_OFFSET, has_nanos, with_nanos};
 
 pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "current_timestamp", 0..=1, clock),
     (SNOWFLAKE, "localtimestamp getdate systimestamp", 0..=1, clock),
     (DUCKDB, "now get_current_timestamp transaction_timestamp", 0..=0, clock),
-    (SNOWFLAKE, "sysdate", 0..=0, |_| Ok(now().plain_cast(&TIMESTAMP))),
+    (SNOWFLAKE, "sysdate", 0..=0, |_| Ok(now().plain_cast(&Int64).plain_cast(&TIMESTAMP))),
     (DUCKDB, "localtimestamp current_localtimestamp", 0..=0, |_| Ok(now().plain_cast(&TIMESTAMP))),
     (BOTH, "current_date", 0..=0, |_| Ok(now().plain_cast(&Date32))),
     (DUCKDB, "today", 0..=0, |_| Ok(now().plain_cast(&Date32))),
@@ -35,29 +38,31 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "monthname", 1..=1, |call| formatted(&call, "%B")),
     (DUCKDB, "date_add", 2..=2, |call| arithmetic(call.time_or_clock(0)?, Checked::Add, call.arg(1), call.dialect)),
     (SNOWFLAKE, "add_months", 2..=2, |call| {
-        let moved = call.compute(vec![timestamp(&call, 0)?, call.integer(1)?], calendar::add_months);
-        Ok(moved.plain_cast(&TIMESTAMP).plain_cast(&call.time(0)?.data_type))
+        let (time, returns) = (call.time(0)?, call.time(0)?.data_type);
+        let step = call.compute(vec![time.clone().plain_cast(&Date32), call.integer(1)?], calendar::add_months);
+        Ok(shift(time, Checked::Add, step).plain_cast(&returns))
     }),
     (SNOWFLAKE, "months_between", 2..=2, |call| {
-        let months = call.compute(vec![timestamp(&call, 0)?, timestamp(&call, 1)?], calendar::months_between);
+        let months = call.compute(vec![call.wall_clock(0)?, call.wall_clock(1)?], calendar::months_between);
         months.cast(&decimal(21, 6), call.dialect)
     }),
-    (DUCKDB, "age", 1..=2, |call| {
-        let today = now().plain_cast(&Date32).plain_cast(&TIMESTAMP);
-        let pair =
-            if call.has(1) { [timestamp(&call, 0)?, timestamp(&call, 1)?] } else { [today, timestamp(&call, 0)?] };
-        Ok(call.compute(pair.into(), calendar::age))
-    }),
+    (DUCKDB, "age", 1..=2, age),
     (SNOWFLAKE, "next_day", 2..=2, |call| named_day(&call, calendar::next_day)),
     (SNOWFLAKE, "previous_day", 2..=2, |call| named_day(&call, calendar::previous_day)),
     (SNOWFLAKE, "time_slice", 3..=4, time_slice),
     (DUCKDB, "time_bucket", 2..=3, time_bucket),
     (SNOWFLAKE, "date_from_parts datefromparts", 3..=3, |call| of_parts(&call, calendar::date_from_parts, &Date32)),
-    (SNOWFLAKE, "time_from_parts timefromparts", 3..=4, |call| of_parts(&call, calendar::time_from_parts, &TIME)),
+    (SNOWFLAKE, "time_from_parts timefromparts", 3..=4, |call| {
+        with_nanoseconds(&call, 3, calendar::time_from_parts, &TIME)
+    }),
     (SNOWFLAKE, "timestamp_from_parts timestampfromparts", 2..=7, timestamp_from_parts),
     (SNOWFLAKE, "timestamp_ntz_from_parts timestampntzfromparts", 2..=7, timestamp_from_parts),
-    (SNOWFLAKE, "timestamp_ltz_from_parts timestampltzfromparts", 6..=7, |call| zoned(call, 7, timestamp_from_parts)),
-    (SNOWFLAKE, "timestamp_tz_from_parts timestamptzfromparts", 6..=8, |call| zoned(call, 7, timestamp_from_parts)),
+    (SNOWFLAKE, "timestamp_ltz_from_parts timestampltzfromparts", 6..=7, |call| {
+        zoned(call, 7, timestamp_from_parts, Kind::Instant)
+    }),
+    (SNOWFLAKE, "timestamp_tz_from_parts timestamptzfromparts", 6..=8, |call| {
+        zoned(call, 7, timestamp_from_parts, Kind::WithOffset)
+    }),
     (DUCKDB, "make_date", 1..=3, |call| match call.args.len() {
         1 => Ok(call.cast(0, &Int32)?.plain_cast(&Date32)),
         2 => Err(call.mismatch()),
@@ -65,15 +70,25 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
     (DUCKDB, "make_time", 3..=3, |c| Ok(c.per_row(&[Int64, Int64, Float64], calendar::make_time)?.plain_cast(&TIME))),
     (DUCKDB, "make_timestamp", 1..=6, make_timestamp),
-    (DUCKDB, "make_timestamptz", 1..=7, |call| zoned(call, 6, make_timestamp)),
-    (DUCKDB, "make_timestamp_ms", 1..=1, |call| since_epoch(&call, 1_000, &TIMESTAMP)),
+    (DUCKDB, "make_timestamptz", 1..=7, |call| match call.args.len() {
+        1 => since_epoch(&call, 6, &timestamp_tz()),
+        _ => zoned(call, 6, make_timestamp, Kind::Instant),
+    }),
+    (DUCKDB, "make_timestamp_ms", 1..=1, |call| since_epoch(&call, 3, &TIMESTAMP)),
+    (DUCKDB, "make_timestamp_ns", 1..=1, |call| since_epoch(&call, 9, &Kind::Naive.data_type(true))),
+    (BOTH, "utc_timestamp", 1..=1, utc_timestamp),
     (SNOWFLAKE, "convert_timezone", 2..=3, convert_timezone),
-    (DUCKDB, "timezone", 2..=2, at_time_zone),
+    (
+        DUCKDB,
+        "timezone",
+        1..=2,
+        |call| if call.has(1) { at_time_zone(call) } else { extract(&call, DatePart::Offset, 0) },
+    ),
 ];
 
 fn now() -> Typed {
     let now = Typed::new(datetime::expr_fn::now(), Timestamp(TimeUnit::Nanosecond, None));
-    now.plain_cast(&TIMESTAMP).plain_cast(&timestamp_tz())
+    now.arrow_cast(&TIMESTAMP).arrow_cast(&timestamp_tz())
 }
 
 /// The present, to as many digits of a second as the argument says.
@@ -86,20 +101,25 @@ fn clock(call: Call) -> Result<Typed> {
     Ok(call.compute(vec![now(), step], cut).plain_cast(&timestamp_tz()))
 }
 
-fn timestamp(call: &Call, index: usize) -> Result<Typed> {
-    call.time(index).map(as_timestamp)
+fn age(call: Call) -> Result<Typed> {
+    let today = now().plain_cast(&Date32);
+    let [end, start] = if call.has(1) { [call.time(0)?, call.time(1)?] } else { [today, call.time(0)?] };
+    let pair = [end, start].map(|time| as_timestamp(time).in_micros(call.dialect).wall_clock().finite());
+    Ok(call.compute(pair.into(), calendar::age))
 }
 
 fn formatted(call: &Call, format: &str) -> Result<Typed> {
-    Ok(Typed::kernel(TimeFormat::for_writing(format, call.dialect)?, [wall_clock(timestamp(call, 0)?)], TEXT))
+    Ok(Typed::kernel(TimeFormat::for_writing(format, call.dialect)?, [call.wall_clock(0)?.finite()], TEXT))
 }
 
 fn named_day(call: &Call, find: fn(Row) -> Result<i64>) -> Result<Typed> {
-    Ok(call.compute(vec![wall_clock(call.time(0)?).plain_cast(&Date32), call.text(1)?], find).plain_cast(&Date32))
+    Ok(call.compute(vec![call.time(0)?.plain_cast(&Date32), call.text(1)?], find).plain_cast(&Date32))
 }
 
+/// The start of a bucket, by the microseconds of the second argument, whose type it has.
 fn bucket(call: &Call, args: Vec<Typed>) -> Typed {
-    call.compute(args, calendar::bucket).plain_cast(&TIMESTAMP)
+    let returns = args[1].data_type.clone();
+    call.compute(args, calendar::bucket).plain_cast(&returns)
 }
 
 /// Slices count from the start of 1970, or for weeks from the Monday before it.
@@ -110,21 +130,25 @@ fn time_slice(call: Call) -> Result<Typed> {
     }
     let width = units(part, call.arg(1), call.dialect)?;
     let origin = Typed::literal(if part == DatePart::Week { -3 * MICROS_PER_DAY } else { 0 });
-    let start = bucket(&call, vec![width.clone(), as_timestamp(time.clone()), origin]);
+    let start = bucket(&call, vec![width.clone(), call.wall_clock(0)?, origin]);
+    let returns = with_nanos(&time.data_type, false);
     match call.constant_text_or(3, "start")?.to_lowercase().as_str() {
-        "start" => Ok(start.plain_cast(&time.data_type)),
-        "end" => Ok(shift(start, Checked::Add, width).plain_cast(&time.data_type)),
+        "start" => Ok(start.plain_cast(&returns)),
+        "end" => Ok(shift(start, Checked::Add, width).plain_cast(&returns)),
         _ => Err(call.not_constant(3, "'START' or 'END'")),
     }
 }
 
-/// The third argument is an offset, an origin or a time zone.
+/// The third argument is an offset, an origin or a time zone. Without a zone, instants go by UTC whatever the session's.
 fn time_bucket(call: Call) -> Result<Typed> {
-    let (width, time, third) = (call.cast(0, &INTERVAL)?, timestamp(&call, 1)?, call.arg(2));
+    let own = call.time(1)?.instant().in_micros(call.dialect);
+    let (width, time, third) = (call.cast(0, &INTERVAL)?, as_timestamp(own.clone()), call.arg(2));
     let start = match third.data_type {
         _ if !call.has(2) => bucket(&call, vec![width, time]),
         INTERVAL => {
-            shift(bucket(&call, vec![width, shift(time, Checked::Subtract, third.clone())]), Checked::Add, third)
+            let retyped = |time: Typed, to: &DataType| time.plain_cast(&Int64).plain_cast(to);
+            let earlier = shift(retyped(time.clone(), &TIMESTAMP), Checked::Subtract, third.clone());
+            retyped(shift(bucket(&call, vec![width, earlier]), Checked::Add, third), &time.data_type)
         }
         TEXT if time.data_type != TIMESTAMP => {
             let of_days = matches!(width.expr.as_literal(),
@@ -132,22 +156,35 @@ fn time_bucket(call: Call) -> Result<Typed> {
             if !of_days {
                 return Err(call.not_constant(0, "whole days or months, when there is a time zone"));
             }
-            let local = bucket(&call, vec![width, Typed::kernel(Zone::ToWallClock, [time, third.clone()], TIMESTAMP)]);
-            Typed::kernel(Zone::FromWallClock(call.dialect), [local, third], timestamp_tz())
+            let local = bucket(&call, vec![width, in_zone(&call, time, third.clone(), Kind::Naive)]);
+            in_zone(&call, local, third, Kind::Instant)
         }
-        _ => bucket(&call, vec![width, time, timestamp(&call, 2)?]),
+        _ => bucket(&call, vec![width, time.clone(), call.cast(2, &time.data_type)?]),
     };
-    Ok(start.plain_cast(&call.time(1)?.data_type))
+    Ok(start.plain_cast(&own.data_type))
 }
 
 fn of_parts(call: &Call, build: fn(Row) -> Result<i64>, returns: &DataType) -> Result<Typed> {
     Ok(call.per_row(&[Int64], build)?.plain_cast(returns))
 }
 
+/// A time from the first arguments, plus the nanoseconds that the argument `last` may have.
+fn with_nanoseconds(call: &Call, last: usize, build: fn(Row) -> Result<i64>, returns: &DataType) -> Result<Typed> {
+    let whole = of_parts(&Call { args: call.args[..last].to_vec(), ..call.clone() }, build, returns)?;
+    if !call.has(last) {
+        return Ok(whole);
+    }
+    let is_fine = call.args[last].as_integer().is_none_or(|nanos| nanos % 1_000 != 0);
+    let step = units(DatePart::Nanosecond, call.arg(last), call.dialect)?;
+    Ok(shift(whole.plain_cast(&with_nanos(returns, is_fine)), Checked::Add, step))
+}
+
 fn timestamp_from_parts(call: Call) -> Result<Typed> {
     match call.args.len() {
-        2 => Ok(call.per_row(&[Date32, TIME], calendar::combine)?.plain_cast(&TIMESTAMP)),
-        6.. => of_parts(&call, calendar::timestamp_from_parts, &TIMESTAMP),
+        2 => {
+            Ok(combine(call.cast(0, &Date32)?, call.arg(1).convert_in_full(&TIME, call.dialect, false)?, call.dialect))
+        }
+        6.. => with_nanoseconds(&call, 6, calendar::timestamp_from_parts, &TIMESTAMP),
         _ => Err(call.mismatch()),
     }
 }
@@ -155,40 +192,51 @@ fn timestamp_from_parts(call: Call) -> Result<Typed> {
 fn make_timestamp(call: Call) -> Result<Typed> {
     let types = [Int64, Int64, Int64, Int64, Int64, Float64];
     match call.args.len() {
-        1 => since_epoch(&call, 1, &TIMESTAMP),
+        1 => since_epoch(&call, 6, &TIMESTAMP),
         6 => Ok(call.per_row(&types, calendar::make_timestamp)?.plain_cast(&TIMESTAMP)),
         _ => Err(call.mismatch()),
     }
 }
 
-/// A wall clock from the first arguments, in the zone that the argument `zone` may name.
-fn zoned(mut call: Call, zone: usize, build: fn(Call) -> Result<Typed>) -> Result<Typed> {
-    if !call.has(zone) {
-        return Ok(build(call)?.plain_cast(&timestamp_tz()));
-    }
-    let (name, from_wall_clock) = (call.text(zone)?, Zone::FromWallClock(call.dialect));
+/// A timestamp as one of another kind, in the zone that an expression names.
+fn in_zone(call: &Call, time: Typed, zone: Typed, kind: Kind) -> Typed {
+    let returns = kind.data_type(has_nanos(&time.data_type));
+    Typed::kernel(CastInZone(call.dialect), [time, zone], returns)
+}
+
+/// A wall clock from the first arguments, in the zone that the argument `zone` may name, or else in the session's.
+fn zoned(mut call: Call, zone: usize, build: fn(Call) -> Result<Typed>, kind: Kind) -> Result<Typed> {
+    let name = call.has(zone).then(|| call.text(zone)).transpose()?;
     call.args.truncate(zone);
-    Ok(Typed::kernel(from_wall_clock, [build(call)?, name], timestamp_tz()))
+    let wall = build(call.clone())?;
+    let returns = kind.data_type(has_nanos(&wall.data_type));
+    Ok(match name {
+        Some(name) => in_zone(&call, wall, name, kind),
+        None => wall.plain_cast(&returns),
+    })
+}
+
+/// What the clocks show in UTC, whatever the session's zone. A time with no zone is taken to be in UTC.
+fn utc_timestamp(call: Call) -> Result<Typed> {
+    meaning::time::in_zone(TimeZone::default(), call.dialect, || {
+        let time = if call.args[0].data_type == TEXT { call.cast(0, &timestamp_tz())? } else { call.time(0)? };
+        Ok(time.instant().plain_cast(&TIMESTAMP))
+    })
 }
 
 fn convert_timezone(call: Call) -> Result<Typed> {
     if call.has(2) {
-        let source = [wall_clock(timestamp(&call, 2)?), call.text(0)?];
-        let utc = Typed::kernel(Zone::FromWallClock(call.dialect), source, TIMESTAMP);
-        return Ok(Typed::kernel(Zone::ToWallClock, [utc, call.text(1)?], TIMESTAMP));
+        let wall = call.time(2)?.convert_in_full(&TIMESTAMP, call.dialect, false)?;
+        return Ok(in_zone(&call, in_zone(&call, wall, call.text(0)?, Kind::Instant), call.text(1)?, Kind::Naive));
     }
-    let instant = call.cast(1, &timestamp_tz())?;
-    let is_utc = |zone: &str| ["UTC", "Etc/UTC", "GMT"].iter().any(|name| name.eq_ignore_ascii_case(zone));
-    if call.args[0].as_text().is_some_and(is_utc) {
-        return Ok(instant);
-    }
-    Ok(with_offset(Typed::kernel(Zone::ToWallClock, [instant, call.text(0)?], TIMESTAMP)))
+    let instant = call.arg(1).convert_in_full(&timestamp_tz(), call.dialect, false)?;
+    Ok(Typed::kernel(CastInZone(call.dialect), [instant, call.text(0)?], WITH_OFFSET))
 }
 
 fn at_time_zone(call: Call) -> Result<Typed> {
-    match call.args[1].data_type {
-        TIMESTAMP => Ok(Typed::kernel(Zone::FromWallClock(call.dialect), [call.arg(1), call.text(0)?], timestamp_tz())),
-        Timestamp(..) => Ok(Typed::kernel(Zone::ToWallClock, [call.arg(1), call.text(0)?], TIMESTAMP)),
+    match call.args[1].time_kind() {
+        Some(Kind::Date | Kind::Naive) => Ok(in_zone(&call, call.arg(1), call.text(0)?, Kind::Instant)),
+        Some(Kind::Instant | Kind::WithOffset) => Ok(in_zone(&call, call.arg(1).instant(), call.text(0)?, Kind::Naive)),
         _ => Err(call.mismatch()),
     }
 }

@@ -27,7 +27,7 @@ use crate::format::Dialect;
 use crate::{Error, Result};
 
 pub(super) use call::{Call, Clauses, Over};
-pub(crate) use date_parts::start_of_unit;
+pub(crate) use date_parts::{start_of_unit, utc_date};
 
 pub(super) const BOTH: &[Dialect] = &[Dialect::Snowflake, Dialect::DuckDb];
 pub(super) const SNOWFLAKE: &[Dialect] = &[Dialect::Snowflake];

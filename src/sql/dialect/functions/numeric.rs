@@ -170,8 +170,7 @@ fn partial(call: &Call, function: fn(f64) -> f64) -> Result<Typed> {
 
 /// Dates and timestamps are all finite here.
 fn is_finite(call: &Call, test: fn(Row) -> Result<bool>) -> Result<Typed> {
-    let value =
-        if is_date_or_timestamp(&call.args[0].data_type) { call.arg(0).plain_cast(&Int64) } else { call.arg(0) };
+    let value = if is_date_or_timestamp(&call.args[0].data_type) { call.arg(0).extent() } else { call.arg(0) };
     Ok(call.compute(vec![value.cast(&Float64, call.dialect)?], test))
 }
 

@@ -6,6 +6,7 @@ use super::civil::{Civil, out_of_range, split, timestamp, weekday};
 use super::intervals::length;
 use super::per_row::Row;
 use crate::sql::dialect::date_part::{MICROS_PER_DAY, MICROS_PER_SECOND};
+use crate::time::is_finite;
 use crate::{Error, Result};
 
 /// An integer that is small enough for the calendar's arithmetic.
@@ -33,11 +34,10 @@ pub fn make_date(row: Row) -> Result<i64> {
     if Civil::of(days) == written_date(row)? { Ok(days) } else { Err(out_of_range()) }
 }
 
-/// Hours, minutes, seconds and perhaps nanoseconds, from the argument `first`.
+/// Hours, minutes and seconds, from the argument `first`.
 fn carried_clock(row: Row, first: usize) -> Result<i64> {
     let seconds = (count(row, first)? * 60 + count(row, first + 1)?) * 60 + count(row, first + 2)?;
-    let fraction = row.integer_or(first + 3, 0).div_euclid(1_000);
-    Ok(seconds * MICROS_PER_SECOND + fraction)
+    Ok(seconds * MICROS_PER_SECOND)
 }
 
 pub fn time_from_parts(row: Row) -> Result<i64> {
@@ -66,16 +66,17 @@ pub fn make_timestamp(row: Row) -> Result<i64> {
     timestamp(make_date(row)?, exact_clock(row, 3)?)
 }
 
-/// A date and a time.
-pub fn combine(row: Row) -> Result<i64> {
-    timestamp(row.integer(0), row.integer(1))
+/// A time of day in nanoseconds, as an interval.
+pub fn since_midnight(row: Row) -> Result<IntervalMonthDayNano> {
+    Ok(IntervalMonthDayNano::new(0, 0, row.integer(0)))
 }
 
-/// The last day of a month stays the last.
-pub fn add_months(row: Row) -> Result<i64> {
-    let (date, clock) = date_and_clock(row, 0);
+/// The interval from a date to the same day some months on. The last day of a month stays the last.
+pub fn add_months(row: Row) -> Result<IntervalMonthDayNano> {
+    let date = Civil::of(row.integer(0));
     let day = if date.is_month_end() { 31 } else { date.day };
-    timestamp(Civil { day, ..date }.add_months(count(row, 1)?).days(), clock)
+    let days = Civil { day, ..date }.add_months(count(row, 1)?).days() - row.integer(0);
+    Ok(IntervalMonthDayNano::new(0, days.try_into().map_err(|_| out_of_range())?, 0))
 }
 
 /// Whole between equal days of the month or last days. Otherwise a month has 31 days.
@@ -106,6 +107,9 @@ pub fn previous_day(row: Row) -> Result<i64> {
 /// A width, a timestamp, and perhaps an origin. DuckDB's own is the first month of 2000, or its first Monday.
 pub fn bucket(row: Row) -> Result<i64> {
     let (width, time) = (row.interval(0), row.integer(1));
+    if !is_finite(time) {
+        return Ok(time);
+    }
     let origin = row.integer_or(2, Civil { year: 2000, month: 1, day: 3 }.days() * MICROS_PER_DAY);
     let floor = |value: i128, origin: i128, width: i128| {
         i64::try_from(value - (value - origin).rem_euclid(width)).map_err(|_| out_of_range())

@@ -5,17 +5,20 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringViewArray};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
-    Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
+    Int64Type, IntervalMonthDayNanoType,
 };
 
+use super::Kernel;
 use super::time_format::TimeFormat;
-use super::{Kernel, time_text};
+use super::time_text::{self, DAY, Moment};
+use super::zones::wall_clock_in;
 use crate::format::Dialect;
-use crate::sql::dialect::date_part::MICROS_PER_DAY;
 use crate::sql::dialect::types::describe;
+use crate::time::{self, Kind, Time, TimeZone};
 use crate::{Error, Result};
 
-/// Reads text as the result's type.
+/// Reads text as the result's type. An instant with no offset is in the zone that a second argument
+/// names, or else that the type is labelled with.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(in crate::sql::dialect) struct FromText {
     pub dialect: Dialect,
@@ -28,10 +31,11 @@ pub(in crate::sql::dialect) struct FromText {
 impl Kernel for FromText {
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
         let texts = args[0].as_string_view();
-        let moment = |text: &str| match &self.format {
-            Some(format) => format.read(text),
-            None => time_text::moment(text, self.dialect),
-        };
+        if let Some(kind) = Kind::of(returns) {
+            let named = args.get(1).and_then(|names| names.as_string_view().iter().next()?);
+            let zone = named.map_or_else(|| Ok(TimeZone::of(returns)), str::parse)?;
+            return self.times(texts, kind, zone, returns);
+        }
         match returns {
             DataType::Int8 => self.primitives::<Int8Type>(texts, returns, |text| self.integer(text)),
             DataType::Int16 => self.primitives::<Int16Type>(texts, returns, |text| self.integer(text)),
@@ -49,16 +53,6 @@ impl Kernel for FromText {
                     self.number(text, |text| scaled_decimal(text, *scale)).filter(|value| value.abs() < limit)
                 })
             }
-            DataType::Date32 => self.primitives::<Date32Type>(texts, returns, |text| {
-                i32::try_from(moment(text)?.wall_clock.div_euclid(MICROS_PER_DAY)).ok()
-            }),
-            DataType::Timestamp(_, zone) => self.primitives::<TimestampMicrosecondType>(texts, returns, |text| {
-                moment(text).map(|moment| moment.wall_clock - if zone.is_some() { moment.utc_offset } else { 0 })
-            }),
-            DataType::Time64(_) => self.primitives::<Time64MicrosecondType>(texts, returns, |text| {
-                let alone = time_text::time_of_day(text, self.dialect).filter(|_| self.format.is_none());
-                alone.or_else(|| Some(moment(text)?.wall_clock.rem_euclid(MICROS_PER_DAY)))
-            }),
             DataType::Interval(_) => self
                 .primitives::<IntervalMonthDayNanoType>(texts, returns, |text| time_text::interval(text, self.dialect)),
             _ => {
@@ -70,6 +64,32 @@ impl Kernel for FromText {
 }
 
 impl FromText {
+    fn times(&self, texts: &StringViewArray, kind: Kind, zone: TimeZone, returns: &DataType) -> Result<ArrayRef> {
+        let infinite =
+            |text: &str| Time::infinite(text).filter(|_| self.dialect == Dialect::DuckDb && kind >= Kind::Date);
+        let moment = |text: &str| match &self.format {
+            Some(format) => format.read(text),
+            None => {
+                let alone = (kind == Kind::TimeOfDay).then(|| time_text::time_of_day(text, self.dialect)).flatten();
+                alone
+                    .map(|clock| Moment { clock, ..Moment::default() })
+                    .or_else(|| time_text::moment(text, self.dialect))
+            }
+        };
+        if kind == Kind::Date {
+            return self.primitives::<Date32Type>(texts, returns, |text| match moment(text) {
+                Some(moment) => i32::try_from(moment.day + moment.clock / DAY).ok(),
+                None => infinite(text).map(|time| time.micros.signum() as i32 * i32::MAX),
+            });
+        }
+        let (clock, has_nanos) = (wall_clock_in(zone, self.dialect), time::has_nanos(returns));
+        let time = |text: &str| {
+            let time = moment(text).map_or_else(|| infinite(text), |moment| moment.time(kind, clock))?;
+            Some(Time { nanos: if has_nanos { time.nanos } else { 0 }, ..time })
+        };
+        time::collect(texts.iter().map(|text| self.read(text, returns, time)), returns)
+    }
+
     /// DuckDB also reads a number with single underscores between its digits.
     fn number<T>(&self, text: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
         parse(text).or_else(|| {

@@ -11,9 +11,9 @@ use arrow::error::ArrowError;
 
 use super::per_row::Row;
 use super::{Kernel, micros, overflow};
-use crate::Result;
 use crate::sql::dialect::date_part::MICROS_PER_DAY;
 use crate::sql::dialect::types::INTERVAL;
+use crate::{Error, Result};
 
 /// What Arrow's own interval arithmetic lacks.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -22,8 +22,10 @@ pub(in crate::sql::dialect) enum Intervals {
     Multiply,
     /// A bigint of microseconds as days and a time of day.
     FromMicros,
-    /// A decimal of microseconds, with 30 days to a month: the length by which intervals compare.
+    /// A decimal of microseconds, with 30 days to a month.
     Length,
+    /// The same in nanoseconds: the length by which intervals compare.
+    Nanoseconds,
     /// A double of seconds, with 30 days to a month and 365.25 to a year.
     Epoch,
 }
@@ -54,6 +56,12 @@ impl Kernel for Intervals {
                     + f64::from(interval.days);
                 days * 86_400.0 + interval.nanoseconds as f64 / 1e9
             })),
+            Self::Nanoseconds => {
+                let nanos = |interval: IntervalMonthDayNano| {
+                    length(interval) * 1_000 + i128::from(interval.nanoseconds % 1_000)
+                };
+                Arc::new(intervals().unary::<_, Decimal128Type>(nanos).with_data_type(returns.clone()))
+            }
             Self::Length => Arc::new(intervals().unary::<_, Decimal128Type>(length).with_data_type(returns.clone())),
         })
     }
@@ -79,9 +87,17 @@ pub fn scaled(row: Row) -> Result<IntervalMonthDayNano> {
     result.ok_or_else(|| overflow(&INTERVAL))
 }
 
-/// A time of day plus an interval, round the clock.
-pub fn add_to_clock(row: Row) -> Result<i64> {
-    Ok((row.integer(0) + row.interval(1).nanoseconds / 1_000).rem_euclid(MICROS_PER_DAY))
+/// Snowflake's text for the interval between two timestamps.
+pub fn day_to_second(row: Row) -> Result<String> {
+    let interval = row.interval(0);
+    if interval.months != 0 {
+        return Err(Error::data("incx does not write an interval of months as text"));
+    }
+    let nanos = length(interval) * 1_000 + i128::from(interval.nanoseconds % 1_000);
+    let (sign, seconds, fraction) =
+        (if nanos < 0 { '-' } else { '+' }, nanos.abs() / 1_000_000_000, nanos.abs() % 1_000_000_000);
+    let [days, hours, minutes, seconds] = [seconds / 86_400, seconds / 3_600 % 24, seconds / 60 % 60, seconds % 60];
+    Ok(format!("{sign}{days} {hours:02}:{minutes:02}:{seconds:02}.{fraction:09}"))
 }
 
 /// The mean of intervals, from the sums of their months, days and microseconds, and their count.

@@ -3,7 +3,6 @@
 pub(super) mod aggregate;
 pub(super) mod arithmetic;
 pub(super) mod calendar;
-pub(super) mod civil;
 pub(super) mod encoding;
 pub(super) mod floats;
 pub(super) mod from_text;
@@ -18,6 +17,7 @@ pub(super) mod per_row;
 pub(super) mod percentile;
 pub(super) mod printf;
 pub(super) mod regex;
+pub(super) mod shift;
 pub(super) mod similarity;
 pub(super) mod sum;
 pub(super) mod text;
@@ -46,6 +46,7 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 
 use super::types::describe;
+pub(super) use crate::time::civil;
 use crate::{Error, Result};
 
 /// A pure function of each row. Its fields are its whole state, so that equal kernels give equal results.

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringViewBuilder};
 use arrow::datatypes::DataType;
-use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
-use chrono::{NaiveDate, NaiveTime, Timelike};
+use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems, parse_and_remainder};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
+use super::Kernel;
 use super::civil::date_time;
-use super::time_text::Moment;
-use super::{Kernel, micros};
+use super::time_text::{Moment, SECOND, utc_offset};
 use crate::format::Dialect;
-use crate::sql::dialect::date_part::MICROS_PER_SECOND;
 use crate::sql::dialect::refusal::unsupported;
+use crate::time::{Kind, Style, Time, TimeZone, Times};
 use crate::{Error, Result};
 
 /// Elements, and chrono's for them. Where one starts another, the longer is first.
@@ -21,20 +21,28 @@ const SNOWFLAKE: &[(&str, &str)] = &[
     ("YYYY", "%Y"),
     ("UUUU", "%Y"),
     ("YY", "%y"),
+    ("Y", "%-y"),
     ("MMMM", "%B"),
     ("MON", "%b"),
     ("MM", "%m"),
+    ("MO", "%-m"),
     ("DD", "%d"),
     ("DY", "%a"),
+    ("D", "%-d"),
     ("HH24", "%H"),
     ("HH12", "%I"),
     ("HH", "%H"),
+    ("H24", "%-H"),
+    ("H12", "%-I"),
     ("AM", "%p"),
     ("PM", "%p"),
     ("MI", "%M"),
+    ("ME", "%-M"),
     ("SS", "%S"),
+    ("S", "%-S"),
 ];
-const SNOWFLAKE_OFFSETS: &[(&str, &str)] = &[("TZH:TZM", "+00:00"), ("TZHTZM", "+0000"), ("TZH", "+00")];
+const SNOWFLAKE_OFFSETS: &[(&str, Offset)] =
+    &[("TZH:TZM", Offset::Colon), ("TZHTZM", Offset::Digits), ("TZH", Offset::Hours)];
 /// The letters that mean the same after `%` to DuckDB and to chrono.
 const SHARED_LETTERS: &str = "aAbBdGhHIjmMpSTuUVwWyY%";
 
@@ -46,13 +54,24 @@ enum Element {
         digits: usize,
         point: bool,
     },
-    /// The offset from UTC, with the way to write zero.
-    Offset(&'static str),
+    Offset(Offset),
     /// It is written only for a timestamp with a time zone.
     ZoneName,
 }
 
-/// A layout of dates and times. As a kernel, it writes timestamps.
+/// How an offset from UTC is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Offset {
+    Colon,
+    Digits,
+    /// As `Digits`, but `Z` for zero.
+    DigitsOrZ,
+    Hours,
+    /// Hours, and minutes if there are any.
+    Short,
+}
+
+/// A layout of dates and times. As a kernel, it writes timestamps, and an instant in the zone of its type's label.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::sql::dialect) struct TimeFormat {
     elements: Vec<Element>,
@@ -79,11 +98,31 @@ impl TimeFormat {
     }
 
     pub(in crate::sql::dialect) fn for_reading(format: &str, dialect: Dialect) -> Result<Self> {
-        let layout = Self::for_writing(format, dialect)?;
+        let mut layout = Self::for_writing(format, dialect)?;
+        // Snowflake reads a month's name in either length, as chrono does for the long one.
+        for element in layout.elements.iter_mut().filter(|_| dialect == Dialect::Snowflake) {
+            let Element::Chrono(items) = element else { continue };
+            let short = items.iter_mut().filter(|item| **item == Item::Fixed(Fixed::ShortMonthName));
+            short.for_each(|item| *item = Item::Fixed(Fixed::LongMonthName));
+        }
         match layout.elements.contains(&Element::ZoneName) {
             true => Err(unsupported(format!("reading '%Z' in the date format '{format}'"))),
             false => Ok(layout),
         }
+    }
+
+    /// The same layout, followed by an offset as Snowflake's casts write it.
+    pub(super) fn and_offset(mut self) -> Self {
+        self.elements.extend(chrono(" ").into_iter().chain([Element::Offset(Offset::DigitsOrZ)]));
+        self
+    }
+
+    pub(in crate::sql::dialect) fn has_fraction(&self) -> bool {
+        self.elements.iter().any(|element| matches!(element, Element::Fraction { .. }))
+    }
+
+    pub(in crate::sql::dialect) fn has_nanos(&self) -> bool {
+        self.elements.iter().any(|element| matches!(element, Element::Fraction { digits: 7.., .. }))
     }
 
     pub(in crate::sql::dialect) fn has_offset(&self) -> bool {
@@ -103,7 +142,11 @@ impl TimeFormat {
                     fields.set_nanosecond(format!("{digits:0<9.9}").parse().ok()?).ok()?;
                     after
                 }
-                Element::Offset(_) => parse_and_remainder(&mut fields, rest, StrftimeItems::new("%#z")).ok()?,
+                Element::Offset(_) => {
+                    let (seconds, after) = utc_offset(rest.trim_ascii_start())?;
+                    fields.set_offset(seconds.into()).ok()?;
+                    after
+                }
                 Element::ZoneName => return None,
             };
         }
@@ -124,33 +167,60 @@ impl TimeFormat {
         let hour = fields.hour_div_12().unwrap_or(0) * 12 + fields.hour_mod_12().unwrap_or(0);
         let [minute, second, nano] = [fields.minute(), fields.second(), fields.nanosecond()].map(|n| n.unwrap_or(0));
         let time = NaiveTime::from_hms_nano_opt(hour, minute, second, nano)?;
-        Some(Moment {
-            wall_clock: date.and_time(time).and_utc().timestamp_micros(),
-            utc_offset: i64::from(fields.offset().unwrap_or(0)) * MICROS_PER_SECOND,
-        })
+        let clock = i64::from(time.num_seconds_from_midnight()) * SECOND + i64::from(nano);
+        Some(Moment { day: date.to_epoch_days().into(), clock, utc_offset: fields.offset(), is_count: false })
     }
+
+    /// `zone` is set for an instant.
+    fn write(&self, text: &mut String, time: Time, zone: Option<TimeZone>) -> Result<()> {
+        if !time.is_finite() {
+            text.push_str(if time.micros < 0 { "-infinity" } else { "infinity" });
+            return Ok(());
+        }
+        let offset = zone.map_or(Ok(time.offset), |zone| zone.offset_at(time.micros))?;
+        let wall = date_time(time.plus_seconds(offset)?.micros)?;
+        let (sign, hours, minutes) = (if offset < 0 { '-' } else { '+' }, offset.abs() / 3_600, offset.abs() / 60 % 60);
+        let written = self.elements.iter().try_for_each(|element| match element {
+            Element::Chrono(items) => write_items(text, wall, items),
+            Element::Fraction { digits: 0, .. } => Ok(()),
+            Element::Fraction { digits, point } => {
+                let fraction = (wall.nanosecond() + u32::from(time.nanos)) / 10_u32.pow(9 - *digits as u32);
+                write!(text, "{}{fraction:0digits$}", if *point { "." } else { "" })
+            }
+            Element::Offset(Offset::DigitsOrZ) if offset == 0 => text.write_str("Z"),
+            Element::Offset(Offset::Digits | Offset::DigitsOrZ) => write!(text, "{sign}{hours:02}{minutes:02}"),
+            Element::Offset(Offset::Colon) => write!(text, "{sign}{hours:02}:{minutes:02}"),
+            Element::Offset(Offset::Hours) => write!(text, "{sign}{hours:02}"),
+            Element::Offset(Offset::Short) => {
+                Style::DuckDb.offset(text, offset);
+                Ok(())
+            }
+            Element::ZoneName => zone.map_or(Ok(()), |zone| write!(text, "{zone}")),
+        });
+        written.map_err(|_| Error::data("a timestamp does not fit its format"))
+    }
+}
+
+/// chrono gives a sign to a year past 9999, and pads one before 0.
+fn write_items(text: &mut String, time: NaiveDateTime, items: &[Item<'static>]) -> std::fmt::Result {
+    if (0..=9999).contains(&time.year()) {
+        return time.format_with_items(items.iter()).write_to(text);
+    }
+    items.iter().try_for_each(|item| match item {
+        Item::Numeric(Numeric::Year, _) => write!(text, "{}", time.year()),
+        Item::Numeric(Numeric::YearMod100, _) => write!(text, "{:02}", time.year().abs() % 100),
+        other => time.format_with_items(std::iter::once(other)).write_to(text),
+    })
 }
 
 impl Kernel for TimeFormat {
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        let zone_name = if matches!(args[0].data_type(), DataType::Timestamp(_, Some(_))) { "UTC" } else { "" };
-        let mut texts = StringViewBuilder::with_capacity(args[0].len());
-        let mut text = String::new();
-        for time in &micros(&args[0])? {
+        let own = args[0].data_type();
+        let zone = (Kind::of(own) == Some(Kind::Instant)).then(|| TimeZone::of(own));
+        let (mut texts, mut text) = (StringViewBuilder::with_capacity(args[0].len()), String::new());
+        for time in Times::of(&args[0])?.iter() {
             text.clear();
-            if let Some(time) = time.map(date_time).transpose()? {
-                let written = self.elements.iter().try_for_each(|element| match element {
-                    Element::Chrono(items) => time.format_with_items(items.iter()).write_to(&mut text),
-                    Element::Fraction { digits: 0, .. } => Ok(()),
-                    Element::Fraction { digits, point } => {
-                        let fraction = time.nanosecond() / 10_u32.pow(9 - *digits as u32);
-                        write!(text, "{}{fraction:0digits$}", if *point { "." } else { "" })
-                    }
-                    Element::Offset(zero) => text.write_str(zero),
-                    Element::ZoneName => text.write_str(zone_name),
-                });
-                written.map_err(|_| Error::data("a timestamp does not fit its format"))?;
-            }
+            time.map(|time| self.write(&mut text, time, zone)).transpose()?;
             texts.append_option(time.map(|_| &text));
         }
         Ok(Arc::new(texts.finish()))
@@ -169,8 +239,8 @@ fn snowflake_element(rest: &str) -> Option<(usize, Element)> {
         let fraction = Element::Fraction { digits: digits.unwrap_or(9) as usize, point: name == ".FF" };
         return Some((name.len() + usize::from(digits.is_some()), fraction));
     }
-    if let Some((name, zero)) = SNOWFLAKE_OFFSETS.iter().find(|(name, _)| starts(name)) {
-        return Some((name.len(), Element::Offset(zero)));
+    if let Some((name, offset)) = SNOWFLAKE_OFFSETS.iter().find(|(name, _)| starts(name)) {
+        return Some((name.len(), Element::Offset(*offset)));
     }
     if let Some((name, meaning)) = SNOWFLAKE.iter().find(|(name, _)| starts(name)) {
         return Some((name.len(), chrono(meaning)?));
@@ -195,7 +265,7 @@ fn duckdb_element(rest: &str) -> Option<(usize, Element)> {
         'g' => Element::Fraction { digits: 3, point: false },
         'f' => Element::Fraction { digits: 6, point: false },
         'n' => Element::Fraction { digits: 9, point: false },
-        'z' => Element::Offset("+00"),
+        'z' => Element::Offset(Offset::Short),
         'Z' => Element::ZoneName,
         'c' => chrono("%Y-%m-%d %H:%M:%S")?,
         'x' => chrono("%Y-%m-%d")?,

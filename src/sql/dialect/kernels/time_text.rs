@@ -3,27 +3,52 @@
 use std::sync::LazyLock;
 
 use arrow::datatypes::IntervalMonthDayNano;
-use chrono::{Month, NaiveDate, NaiveTime};
+use chrono::Month;
 use itertools::iproduct;
 
+use super::civil::{Civil, timestamp};
 use super::from_text::scaled_decimal;
 use super::intervals::multiply_interval;
 use super::time_format::TimeFormat;
-use super::zones::{time_zone, utc_offset_of_wall_clock};
+use super::zones::wall_clock_in;
 use crate::format::Dialect;
-use crate::sql::dialect::date_part::{DatePart, MICROS_PER_DAY, MICROS_PER_SECOND};
+use crate::sql::dialect::date_part::{DatePart, MICROS_PER_SECOND};
+use crate::time::{Kind, Time, WallClock, moved};
 
-/// A timestamp as it was written, in microseconds.
+/// A date and a time as they were written.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Moment {
-    pub wall_clock: i64,
-    pub utc_offset: i64,
+    pub day: i64,
+    /// Nanoseconds into that day.
+    pub clock: i64,
+    /// In seconds, if the text says.
+    pub utc_offset: Option<i32>,
+    /// Set for a count since 1970, which is in UTC though it names no offset.
+    pub is_count: bool,
+}
+
+impl Moment {
+    /// The value of a kind of time. Where the text has no offset and the kind needs one, it is that of `clock`.
+    pub fn time(self, kind: Kind, clock: WallClock) -> Option<Time> {
+        let micros = timestamp(self.day, self.clock / 1_000).ok()?;
+        let wall = Time { micros, nanos: (self.clock % 1_000) as u16, offset: 0 };
+        match self.utc_offset.filter(|_| kind.is_zoned()) {
+            Some(offset) => Time { offset, ..wall }.plus_seconds(-offset).ok(),
+            None if self.is_count && kind == Kind::TimeOfDay => {
+                Some(Time::of_micros(self.clock / SECOND * MICROS_PER_SECOND))
+            }
+            None if self.is_count && kind.is_zoned() => moved(wall, Kind::Instant, kind, clock).ok(),
+            None => moved(wall, Kind::Naive, kind, clock).ok(),
+        }
+    }
 }
 
 /// Snowflake reads a count since 1970 as seconds below this, and as each finer unit below 1,000 times as much.
 const SECONDS_LIMIT: i64 = 31_536_000_000;
 
-const HOUR: i64 = 3_600 * MICROS_PER_SECOND;
+pub(super) const SECOND: i64 = 1_000 * MICROS_PER_SECOND;
+const HOUR: i64 = 3_600 * SECOND;
+pub(super) const DAY: i64 = 24 * HOUR;
 
 /// The layouts that Snowflake detects and that start with the name of a day.
 static NAMED_LAYOUTS: LazyLock<Vec<TimeFormat>> = LazyLock::new(|| {
@@ -35,59 +60,71 @@ static NAMED_LAYOUTS: LazyLock<Vec<TimeFormat>> = LazyLock::new(|| {
 
 pub(super) fn moment(text: &str, dialect: Dialect) -> Option<Moment> {
     if let (Dialect::Snowflake, Ok(count)) = (dialect, text.parse::<i64>()) {
-        let wall_clock = match count.checked_abs()? / SECONDS_LIMIT {
-            0 => count * MICROS_PER_SECOND,
-            1..1_000 => count * 1_000,
-            1_000..1_000_000 => count,
-            _ => count / 1_000,
+        let unit = match count.checked_abs()? / SECONDS_LIMIT {
+            0 => SECOND,
+            1..1_000 => 1_000_000,
+            1_000..1_000_000 => 1_000,
+            _ => 1,
         };
-        return Some(Moment { wall_clock, utc_offset: 0 });
+        let (day, clock) = (count.div_euclid(DAY / unit), count.rem_euclid(DAY / unit) * unit);
+        return Some(Moment { day, clock, utc_offset: None, is_count: true });
     }
     let with_names = || {
         let could_be = dialect == Dialect::Snowflake && text.starts_with(|c: char| c.is_ascii_alphabetic());
         could_be.then(|| NAMED_LAYOUTS.iter().find_map(|layout| layout.read(text)))?
     };
-    let epoch = (dialect == Dialect::DuckDb && text.eq_ignore_ascii_case("epoch")).then(Moment::default);
+    let epoch = (dialect == Dialect::DuckDb && text.eq_ignore_ascii_case("epoch"))
+        .then(|| Moment { utc_offset: Some(0), ..Moment::default() });
     numeric_moment(text, dialect).or_else(with_names).or(epoch)
 }
 
 fn numeric_moment(text: &str, dialect: Dialect) -> Option<Moment> {
     let mut rest = Rest(text);
-    let mut wall_clock = rest.date(dialect)?.and_time(NaiveTime::MIN).and_utc().timestamp_micros();
+    let mut moment = Moment { day: rest.date(dialect)?, ..Moment::default() };
     if rest.skip(&['T', ' ']) {
         rest.0 = rest.0.trim_ascii_start();
-        wall_clock += match rest.0.parse::<i64>() {
+        moment.clock = match rest.0.parse::<i64>() {
             Ok(hour @ 0..24) if dialect == Dialect::Snowflake && rest.number(2).is_some() => hour * HOUR,
-            _ => rest.clock().filter(|micros| *micros <= MICROS_PER_DAY)?,
+            _ => rest.clock().filter(|nanos| *nanos <= DAY)?,
         };
     }
     let utc_offset = match rest.0.trim_ascii_start() {
-        "" | "Z" => 0,
-        offset if offset.starts_with(['+', '-']) => utc_offset(offset)?,
-        name => utc_offset_of_wall_clock(time_zone(name).ok()?, wall_clock, dialect).ok()?,
+        "" => None,
+        "Z" => Some(0),
+        offset if offset.starts_with(['+', '-']) => Some(whole_offset(offset)?),
+        name => Some(moment.time(Kind::Instant, wall_clock_in(name.parse().ok()?, dialect))?.offset),
     };
-    Some(Moment { wall_clock, utc_offset })
+    Some(Moment { utc_offset, ..moment })
 }
 
+/// In nanoseconds.
 pub(super) fn time_of_day(text: &str, dialect: Dialect) -> Option<i64> {
     let mut rest = Rest(text);
-    let micros = rest.clock().filter(|micros| *micros < MICROS_PER_DAY)?;
-    let of_twelve = dialect == Dialect::Snowflake && (1..=12).contains(&(micros / HOUR));
+    let nanos = rest.clock().filter(|nanos| *nanos < DAY)?;
+    let of_twelve = dialect == Dialect::Snowflake && (1..=12).contains(&(nanos / HOUR));
     match rest.0.trim_ascii_start() {
-        "" => Some(micros),
-        half if of_twelve && half.eq_ignore_ascii_case("am") => Some(micros % (12 * HOUR)),
-        half if of_twelve && half.eq_ignore_ascii_case("pm") => Some(micros % (12 * HOUR) + 12 * HOUR),
-        _ => None,
+        "" => Some(nanos),
+        half if of_twelve && half.eq_ignore_ascii_case("am") => Some(nanos % (12 * HOUR)),
+        half if of_twelve && half.eq_ignore_ascii_case("pm") => Some(nanos % (12 * HOUR) + 12 * HOUR),
+        offset => whole_offset(offset).map(|_| nanos),
     }
 }
 
-fn utc_offset(text: &str) -> Option<i64> {
-    let mut rest = Rest(&text[1..]);
-    let hours = rest.number(2)?;
-    rest.skip(&[':']);
-    let minutes = if rest.0.is_empty() { 0 } else { rest.number(2)? };
-    let micros = (hours * 60 + minutes) * 60 * MICROS_PER_SECOND;
-    rest.0.is_empty().then_some(if text.starts_with('-') { -micros } else { micros })
+/// The seconds of an offset such as `Z`, `-8` or `+05:30`, and the text after it.
+pub(super) fn utc_offset(text: &str) -> Option<(i32, &str)> {
+    if let Some(after) = text.strip_prefix(['Z', 'z']) {
+        return Some((0, after));
+    }
+    let mut rest = Rest(text.strip_prefix(['+', '-'])?);
+    let digits = rest.0.bytes().take_while(u8::is_ascii_digit).count();
+    let hours = rest.number(if digits == 3 { 1 } else { 2 })?;
+    let minutes = if rest.skip(&[':']) || digits > 2 { rest.number(2)? } else { 0 };
+    let seconds = ((hours * 60 + minutes) * 60 + if rest.skip(&[':']) { rest.number(2)? } else { 0 }) as i32;
+    Some((if text.starts_with('-') { -seconds } else { seconds }, rest.0))
+}
+
+fn whole_offset(text: &str) -> Option<i32> {
+    utc_offset(text).and_then(|(seconds, after)| after.is_empty().then_some(seconds))
 }
 
 /// Amounts and their units, such as `1 day, 2 hours` or `3d 04:30:00`. An amount with no unit is seconds.
@@ -100,11 +137,11 @@ pub(super) fn interval(text: &str, dialect: Dialect) -> Option<IntervalMonthDayN
         let term = match rest.take(|c| c.is_ascii_alphabetic()) {
             "" if amount.contains(':') => {
                 let mut clock = Rest(amount.strip_prefix('-').unwrap_or(amount));
-                let micros = clock.clock().filter(|_| clock.0.is_empty())?;
+                let micros = clock.clock().filter(|_| clock.0.is_empty())? / 1_000;
                 IntervalMonthDayNano::new(0, 0, micros * if amount.starts_with('-') { -1_000 } else { 1_000 })
             }
-            "" => interval_term(amount, DatePart::Second)?,
-            unit => interval_term(amount, DatePart::parse(unit, dialect).ok()?)?,
+            "" => interval_term(amount, DatePart::Second, dialect)?,
+            unit => interval_term(amount, DatePart::parse(unit, dialect).ok()?, dialect)?,
         };
         total = total.checked_add(term)?;
         rest.take(|c| c == ' ' || c == ',');
@@ -115,7 +152,7 @@ pub(super) fn interval(text: &str, dialect: Dialect) -> Option<IntervalMonthDayN
 }
 
 /// A fraction of a month has no exact length, so it is not read.
-fn interval_term(amount: &str, part: DatePart) -> Option<IntervalMonthDayNano> {
+fn interval_term(amount: &str, part: DatePart, dialect: Dialect) -> Option<IntervalMonthDayNano> {
     const BILLION: i128 = 1_000_000_000;
     let (unit, billionths) = (part.unit().ok()?, scaled_decimal(amount, 9)?);
     let whole = multiply_interval(unit, i64::try_from(billionths / BILLION).ok()?)?;
@@ -123,9 +160,9 @@ fn interval_term(amount: &str, part: DatePart) -> Option<IntervalMonthDayNano> {
     if unit.months > 0 && fraction != 0 {
         return None;
     }
-    let length = i64::from(unit.days) * MICROS_PER_DAY + unit.nanoseconds / 1_000;
-    let micros = (fraction * i128::from(length) / BILLION) as i64;
-    whole.checked_add(IntervalMonthDayNano::new(0, (micros / MICROS_PER_DAY) as i32, micros % MICROS_PER_DAY * 1_000))
+    let nanos = (fraction * i128::from(i64::from(unit.days) * DAY + unit.nanoseconds) / BILLION) as i64;
+    let nanos = if dialect == Dialect::DuckDb { nanos / 1_000 * 1_000 } else { nanos };
+    whole.checked_add(IntervalMonthDayNano::new(0, (nanos / DAY) as i32, nanos % DAY))
 }
 
 /// The text that is not yet read.
@@ -148,7 +185,9 @@ impl<'a> Rest<'a> {
         digits.parse().ok()
     }
 
-    fn date(&mut self, dialect: Dialect) -> Option<NaiveDate> {
+    /// In days since 1970.
+    fn date(&mut self, dialect: Dialect) -> Option<i64> {
+        let sign = if dialect == Dialect::DuckDb && self.skip(&['-']) { -1 } else { 1 };
         let first = self.take(|c| c.is_ascii_digit());
         let separator =
             self.0.chars().next().filter(|c| matches!((c, dialect), ('-' | '/', _) | (' ', Dialect::DuckDb)))?;
@@ -163,21 +202,29 @@ impl<'a> Rest<'a> {
             }
             _ => (first, second.parse().ok()?, third),
         };
-        if year.len() < 2 || day.len() > 2 {
+        if (year.len() < 2 && dialect == Dialect::Snowflake) || year.len() > 7 || day.len() > 2 {
             return None;
         }
-        NaiveDate::from_ymd_opt(year.parse().ok()?, month, day.parse().ok()?)
+        let mut year = sign * year.parse::<i64>().ok()?;
+        if dialect == Dialect::DuckDb
+            && year > 0
+            && self.0.get(..5).is_some_and(|era| era.eq_ignore_ascii_case(" (BC)"))
+        {
+            (year, self.0) = (1 - year, &self.0[5..]);
+        }
+        let date = Civil { year, month: i64::from(month), day: day.parse().ok()? };
+        Some(date.days()).filter(|days| Civil::of(*days) == date)
     }
 
-    /// `H:M[:S[.F]]` in microseconds. Finer digits are dropped.
+    /// `H:M[:S[.F]]` in nanoseconds. Finer digits are dropped.
     fn clock(&mut self) -> Option<i64> {
         let hours = self.number(6)?;
         self.skip(&[':']).then_some(())?;
         let minutes = self.number(2).filter(|minutes| *minutes < 60)?;
         let seconds = if self.skip(&[':']) { self.number(2).filter(|seconds| *seconds < 60)? } else { 0 };
         let fraction = if self.skip(&['.']) { self.take(|c| c.is_ascii_digit()) } else { "" };
-        let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(6);
-        let micros = digits.fold(0, |micros, digit| micros * 10 + i64::from(digit - b'0'));
-        Some(((hours * 60 + minutes) * 60 + seconds) * MICROS_PER_SECOND + micros)
+        let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(9);
+        let nanos = digits.fold(0, |nanos, digit| nanos * 10 + i64::from(digit - b'0'));
+        Some(((hours * 60 + minutes) * 60 + seconds) * SECOND + nanos)
     }
 }

@@ -12,6 +12,9 @@ use super::{Kernel, convert};
 use crate::Result;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::sql::dialect::types::TEXT;
+use crate::time::{Kind, Style, WITH_OFFSET};
+
+const SNOWFLAKE_TIMESTAMP: &str = "YYYY-MM-DD HH24:MI:SS.FF3";
 
 /// Writes numbers, booleans, dates and times as the dialect does.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -24,14 +27,13 @@ impl Kernel for ToText {
         match (values.data_type(), self.0) {
             (DataType::Float32, _) => Ok(self.floats(values.as_primitive::<Float32Type>().iter())),
             (DataType::Float64, _) => Ok(self.floats(values.as_primitive::<Float64Type>().iter())),
-            (DataType::Timestamp(_, None), Snowflake) => formatted("YYYY-MM-DD HH24:MI:SS.FF3"),
-            (DataType::Timestamp(..), Snowflake) => formatted("YYYY-MM-DD HH24:MI:SS.FF3 \"Z\""),
-            (DataType::Time64(_), Snowflake) => formatted("HH24:MI:SS"),
-            (DataType::Timestamp(_, zone), DuckDb) => {
-                let offset = if zone.is_some() { "+00" } else { "" };
-                Ok(edited(&formatted("%Y-%m-%d %H:%M:%S.%f")?, |text| [without_zeros(text), offset].concat()))
+            (DataType::Timestamp(_, None), Snowflake) => formatted(SNOWFLAKE_TIMESTAMP),
+            (DataType::Timestamp(..) | &WITH_OFFSET, Snowflake) => {
+                TimeFormat::for_writing(SNOWFLAKE_TIMESTAMP, self.0)?.and_offset().run(args, &TEXT)
             }
-            (DataType::Time64(_), DuckDb) => Ok(edited(&formatted("%H:%M:%S.%f")?, |text| without_zeros(text).into())),
+            (DataType::Time64(_), Snowflake) => formatted("HH24:MI:SS"),
+            (DataType::Date32, Snowflake) => Style::Printed.texts(values),
+            (time, DuckDb) if Kind::of(time).is_some() => Style::DuckDb.texts(values),
             (DataType::Decimal128(precision, scale), DuckDb) if *precision as i8 == *scale => {
                 Ok(edited(&convert(values, &TEXT)?, |text| text.replacen("0.", ".", 1)))
             }
@@ -66,10 +68,6 @@ fn snowflake_float(value: f64) -> String {
         return value.to_string();
     }
     general(value, (scientific(value, 14).1 + 10).clamp(10, 15) as usize, false)
-}
-
-fn without_zeros(time: &str) -> &str {
-    time.trim_end_matches('0').trim_end_matches('.')
 }
 
 fn edited(texts: &ArrayRef, edit: impl Fn(&str) -> String) -> ArrayRef {

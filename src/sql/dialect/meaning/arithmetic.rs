@@ -1,9 +1,11 @@
 //! Arithmetic on numbers, dates and intervals.
 
 use arrow::datatypes::DataType::{self, *};
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::logical_expr::Expr;
 use datafusion::scalar::ScalarValue;
 
+use super::time::clock_of;
+pub(in crate::sql::dialect) use super::time::{as_timestamp, shift};
 use super::unify::{NUMBER_FROM_TEXT, common_type, number_from_literal};
 use super::{Typed, mismatch};
 use crate::Result;
@@ -14,14 +16,13 @@ use crate::sql::dialect::kernels::calendar;
 use crate::sql::dialect::kernels::floats::FloatArithmetic;
 use crate::sql::dialect::kernels::intervals::{self, Intervals};
 use crate::sql::dialect::kernels::per_row::PerRow;
-use crate::sql::dialect::kernels::zones::WithOffset;
+use crate::sql::dialect::kernels::shift::{Calendar, Difference};
 use crate::sql::dialect::refusal::unsupported;
-use crate::sql::dialect::types::{
-    INTERVAL, JSON, MAX_DIGITS, TIME, TIMESTAMP, decimal, digits, is_date_or_timestamp, timestamp_tz,
-};
+use crate::sql::dialect::types::{INTERVAL, JSON, MAX_DIGITS, TIMESTAMP, decimal, digits};
+use crate::time::{Kind, WITH_OFFSET, has_nanos, is_date_or_timestamp};
 
 pub(in crate::sql::dialect) fn arithmetic(left: Typed, op: Checked, right: Typed, dialect: Dialect) -> Result<Typed> {
-    if left.data_type.is_temporal() || right.data_type.is_temporal() {
+    if [&left, &right].iter().any(|side| side.data_type.is_temporal() || side.time_kind().is_some()) {
         return temporal(left, op, right, dialect);
     }
     let (left, right) = (operand(left, dialect)?, operand(right, dialect)?);
@@ -131,22 +132,16 @@ fn temporal(left: Typed, op: Checked, right: Typed, dialect: Dialect) -> Result<
         }
         (_, Multiply, Interval(_)) if a.is_numeric() || *a == Null => temporal(right, op, left, dialect),
         (Interval(_), Add, Time64(_)) => temporal(right, op, left, dialect),
-        (Time64(_), Add | Subtract, Interval(_)) => {
-            let step = if op == Add { right } else { negate(right, dialect)? };
-            Ok(Typed::kernel(PerRow::new("add_to_clock", dialect, intervals::add_to_clock), [left, step], TIME))
-        }
-        (Date32, Add, Time64(_)) if dialect == DuckDb => {
-            Ok(Typed::kernel(PerRow::new("combine", dialect, calendar::combine), [left, right], TIMESTAMP))
-        }
-        (_, Add, Date32 | Timestamp(..)) if !is_date_or_timestamp(a) => temporal(right, op, left, dialect),
-        (Date32 | Timestamp(..) | Null, Add | Subtract, Interval(_)) => {
+        (Date32, Add, Time64(_)) if dialect == DuckDb => Ok(combine(left, right, dialect)),
+        (_, Add, _) if is_date_or_timestamp(b) && !is_date_or_timestamp(a) => temporal(right, op, left, dialect),
+        (Date32 | Timestamp(..) | Time64(_) | &WITH_OFFSET | Null, Add | Subtract, Interval(_)) => {
             let within_day = matches!(right.expr.as_literal(),
                 Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.nanoseconds != 0);
             let shifted = shift(left, op, right);
             Ok(if dialect == Snowflake && *a == Date32 && !within_day { shifted.plain_cast(a) } else { shifted })
         }
         (Utf8View, Add | Subtract, Interval(_)) if dialect == Snowflake => {
-            temporal(left.cast(&TIMESTAMP, dialect)?, op, right, dialect)
+            temporal(left.convert_in_full(&TIMESTAMP, dialect, false)?, op, right, dialect)
         }
         (Date32, Add | Subtract, _) if is_whole(b) => {
             Ok(shift(left, op, units(DatePart::Day, right, dialect)?).plain_cast(a))
@@ -154,13 +149,9 @@ fn temporal(left: Typed, op: Checked, right: Typed, dialect: Dialect) -> Result<
         (Date32, Subtract, Date32) => {
             Ok(Typed::kernel(op, [left, right].map(|date| date.plain_cast(&Int32).plain_cast(&Int64)), Int64))
         }
-        (Date32 | Timestamp(..), Subtract, Date32 | Timestamp(..)) if dialect == DuckDb => {
-            let common = common_type(a, b, dialect)?;
-            let micros = [left, right].map(|time| time.plain_cast(&common).plain_cast(&Int64));
-            Ok(Typed::kernel(Intervals::FromMicros, [Typed::kernel(op, micros, Int64)], INTERVAL))
-        }
-        (Date32 | Timestamp(..), Subtract, Utf8View) if right.as_text().is_some() => {
-            temporal(left, op, right.cast(a, dialect)?, dialect)
+        (_, Subtract, _) if is_date_or_timestamp(a) && is_date_or_timestamp(b) => difference(left, right, dialect),
+        (_, Subtract, Utf8View) if is_date_or_timestamp(a) && right.as_text().is_some() => {
+            temporal(left, op, right.convert_in_full(a, dialect, false)?, dialect)
         }
         _ => Err(mismatch(symbol(op), [&left, &right])),
     }
@@ -172,34 +163,19 @@ pub(in crate::sql::dialect) fn units(part: DatePart, count: Typed, dialect: Dial
     Ok(Typed::kernel(Intervals::Multiply, [unit, count.cast(&Int64, dialect)?], INTERVAL))
 }
 
-/// Adds an interval to a date or timestamp, or subtracts it, and gives a timestamp.
-pub(in crate::sql::dialect) fn shift(time: Typed, op: Checked, interval: Typed) -> Typed {
-    on_wall_clock(as_timestamp(time), |time| {
-        let returns = time.data_type.clone();
-        time.operate(if op == Add { Operator::Plus } else { Operator::Minus }, interval, returns)
-    })
+/// The timestamp of a date and a time of day.
+pub(in crate::sql::dialect) fn combine(date: Typed, clock: Typed, dialect: Dialect) -> Typed {
+    let returns = Kind::Naive.data_type(has_nanos(&clock.data_type));
+    let clock = clock.plain_cast(&Kind::TimeOfDay.data_type(true));
+    let step = Typed::kernel(PerRow::new("since_midnight", dialect, calendar::since_midnight), [clock], INTERVAL);
+    shift(date.plain_cast(&returns), Add, step)
 }
 
-/// Marks a wall clock as that of a timestamp whose offset from UTC is not zero.
-pub(in crate::sql::dialect) fn with_offset(wall_clock: Typed) -> Typed {
-    Typed::kernel(WithOffset, [wall_clock], timestamp_tz())
-}
-
-/// The wall clock of a timestamp that is so marked. Any other value is its own.
-pub(in crate::sql::dialect) fn wall_clock(value: Typed) -> Typed {
-    match value.expr {
-        Expr::ScalarFunction(mut call) if call.name() == WithOffset::NAME => Typed::new(call.args.remove(0), TIMESTAMP),
-        _ => value,
-    }
-}
-
-/// Changes a timestamp's wall clock, and keeps its offset.
-pub(in crate::sql::dialect) fn on_wall_clock(time: Typed, change: impl FnOnce(Typed) -> Typed) -> Typed {
-    let written = time.data_type.clone();
-    let time = wall_clock(time);
-    if time.data_type == written { change(time) } else { with_offset(change(time)) }
-}
-
-pub(in crate::sql::dialect) fn as_timestamp(time: Typed) -> Typed {
-    if matches!(time.data_type, Timestamp(..)) { time } else { time.plain_cast(&TIMESTAMP) }
+/// One timestamp less another. DuckDB counts the days of the session's clock, and Snowflake days of 24 hours.
+fn difference(end: Typed, start: Typed, dialect: Dialect) -> Result<Typed> {
+    let [end, start] =
+        [end, start].map(|time| if dialect == DuckDb { time.in_micros(dialect) } else { time }.instant());
+    let common = common_type(&end.data_type, &start.data_type, dialect)?;
+    let clock = clock_of(&common).filter(|_| dialect == DuckDb);
+    Ok(Typed::kernel(Difference(Calendar(clock)), [end, start].map(|time| time.plain_cast(&common)), INTERVAL))
 }

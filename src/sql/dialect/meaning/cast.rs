@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::DataType::{self, *};
-
+use datafusion::logical_expr::Expr;
 use datafusion::scalar::ScalarValue;
 
 use super::Typed;
-use super::arithmetic::wall_clock;
 use super::binary::{from_binary, to_binary};
+use super::time::session_zone;
+use super::unify::case;
 use crate::format::Dialect;
 use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::containers::from_json::{FromJson, Misfit};
@@ -18,10 +19,13 @@ use crate::sql::dialect::containers::list_text::read_list;
 use crate::sql::dialect::containers::render::{NestedToText, ToJson};
 use crate::sql::dialect::kernels::arithmetic::{Round, Rounding};
 use crate::sql::dialect::kernels::from_text::FromText;
+use crate::sql::dialect::kernels::intervals::day_to_second;
+use crate::sql::dialect::kernels::per_row::PerRow;
 use crate::sql::dialect::kernels::to_text::ToText;
 use crate::sql::dialect::kernels::{Kernel, Opaque};
 use crate::sql::dialect::refusal::{rejected, unsupported};
-use crate::sql::dialect::types::{JSON, TEXT, decimal, describe, digits, is_date_or_timestamp, list_of};
+use crate::sql::dialect::types::{JSON, TEXT, decimal, describe, digits, list_of};
+use crate::time::{Kind, WITH_OFFSET, has_nanos};
 use crate::{Error, Result};
 
 impl Typed {
@@ -30,24 +34,33 @@ impl Typed {
     }
 
     /// A cast that gives NULL, with `or_null`, for a value that it cannot convert.
-    pub(in crate::sql::dialect) fn convert(mut self, to: &DataType, dialect: Dialect, or_null: bool) -> Result<Self> {
-        if matches!(to, Date32 | Time64(_) | Timestamp(_, None)) {
-            self = wall_clock(self);
-        }
+    pub(in crate::sql::dialect) fn convert(self, to: &DataType, dialect: Dialect, or_null: bool) -> Result<Self> {
         let from = &self.data_type.clone();
-        let is_scalar = |t: &DataType| t.is_numeric() || matches!(t, Boolean | Date32 | Timestamp(..) | Time64(_));
+        let is_scalar = |t: &DataType| t.is_numeric() || *t == Boolean || Kind::of(t).is_some();
         let value = match (from, to) {
             _ if from == to => return Ok(self),
             (Null, _) => return Ok(self.plain_cast(to)),
             (Utf8View, &JSON) if dialect == Dialect::DuckDb => return Ok(self.checked_as_json(or_null)),
-            (_, &JSON) => return Ok(Self::kernel(ToJson(dialect), [self], JSON)),
+            (_, &JSON) => return Ok(Self::kernel(ToJson(dialect), [self.labelled()], JSON)),
             (&JSON, Utf8View) if dialect == Dialect::DuckDb => self,
+            (&JSON, &WITH_OFFSET) => return self.cast(&TEXT, dialect)?.convert(to, dialect, or_null),
+            // Snowflake reads a variant's number as an instant, and then takes the session's clock.
+            (&JSON, Timestamp(_, None)) if dialect == Dialect::Snowflake && !session_zone().is_utc() => {
+                let is_text = self.clone().plain_cast(&TEXT).expr.like(Self::text("\"%").expr);
+                let written = self.clone().cast(&TEXT, dialect)?.convert(to, dialect, or_null)?;
+                let counted = self.convert(&Kind::Instant.data_type(has_nanos(to)), dialect, or_null)?.plain_cast(to);
+                return case(None, vec![(is_text, written)], counted, dialect);
+            }
             (&JSON, _) if is_scalar(to) || to.is_nested() || matches!(to, Utf8View | Interval(_)) => {
                 let misfit = if or_null { Misfit::Null } else { Misfit::StrictError };
-                return Ok(Self::kernel(FromJson { dialect, misfit }, [self], to.clone()));
+                return Ok(Self::kernel(FromJson { dialect, misfit }, [self], session_zone().label(to)).plain_cast(to));
             }
             (List(_) | Struct(_) | Map(..) | Interval(_), Utf8View) if dialect == Dialect::DuckDb => {
-                return Ok(Self::kernel(NestedToText, [self], TEXT));
+                return Ok(Self::kernel(NestedToText, [self.labelled()], TEXT));
+            }
+            // A literal's text would depend on the fields that it is written with.
+            (Interval(_), Utf8View) if self.is_difference_or_column() => {
+                return Ok(Self::kernel(PerRow::new("day_to_second", dialect, day_to_second), [self], TEXT));
             }
             (List(_) | Struct(_) | Map(..), Utf8View) => return self.cast(&JSON, dialect)?.cast(to, dialect),
             (Utf8View, List(_)) if dialect == Dialect::DuckDb => {
@@ -62,9 +75,12 @@ impl Typed {
             (Utf8View, _) if is_scalar(to) || matches!(to, Interval(_)) => {
                 return self.read(FromText { dialect, or_null, format: None }, to);
             }
-            (_, Utf8View) if is_scalar(from) => return Ok(Self::kernel(ToText(dialect), [self], TEXT)),
-            (Int32 | Int64 | Decimal128(_, 0), Timestamp(..)) if dialect == Dialect::Snowflake => {
-                return self.cast(&TEXT, dialect)?.convert(to, dialect, or_null);
+            (_, Utf8View) if is_scalar(from) => return Ok(Self::kernel(ToText(dialect), [self.labelled()], TEXT)),
+            (_, Timestamp(..) | &WITH_OFFSET) if digits(from).is_some() && dialect == Dialect::Snowflake => {
+                return self.since_epoch(0, to, dialect);
+            }
+            _ if has_nanos(from) && !has_nanos(to) && is_plain(from, to) && dialect == Dialect::DuckDb => {
+                self.in_micros(dialect)
             }
             (Float32 | Float64, _) if to.is_integer() => match dialect {
                 Dialect::Snowflake => self.round(Rounding::HalfAwayFromZero, 0),
@@ -84,6 +100,11 @@ impl Typed {
         Ok(value.plain_cast(to))
     }
 
+    fn is_difference_or_column(&self) -> bool {
+        self.expr.any_column_refs()
+            || matches!(&self.expr, Expr::ScalarFunction(call) if call.name().starts_with("Difference"))
+    }
+
     /// DuckDB's JSON is the text as it was written.
     fn checked_as_json(self, or_null: bool) -> Self {
         let checked = EachRow::new(format!("check_json {or_null}"), move |row| match check(row.text(0)?) {
@@ -96,9 +117,26 @@ impl Typed {
 
     /// Reads text as another type. A literal is read at once, so that its error has a place.
     pub(in crate::sql::dialect) fn read(self, reader: FromText, to: &DataType) -> Result<Self> {
-        let Some(text) = self.as_text() else { return Ok(Self::kernel(reader, [self], to.clone())) };
-        let texts: ArrayRef = Arc::new(StringViewArray::from(vec![text]));
-        let values = reader.run(&[texts], to).map_err(|error| Error::query(error.message()))?;
+        let labelled = session_zone().label(to);
+        if *to == WITH_OFFSET {
+            let zone = Self::text(&session_zone().to_string());
+            return self.read_in(reader, Some(zone), to);
+        }
+        Ok(self.read_in(reader, None, &labelled)?.plain_cast(to))
+    }
+
+    /// A type that keeps offsets has no label, so the kernel is given the name of the zone.
+    fn read_in(self, reader: FromText, zone: Option<Self>, to: &DataType) -> Result<Self> {
+        let args = [self].into_iter().chain(zone).collect::<Vec<_>>();
+        let Some(texts) = args.iter().map(Self::as_text).collect::<Option<Vec<_>>>() else {
+            return Ok(Self::kernel(reader, args, to.clone()));
+        };
+        let texts: Vec<_> =
+            texts.into_iter().map(|text| Arc::new(StringViewArray::from(vec![text])) as ArrayRef).collect();
+        let values = reader.run(&texts, to).map_err(|error| match error.hint() {
+            Some(hint) => Error::query(error.message()).with_hint(hint),
+            None => Error::query(error.message()),
+        })?;
         ScalarValue::try_from_array(&values, 0).map(Self::literal).map_err(rejected)
     }
 
@@ -118,8 +156,9 @@ impl Typed {
 /// Whether Arrow's cast is the dialects', once any rounding is done.
 fn is_plain(from: &DataType, to: &DataType) -> bool {
     let is_number = |t: &DataType| t.is_numeric() || *t == Boolean;
-    match (from, to) {
-        (Timestamp(..), Time64(_)) => true,
-        _ => (is_number(from) && is_number(to)) || (is_date_or_timestamp(from) && is_date_or_timestamp(to)),
+    match Kind::of(from).zip(Kind::of(to)) {
+        Some((from, Kind::TimeOfDay)) => from != Kind::Date,
+        Some((from, _)) => from != Kind::TimeOfDay,
+        None => is_number(from) && is_number(to),
     }
 }

@@ -5,13 +5,15 @@ use datafusion::functions::string;
 use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use datafusion::scalar::ScalarValue;
 
+use super::time::session_zone;
 use super::unify::unify;
 use super::{Typed, chain};
 use crate::format::Dialect;
 use crate::sql::dialect::kernels::floats::Doubles;
 use crate::sql::dialect::kernels::intervals::Intervals;
 use crate::sql::dialect::refusal::unsupported;
-use crate::sql::dialect::types::{TEXT, TIMESTAMP, decimal, timestamp_tz};
+use crate::sql::dialect::types::{JSON, TEXT, decimal};
+use crate::time::{Kind, has_nanos};
 use crate::{Error, Result};
 
 pub(in crate::sql::dialect) fn compare(left: Typed, op: Operator, right: Typed, dialect: Dialect) -> Result<Typed> {
@@ -28,12 +30,17 @@ pub(in crate::sql::dialect) fn comparable(
     let mut values = vec![value];
     values.extend(others);
     // In UTC both kinds of timestamp compare alike, and a column that is left alone prunes best.
-    let zoned = timestamp_tz();
-    if !values.iter().any(|value| value.data_type == zoned && value.expr.any_column_refs()) {
-        let unzoned = |value: Typed| if value.data_type == zoned { value.cast(&TIMESTAMP, dialect) } else { Ok(value) };
-        if values.iter().all(|value| value.data_type != TEXT) {
-            values = values.into_iter().map(unzoned).collect::<Result<_>>()?;
-        }
+    let is_zoned = |value: &Typed| value.time_kind().is_some_and(Kind::is_zoned);
+    let is_fixed = |value: &Typed| {
+        value.data_type != TEXT && value.data_type != JSON && !(is_zoned(value) && value.expr.any_column_refs())
+    };
+    values = values.into_iter().map(Typed::instant).collect();
+    if session_zone().is_utc() && values.iter().all(is_fixed) {
+        let naive = |value: &Typed| Kind::Naive.data_type(has_nanos(&value.data_type));
+        values = values
+            .into_iter()
+            .map(|value| if is_zoned(&value) { value.clone().plain_cast(&naive(&value)) } else { value })
+            .collect();
     }
     let mut keys: Vec<_> = unify(values, dialect)?.into_iter().map(|value| sort_key(value.ordered(dialect))).collect();
     Ok((keys.remove(0), keys))
@@ -55,12 +62,12 @@ pub(in crate::sql::dialect) fn in_list(value: Expr, list: Vec<Expr>) -> Expr {
 }
 
 /// Arrow orders intervals field by field, so that a day would be longer than 36 hours. It also puts the NULLs
-/// within a list or a struct first.
+/// within a list or a struct first, and tells timestamps of one instant apart by their offsets.
 pub(in crate::sql::dialect) fn sort_key(value: Typed) -> Expr {
     match value.data_type {
-        DataType::Interval(_) => Typed::kernel(Intervals::Length, [value], decimal(38, 0)).expr,
+        DataType::Interval(_) => Typed::kernel(Intervals::Nanoseconds, [value], decimal(38, 0)).expr,
         DataType::List(_) | DataType::Struct(_) | DataType::Map(..) => value.key().expr,
-        _ => value.expr,
+        _ => value.instant().expr,
     }
 }
 

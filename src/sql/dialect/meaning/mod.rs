@@ -7,6 +7,7 @@ mod cast;
 pub(super) mod compare;
 mod narrow;
 mod nested;
+pub(super) mod time;
 pub(super) mod unify;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use itertools::Itertools;
 use super::kernels::{self, Kernel, Opaque};
 use super::refusal::rejected;
 use super::types::{self, JSON, TEXT, describe};
+use crate::time::Kind;
 use crate::{Error, Result};
 
 /// An expression, and the type of its values.
@@ -76,11 +78,17 @@ impl Typed {
         self.plain_cast(&to)
     }
 
-    /// Arrow's cast, for where it agrees with the dialects.
+    /// Arrow's cast, for where it agrees with the dialects. Between times it is ours, in the session's zone.
     pub(super) fn plain_cast(self, to: &DataType) -> Self {
-        if self.data_type == *to {
-            return self;
+        match Kind::of(&self.data_type).zip(Kind::of(to)) {
+            _ if self.data_type == *to => self,
+            Some(kinds) => self.cast_time(kinds, to),
+            None => self.arrow_cast(to),
         }
+    }
+
+    /// Also for the timestamps of DataFusion's own functions, whose nanoseconds are a plain count.
+    pub(super) fn arrow_cast(self, to: &DataType) -> Self {
         match self.expr.as_literal().and_then(|value| value.cast_to(to).ok()) {
             Some(value) => Self::literal(value),
             None => Self::new(Expr::Cast(Cast::new(Box::new(self.expr), to.clone())), to.clone()),

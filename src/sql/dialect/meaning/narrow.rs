@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::Typed;
 use super::compare::compare;
 use super::unify::{case, number};
-use crate::format::Dialect::{self, DuckDb, Snowflake};
+use crate::format::Dialect;
 use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::containers::json::{Shape, array};
 use crate::sql::dialect::types::{Narrowing, TEXT};
@@ -48,21 +48,8 @@ impl Typed {
                 let above = compare(self.clone(), Operator::Gt, number(&most.to_string(), dialect)?, dialect)?.expr;
                 return case(None, vec![(below.or(above), refused)], self, dialect);
             }
-            Narrowing::Fraction(digits) => return Ok(self.with_fraction(name, 10_i64.pow(6 - digits), dialect)),
+            Narrowing::Fraction(digits) => return Ok(self.with_fraction(digits, dialect)),
         };
         Ok(Self::kernel(checked, [self], returns))
-    }
-
-    /// DuckDB rounds a time to a unit, with halves away from 1970. Snowflake drops the rest.
-    fn with_fraction(self, name: String, unit: i64, dialect: Dialect) -> Self {
-        let returns = self.data_type.clone();
-        let rounded = EachRow::new(name, move |row| {
-            let micros = row.integer(0)?;
-            Some(Cell::Integer(match dialect {
-                DuckDb => micros.saturating_add(micros.signum() * unit / 2) / unit * unit,
-                Snowflake => micros - micros.rem_euclid(unit),
-            }))
-        });
-        Self::kernel(rounded, [self.plain_cast(&Int64)], returns)
     }
 }

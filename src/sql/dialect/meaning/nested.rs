@@ -126,7 +126,7 @@ impl Typed {
     /// What stands for the value in an order. Snowflake's variants sort by value, and DuckDB's JSON as text.
     pub(in crate::sql::dialect) fn ordered(self, dialect: Dialect) -> Self {
         if self.data_type != JSON || dialect == Dialect::DuckDb {
-            return self;
+            return self.instant();
         }
         let key = EachRow::new("variant_key", |row| Some(Cell::Bytes(variant_key(row.json(0)?))));
         Self::kernel(key, [self], BinaryView)

@@ -8,6 +8,7 @@ use super::Typed;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::format::find_name;
 use crate::sql::dialect::types::{JSON, TEXT, decimal, describe, digits, is_tuple, map_of, map_parts};
+use crate::time::{Kind, common_time, has_nanos, with_nanos};
 use crate::{Error, Result};
 
 /// What Snowflake reads text as, when it needs a number and has no other hint.
@@ -20,14 +21,14 @@ pub(in crate::sql::dialect) fn common_type(a: &DataType, b: &DataType, dialect: 
         (_, Null) => Some(a.clone()),
         // Snowflake makes a variant of a number or a boolean unasked, and DuckDB makes JSON of text.
         (&JSON, Utf8View) => Some(if dialect == DuckDb { JSON } else { TEXT }),
-        (&JSON, _) if dialect == Snowflake && !b.is_temporal() => Some(JSON),
+        (&JSON, _) if dialect == Snowflake && !b.is_temporal() && Kind::of(b).is_none() => Some(JSON),
         (&JSON, _) => Some(b.clone()),
         (_, Utf8View) if dialect == Snowflake && digits(a).is_some() => common_type(a, &NUMBER_FROM_TEXT, dialect).ok(),
         (_, Utf8View) if *a != Null => Some(a.clone()),
         (Float64, _) if b.is_numeric() => Some(Float64),
         (Float32, _) if digits(b).is_some() => Some(if dialect == DuckDb { Float32 } else { Float64 }),
         (Boolean, _) if b.is_numeric() => Some(if dialect == DuckDb { b.clone() } else { Boolean }),
-        (Timestamp(..), Date32) | (Timestamp(_, Some(_)), Timestamp(..)) => Some(a.clone()),
+        _ if common_time(a, b).is_some() => common_time(a, b),
         (List(a), List(b)) => Some(DataType::new_list(common_type(a.data_type(), b.data_type(), dialect).ok()?, true)),
         (Struct(a), Struct(b)) => common_fields(a, b, dialect).map(Struct),
         (Map(..), Map(..)) => map_parts(a).zip(map_parts(b)).and_then(|(a, b)| {
@@ -71,6 +72,8 @@ pub(in crate::sql::dialect) fn unify(mut values: Vec<Typed>, dialect: Dialect) -
         values = values.into_iter().map(number_from_literal).collect();
     }
     let common = values.iter().try_fold(Null, |common, value| common_type(&common, &value.data_type, dialect))?;
+    let finer = values.iter().map(|value| value.full_precision(&common, dialect)).find(has_nanos);
+    let common = finer.unwrap_or(common);
     values.into_iter().map(|value| value.cast(&common, dialect)).collect()
 }
 
@@ -100,7 +103,11 @@ pub(in crate::sql::dialect) fn number(written: &str, dialect: Dialect) -> Result
 /// The type of a column of `union`, `intersect` or `except`, where DuckDB prefers text.
 pub(in crate::sql::dialect) fn column_type(a: &DataType, b: &DataType, dialect: Dialect) -> Result<DataType> {
     let has = |wanted: DataType| *a == wanted || *b == wanted;
-    if dialect == DuckDb && has(TEXT) && !has(JSON) { Ok(TEXT) } else { common_type(a, b, dialect) }
+    match dialect {
+        DuckDb if has(TEXT) && !has(JSON) => Ok(TEXT),
+        Snowflake if has(TEXT) || has(JSON) => Ok(with_nanos(&common_type(a, b, dialect)?, true)),
+        _ => common_type(a, b, dialect),
+    }
 }
 
 /// `case when .. then .. else .. end`, or `case operand when ..` if the operand has the type of the tests.

@@ -1,7 +1,6 @@
 //! Lists that are made from text, or by counting.
 
 use arrow::datatypes::DataType::{Int64, Interval};
-use chrono::{DateTime, Months, TimeDelta};
 use regex::Regex;
 
 use super::As::{Integer, Text};
@@ -10,10 +9,13 @@ use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::each_row::{Cell, EachRow, Row};
 use crate::sql::dialect::functions::regexp::options;
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, SNOWFLAKE};
+use crate::sql::dialect::kernels::shift::Calendar;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::arithmetic::as_timestamp;
+use crate::sql::dialect::meaning::time::clock_of;
 use crate::sql::dialect::meaning::unify::unify;
 use crate::sql::dialect::types::{JSON, TEXT, list_of};
+use crate::time::{Time, is_finite};
 use crate::{Error, Result};
 
 /// The items of one generated list.
@@ -136,20 +138,24 @@ pub(super) fn series(call: &Call, inclusive: bool) -> Result<Typed> {
         });
         return Ok(Typed::kernel(integers, args, list_of(Int64)));
     }
-    let times = EachRow::new(format!("series of times {inclusive}"), move |row| {
+    let ends = [as_timestamp(call.time(0)?), as_timestamp(call.time(1)?)].map(|end| end.instant().in_micros(DuckDb));
+    let ends = unify(ends.into(), DuckDb)?;
+    let calendar = Calendar(clock_of(&ends[0].data_type));
+    let times = EachRow::new(format!("series of times {inclusive} {:?}", calendar.0), move |row| {
         let step = row.interval(2)?;
-        let rest = TimeDelta::days(step.days.into()) + TimeDelta::nanoseconds(step.nanoseconds);
+        if !is_finite(row.integer(0)?) || !is_finite(row.integer(1)?) {
+            return Cell::fail(Error::data("a series cannot start or end at infinity"));
+        }
         let signs = [i64::from(step.months), i64::from(step.days), step.nanoseconds].map(i64::signum);
         if (signs.contains(&1) && signs.contains(&-1)) || signs == [0; 3] {
             return Cell::fail(Error::data("the step of a series must go one way"));
         }
         count(row, signs.iter().sum::<i64>().signum(), inclusive, |micros| {
-            let (time, months) = (DateTime::from_timestamp_micros(micros)?, Months::new(step.months.unsigned_abs()));
-            let time = if step.months < 0 { time.checked_sub_months(months) } else { time.checked_add_months(months) };
-            Some(time?.checked_add_signed(rest)?.timestamp_micros())
+            let next =
+                calendar.add(Time::of_micros(micros), step.months.into(), step.days.into(), step.nanoseconds.into());
+            Some(next.ok()?.micros)
         })
     });
-    let ends = unify(vec![as_timestamp(call.time(0)?), as_timestamp(call.time(1)?)], DuckDb)?;
     let returns = list_of(ends[0].data_type.clone());
     Ok(Typed::kernel(times, ends.into_iter().map(|end| end.plain_cast(&Int64)).chain([call.arg(2)]), returns))
 }

@@ -89,6 +89,7 @@ fn time_kind(call: &Call) -> Option<&'static str> {
         DataType::Time64(_) => Some("TIME"),
         DataType::Timestamp(_, None) => Some("TIMESTAMP_NTZ"),
         DataType::Timestamp(..) => Some("TIMESTAMP_LTZ"),
+        crate::time::WITH_OFFSET => Some("TIMESTAMP_TZ"),
         _ => None,
     }
 }

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
 
-use crate::Result;
-use crate::format::{ColumnType, Dialect};
+use crate::format::ColumnType;
 use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::meaning::time::in_zone;
 use crate::sql::dialect::refusal::rejected;
+use crate::time::has_nanos;
+use crate::{Result, Scope};
 
 /// Casts each of a plan's columns to the type beside it, if there is one. The name is that of the table's column.
 pub(crate) fn cast_columns(
     plan: LogicalPlan,
     to: &[(&str, Option<&ColumnType>)],
-    dialect: Dialect,
+    &Scope { dialect, time_zone, .. }: &Scope,
 ) -> Result<LogicalPlan> {
     let mut exprs = Vec::new();
     for (at, ((qualifier, field), (name, kind))) in plan.schema().iter().zip(to).enumerate() {
@@ -21,7 +23,11 @@ pub(crate) fn cast_columns(
         // Nested types are compared as they are stored, since the names of their parts may differ in memory.
         if let Some(kind) = kind.filter(|kind| ColumnType::of(field.data_type()).as_ref() != Some(*kind)) {
             let sent = if is_bare_null(&plan, at) { Typed::null() } else { value };
-            value = sent.cast(&kind.arrow(), dialect).map_err(|error| error.context(format!("column `{name}`")))?;
+            // Digits that the column has no room for are an error later, and are not dropped here.
+            let to = kind.arrow();
+            let cast =
+                || if has_nanos(&to) { sent.cast(&to, dialect) } else { sent.convert_in_full(&to, dialect, false) };
+            value = in_zone(time_zone, dialect, cast).map_err(|error| error.context(format!("column `{name}`")))?;
         }
         exprs.push(value.expr.alias(format!("__incx_stored_{at}")));
     }

@@ -171,7 +171,7 @@ impl Reader<'_, '_> {
     pub(super) fn column_type(&mut self, column: &Name) -> Result<ColumnType> {
         let place = self.position();
         let written = self.parse(Parser::parse_data_type)?;
-        let kind = types::resolve(&written, self.dialect);
+        let kind = types::resolve_column(&written, self.dialect);
         kind.and_then(|kind| ColumnType::of_field(&Field::new(column.last(), kind, true)))
             .map_err(|error| error.at_sql(place))
     }

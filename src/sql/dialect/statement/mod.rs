@@ -19,6 +19,7 @@ use super::refusal::unsupported;
 pub(crate) use super::syntax::Parsed;
 use super::syntax::with_parser;
 use crate::format::{Dialect, TableSchema};
+use crate::time::TimeZone;
 use crate::{Error, Position, Result};
 pub(crate) use alter::{Alteration, Altered};
 pub(crate) use assign::cast_columns;
@@ -66,6 +67,8 @@ pub(crate) enum Statement {
         within: Option<(Option<Object>, Option<Name>)>,
     },
     Use(Option<Object>, Name),
+    /// With `None`, the zone goes back to the one that the session started with.
+    SetTimeZone(Option<TimeZone>),
     Begin,
     Commit,
     Rollback,
@@ -91,6 +94,7 @@ impl Statement {
             Self::Describe(_) | Self::DescribeQuery(_) => "DESCRIBE",
             Self::Show { .. } => "SHOW",
             Self::Use(..) => "USE",
+            Self::SetTimeZone(_) => "SET",
             Self::Begin => "BEGIN",
             Self::Commit => "COMMIT",
             Self::Rollback => "ROLLBACK",

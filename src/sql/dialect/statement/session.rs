@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::reader::Reader;
 use super::{Name, Object, Statement};
 use crate::format::Dialect;
+use crate::time::TimeZone;
 use crate::{Error, Result};
 
 /// What `show` lists.
@@ -47,7 +48,6 @@ const CHANGES_ANSWERS: &str = "timezone time_zone calendar week _format timestam
     binary_as_string json rows_per_resultset autocommit s3_ variable";
 /// Settings that those parts catch, with values that are incx's own behaviour. `*` is any.
 const AGREEING: &[(&str, &[&str])] = &[
-    ("timezone", &["utc", "etc/utc", "gmt"]),
     ("preserve_insertion_order", &["*"]),
     ("week_start", &["0"]),
     ("week_of_year_policy", &["0"]),
@@ -58,6 +58,17 @@ const AGREEING: &[(&str, &[&str])] = &[
 
 impl Reader<'_, '_> {
     pub(super) fn session_statement(&mut self) -> Result<Option<Statement>> {
+        if self.eat_any(&[
+            "alter session unset timezone",
+            "reset timezone",
+            "reset session timezone",
+            "reset time zone",
+        ]) {
+            if !self.is_at_end() {
+                self.skip("unset");
+            }
+            return Ok(Some(Statement::SetTimeZone(None)));
+        }
         if let Some(words) = WITHOUT_MEANING.iter().find(|words| self.sees(words)) {
             return Ok(Some(self.skip(words)));
         }
@@ -92,7 +103,8 @@ impl Reader<'_, '_> {
     }
 
     fn settings(&mut self) -> Result<Statement> {
-        self.eat_any(&["session", "global", "local"]);
+        let (is_global, mut statement) = (self.eat("global"), Statement::Skipped);
+        self.eat_any(&["session", "local"]);
         while !self.is_at_end() {
             let place = self.position();
             let name = if self.eat("time zone") { "timezone".to_owned() } else { self.ident()?.value.to_lowercase() };
@@ -100,13 +112,17 @@ impl Reader<'_, '_> {
                 return Err(self.refuse(format!("`{name}(...)`")));
             }
             let value = self.parser.peek_token_ref().token.to_string().trim_matches(['\'', '"']).to_lowercase();
+            if name == "timezone" {
+                statement = self.time_zone(&value, is_global).map_err(|error| error.at_sql(place))?;
+                continue;
+            }
             let agrees =
                 |(known, values): &(&str, &[&str])| *known == name && values.iter().any(|v| *v == "*" || *v == value);
             if CHANGES_ANSWERS.split_whitespace().any(|part| name.contains(part)) && !AGREEING.iter().any(agrees) {
                 return Err(Error::query(format!(
                     "incx does not support changing `{name}`, which would change answers"
                 ))
-                .with_hint("incx always has the dialect's default settings, and the time zone UTC")
+                .with_hint("incx always has the dialect's default settings")
                 .at_sql(place));
             }
             self.eat_token(&Token::Minus);
@@ -114,7 +130,21 @@ impl Reader<'_, '_> {
             self.eat_token(&Token::Comma);
             self.note_skipped(format!("set {name}"));
         }
-        Ok(Statement::Skipped)
+        Ok(statement)
+    }
+
+    fn time_zone(&mut self, name: &str, is_global: bool) -> Result<Statement> {
+        let zone = match name {
+            "default" | "local" => None,
+            _ => Some(name.parse::<TimeZone>()?),
+        };
+        if is_global && !zone.is_none_or(TimeZone::is_utc) {
+            return Err(Error::query("incx does not support `set global timezone`, which would reach other sessions")
+                .with_hint("leave out `global`, or set `timezone` in the profile"));
+        }
+        self.skip_value();
+        self.eat_token(&Token::Comma);
+        Ok(Statement::SetTimeZone(zone))
     }
 
     fn describe(&mut self) -> Result<Statement> {

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use crate::format::Dialect;
 use crate::sql::dialect::types::{JSON, canonical, describe};
+use crate::time::WITH_OFFSET;
 
 /// Snowflake keeps a name that needs no quotes in upper case. Either spelling finds it here.
 pub(crate) fn spell_name(name: &str, dialect: Dialect) -> String {
@@ -33,7 +34,8 @@ pub(crate) fn spell_type(kind: &DataType, dialect: Dialect) -> String {
         (Dialect::Snowflake, DataType::BinaryView) => "BINARY(8388608)",
         (Dialect::Snowflake, DataType::Time64(_)) => "TIME(9)",
         (Dialect::Snowflake, DataType::Timestamp(_, None)) => "TIMESTAMP_NTZ(9)",
-        (Dialect::Snowflake, DataType::Timestamp(..)) => "TIMESTAMP_TZ(9)",
+        (Dialect::Snowflake, DataType::Timestamp(..)) => "TIMESTAMP_LTZ(9)",
+        (Dialect::Snowflake, &WITH_OFFSET) => "TIMESTAMP_TZ(9)",
         (Dialect::Snowflake, DataType::List(_)) => "ARRAY",
         (Dialect::Snowflake, DataType::Struct(_) | DataType::Map(..)) => "OBJECT",
         (_, DataType::Decimal128(digits, scale)) => return format!("DECIMAL({digits},{scale})"),

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, NaiveDateTime};
 
-use crate::sql::dialect::date_part::MICROS_PER_DAY;
+use super::{MICROS_PER_DAY, is_finite};
 use crate::{Error, Result};
 
 const DAYS_PER_400_YEARS: i64 = 146_097;
@@ -85,7 +85,7 @@ pub fn split(micros: i64) -> (i64, i64) {
 
 pub fn timestamp(days: i64, micros: i64) -> Result<i64> {
     let time = days.checked_mul(MICROS_PER_DAY).and_then(|start| start.checked_add(micros));
-    time.filter(|time| DateTime::from_timestamp_micros(*time).is_some()).ok_or_else(out_of_range)
+    time.filter(|time| is_finite(*time)).ok_or_else(out_of_range)
 }
 
 pub fn date_time(micros: i64) -> Result<NaiveDateTime> {

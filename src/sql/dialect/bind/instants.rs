@@ -1,0 +1,57 @@
+//! Timestamps that keep an offset are equal when their instants are, but DataFusion would go by their bytes. So where it
+//! tells rows apart, it is given the instants, and one of each group's timestamps stands for the group.
+
+use datafusion::functions_aggregate::expr_fn::min;
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident};
+
+use super::{Binder, build, project, values_of};
+use crate::Result;
+use crate::sql::dialect::meaning::Typed;
+use crate::time::WITH_OFFSET;
+
+pub(super) fn has_offsets(plan: &LogicalPlan) -> bool {
+    plan.schema().fields().iter().any(|field| *field.data_type() == WITH_OFFSET)
+}
+
+/// What each column is compared by.
+fn row_keys(plan: &LogicalPlan) -> Vec<Expr> {
+    values_of(plan).into_iter().map(|value| value.instant().expr).collect()
+}
+
+/// The key to group by in place of a timestamp with an offset, and the aggregate that gives one back.
+pub(super) fn key_and_sample(time: Expr) -> (Expr, Expr) {
+    (Typed::new(time.clone(), WITH_OFFSET).instant().expr, min(time))
+}
+
+/// The rows of `left` that are in `right`, or that are not, as `how` says.
+pub(super) fn matching_rows(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    how: JoinType,
+) -> datafusion::error::Result<LogicalPlan> {
+    let pairs = row_keys(&left).into_iter().zip(row_keys(&right));
+    let on = pairs.map(|(own, other)| binary_expr(own, Operator::IsNotDistinctFrom, other));
+    LogicalPlanBuilder::from(left).join_on(right, how, on)?.build()
+}
+
+impl Binder<'_> {
+    pub(super) fn distinct(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        if !has_offsets(&plan) {
+            return build(LogicalPlanBuilder::from(plan).distinct());
+        }
+        let (mut keys, mut samples, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+        for Typed { expr, data_type } in values_of(&plan) {
+            if data_type == WITH_OFFSET {
+                let ((key, sample), name) = (key_and_sample(expr), self.make_up("aggregate"));
+                keys.push(key.alias(self.make_up("group")));
+                samples.push(sample.alias(&name));
+                columns.push(ident(name));
+            } else {
+                keys.push(expr.clone());
+                columns.push(expr);
+            }
+        }
+        let names: Vec<_> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
+        project(build(LogicalPlanBuilder::from(plan).aggregate(keys, samples))?, columns, &names)
+    }
+}
