@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from aggregates import aggregate, over, total_order, window_of_peers, window_of_rows
 from dice import Dice
-from expressions import COMPARISONS, Scope, around, expression, key, keys, link, ordering
+from expressions import COMPARISONS, Scope, around, condition, expression, key, keys, link, ordering
 from tables import Column, Kind, Relation, family, signature
 
 JOINS = {"join": 6, "left join": 8, "right join": 2, "full join": 3, "cross join": 1, "semi join": 1, "anti join": 1}
@@ -118,11 +118,30 @@ def join_condition(dice: Dice, scope: Scope, left: list[Column], right: list[Col
     return (" or " if dice.chance("or", 0.08) else " and ").join(terms)
 
 
+def side_filters(dice: Dice, scope: Scope, joins: str) -> list[str]:
+    """Filters that each read one side of a join. Those that let NULL through cannot go below an outer join."""
+    aliases = dict.fromkeys(column.sql.partition(".")[0] for column in scope.columns if "." in column.sql)
+    if len(aliases) < 2 or not dice.chance("filtered", 0.4):
+        return []
+    filters = []
+    for side in (dice / alias for alias in aliases if dice.chance(alias, 0.8)):
+        columns = [column for column in scope.columns if column.sql.startswith(f"{side.name}.")]
+        joined_on = [column for column in columns if column.sql in joins]
+        column = side.among("column", joined_on if joined_on and side.chance("is_key", 0.7) else columns)
+        test = condition(side, replace(scope.local(), columns=columns))
+        forms = [test, test, f"({column} is not null)", f"({column} is null)", *[f"({test} or {column} is null)"] * 2]
+        filters.append(side.one("lenient", forms))
+    return filters
+
+
 def source(dice: Dice, scope: Scope) -> tuple[str, Scope]:
     """The `from` and `where` clauses, and the scope after them."""
     relation = joined(dice / "from", scope)
     scope = replace(scope, columns=relation.columns)
-    filters = [expression(item, scope, "bool") for item in dice.some("where", 2, 0.15 if scope.outer else 0.3)]
+    filters = side_filters(dice / "side", scope, relation.sql)
+    filters += [
+        expression(item, scope, "bool") for item in dice.some("where", 2, 0.1 if scope.outer or filters else 0.25)
+    ]
     if not scope.level and dice.chance("by_subquery", scope.subquery_odds):
         filters.append(subquery(dice / "by_subquery", scope, "bool"))
     if scope.outer:
