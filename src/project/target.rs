@@ -48,6 +48,8 @@ pub struct Target {
     /// The profile's settings that dbt's `target` would have, and this one lacks.
     withheld: Vec<&'static str>,
     pub(super) connection: Connection,
+    /// Whether its `type` is `duckdb`.
+    is_dbt_duckdb: bool,
 }
 
 impl Target {
@@ -71,6 +73,7 @@ impl Target {
             details: Vec::new(),
             withheld: Vec::new(),
             connection: Connection::default(),
+            is_dbt_duckdb: false,
         };
         let Some((profile_name, profile)) = find_profile(settings, options)? else {
             return match &options.target {
@@ -102,7 +105,7 @@ impl Target {
         match setting("type")?.unwrap_or_default().as_str() {
             "snowflake" => self.dialect = Dialect::Snowflake,
             "duckdb" => {
-                self.dialect = Dialect::DuckDb;
+                (self.dialect, self.is_dbt_duckdb) = (Dialect::DuckDb, true);
                 self.database = duckdb_database(output, jinja)?.unwrap_or(self.database);
             }
             "incx" => {
@@ -136,6 +139,11 @@ impl Target {
             self.threads = Some(count.ok_or_else(|| fault("threads", "`threads` must be a number above 0".into()))?);
         }
         Ok(self)
+    }
+
+    /// The schema of a bare table name in a model or a hook. dbt-duckdb leaves its session in DuckDB's default schema.
+    pub(crate) fn session_schema(&self) -> &str {
+        if self.is_dbt_duckdb { "main" } else { &self.schema }
     }
 
     /// Jinja's `target`. Its type is the dialect, since that is what projects branch on.

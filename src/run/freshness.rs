@@ -146,7 +146,7 @@ impl Runner {
     }
 
     async fn newest_row(&self, node: &Node, query: &Query) -> Result<(Option<DateTime<Utc>>, FileCounts)> {
-        let (batches, files) = self.engine.query_test(&self.project().target().into(), &node.unique_id, query).await?;
+        let (batches, files) = self.engine.query_test(&self.scope(), &node.unique_id, query).await?;
         let rows = batches.first().map(|first| concat_batches(first.schema_ref(), &batches)).transpose()?;
         let Some(rows) = rows.filter(|rows| rows.num_rows() > 0) else { return Ok((None, files)) };
         let ([time], 1) = (rows.columns(), rows.num_rows()) else {

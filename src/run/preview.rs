@@ -34,7 +34,7 @@ impl Runner {
 
     /// A query's first rows. It stops there, so that its own `order by` and `limit` hold.
     pub async fn preview(&self, query: &Query, limit: Option<usize>) -> Result<RecordBatch> {
-        let mut rows = self.engine.query(&self.project().target().into(), query).await?;
+        let mut rows = self.engine.query(&self.scope(), query).await?;
         let (mut batches, mut wanted) = (Vec::new(), limit.unwrap_or(usize::MAX));
         while wanted > 0
             && let Some(batch) = rows.try_next().await?

@@ -66,9 +66,9 @@ impl Runner {
         Ok(found?.into_iter().flatten().collect())
     }
 
-    /// A new connection, whose bare names mean the target's schema.
+    /// A new connection, whose bare names mean what they would in dbt.
     pub(super) fn connection(&self) -> Connection {
-        Connection::new(&self.engine, &self.project().target().into()).cancelled_by(&self.cancel)
+        Connection::new(&self.engine, &self.scope()).cancelled_by(&self.cancel)
     }
 
     /// The circumstances in which a node is rendered.

@@ -69,6 +69,12 @@ impl Runner {
         &self.project
     }
 
+    /// What names mean in the project's own SQL.
+    pub(super) fn scope(&self) -> Scope {
+        let target = self.project.target();
+        Scope { namespace: Some((target.database.clone(), target.session_schema().to_owned())), ..target.into() }
+    }
+
     /// Runs the selected nodes, each after its parents and independent ones at once, between the project's hooks.
     ///
     /// An error means that nothing ran. A node's failure is in the report.

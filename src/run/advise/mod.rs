@@ -104,7 +104,7 @@ impl Runner {
         connection.refuse_writes();
         let rendering = self.text_rendering(options, &connection);
         let query = blocking(|| self.project().render(id, &rendering))?.query;
-        let mut session = Session::new(&self.engine, &self.project().target().into(), Progress::default());
+        let mut session = Session::new(&self.engine, &self.scope(), Progress::default());
         is_maintainable(&mut session, &query, &self.project().node(id).relation).await
     }
 

@@ -130,7 +130,7 @@ impl Runner {
             "model" => blocking(|| self.project().render(node.id, &self.rendering(node.id, options)))?.query,
             _ => self.rows_query(node.id, options).await?.query,
         };
-        let mut session = Session::new(&self.engine, &self.project().target().into(), Progress::default());
+        let mut session = Session::new(&self.engine, &self.scope(), Progress::default());
         let columns = session.resolve(&query).await?.schema().inner().clone();
         let names = columns.fields().iter().map(|field| field.name().as_str());
         let mut found = [String::new(), String::new()];

@@ -96,7 +96,7 @@ impl Runner {
         if !self.real_table(model).await? {
             return Ok(None);
         }
-        let mut session = Session::new(&self.engine, &self.project().target().into(), Progress::default());
+        let mut session = Session::new(&self.engine, &self.scope(), Progress::default());
         let start = match &config.strategy {
             Strategy::Microbatch(batching) => batches_start(&mut session, model, batching).await?,
             _ => self.filter_start(&mut session, model, options).await?,

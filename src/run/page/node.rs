@@ -50,7 +50,7 @@ impl Runner {
         if let Some(schema) = table.state.schema() {
             return Ok(Some((schema.clone(), partitions::map(&table, runs).await?)));
         }
-        let session = Session::new(&self.engine, &self.project().target().into(), Progress::default());
+        let session = Session::new(&self.engine, &self.scope(), Progress::default());
         let columns = session.catalog.directory().columns(&table, &session.scope).await?;
         Ok(Some((columns, Json::Null)))
     }

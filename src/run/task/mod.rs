@@ -104,7 +104,7 @@ impl Task {
     }
 
     fn scope(&self) -> Scope {
-        self.runner.project().target().into()
+        self.runner.scope()
     }
 
     fn rendering(&self, id: NodeId) -> Rendering {

@@ -13,19 +13,17 @@ use crate::{Error, Result};
 /// What a Snowflake profile always has, and a lake's need not.
 const PROFILE_KEYS: [&str; 2] = ["user", "account"];
 
-/// One of dbt's objects, whose fields cannot be changed.
+/// dbt's `target`, whose fields cannot be changed.
 #[derive(Debug)]
 pub(crate) struct Record {
-    name: &'static str,
     fields: Vec<(&'static str, Value)>,
     /// The fields that dbt would have had.
     withheld: Vec<&'static str>,
 }
 
 impl Record {
-    /// dbt's `target`.
     pub fn target(fields: Vec<(&'static str, Value)>, withheld: Vec<&'static str>) -> Value {
-        Value::from_object(Self { name: "target", fields, withheld })
+        Value::from_object(Self { fields, withheld })
     }
 
     /// Refuses a field that dbt would have had, since printing nothing for it could name the wrong schema.
@@ -36,7 +34,7 @@ impl Record {
                 "the profile's `{key}` is not in `target`: it cannot be evaluated, or may be secret"
             ))
             .with_hint("set the environment variables that it reads, or use a var in its place")),
-            (Some(Self { name: "target", .. }), Some(key)) if PROFILE_KEYS.contains(&key) && is_snowflake() => {
+            (Some(_), Some(key)) if PROFILE_KEYS.contains(&key) && is_snowflake() => {
                 Err(Error::query(format!("`target.{key}` has no value"))
                     .with_hint(format!("set `{key}` in the profile")))
             }
