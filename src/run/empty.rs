@@ -39,8 +39,7 @@ impl Runner {
         let (mut pending, mut seen) = (reader.parents.clone(), HashSet::new());
         while let Some(id) = pending.pop() {
             let node = self.project().node(id);
-            if !seen.insert(id) || !matches!(node.kind, NodeKind::Model(_) | NodeKind::Seed(_) | NodeKind::Snapshot(_))
-            {
+            if !seen.insert(id) || node.reads_files() || matches!(node.kind, NodeKind::Declared) {
                 continue;
             }
             // Its children run even when it fails, and leaves its table as it was.
@@ -55,7 +54,11 @@ impl Runner {
                 if stored.state.origin.fingerprint == EMPTY_FINGERPRINT {
                     let message =
                         format!("`{}` was last built with `--empty`, so its rows would seem deleted", node.name);
-                    return Err(Error::data(message).with_hint(format!("run `incx build --select +{}`", reader.name)));
+                    let hint = match node.kind {
+                        NodeKind::Source => format!("build `{}` again without `--empty`", node.relation),
+                        _ => format!("run `incx build --select +{}`", reader.name),
+                    };
+                    return Err(Error::data(message).with_hint(hint));
                 }
                 is_query = deferred.is_none() && RelationKind::of(&stored) == RelationKind::View;
             }
