@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
 use super::{Name, Object, Statement};
-use crate::format::Dialect;
+use crate::format::{Dialect, check_setting};
 use crate::time::TimeZone;
 use crate::{Error, Result};
 
@@ -40,20 +40,6 @@ const WITHOUT_MEANING: &[&str] = &[
     "alter session unset",
     "reset",
     "unset",
-];
-
-/// Parts of the names of settings that answers depend on.
-const CHANGES_ANSWERS: &str = "timezone time_zone calendar week _format timestamp_ two_digit_century \
-    collation order search_path schema division ieee_floating implicit_casting scalar_subquery \
-    binary_as_string json rows_per_resultset autocommit s3_ variable";
-/// Settings that those parts catch, with values that are incx's own behaviour. `*` is any.
-const AGREEING: &[(&str, &[&str])] = &[
-    ("preserve_insertion_order", &["*"]),
-    ("week_start", &["0"]),
-    ("week_of_year_policy", &["0"]),
-    ("timestamp_type_mapping", &["timestamp_ntz"]),
-    ("autocommit", &["true"]),
-    ("integer_division", &["false"]),
 ];
 
 impl Reader<'_, '_> {
@@ -116,15 +102,10 @@ impl Reader<'_, '_> {
                 statement = self.time_zone(&value, is_global).map_err(|error| error.at_sql(place))?;
                 continue;
             }
-            let agrees =
-                |(known, values): &(&str, &[&str])| *known == name && values.iter().any(|v| *v == "*" || *v == value);
-            if CHANGES_ANSWERS.split_whitespace().any(|part| name.contains(part)) && !AGREEING.iter().any(agrees) {
-                return Err(Error::query(format!(
-                    "incx does not support changing `{name}`, which would change answers"
-                ))
-                .with_hint("incx always has the dialect's default settings")
-                .at_sql(place));
+            if name.starts_with("s3_") {
+                return Err(self.refuse(format!("`set {name}`")).with_hint("give S3's settings in the environment"));
             }
+            check_setting(&name, || Ok(value)).map_err(|error| error.at_sql(place))?;
             self.eat_token(&Token::Minus);
             self.skip_value();
             self.eat_token(&Token::Comma);
