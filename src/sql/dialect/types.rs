@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 
 use super::refusal::unsupported;
+use super::syntax::type_names::MAP_FIELDS;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
 pub(super) use crate::time::is_date_or_timestamp;
 use crate::time::{Kind, WITH_OFFSET, has_nanos, with_nanos};
@@ -245,12 +246,10 @@ pub(super) fn resolve(written: &ast::DataType, dialect: Dialect) -> Result<DataT
                 let name = field.field_name.as_ref().ok_or_else(lacking)?;
                 Ok(Field::new(&name.value, resolve(&field.field_type, dialect)?, true))
             };
-            return Ok(DataType::Struct(fields.iter().map(field).collect::<Result<Vec<_>>>()?.into()));
-        }
-        ast::DataType::Custom(_, parts) if name == "map" && dialect == DuckDb && parts.len() == 2 => {
-            let part =
-                |at: usize| resolve(&ast::DataType::Custom(ast::Ident::new(&parts[at]).into(), Vec::new()), dialect);
-            return Ok(map_of(&part(0)?, &part(1)?));
+            return Ok(match &fields.iter().map(field).collect::<Result<Vec<_>>>()?[..] {
+                [key, value] if key.name() == MAP_FIELDS[0] => map_of(key.data_type(), value.data_type()),
+                fields => DataType::Struct(fields.to_vec().into()),
+            });
         }
         _ => {}
     }

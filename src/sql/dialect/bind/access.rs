@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::Binder;
-use super::scope::{Scope, same_name};
+use super::scope::{Input, Scope, same_name};
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::limits::check_expr;
 use crate::sql::dialect::meaning::Typed;
@@ -21,9 +21,14 @@ use crate::sql::dialect::types::JSON;
 use crate::{Error, Result};
 
 impl Binder<'_> {
-    /// `table.column`, or else `column.field`. The longest qualifier that fits wins.
+    /// `table.column`, or else `column.field`. The longest qualifier that fits wins, unless it has more parts than any
+    /// table was named with.
     pub(super) fn column(&self, parts: &[Ident], scope: &Scope) -> Result<Typed> {
-        for (index, name) in parts.iter().enumerate().rev() {
+        let inputs = std::iter::successors(Some(scope), |scope| scope.outer).flat_map(|scope| scope.inputs);
+        let is_written =
+            |index: usize| inputs.clone().any(|input| input.table.len() >= index && input.is_in(&parts[..index]));
+        let places = parts.iter().enumerate().rev().sorted_by_key(|(index, _)| *index > 1 && !is_written(*index));
+        for (index, name) in places {
             let Some(mut value) = scope.resolve(&parts[..index], name)? else { continue };
             if let (Expr::Column(column), Some(span)) = (&mut value.expr, Span::try_from_sqlparser_span(name.span)) {
                 column.spans_mut().add_span(span);
@@ -47,6 +52,17 @@ impl Binder<'_> {
                 let mut columns = scope.inputs.iter().filter(|input| input.is_in(qualifier));
                 Some(columns.nth(place.parse::<usize>().ok()?.checked_sub(1)?)?.value.clone())
             }),
+            (_, DuckDb) if parts.len() > 1 && same_name(&parts[0].value, "alias") => {
+                let aliased = Scope { inputs: &[], outer: None, ..*scope }.resolve(&[], &parts[1])?;
+                let aliased = aliased.ok_or_else(|| scope.unknown(&[], &parts[1]))?;
+                return parts[2..].iter().try_fold(aliased, |value, name| self.member(value, name));
+            }
+            (_, DuckDb) if is_bare && name.value.starts_with('#') => {
+                let columns = scope.inputs.iter().filter(|input| !input.replaced).map(|input| &input.value);
+                let mut columns =
+                    columns.chain(scope.aliases.iter().filter(|_| scope.inputs.is_empty()).map(|output| &output.value));
+                name.value[1..].parse::<usize>().ok().and_then(|place| columns.nth(place.checked_sub(1)?).cloned())
+            }
             (_, DuckDb) => whole_row(&parts[0], scope)?.filter(|row| parts.len() == 1 || is_function_value(row, scope)),
         };
         let found = found.ok_or_else(|| scope.unknown(qualifier, name))?;
@@ -111,10 +127,12 @@ impl Binder<'_> {
 
 /// What a table's alias stands for in DuckDB: the one value of a function such as `unnest`, or else a struct of the row.
 fn whole_row(alias: &Ident, scope: &Scope) -> Result<Option<Typed>> {
+    let is_function = |input: &Input| matches!(input.name.as_str(), "unnest" | "range" | "generate_series");
     let is_own = |table: &[String]| table.last().is_some_and(|table| same_name(table, &alias.value));
     match scope.inputs.iter().filter(|input| is_own(&input.table)).collect_vec()[..] {
         [] => Ok(None),
-        [only] if matches!(only.name.as_str(), "unnest" | "range" | "generate_series") => Ok(Some(only.value.clone())),
+        [only] if is_function(only) => Ok(Some(only.value.clone())),
+        [only, number] if is_function(only) && number.name == "ordinality" => Ok(Some(only.value.clone())),
         ref columns => {
             Typed::structure(columns.iter().map(|input| (input.name.clone(), input.value.clone())).collect(), None)
                 .map(Some)

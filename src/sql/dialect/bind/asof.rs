@@ -14,7 +14,7 @@ use super::rows::row_number;
 use super::unnest::extend;
 use super::{Binder, build, project};
 use crate::sql::dialect::functions::{Clauses, Over};
-use crate::sql::dialect::refusal::rejected;
+use crate::sql::dialect::refusal::{refuse_present, rejected};
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -26,7 +26,11 @@ impl Binder<'_> {
         kind: JoinType,
         conditions: &[Expr],
     ) -> Result<(LogicalPlan, Expr)> {
-        let Terms { own, op, other, equalities } = Terms::of(conditions, &right)?;
+        let Terms { own, op, other, equalities, filters } = Terms::of(conditions, &right)?;
+        let keeps_right = matches!(kind, JoinType::Right | JoinType::Full);
+        refuse_present(&[(keeps_right && !filters.is_empty(), "a filter in the `on` of a right or full `asof` join")])?;
+        let right =
+            filters.into_iter().try_fold(right, |rows, test| build(LogicalPlanBuilder::from(rows).filter(test)))?;
         let names = own.iter().map(|_| self.make_up("key")).collect_vec();
         let matched = self.make_up("closest");
         let wanted = build(LogicalPlanBuilder::from(project(left.clone(), own.clone(), &names)?).distinct())?;
@@ -41,7 +45,7 @@ impl Binder<'_> {
         let found = std::iter::once(&matched).chain(&names[1..]).zip(&offered);
         let found = found.zip(equalities).map(|((a, b), op)| binary_expr(ident(a), op, ident(b)));
         let found = found.chain([ident(copy).eq(lit(1_u64))]).collect_vec();
-        let kind = if matches!(kind, JoinType::Right | JoinType::Full) { JoinType::Left } else { JoinType::Inner };
+        let kind = if keeps_right { JoinType::Left } else { JoinType::Inner };
         let right = build(right.and_then(|rows| rows.join_on(times, kind, found)))?;
         Ok((right, own[0].clone().eq(ident(&names[0]))))
     }
@@ -78,6 +82,8 @@ struct Terms {
     other: Vec<Expr>,
     /// How each pair is matched once the closest time is known.
     equalities: Vec<Operator>,
+    /// What a right row must pass before it can be the closest.
+    filters: Vec<Expr>,
 }
 
 impl Terms {
@@ -87,8 +93,15 @@ impl Terms {
             expr.any_column_refs()
                 && expr.column_refs().iter().all(|column| right.schema().has_column(column) == is_right)
         };
-        let (mut keys, mut inequality) = (Vec::new(), None);
+        let (mut keys, mut inequality, mut filters) = (Vec::new(), None, Vec::new());
         for term in conditions.iter().cloned().flat_map(split_conjunction_owned) {
+            if reads(&term, true) {
+                filters.push(term);
+                continue;
+            }
+            if reads(&term, false) || !term.any_column_refs() {
+                continue;
+            }
             let Expr::BinaryExpr(BinaryExpr { left: a, op, right: b }) = term else { return Err(wrong()) };
             let (own, op, other) = match op.swap() {
                 _ if reads(&a, false) && reads(&b, true) => (*a, op, *b),
@@ -105,6 +118,6 @@ impl Terms {
         }
         let (own, op, other) = inequality.ok_or_else(wrong)?;
         let (own, other, equalities) = std::iter::once((own, other, Operator::Eq)).chain(keys).multiunzip();
-        Ok(Self { own, op, other, equalities })
+        Ok(Self { own, op, other, equalities, filters })
     }
 }

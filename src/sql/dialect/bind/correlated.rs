@@ -17,7 +17,7 @@ use super::{Binder, build};
 use crate::Result;
 use crate::sql::dialect::kernels::Kernel;
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::refusal::rejected;
+use crate::sql::dialect::refusal::{refuse_present, rejected};
 use crate::sql::fold::more_than_one_row;
 
 /// Where an expression is computed.
@@ -60,6 +60,9 @@ impl Binder<'_> {
     }
 
     fn join_value(&self, rows: &mut LogicalPlan, outer: &LogicalPlan, subquery: &LogicalPlan) -> Result<Expr> {
+        // Outer rows with the same values share one result.
+        let is_drawn = subquery.expressions().iter().any(Expr::is_volatile);
+        refuse_present(&[(is_drawn, "a random value as the result of a correlated subquery")])?;
         let (Keyed { plan, keys }, condition) = self.lateral_join(outer, subquery.clone())?;
         let (own, kind) = (Expr::Column(subquery.schema().columns().remove(0)), subquery.schema().field(0).data_type());
         let (keys, name) = (keys.into_iter().map(Expr::Column).collect_vec(), self.make_up("value"));

@@ -12,11 +12,13 @@ use super::Binder;
 use super::operator::invert;
 use super::scope::Scope;
 use crate::format::Dialect;
+use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::limits::check_expr;
 use crate::sql::dialect::meaning::arithmetic::negate;
 use crate::sql::dialect::meaning::compare::{comparable, compare, in_list, like};
 use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::meaning::{Typed, chain};
+use crate::sql::dialect::nested::access::subscript;
 use crate::sql::dialect::nested::list::concat_operator;
 use crate::sql::dialect::refusal::{excerpt, locate, unsupported};
 use crate::sql::dialect::types::TEXT;
@@ -137,9 +139,11 @@ impl Binder<'_> {
             Sql::IsDistinctFrom(left, right) => (compared(left, Operator::IsDistinctFrom, right)?, false),
             Sql::IsNotDistinctFrom(left, right) => (compared(left, Operator::IsNotDistinctFrom, right)?, false),
             Sql::Between { expr, negated, low, high } => {
-                let value = bind(expr)?;
-                let above = compare(value.clone(), Operator::GtEq, bind(low)?, self.dialect)?.expr;
-                (above.and(compare(value, Operator::LtEq, bind(high)?, self.dialect)?.expr), *negated)
+                let within = |value: Typed| {
+                    let above = compare(value.clone(), Operator::GtEq, bind(low)?, self.dialect)?.expr;
+                    Ok(above.and(compare(value, Operator::LtEq, bind(high)?, self.dialect)?.expr))
+                };
+                (tested_once(bind(expr)?, within)?, *negated)
             }
             Sql::InList { expr, list, negated }
                 if matches!(**expr, Sql::Tuple(_)) && self.dialect == Dialect::Snowflake =>
@@ -151,13 +155,20 @@ impl Binder<'_> {
                 (self.apply("contains", vec![bind(array_expr)?, bind(expr)?])?.expr, *negated)
             }
             Sql::InList { expr, list, negated } => {
-                let (value, list) = comparable(bind(expr)?, self.exprs(list, scope)?, self.dialect)?;
-                (in_list(value, list), *negated)
+                let listed = |value| {
+                    comparable(value, self.exprs(list, scope)?, self.dialect).map(|(value, list)| in_list(value, list))
+                };
+                (tested_once(bind(expr)?, listed)?, *negated)
             }
             Sql::InSubquery { expr, subquery, negated } => (self.is_in(expr, subquery, scope)?.expr, *negated),
             Sql::Exists { subquery, negated } => (self.exists(subquery, scope)?, *negated),
             Sql::Like { negated, any, expr, pattern, escape_char }
             | Sql::ILike { negated, any, expr, pattern, escape_char } => {
+                if escape_char.as_ref().is_some_and(|escape| escape.value == ast::Value::Null)
+                    && self.dialect == Dialect::DuckDb
+                {
+                    return Ok(Typed::null().plain_cast(&DataType::Boolean).expr);
+                }
                 let (patterns, joiner) = match (pattern.as_ref(), all_of(pattern)) {
                     (Sql::Tuple(patterns), _) if *any => (self.exprs(patterns, scope)?, Operator::Or),
                     (_, Some(patterns)) if self.dialect == Dialect::Snowflake => {
@@ -201,6 +212,14 @@ impl Binder<'_> {
         {
             return self.apply("concat", terms);
         }
+        let is_bytes = |term: &Typed| term.data_type == DataType::BinaryView;
+        let fits_bytes = |term: &Typed| is_bytes(term) || term.data_type.is_null();
+        if to == TEXT && terms.iter().any(is_bytes) && terms.iter().all(fits_bytes) {
+            let joined = EachRow::new("concat_bytes", |row| {
+                Some(Cell::Bytes((0..row.width()).map(|at| row.bytes(at)).collect::<Option<Vec<_>>>()?.concat()))
+            });
+            return Ok(Typed::kernel(joined, terms, DataType::BinaryView));
+        }
         let terms = terms.into_iter().map(|term| term.cast(&to, self.dialect));
         Ok(chain(terms.try_collect()?, operator))
     }
@@ -238,6 +257,15 @@ impl Binder<'_> {
             CeilFloorKind::DateTimeField(_) => Err(unsupported(format!("`{name}` to a date part"))),
         }
     }
+}
+
+/// A test that may repeat its value. A random value is drawn once, and given to the test as the item of a list.
+fn tested_once(value: Typed, test: impl FnOnce(Typed) -> Result<Expr>) -> Result<Expr> {
+    if !value.expr.is_volatile() {
+        return test(value);
+    }
+    let tests = Typed::list(vec![value], Dialect::DuckDb)?.map_items(|item| test(item).map(Typed::boolean))?;
+    Ok(subscript(tests, Typed::literal(1_i64))?.expr)
 }
 
 /// The operands of `a op b op c`, in order.

@@ -83,6 +83,12 @@ impl Binder<'_> {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.joins(table_with_joins, taken, outer);
             }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let Source { plan, inputs } = self.joins(table_with_joins, &mut Qualifiers::around(outer), outer)?;
+                let shown = inputs.into_iter().filter(|input| !input.replaced);
+                let (names, values): (Vec<_>, Vec<_>) = shown.map(|input| (input.name, input.value.expr)).unzip();
+                (Relation { plan: project(plan, values, &names)?, names }, Vec::new(), alias)
+            }
             TableFactor::Pivot { alias, .. } | TableFactor::Unpivot { alias, .. } => {
                 (self.pivot(factor, outer)?, Vec::new(), alias)
             }

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Aggregate, Expr, Operator, binary_expr, cast, ident, lit};
-use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr};
 use itertools::Itertools;
 
 use super::Binder;
@@ -20,13 +20,15 @@ const MAX_KEYS_IN_SETS: usize = 48;
 #[derive(Default)]
 pub(super) struct Groups {
     pub keys: Vec<Expr>,
+    /// Whether the rows are grouped even with no aggregate. `group by ()` asks for that with no key.
+    pub is_asked: bool,
     /// Places in `keys`, when the rows are grouped in more ways than one.
     pub sets: Option<Vec<Vec<usize>>>,
 }
 
 impl From<Vec<Expr>> for Groups {
     fn from(keys: Vec<Expr>) -> Self {
-        Self { keys, sets: None }
+        Self { is_asked: !keys.is_empty(), keys, sets: None }
     }
 }
 
@@ -71,7 +73,7 @@ impl Binder<'_> {
         // DataFusion numbers the keys in the order in which the sets first name them.
         let keys = sets.iter().flatten().unique().cloned().collect_vec();
         if sets.len() == 1 {
-            return Ok(keys.into());
+            return Ok(Groups { keys, is_asked: !items.is_empty(), sets: None });
         }
         refuse_present(&[(
             keys.is_empty() || keys.len() > MAX_KEYS_IN_SETS,
@@ -79,7 +81,7 @@ impl Binder<'_> {
         )])?;
         let sets =
             sets.iter().map(|set| set.iter().unique().filter_map(|key| keys.iter().position(|at| at == key)).collect());
-        Ok(Groups { sets: Some(sets.collect()), keys })
+        Ok(Groups { sets: Some(sets.collect()), is_asked: true, keys })
     }
 
     fn group_key(&self, written: &ast::Expr, scope: &Scope) -> Result<Expr> {
@@ -96,13 +98,33 @@ impl Binder<'_> {
 /// The sets that one item stands for, and one more if there are too many.
 fn written_out(item: &ast::Expr) -> Vec<Vec<&ast::Expr>> {
     match item {
-        ast::Expr::Rollup(keys) => {
-            (0..=keys.len()).rev().map(|count| keys[..count].iter().flatten().collect()).collect()
-        }
-        ast::Expr::Cube(keys) => {
-            keys.iter().powerset().take(MAX_SETS + 1).map(|some| some.into_iter().flatten().collect()).collect()
-        }
-        ast::Expr::GroupingSets(sets) => sets.iter().map(|set| set.iter().collect()).collect(),
+        ast::Expr::Rollup(keys) => rollup(keys.iter().map(Vec::as_slice).collect()),
+        ast::Expr::Cube(keys) => cube(keys.iter().map(Vec::as_slice).collect()),
+        ast::Expr::GroupingSets(sets) => sets.iter().flat_map(|set| inner_sets(set)).take(MAX_SETS + 1).collect(),
         other => vec![parts(other).iter().collect()],
     }
+}
+
+/// Within `grouping sets`, the parser takes `rollup` and `cube` for calls.
+fn inner_sets(set: &[ast::Expr]) -> Vec<Vec<&ast::Expr>> {
+    if let [ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })] = set {
+        let keys = list.args.iter().filter_map(|arg| match arg {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(key)) => Some(parts(key)),
+            _ => None,
+        });
+        match name.to_string().to_lowercase().as_str() {
+            "rollup" => return rollup(keys.collect()),
+            "cube" => return cube(keys.collect()),
+            _ => {}
+        }
+    }
+    vec![set.iter().collect()]
+}
+
+fn rollup(keys: Vec<&[ast::Expr]>) -> Vec<Vec<&ast::Expr>> {
+    (0..=keys.len()).rev().map(|count| keys[..count].iter().copied().flatten().collect()).collect()
+}
+
+fn cube(keys: Vec<&[ast::Expr]>) -> Vec<Vec<&ast::Expr>> {
+    keys.into_iter().powerset().take(MAX_SETS + 1).map(|some| some.into_iter().flatten().collect()).collect()
 }

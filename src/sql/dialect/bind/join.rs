@@ -41,6 +41,9 @@ enum Asof<'a> {
 
 impl Binder<'_> {
     pub(super) fn source(&self, from: &[TableWithJoins], outer: Option<&Scope>) -> Result<Source> {
+        if let Some(sample) = self.sampled(from, outer)? {
+            return Ok(sample);
+        }
         let Some((first, others)) = from.split_first() else {
             return Source::one_row();
         };

@@ -5,15 +5,15 @@ use std::collections::HashSet;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
 
 use super::decorrelate::{outer_columns, same_keys, subquery_of};
 use super::query::is_random;
 use super::rows::Rows;
-use super::{Binder, build};
+use super::{Binder, build, project};
 use crate::Result;
-use crate::sql::dialect::refusal::unsupported;
+use crate::sql::dialect::meaning::Typed;
 
 impl Binder<'_> {
     /// A join on any condition. The plan may have columns beyond those of its sides.
@@ -31,8 +31,7 @@ impl Binder<'_> {
         match kind {
             JoinType::Inner => self.filtered(joined(left, right, kind, plain)?, test),
             JoinType::Right => self.join_on(right, left, JoinType::Left, condition),
-            JoinType::Full => Err(unsupported("this subquery in the `on` of a full join")
-                .with_hint("compute it as a column of one side first")),
+            JoinType::Full => self.full_join(left, right, condition),
             _ if columns_read(&test, &left).is_empty() => joined(left, self.filtered(right, test)?, kind, plain),
             _ => {
                 // The pairs are found for each distinct value of what the condition reads on the left.
@@ -47,6 +46,21 @@ impl Binder<'_> {
                 joined(left, build(LogicalPlanBuilder::from(pairs).project(columns))?, kind, same_keys(&read, &keys))
             }
         }
+    }
+
+    /// The left join, and the right rows that it leaves out.
+    fn full_join(&self, left: LogicalPlan, right: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+        let [left, right] = [left, right].map(|side| if is_random(&side) { self.once(side) } else { Ok(side) });
+        let (left, right) = (left?, right?);
+        let columns = [left.schema().columns(), right.schema().columns()].concat();
+        let names = columns.iter().map(|_| self.make_up("column")).collect_vec();
+        let blanks = left.schema().fields().iter().map(|field| Typed::null().plain_cast(field.data_type()).expr);
+        let padded = blanks.chain(right.schema().columns().into_iter().map(Expr::Column)).collect_vec();
+        let paired = self.join_on(left.clone(), right.clone(), JoinType::Left, condition.clone())?;
+        let paired = project(paired, columns.iter().cloned().map(Expr::Column), &names)?;
+        let alone = project(self.join_on(right, left, JoinType::LeftAnti, condition)?, padded, &names)?;
+        let named = names.iter().zip(columns).map(|(name, own)| ident(name).alias_qualified(own.relation, own.name));
+        build(LogicalPlanBuilder::from(paired).union(alone).and_then(|rows| rows.project(named.collect_vec())))
     }
 
     /// The rows that meet a condition, which may have subqueries.

@@ -15,7 +15,7 @@ use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::compare::{compare, like};
 use crate::sql::dialect::meaning::unify::unify;
 use crate::sql::dialect::meaning::{Typed, chain, mismatch};
-use crate::sql::dialect::nested::list::as_list;
+use crate::sql::dialect::nested::list::{as_list, concat_operator};
 use crate::sql::dialect::refusal::{excerpt, unsupported};
 use crate::sql::dialect::types::{INTERVAL, TIMESTAMP};
 use crate::{Error, Result};
@@ -37,6 +37,9 @@ impl Binder<'_> {
         }
         let (left, right, dialect) = (self.expr(left, scope)?, self.expr(right, scope)?, self.dialect);
         let checked = match op {
+            BinaryOperator::Plus if dialect == DuckDb && matches!(left.data_type, DataType::List(_)) => {
+                return concat_operator(vec![left, right]);
+            }
             BinaryOperator::Plus => Checked::Add,
             BinaryOperator::Minus => Checked::Subtract,
             BinaryOperator::Multiply => Checked::Multiply,
@@ -77,7 +80,11 @@ impl Binder<'_> {
             "@>" => "list_has_all",
             "<@" => return self.duckdb_operator(right, "@>", left),
             "~~" | "~~*" => return like(left, right, None, symbol == "~~*", DuckDb).map(Typed::boolean),
-            "!~" | "!~~" | "!~~*" => return Ok(Typed::boolean(!self.duckdb_operator(left, &symbol[1..], right)?.expr)),
+            "~*" => return self.apply("regexp_matches", vec![left, right, Typed::text("i")]),
+            "not glob" => return Ok(Typed::boolean(!self.duckdb_operator(left, "glob", right)?.expr)),
+            "!~" | "!~*" | "!~~" | "!~~*" => {
+                return Ok(Typed::boolean(!self.duckdb_operator(left, &symbol[1..], right)?.expr));
+            }
             "&" | "|" | "<<" | ">>" => return bitwise(left, symbol, right),
             "glob" => {
                 let pattern =

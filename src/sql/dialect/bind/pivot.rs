@@ -120,7 +120,8 @@ impl Binder<'_> {
             }
             PivotValueSource::Any(order) => {
                 let each = written.iter().zip(pivoted).map(|(written, column)| match listed(written).1 {
-                    Some(values) => self.exprs(values, &Scope::default()),
+                    Some(Listed::Values(values)) => self.exprs(values, &Scope::default()),
+                    Some(Listed::Query(query)) => self.look_up(self.query(query, None)?.plan),
                     None => self.look_up(self.values_present(column, order, source, scope)?),
                 });
                 let each: Vec<_> = each.try_collect()?;
@@ -161,8 +162,8 @@ impl Binder<'_> {
         })
     }
 
-    /// The distinct values of a plan's first column. They decide the columns, so the plan is run while this one is made.
-    fn look_up(&self, plan: LogicalPlan) -> Result<Vec<Typed>> {
+    /// The distinct values of a plan's first column. They decide the query's form, so the plan is run while this one is made.
+    pub(super) fn look_up(&self, plan: LogicalPlan) -> Result<Vec<Typed>> {
         let (nth, mut pivots) = (self.pivots_bound.replace(self.pivots_bound.get() + 1), self.pivots.borrow_mut());
         if nth == pivots.len() {
             pivots.push(self.read_values(plan)?);
@@ -197,11 +198,17 @@ fn check_count(values: usize) -> Result<()> {
     Ok(())
 }
 
+enum Listed<'e> {
+    Values(&'e [ast::Expr]),
+    Query(&'e ast::Query),
+}
+
 /// The column and the values in DuckDB's `on column in (values)`.
-fn listed(written: &ast::Expr) -> (&ast::Expr, Option<&[ast::Expr]>) {
+fn listed(written: &ast::Expr) -> (&ast::Expr, Option<Listed<'_>>) {
     match written {
         ast::Expr::Nested(inner) => listed(inner),
-        ast::Expr::InList { expr, list, negated: false } => (expr, Some(list)),
+        ast::Expr::InList { expr, list, negated: false } => (expr, Some(Listed::Values(list))),
+        ast::Expr::InSubquery { expr, subquery, negated: false } => (expr, Some(Listed::Query(subquery))),
         other => (other, None),
     }
 }

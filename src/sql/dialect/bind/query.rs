@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{Field, Schema};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Values, ident};
-use datafusion::sql::sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier, TableAlias};
+use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, SetOperator, SetQuantifier, TableAlias};
 use itertools::Itertools;
 
-use super::decorrelate::outer_columns;
-use super::scope::{Output, Scope};
+use super::decorrelate::{outer_columns, subquery_of};
+use super::from::Source;
+use super::rows::Rows;
+use super::scope::{Output, Scope, same_name};
+use super::select_list::default_name;
 use super::{Binder, Relation, build, project};
 use crate::format::Dialect;
 use crate::sql::dialect::limits::check_plan;
-use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::unify::unify;
 use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
 use crate::sql::dialect::syntax::{may_recurse, reads_of};
@@ -56,20 +59,9 @@ impl Binder<'_> {
         let relation = match (query.body.as_ref(), &query.order_by) {
             (SetExpr::Select(select), order_by) => self.select(select, order_by.as_ref(), outer)?,
             (body, None) => self.body(body, outer)?,
-            (body, Some(order_by)) => self.sort_result(self.body(body, outer)?, order_by)?,
+            (body, Some(order_by)) => self.sort_result(self.body(body, outer)?, body, order_by.clone())?,
         };
-        let (limit, offset) = match &query.limit_clause {
-            Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
-                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
-            }
-            Some(other) => return Err(unsupported(excerpt(other))),
-            None => (None, None),
-        };
-        let fetch = match &query.fetch {
-            Some(fetch) => self.row_count(fetch.quantity.as_ref())?.or(fetch.quantity.is_none().then_some(1)),
-            None => self.row_count(limit)?,
-        };
-        relation.limit(self.row_count(offset)?.unwrap_or(0), fetch)
+        self.limited(relation, query)
     }
 
     /// The same rows, which every reader gets from one computation.
@@ -83,23 +75,11 @@ impl Binder<'_> {
         build(scan.and_then(|scan| scan.project(named.collect_vec())))
     }
 
-    /// The number in `limit`, `offset` or `top`. NULL means that there is none.
-    pub(super) fn row_count(&self, count: Option<&ast::Expr>) -> Result<Option<usize>> {
-        let Some(written) = count else { return Ok(None) };
-        let count = self.expr(written, &Scope::default())?;
-        if count.data_type.is_null() {
-            return Ok(None);
-        }
-        let count = Typed::new(self.constant(count.cast(&DataType::Int64, self.dialect)?)?, DataType::Int64);
-        let rows = count.as_integer().and_then(|count| usize::try_from(count).ok());
-        rows.map(Some).ok_or_else(|| locate(Error::query("a number of rows must be a constant, 0 or more"), written))
-    }
-
     pub(super) fn body(&self, body: &SetExpr, outer: Option<&Scope>) -> Result<Relation> {
         match body {
             SetExpr::Select(select) => self.select(select, None, outer),
             SetExpr::Query(query) => self.query(query, outer),
-            SetExpr::Values(values) => self.values(values),
+            SetExpr::Values(values) => self.values(values, outer),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
                 self.set_operation(left, *op, *set_quantifier, right, outer)
             }
@@ -108,10 +88,21 @@ impl Binder<'_> {
         .map_err(|error| locate(error, body))
     }
 
-    fn sort_result(&self, relation: Relation, order_by: &ast::OrderBy) -> Result<Relation> {
+    fn sort_result(&self, relation: Relation, body: &SetExpr, mut order_by: ast::OrderBy) -> Result<Relation> {
+        if let (Dialect::DuckDb, ast::OrderByKind::Expressions(keys)) = (self.dialect, &mut order_by.kind) {
+            for key in keys {
+                let is_named = relation.names.iter().any(|name| same_name(name, &default_name(&key.expr)));
+                if !(is_named && matches!(key.expr, ast::Expr::Identifier(_))
+                    || matches!(key.expr, ast::Expr::Value(_)))
+                    && let Some(item) = selected(body, &key.expr, false)
+                {
+                    key.expr = item;
+                }
+            }
+        }
         let columns = relation.names.iter().cloned().zip(relation.values());
         let outputs = columns.map(|(name, value)| Output { name, value }).collect_vec();
-        let keys = self.order_keys(order_by, &Scope { aliases: &outputs, ..Scope::default() })?;
+        let keys = self.order_keys(&order_by, &Scope { aliases: &outputs, ..Scope::default() })?;
         let keys = keys.into_iter().map(|key| key.sort(&outputs)).collect_vec();
         Ok(Relation { plan: build(LogicalPlanBuilder::from(relation.plan).sort(keys))?, ..relation })
     }
@@ -169,7 +160,7 @@ impl Binder<'_> {
         Ok(Relation { plan: build(plan)?, names })
     }
 
-    fn values(&self, values: &ast::Values) -> Result<Relation> {
+    fn values(&self, values: &ast::Values, outer: Option<&Scope>) -> Result<Relation> {
         let mut columns = vec![Vec::new(); values.rows.first().map_or(0, |row| row.content.len())];
         for row in &values.rows {
             if row.content.len() != columns.len() || columns.is_empty() {
@@ -177,7 +168,7 @@ impl Binder<'_> {
                 return Err(error.at_sql(position(row.opening_token.0.span)));
             }
             for (column, value) in columns.iter_mut().zip(&row.content) {
-                column.push(self.expr(value, &Scope::default())?);
+                column.push(self.expr(value, &Scope { outer, ..Scope::default() })?);
             }
         }
         let mut rows = vec![Vec::new(); values.rows.len()];
@@ -189,9 +180,54 @@ impl Binder<'_> {
             fields.push(Field::new(name, column[0].data_type.clone(), true));
             rows.iter_mut().zip(column).for_each(|(row, value)| row.push(value.expr));
         }
+        // DataFusion computes a list of values before it has any row.
+        let needs_row = |part: &Expr| Ok(subquery_of(part).is_some() || matches!(part, Expr::OuterReferenceColumn(..)));
+        if rows.iter().flatten().any(|value| value.exists(needs_row).unwrap_or(false)) {
+            let names = fields.iter().map(|field| field.name().clone()).collect_vec();
+            let row = |row| Rows::new(self, &[], Source::one_row()?.plan).project(row, &names).map(Relation::of);
+            let mut rows: Vec<_> = rows.into_iter().map(row).try_collect()?;
+            return if rows.len() == 1 {
+                Ok(rows.remove(0))
+            } else {
+                self.combine(rows, SetOperator::Union, SetQuantifier::All)
+            };
+        }
         let schema = Arc::new(DFSchema::try_from(Schema::new(fields)).map_err(rejected)?);
         Ok(Relation::of(LogicalPlan::Values(Values { schema, values: rows })))
     }
+}
+
+/// The position, or under `by name` the name, of the item that a sort key repeats from any side of a set operation.
+fn selected(body: &SetExpr, key: &ast::Expr, by_name: bool) -> Option<ast::Expr> {
+    let select = match body {
+        SetExpr::Select(select) => select,
+        SetExpr::Query(query) => return selected(&query.body, key, by_name),
+        SetExpr::SetOperation { left, right, set_quantifier, .. } => {
+            let by_name = by_name || set_quantifier.to_string().contains("BY NAME");
+            return selected(left, key, by_name).or_else(|| selected(right, key, by_name));
+        }
+        _ => return None,
+    };
+    let items = select.projection.iter().map_while(|item| match item {
+        SelectItem::UnnamedExpr(expr) => Some((expr, default_name(expr))),
+        SelectItem::ExprWithAlias { expr, alias } => Some((expr, alias.value.clone())),
+        _ => None,
+    });
+    let mut items = items.take_while(|(expr, _)| !is_spread(expr)).zip(1_usize..);
+    let ((_, name), place) = items.find(|((expr, name), _)| {
+        same_name(&expr.to_string(), &key.to_string())
+            || matches!(key, ast::Expr::Identifier(key) if same_name(name, &key.value))
+    })?;
+    Some(match by_name {
+        true => ast::Expr::Identifier(ast::Ident::with_quote('"', name)),
+        false => ast::Expr::value(ast::Value::Number(place.to_string(), false)),
+    })
+}
+
+/// Whether an item may stand for several columns.
+fn is_spread(item: &ast::Expr) -> bool {
+    let text = item.to_string().to_lowercase();
+    text.contains("columns(") || text.starts_with("unnest(")
 }
 
 pub(super) fn is_random(plan: &LogicalPlan) -> bool {
@@ -207,12 +243,5 @@ impl Relation {
         }
         self.names.iter_mut().zip(&alias.columns).for_each(|(name, column)| name.clone_from(&column.name.value));
         Ok(self)
-    }
-
-    pub(super) fn limit(self, skip: usize, fetch: Option<usize>) -> Result<Self> {
-        if skip == 0 && fetch.is_none() {
-            return Ok(self);
-        }
-        Ok(Self { plan: build(LogicalPlanBuilder::from(self.plan).limit(skip, fetch))?, ..self })
     }
 }

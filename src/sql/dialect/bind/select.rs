@@ -66,7 +66,7 @@ impl Binder<'_> {
             rows = rows.filter(condition)?;
         }
         let mut groups = self.groups(&select.group_by, &scope)?;
-        let is_grouped = !groups.keys.is_empty() || select.having.is_some();
+        let is_grouped = groups.is_asked || select.having.is_some();
         if is_grouped || outputs.iter().any(|output| has_aggregate(&output.value.expr)) {
             scope.groups = Some(&groups.keys);
         }

@@ -14,7 +14,7 @@ use super::scope::{Input, Output, Scope, same_name};
 use super::select_list::default_name;
 use super::table_function::SEQUENCE;
 use crate::format::Dialect::{DuckDb, Snowflake};
-use crate::sql::dialect::containers::lambda::{Body, Reduce};
+use crate::sql::dialect::containers::lambda::{Body, Reduce, Try};
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::nested::list::{as_list, concat_operator, keep};
 use crate::sql::dialect::refusal::{excerpt, refuse_present, unsupported};
@@ -38,6 +38,9 @@ impl Binder<'_> {
         call: &ast::Function,
         scope: &Scope,
     ) -> Result<Option<Typed>> {
+        if let Some(value) = self.framed_call(receiver, call, scope)? {
+            return Ok(Some(value));
+        }
         let args = if let FunctionArguments::List(list) = &call.args { list.args.as_slice() } else { &[] };
         let written = Written { name, receiver: receiver.cloned(), args };
         let value = match (self.dialect, name, LambdaUse::of(name)) {
@@ -46,6 +49,8 @@ impl Binder<'_> {
             }
             (DuckDb, "struct_pack" | "struct_insert" | "struct_update", _) => self.pack(written, scope)?,
             (DuckDb, "unnest" | "unlist" | "generate_subscripts", _) => self.unnest_call(written, scope)?,
+            (DuckDb, "try", _) => self.attempt(written, scope)?,
+            (DuckDb, "invoke", _) => self.invoke(args, scope)?,
             (DuckDb, "array", _) => match &call.args {
                 FunctionArguments::Subquery(query) => self.list_subquery(query, scope)?,
                 _ => return Ok(None),
@@ -131,7 +136,11 @@ impl Binder<'_> {
         };
         let second = if usage == LambdaUse::Reduce { list.item_type() } else { Int64 };
         let parameters = [list.item_type(), second].map(|data_type| Typed::new(ident(self.make_up("item")), data_type));
-        let body = self.lambda_body(lambda, &parameters, scope)?;
+        let (place, mut values) = (Typed::new(ident(self.make_up("item")), Int64), parameters.to_vec());
+        if usage == LambdaUse::Reduce {
+            values.push(place.clone().operate(Operator::Minus, Typed::literal(i64::from(initial.is_some())), Int64));
+        }
+        let body = self.lambda_body(lambda, &values, scope)?;
         let parameters = parameters.map(|parameter| parameter.expr);
         let result = match usage {
             LambdaUse::Transform => list.transform(body, &parameters)?,
@@ -144,6 +153,7 @@ impl Binder<'_> {
                     return Err(unsupported(format!("reducing a list of {own} to {given}"))
                         .with_hint("cast the list, or the lambda's result"));
                 }
+                let parameters = [&parameters[..], &[place.expr]].concat();
                 let (body, captured) = Body::close(vec![body.cast(&returns, self.dialect)?.expr], &parameters)?;
                 Typed::kernel(Reduce(body), list.followed_by(captured), returns)
             }
@@ -151,7 +161,7 @@ impl Binder<'_> {
         if self.dialect == Snowflake { result.cast(&JSON, Snowflake) } else { Ok(result) }
     }
 
-    fn lambda_body(&self, lambda: &LambdaFunction, values: &[Typed], scope: &Scope) -> Result<Typed> {
+    pub(super) fn lambda_body(&self, lambda: &LambdaFunction, values: &[Typed], scope: &Scope) -> Result<Typed> {
         let most = if self.dialect == DuckDb { values.len() } else { 1 };
         refuse_present(&[(lambda.params.len() > most, "a lambda with this many parameters")])?;
         let mut parameters = scope.parameters.to_vec();
@@ -163,6 +173,39 @@ impl Binder<'_> {
             parameters.push(Output { name: written.name.value.clone(), value });
         }
         self.expr(&lambda.body, &Scope { parameters: &parameters, ..*scope })
+    }
+
+    /// `try(value)`. A literal's cast fails while it is bound, so a cast is bound as `try_cast`.
+    fn attempt(&self, call: Written, scope: &Scope) -> Result<Typed> {
+        let (None, [FunctionArg::Unnamed(FunctionArgExpr::Expr(written))]) = (call.receiver, call.args) else {
+            return Err(Error::query("`try` takes one value"));
+        };
+        let value = match written {
+            ast::Expr::Cast { expr, data_type, .. } if !data_type.to_string().contains(['[', '(']) => {
+                self.cast_to(self.expr(expr, scope)?, data_type, true)?
+            }
+            other => self.expr(other, scope)?,
+        };
+        let (body, captured) = Body::close(vec![value.expr], &[ident(self.make_up("item"))])?;
+        Ok(Typed::kernel(Try(body), Typed::literal(true).followed_by(captured), value.data_type))
+    }
+
+    /// `invoke(lambda, arguments...)`.
+    fn invoke(&self, args: &[FunctionArg], scope: &Scope) -> Result<Typed> {
+        let written = args
+            .iter()
+            .map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None });
+        match written.collect::<Option<Vec<_>>>().as_deref() {
+            Some([ast::Expr::Lambda(lambda), values @ ..]) if lambda.params.len() == values.len() => {
+                let values = self.exprs(values.iter().copied(), scope)?;
+                refuse_present(&[(
+                    values.iter().any(|value| value.expr.is_volatile()),
+                    "a random argument of `invoke`",
+                )])?;
+                self.lambda_body(lambda, &values, scope)
+            }
+            _ => Err(Error::query("`invoke` takes a lambda, and a value for each of its parameters")),
+        }
     }
 
     /// A struct of named arguments, which may add to those of another, or replace them.

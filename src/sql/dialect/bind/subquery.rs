@@ -24,7 +24,8 @@ use super::grouping::Groups;
 use super::pivot::parts;
 use super::rows::{Rows, forbid_aggregates, has_aggregate};
 use super::scope::Scope;
-use super::{Binder, build, project, values_of};
+use super::{Binder, Relation, build, project, values_of};
+use crate::format::Dialect;
 use crate::sql::dialect::functions::conditional::coalesce;
 use crate::sql::dialect::functions::{Call, Clauses, Function};
 use crate::sql::dialect::kernels::Opaque;
@@ -141,6 +142,17 @@ impl Binder<'_> {
                 });
                 (has_row(equal)?, Expr::Not(Box::new(listed?.or(own?))))
             }
+            (_, Operator::NotEq) => (has_row(!equal.clone())?, !has_row(equal.is_null())?),
+            // DuckDB orders rows as it does structs, in which NULL is the largest value.
+            _ if self.dialect == Dialect::DuckDb => {
+                let types = list.schema().fields().iter().map(|field| field.data_type().clone());
+                let key = |row: &[Expr]| {
+                    Typed::tuple(
+                        row.iter().cloned().zip(types.clone()).map(|(value, kind)| Typed::new(value, kind)).collect(),
+                    )
+                };
+                (has_row(binary_expr(key(&outside)?.key().expr, operator, key(&items)?.key().expr))?, lit(true))
+            }
             _ => return Err(unsupported("comparing a row with `any` or `all`")),
         };
         case(
@@ -183,8 +195,15 @@ impl Binder<'_> {
 
     /// Both sides of `in`, in one type.
     fn values_and_list(&self, row: &ast::Expr, query: &ast::Query, scope: &Scope) -> Result<(Vec<Expr>, LogicalPlan)> {
-        let values = self.exprs(parts(row), scope)?;
-        let list = self.columns_of(query, values.len(), scope)?;
+        let (mut values, list) = (self.exprs(parts(row), scope)?, self.query(query, Some(scope))?);
+        if self.dialect == Dialect::DuckDb {
+            values = match (&values[..], list.names.len()) {
+                ([row], 2..) if !row.fields().is_empty() => row.fields().into_iter().map(|(_, field)| field).collect(),
+                ([_, _, ..], 1) => vec![Typed::tuple(values)?],
+                _ => values,
+            };
+        }
+        let list = with_columns(list, values.len())?;
         let pairs =
             values.into_iter().zip(values_of(&list)).map(|(value, item)| comparable(value, vec![item], self.dialect));
         let (values, items): (Vec<_>, Vec<_>) = pairs.collect::<Result<_>>()?;
@@ -193,12 +212,7 @@ impl Binder<'_> {
     }
 
     fn columns_of(&self, query: &ast::Query, needed: usize, scope: &Scope) -> Result<LogicalPlan> {
-        let relation = self.query(query, Some(scope))?;
-        match (relation.names.len(), needed) {
-            (columns, _) if columns == needed => Ok(relation.plan),
-            (columns, 1) => Err(Error::query(format!("the subquery has {columns} columns, where one is needed"))),
-            (columns, _) => Err(Error::query(format!("the subquery has {columns} columns, where {needed} are needed"))),
-        }
+        with_columns(self.query(query, Some(scope))?, needed)
     }
 
     fn count(&self, rows: LogicalPlan, counted: Expr) -> Result<Expr> {
@@ -224,6 +238,14 @@ impl Binder<'_> {
                 (_, other) => Ok(Transformed::no(other)),
             });
         Ok(outside.map_err(rejected)?.data)
+    }
+}
+
+fn with_columns(relation: Relation, needed: usize) -> Result<LogicalPlan> {
+    match (relation.names.len(), needed) {
+        (columns, _) if columns == needed => Ok(relation.plan),
+        (columns, 1) => Err(Error::query(format!("the subquery has {columns} columns, where one is needed"))),
+        (columns, _) => Err(Error::query(format!("the subquery has {columns} columns, where {needed} are needed"))),
     }
 }
 

@@ -26,7 +26,9 @@ impl Binder<'_> {
         // The lists, and the values beside them, are computed first.
         let (mut below, mut below_names, mut lists) = (Vec::new(), Vec::new(), Vec::new());
         let mut lower = |expr: Expr| {
-            if expr.as_literal().is_some() || (has_unnest(&expr) && !matches!(expr, Expr::Unnest(_))) {
+            // A random value is drawn for each of the new rows.
+            let is_above = (has_unnest(&expr) || is_drawn_here(&expr)) && !matches!(expr, Expr::Unnest(_));
+            if expr.as_literal().is_some() || is_above {
                 return Ok(Transformed::no(expr));
             }
             let place = below.iter().position(|known| *known == expr).unwrap_or_else(|| {
@@ -84,6 +86,11 @@ pub(super) fn refuse_strays(plan: &LogicalPlan) -> Result<()> {
             .with_hint("unnest in a subquery, or in `from`")),
         _ => Ok(()),
     }
+}
+
+/// Whether it has a random value outside any aggregate or window function.
+fn is_drawn_here(expr: &Expr) -> bool {
+    expr.is_volatile() && !matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
 }
 
 pub(super) fn has_unnest(expr: &Expr) -> bool {

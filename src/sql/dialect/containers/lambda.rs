@@ -3,8 +3,8 @@
 use std::iter::repeat_n;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_empty_array};
-use arrow::compute::{interleave, take};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_empty_array, new_null_array};
+use arrow::compute::{concat, interleave, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -108,7 +108,7 @@ impl Kernel for Transform {
     }
 }
 
-/// Folds a list from its first item. The parameters are the value so far and the next item.
+/// Folds a list from its first item. The parameters are the value so far, the next item and its place.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(in crate::sql::dialect) struct Reduce(pub Body);
 
@@ -123,7 +123,8 @@ impl Kernel for Reduce {
         }
         let firsts: UInt32Array = rows.iter().map(|row| has_item(row, 0).then(|| place(*row, 0))).collect();
         let mut totals = take(lists.values(), &firsts, None)?;
-        let (schema, body) = self.0.compile(&[&[totals.clone(), totals.clone()], &args[1..]].concat())?;
+        let places = |index: i32, rows| Arc::new(Int64Array::from_value(i64::from(index) + 1, rows)) as ArrayRef;
+        let (schema, body) = self.0.compile(&[&[totals.clone(), totals.clone(), places(0, 0)], &args[1..]].concat())?;
         for index in 1.. {
             rows.retain(|row| has_item(row, index));
             if rows.is_empty() {
@@ -131,13 +132,33 @@ impl Kernel for Reduce {
             }
             let items = UInt32Array::from_iter_values(rows.iter().map(|row| place(*row, index)));
             let mut columns = rows_of(&[&[totals.clone()], &args[1..]].concat(), &UInt32Array::from(rows.clone()))?;
-            columns.insert(1, take(lists.values(), &items, None)?);
+            columns.splice(1..1, [take(lists.values(), &items, None)?, places(index, rows.len())]);
             let next = evaluate(&body[0], &schema, columns)?;
             let mut sources = (0..lists.len()).map(|row| (0, row)).collect_vec();
             rows.iter().enumerate().for_each(|(at, row)| sources[*row as usize] = (1, at));
             totals = interleave(&[totals.as_ref(), next.as_ref()], &sources)?;
         }
         Ok(totals)
+    }
+}
+
+/// DuckDB's `try`: NULL in the rows for which an expression fails. Its one parameter only gives the number of rows.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(in crate::sql::dialect) struct Try(pub Body);
+
+impl Kernel for Try {
+    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
+        // Compiling fails only on a constant that does.
+        let Ok((schema, body)) = self.0.compile(args) else { return Ok(new_null_array(returns, args[0].len())) };
+        let (mut runs, mut results) = (Vec::from([(0, args[0].len())]), Vec::new());
+        while let Some((start, rows)) = runs.pop() {
+            match evaluate(&body[0], &schema, args.iter().map(|arg| arg.slice(start, rows)).collect()) {
+                Ok(values) => results.push(values),
+                Err(_) if rows <= 1 => results.push(new_null_array(returns, rows)),
+                Err(_) => runs.extend([(start + rows / 2, rows - rows / 2), (start, rows / 2)]),
+            }
+        }
+        Ok(concat(&results.iter().map(AsRef::as_ref).collect_vec())?)
     }
 }
 

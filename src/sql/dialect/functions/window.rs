@@ -31,6 +31,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "first_value", 1..=1, |call| in_frame(&call, nth_value::first_value_udwf(), vec![call.arg(0)])),
     (BOTH, "last_value", 1..=1, |call| in_frame(&call, nth_value::last_value_udwf(), vec![call.arg(0)])),
     (BOTH, "nth_value", 2..=2, |c| in_frame(&c, nth_value::nth_value_udwf(), vec![c.arg(0), positive(&c, 1)?])),
+    (DUCKDB, "fill", 1..=1, fill),
     (SNOWFLAKE, "ratio_to_report", 1..=1, ratio_to_report),
     (SNOWFLAKE, "conditional_true_event", 1..=1, |call| {
         let event = (call.cast(0, &Boolean)?.expr, Typed::literal(1_i64));
@@ -47,6 +48,17 @@ fn framed(mut call: Call, frame: WindowFrame) -> Call {
         over.frame = Some(frame);
     }
     call
+}
+
+fn fill(call: Call) -> Result<Typed> {
+    let keys = call.clauses.over.as_ref().map_or(&[][..], |over| &over.order_by);
+    let [key] = keys else { return Err(Error::query("`fill` needs exactly one key in its `order by`")) };
+    if !call.args[0].data_type.is_numeric()
+        && !matches!(call.args[0].data_type, DataType::Date32 | DataType::Timestamp(..))
+    {
+        return Err(call.mismatch());
+    }
+    in_frame(&call, OverPartition::Filled.udwf(), vec![call.arg(0), Typed::new(key.expr.clone(), DataType::Null)])
 }
 
 /// NULL where the partition sums to zero.
@@ -90,6 +102,9 @@ fn neighbour(call: &Call, by_constant: Arc<WindowUDF>, by_column: OverPartition)
         return Ok(value);
     }
     let default = if call.dialect == Dialect::DuckDb { call.cast(2, &value.data_type)? } else { call.arg(2) };
+    if offset.as_integer() == Some(0) {
+        return Ok(value);
+    }
     if call.clauses.ignore_nulls {
         return coalesce(vec![value, default], call.dialect);
     }

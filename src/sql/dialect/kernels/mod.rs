@@ -5,6 +5,7 @@ pub(super) mod arithmetic;
 pub(super) mod calendar;
 pub(super) mod encoding;
 pub(super) mod floats;
+pub(super) mod framed;
 pub(super) mod from_text;
 pub(super) mod gathered;
 pub(super) mod intervals;

@@ -15,7 +15,6 @@ use crate::format::Dialect;
 use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::containers::from_json::{FromJson, Misfit};
 use crate::sql::dialect::containers::json_reader::{Fault, check};
-use crate::sql::dialect::containers::list_text::read_list;
 use crate::sql::dialect::containers::render::{NestedToText, ToJson};
 use crate::sql::dialect::kernels::arithmetic::{Round, Rounding};
 use crate::sql::dialect::kernels::from_text::FromText;
@@ -24,7 +23,7 @@ use crate::sql::dialect::kernels::per_row::PerRow;
 use crate::sql::dialect::kernels::to_text::ToText;
 use crate::sql::dialect::kernels::{Kernel, Opaque};
 use crate::sql::dialect::refusal::{rejected, unsupported};
-use crate::sql::dialect::types::{JSON, TEXT, decimal, describe, digits, list_of};
+use crate::sql::dialect::types::{JSON, TEXT, decimal, describe, digits, is_tuple};
 use crate::time::{Kind, WITH_OFFSET, has_nanos};
 use crate::{Error, Result};
 
@@ -63,10 +62,10 @@ impl Typed {
                 return Ok(Self::kernel(PerRow::new("day_to_second", dialect, day_to_second), [self], TEXT));
             }
             (List(_) | Struct(_) | Map(..), Utf8View) => return self.cast(&JSON, dialect)?.cast(to, dialect),
-            (Utf8View, List(_)) if dialect == Dialect::DuckDb => {
-                let items = EachRow::new(format!("read_list {or_null}"), move |row| read_list(row.text(0)?, or_null));
-                return Self::kernel(items, [self], list_of(TEXT)).convert(to, dialect, or_null);
+            (Utf8View, List(_) | Struct(_) | Map(..)) if dialect == Dialect::DuckDb => {
+                return self.read_nested(to, or_null);
             }
+            (Struct(fields), Map(..)) if !is_tuple(fields) => return self.fields_as_map(to, or_null),
             (Utf8View, BinaryView) => return Ok(to_binary(self, dialect, or_null)),
             (BinaryView, Utf8View) => return Ok(from_binary(self, dialect)),
             (List(_), List(_)) | (Struct(_), Struct(_)) | (Map(..), Map(..)) => {

@@ -8,14 +8,16 @@ use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
 use super::Typed;
-use super::unify::unify;
+use super::unify::{case, unify};
 use crate::format::{Dialect, find_name};
 use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::containers::keys::{SortKey, variant_key};
 use crate::sql::dialect::containers::lambda::{Body, Transform};
+use crate::sql::dialect::containers::list_text::Container;
 use crate::sql::dialect::containers::lists::Reshape;
 use crate::sql::dialect::limits::check_expr;
-use crate::sql::dialect::types::{JSON, describe, is_tuple, list_of, map_of, map_parts, tuple_field};
+use crate::sql::dialect::nested::access::subscript;
+use crate::sql::dialect::types::{JSON, TEXT, describe, is_tuple, list_of, map_of, map_parts, tuple_field};
 use crate::{Error, Result};
 
 impl Typed {
@@ -156,6 +158,45 @@ impl Typed {
             }
             _ => return Err(Error::internal("a cast between parts has types of two kinds")),
         })
+    }
+
+    /// DuckDB's cast of text to a nested type: the text of each part is found, and then cast.
+    pub(super) fn read_nested(self, to: &DataType, or_null: bool) -> Result<Self> {
+        let texts = |names: &[String]| Struct(names.iter().map(|name| Field::new(name, TEXT, true)).collect());
+        let (container, parts) = match to {
+            Struct(fields) => {
+                let names = fields.iter().map(|field| field.name().clone()).collect_vec();
+                (Container::Struct(names.clone()), texts(&names))
+            }
+            Map(..) => (Container::Map, list_of(texts(&[tuple_field(1), tuple_field(2)]))),
+            _ => (Container::List, list_of(TEXT)),
+        };
+        let is_struct = matches!(to, Struct(_));
+        let reader = EachRow::new(format!("read {container:?} {or_null}"), move |row| {
+            let parts = container.read(row.text(0)?, or_null)?;
+            // A kernel gives a list that is NULL, but not a struct.
+            if is_struct && !matches!(parts, Cell::Failure(_)) { Cell::several([Some(parts)]) } else { Some(parts) }
+        });
+        let parts = match to {
+            Struct(_) => subscript(Self::kernel(reader, [self], list_of(parts)), Self::literal(1_i64))?,
+            Map(..) => Self::kernel(reader, [self], parts).into_map()?,
+            _ => Self::kernel(reader, [self], parts),
+        };
+        parts.convert(to, Dialect::DuckDb, or_null)
+    }
+
+    /// A struct as a map from the names of its fields.
+    pub(super) fn fields_as_map(self, to: &DataType, or_null: bool) -> Result<Self> {
+        check_expr(&self.expr)?;
+        let (key, value) = map_parts(to).ok_or_else(|| Error::internal("a map has no entries"))?;
+        let entry = |(name, field): (String, Self)| {
+            Self::tuple(vec![
+                Self::text(&name).cast(key, Dialect::DuckDb)?,
+                field.convert(value, Dialect::DuckDb, or_null)?,
+            ])
+        };
+        let entries = Self::list(self.fields().into_iter().map(entry).try_collect()?, Dialect::DuckDb)?;
+        case(None, vec![(self.expr.is_not_null(), entries)], Self::null(), Dialect::DuckDb)?.into_map()
     }
 
     /// The values for another struct's fields: by name, or by position if either has no names.

@@ -35,11 +35,11 @@ impl Dialect for DuckDbGrammar {
     }
 
     fn is_identifier_start(&self, c: char) -> bool {
-        DuckDbDialect.is_identifier_start(c)
+        DuckDbDialect.is_identifier_start(c) || is_symbol(c)
     }
 
     fn is_identifier_part(&self, c: char) -> bool {
-        DuckDbDialect.is_identifier_part(c)
+        DuckDbDialect.is_identifier_part(c) || is_symbol(c)
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
@@ -48,7 +48,7 @@ impl Dialect for DuckDbGrammar {
             CustomBinaryOperator(symbol) => match symbol.as_str() {
                 LAMBDA_ARROW => LAMBDA,
                 "^" => POWER,
-                "glob" => self.prec_value(Precedence::Like),
+                "glob" | "not glob" => self.prec_value(Precedence::Like),
                 _ => OTHER_OPERATOR,
             },
             Pipe | Ampersand | ShiftLeft | ShiftRight | Arrow | LongArrow | AtArrow | ArrowAt => OTHER_OPERATOR,
@@ -114,7 +114,6 @@ impl Dialect for DuckDbGrammar {
         supports_comma_separated_trim,
         supports_dictionary_syntax,
         supports_filter_during_aggregation,
-        supports_from_first_select,
         supports_group_by_expr,
         supports_named_fn_args_with_assignment_operator,
         supports_nested_comments,
@@ -129,6 +128,16 @@ impl Dialect for DuckDbGrammar {
         supports_trailing_commas,
         supports_window_function_null_treatment_arg,
     );
+}
+
+/// Spaces that have no width, and that the tokenizer does not know for spaces.
+pub(super) fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
+}
+
+/// Beyond ASCII, all but spaces can be in a name.
+fn is_symbol(c: char) -> bool {
+    !c.is_ascii() && !c.is_whitespace() && !is_invisible(c)
 }
 
 fn is_null_test(token: &Token) -> bool {
@@ -185,7 +194,11 @@ fn list_or_comprehension(parser: &mut Parser) -> Parsed {
         let each = |list, body| call("list_transform", vec![list, lambda(names.clone(), body)]);
         match parser.parse_keyword(Keyword::IF).then(|| parser.parse_expr()).transpose()? {
             Some(test) if names.len() == 1 => each(call("list_filter", vec![list, lambda(names.clone(), test)]), first),
-            Some(_) => return parser.expected("one name in a comprehension with `if`", parser.peek_token()),
+            // Filtering first would renumber the items, so each gives a list of one value or none.
+            Some(test) => {
+                let listed = |elem| Expr::Array(Array { elem, named: false });
+                call("flatten", vec![each(list, call("if", vec![test, listed(vec![first]), listed(Vec::new())]))])
+            }
             None => each(list, first),
         }
     } else {

@@ -1,11 +1,15 @@
 //! Text to a syntax tree of bounded depth.
 
+pub(super) mod clauses;
 mod duckdb;
 mod early_errors;
 mod escapes;
 mod operators;
 pub(super) mod pivot;
+pub(super) mod sample;
 mod tables;
+mod tokens;
+pub(super) mod type_names;
 mod walk;
 
 use arrow::datatypes::DataType;
@@ -137,8 +141,8 @@ pub(super) fn with_parser<T>(sql: &str, dialect: Dialect, work: impl FnOnce(&mut
     let mut tokenizer = Tokenizer::new(grammar, sql).with_unescape(dialect == Dialect::DuckDb);
     let mut tokens = tokenizer.tokenize_with_location().map_err(|error| syntax_error(error.into(), sql))?;
     if dialect == Dialect::DuckDb {
-        tokens = pivot::spell_out(tokens)?;
-        operators::respell(&mut tokens)?;
+        spell_out(&mut tokens)?;
+        operators::respell(&mut tokens);
     } else {
         escapes::read(&mut tokens)?;
     }
@@ -148,6 +152,21 @@ pub(super) fn with_parser<T>(sql: &str, dialect: Dialect, work: impl FnOnce(&mut
         early_errors::check(&tokens, grammar).map_err(|error| syntax_error(error, sql))?;
         work(&mut Parser::new(grammar).with_recursion_limit(MAX_CHAIN).with_tokens_with_locations(tokens))
     })
+}
+
+/// Writes what only DuckDB's grammar has in forms that the parser reads.
+fn spell_out(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
+    tokens.retain(|at| !matches!(at.token, Token::Char(c) if duckdb::is_invisible(c)));
+    let is_mark = |token: &&TokenWithSpan| !matches!(token.token, Token::Whitespace(_));
+    let mut rewritten = tokens.iter().filter(is_mark).cloned().collect_vec();
+    pivot::spell_out(&mut rewritten);
+    type_names::rewrite(&mut rewritten);
+    clauses::rewrite(&mut rewritten)?;
+    // The parser looks at spaces in a few places, so they are kept if nothing changed.
+    if !rewritten.iter().eq(tokens.iter().filter(is_mark)) {
+        *tokens = rewritten;
+    }
+    Ok(())
 }
 
 /// Blanks words that change no answer, and that the parser lacks: a CTE's `[not] materialized`, and the `from first`

@@ -4,9 +4,6 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace, Word};
 use itertools::Itertools;
 
-use crate::Result;
-use crate::sql::dialect::refusal::{position, unsupported};
-
 /// The arrow of a lambda, which is elsewhere the operator that reaches into JSON.
 pub(super) const LAMBDA_ARROW: &str = "lambda ->";
 
@@ -30,7 +27,7 @@ impl LambdaUse {
     }
 }
 
-pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
+pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) {
     let places = tokens.iter().positions(|at| !matches!(at.token, Token::Whitespace(_))).collect_vec();
     // For each open bracket, the number of commas to come before its lambda.
     let mut lambdas: Vec<Option<usize>> = Vec::new();
@@ -46,8 +43,8 @@ pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
                 if name == "filter" && *near(-2) == Token::RParen && word(near(1)).as_deref() != Some("where") {
                     missing_wheres.push(at + 1);
                 }
-                let takes_lambda = LambdaUse::of(&name).is_some();
-                lambdas.push(takes_lambda.then_some(usize::from(*near(-2) != Token::Period)));
+                let is_first = *near(-2) == Token::Period || name == "columns";
+                lambdas.push((LambdaUse::of(&name).is_some() || name == "columns").then_some(usize::from(!is_first)));
                 continue;
             }
             (Token::RParen | Token::RBracket | Token::RBrace, _) => {
@@ -78,15 +75,17 @@ pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
             (Token::Pipe, _) => "|",
             (Token::Overlap, _) => "&&",
             (Token::CaretAt, _) => "^@",
-            (glob, Token::SingleQuotedString(_)) if word(glob).as_deref() == Some("glob") => "glob",
-            (Token::Word(using), Token::Word(sample))
-                if using.keyword == Keyword::USING
-                    && sample.keyword == Keyword::SAMPLE
-                    && !matches!(near(2), Token::Word(_)) =>
+            (Token::TildeAsterisk, _) => "~*",
+            (Token::ExclamationMarkTildeAsterisk, _) => "!~*",
+            (not, glob)
+                if word(not).as_deref() == Some("not")
+                    && word(glob).as_deref() == Some("glob")
+                    && matches!(near(2), Token::SingleQuotedString(_)) =>
             {
-                let refusal = unsupported("`using sample`").with_hint("write `tablesample (10 rows)` after a table");
-                return Err(refusal.at_sql(position(tokens[at].span)));
+                tokens[places[index + 1]].token = Token::Whitespace(Whitespace::Space);
+                "not glob"
             }
+            (glob, Token::SingleQuotedString(_)) if word(glob).as_deref() == Some("glob") => "glob",
             // The parser knows only Snowflake's `asof` join, but keeps this word as a flag on any join.
             (Token::Word(asof), Token::Word(_)) if asof.keyword == Keyword::ASOF => {
                 tokens[at].token = Token::make_keyword("GLOBAL");
@@ -99,7 +98,6 @@ pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     for at in missing_wheres.into_iter().rev() {
         tokens.insert(at, TokenWithSpan::new(Token::make_keyword("WHERE"), tokens[at - 1].span));
     }
-    Ok(())
 }
 
 /// A word without quotes, in lower case.

@@ -1,21 +1,14 @@
 //! DuckDB's `pivot` and `unpivot` statements, which the parser lacks, as the clauses of those names that it has.
 
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::Result;
+use super::tokens::{self, Tokens, is, items, outermost};
 
 /// Calls that stand among a clause's aggregates for the parts that only the statement has.
 pub(in crate::sql::dialect) const USING: &str = "pivot using";
 pub(in crate::sql::dialect) const GROUP_BY: &str = "pivot group by";
 
-type Tokens = [TokenWithSpan];
-
-pub(super) fn spell_out(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
-    if !tokens.iter().any(|token| is(token, &["pivot", "unpivot"])) {
-        return Ok(tokens);
-    }
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+pub(super) fn spell_out(tokens: &mut Vec<TokenWithSpan>) {
     // From the end, so that a statement within another is already a query.
     for at in (0..tokens.len()).rev().filter(|&at| is(&tokens[at], &["pivot", "unpivot"])).collect::<Vec<_>>() {
         let starts = tokens[..at].last().is_none_or(|last| {
@@ -25,7 +18,6 @@ pub(super) fn spell_out(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithS
             tokens.splice(at..at + length, query);
         }
     }
-    Ok(tokens)
 }
 
 /// The length of the statement that the tokens start with, and its query.
@@ -37,19 +29,8 @@ fn as_query(tokens: &Tokens) -> Option<(usize, Vec<TokenWithSpan>)> {
     if rest.is_empty() || source.first()?.token == Token::LParen && !opens_query(source.get(1)?) {
         return None;
     }
-    let spell = |text: &str| {
-        let token = |word| match word {
-            "(" => Token::LParen,
-            ")" => Token::RParen,
-            "," => Token::Comma,
-            "*" => Token::Mul,
-            word => Token::make_keyword(word),
-        };
-        text.split(' ').map(|word| TokenWithSpan::new(token(word), verb.span)).collect::<Vec<_>>()
-    };
-    let call = |name: &str, args: &Tokens| {
-        [&[TokenWithSpan::new(Token::make_word(name, None), verb.span)][..], &spell("("), args, &spell(")")].concat()
-    };
+    let spell = |text: &str| tokens::spell(text, verb.span);
+    let call = |name: &str, args: &Tokens| tokens::call(name, args, verb.span);
     let clause = if is(verb, &["pivot"]) {
         let (rest, group_by) = split(rest, "group");
         let (on, using) = split(rest, "using");
@@ -88,35 +69,8 @@ fn alias_start(item: &Tokens) -> usize {
     }
 }
 
-fn is(token: &TokenWithSpan, words: &[&str]) -> bool {
-    matches!(&token.token, Token::Word(word) if word.keyword != Keyword::NoKeyword
-        && words.iter().any(|wanted| word.value.eq_ignore_ascii_case(wanted)))
-}
-
-/// The place of the first wanted token outside brackets, or else of the bracket or the end that closes the text.
-fn outermost(tokens: &Tokens, wanted: impl Fn(&TokenWithSpan) -> bool) -> usize {
-    let mut depth = 0;
-    let ends = |token: &TokenWithSpan| {
-        match token.token {
-            Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
-            Token::RParen | Token::RBracket | Token::RBrace => depth -= 1,
-            _ => {}
-        }
-        depth < 0 || depth == 0 && wanted(token)
-    };
-    tokens.iter().position(ends).unwrap_or(tokens.len())
-}
-
 /// What comes before a keyword, and what comes after it.
 fn split<'t>(tokens: &'t Tokens, keyword: &str) -> (&'t Tokens, &'t Tokens) {
     let at = outermost(tokens, |token| is(token, &[keyword]));
     (&tokens[..at], tokens.get(at + 1..).unwrap_or_default())
-}
-
-fn items(mut tokens: &Tokens) -> impl Iterator<Item = &Tokens> {
-    std::iter::from_fn(move || {
-        let (item, rest) = tokens.split_at(outermost(tokens, |token| token.token == Token::Comma));
-        tokens = rest.get(1..).unwrap_or_default();
-        (!item.is_empty()).then_some(item)
-    })
 }
