@@ -108,7 +108,7 @@ pub async fn adopt_columns(
     layout: &Layout,
 ) -> Result<(TableSchema, Clustering)> {
     let evolution = evolve(stored, sent, rule)?;
-    refuse_zone_casts(&evolution.schema, sent, job.session.scope.time_zone)?;
+    refuse_zone_casts(stored, &evolution.schema, sent, job.session.scope.time_zone)?;
     let clustering = Binder::new(&mut job.session, &evolution.schema)?.clustering(&layout.cluster_by).await?;
     if evolution.schema != *stored {
         change_schema(job, &evolution, &clustering).await?;

@@ -109,9 +109,12 @@ fn names(columns: &[&Column]) -> String {
 }
 
 /// Rows are fitted to a table in UTC, so in another zone a column must not need the zone to take its values.
-pub fn refuse_zone_casts(table: &TableSchema, batch: &Schema, zone: TimeZone) -> Result<()> {
+pub fn refuse_zone_casts(stored: &TableSchema, table: &TableSchema, batch: &Schema, zone: TimeZone) -> Result<()> {
     for field in batch.fields().iter().filter(|_| !zone.is_utc()) {
-        let Some(column) = table.position(field.name()).map(|at| &table.columns[at]) else { continue };
+        let [before, column] = [stored, table].map(|table| table.position(field.name()).map(|at| &table.columns[at]));
+        let Some(column) = column else { continue };
+        // Stored instants would all be given the offset of UTC.
+        let column = before.filter(|before| before.kind.finest(&column.kind).is_some()).unwrap_or(column);
         let needs_zone = match (Kind::of(field.data_type()), Kind::of(&column.kind.arrow())) {
             (Some(from), Some(to)) => from != to && (from.is_zoned() || to.is_zoned()),
             (None, to) => field.data_type().is_string() && to.is_some_and(Kind::is_zoned),

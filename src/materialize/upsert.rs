@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::{StreamExt, TryStreamExt};
@@ -17,6 +16,7 @@ use crate::Result;
 use crate::format::{Bound, DataFile};
 use crate::scan::{Batches, ScanFile};
 use crate::sql::{RowWise, under_projections};
+use crate::time::{Kind, counts};
 use crate::write::{Changes, Conform, Rule, Spool, Stored, Survey, Upsert};
 
 type Staged = (Vec<DataFile>, Changes);
@@ -95,9 +95,11 @@ impl Way<'_> {
         let outputs = under_projections(self.batch.plan).map(|(_, outputs)| outputs).unwrap_or_default();
         let is_later_than_all =
             |column: usize| match self.batch.conform.source_of(column).and_then(|at| outputs.get(at)) {
-                Some(Expr::Literal(value @ ScalarValue::TimestampMicrosecond(Some(now), _), _)) => {
-                    let is_earlier =
-                        |file: &ScanFile| file.stats[column].max.as_ref().is_some_and(|max| *max < Bound::Int(*now));
+                Some(Expr::Literal(value, _)) if Kind::of(&value.data_type()) > Some(Kind::Date) => {
+                    let now = value.to_array().ok().and_then(|now| counts(&now).ok()?.iter().next()?).map(Bound::Int);
+                    let is_earlier = |file: &ScanFile| {
+                        file.stats[column].max.as_ref().zip(now.as_ref()).is_some_and(|(max, now)| max < now)
+                    };
                     value.data_type().equals_datatype(table.dataset.schema.field(column).data_type())
                         && table.dataset.files.iter().all(|file| is_earlier(file))
                 }

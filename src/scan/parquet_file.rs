@@ -1,6 +1,7 @@
 //! One open Parquet file. Rows are chosen by physical position, whether by pruning, deletion vectors or key lookup.
 
 mod footer;
+mod int96;
 mod old_writers;
 
 use std::ops::Range;
@@ -237,6 +238,13 @@ impl ParquetFile {
         schema: SchemaRef,
         positions: &RoaringBitmap,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        match schema.fields().iter().any(|field| self.wants_int96_nanos(field)) {
+            true => self.read_int96_nanos(schema, positions),
+            false => self.read_decoded(schema, positions),
+        }
+    }
+
+    fn read_decoded(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<super::exec::Batches> {
         if !self.place.is_remote() {
             return self.read_in_turn(schema, positions);
         }

@@ -23,7 +23,7 @@ pub use convert::{cast, cast_exactly, date_times, days, micros, moved};
 pub use interchange::{fits_micros, from_arrow, holds, map_batch, map_leaves, map_types, to_arrow};
 pub use nanos::{EXACT_YEARS, pack};
 pub use text::{Style, printed};
-pub use values::{Time, Times, collect, offsets, with_offsets};
+pub use values::{Time, Times, collect, counts, offsets, with_offsets};
 pub use zone::{TimeZone, WallClock};
 
 pub const MICROS_PER_SECOND: i64 = 1_000_000;

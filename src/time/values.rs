@@ -127,7 +127,7 @@ pub fn collect(times: impl Iterator<Item = Result<Option<Time>>>, to: &DataType)
 }
 
 /// The integers of times and timestamps, in their own unit.
-pub(super) fn counts(array: &ArrayRef) -> Result<Int64Array> {
+pub fn counts(array: &ArrayRef) -> Result<Int64Array> {
     if *array.data_type() != WITH_OFFSET {
         return Ok(arrow::compute::cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone());
     }

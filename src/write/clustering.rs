@@ -10,9 +10,9 @@ use itertools::Itertools;
 use super::rows::Rows;
 use crate::Result;
 use crate::scan::Formula;
-use crate::time::{MICROS_PER_DAY, is_date_or_timestamp, micros};
+use crate::time::{MICROS_PER_DAY, days, is_date_or_timestamp, micros};
 
-/// Days since 1970. NULL is a day of its own.
+/// Days since 1970. NULL is a day of its own, which infinity shares.
 pub type Day = i32;
 const NULL_DAY: Day = i32::MAX;
 
@@ -25,7 +25,7 @@ pub fn day_of(micros: i64) -> Day {
 pub fn days_of(values: &ArrayRef) -> Result<Vec<Day>> {
     let mut days: Vec<Day> = match values.as_primitive_opt::<Date32Type>() {
         Some(dates) => dates.values().to_vec(),
-        None => micros(values)?.values().iter().copied().map(day_of).collect(),
+        None => days(&micros(values)?).values().to_vec(),
     };
     if let Some(nulls) = values.nulls() {
         (!nulls.inner()).set_indices().for_each(|row| days[row] = NULL_DAY);

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::{SortOptions, filter_record_batch};
-use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
@@ -16,6 +15,7 @@ use super::rows::{Rows, detach};
 use crate::Result;
 use crate::format::Bound;
 use crate::scan::ScanFile;
+use crate::time::{Kind, counts};
 
 /// Row by row, whether two arrays hold the same value. NULL equals NULL, and floats go by their bits.
 pub fn equal(a: &ArrayRef, b: &ArrayRef) -> Result<BooleanArray> {
@@ -48,8 +48,8 @@ impl Comparison {
     pub fn new(batch: Arc<Rows>, schema: SchemaRef, compared: Vec<usize>, kept: Vec<usize>) -> Self {
         let earliest = |&column: &usize| {
             let minima = batch.batches.iter().map(|rows| {
-                let times = rows.column(column).as_primitive_opt::<TimestampMicrosecondType>()?;
-                arrow::compute::min(times).filter(|_| rows.column(column).null_count() == 0)
+                let times = Some(rows.column(column)).filter(|times| Kind::of(times.data_type()) > Some(Kind::Date))?;
+                arrow::compute::min(&counts(times).ok()?).filter(|_| times.null_count() == 0)
             });
             Some((column, Bound::Int(minima.min()??)))
         };

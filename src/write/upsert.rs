@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::BooleanArray;
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::DataType;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
@@ -19,6 +20,7 @@ use super::{Changes, Key, KeySet, Predicates, Spool, Stored, TableWriter, comput
 
 use crate::format::DataFile;
 use crate::project::NullKeys;
+use crate::time::WITH_OFFSET;
 use crate::{Error, Result};
 
 /// Comparing a row decodes its whole page. That is worth it up to this many rows a match, and a fixed allowance.
@@ -170,7 +172,9 @@ impl Upsert {
 
     /// Whether a match shows that a column's values are equal. It does not for floats, whose zero has two signs.
     fn is_key(&self, column: usize) -> bool {
-        self.key.parts.iter().any(|part| part.plain == Some(column) && !part.data_type.is_floating())
+        // Zeros of two signs are one key, and so are timestamps of one instant.
+        let is_exact = |kind: &DataType| !kind.is_floating() && *kind != WITH_OFFSET;
+        self.key.parts.iter().any(|part| part.plain == Some(column) && is_exact(&part.data_type))
     }
 
     fn comparisons(

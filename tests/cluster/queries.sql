@@ -145,3 +145,7 @@ from F f, lateral flatten(input => array_construct(object_construct('n', f.kind)
 select id, unnest(list_transform([kind, person], lambda x: x // 2 + id)) as item, {'note': note, 'at': [happened]} as record from F
 -- name: asof_joined duckdb
 select f.id, k.label from F f asof left join K k on f.kind % 3 = k.family and f.person >= k.kind * 50
+-- name: local_days duckdb
+select to_timestamp(id * 60)::date as day, max(happened::timestamptz + interval 9 day) as later, count(*) as n from F group by 1
+-- name: offsets_and_nanoseconds snowflake
+select convert_timezone('Asia/Kolkata', dateadd(nanosecond, id % 3, date_trunc(hour, happened))) as at, count(*) as n from F group by 1

@@ -21,9 +21,10 @@ use crate::{Checked, same};
 const JULIAN_DAY_OF_9999_12_31: u32 = 5_373_484;
 
 pub fn trials() -> Vec<Trial> {
-    let cases: [(&str, fn() -> Checked); 7] = [
+    let cases: [(&str, fn() -> Checked); 8] = [
         ("an_enum_is_text", enums),
         ("a_nested_int96_timestamp_keeps_year_9999", nested_int96),
+        ("int96_keeps_its_nanoseconds", int96_nanos),
         ("an_unselected_interval_column_does_not_stop_a_file", intervals),
         ("a_variant_column_is_refused_only_when_it_is_read", variants),
         ("row_groups_are_read_when_the_footers_total_is_zero", zero_total),
@@ -38,7 +39,8 @@ enum Leaf {
     Ids(&'static [i32]),
     Bytes(&'static [&'static str]),
     Fixed([u8; 12]),
-    JulianDay(u32),
+    /// A Julian day, and nanoseconds into it.
+    Int96(u32, u32),
 }
 
 fn file(columns: &str, leaves: &[Leaf]) -> Checked<Vec<u8>> {
@@ -52,7 +54,7 @@ fn file(columns: &str, leaves: &[Leaf]) -> Checked<Vec<u8>> {
         let rows = match leaf {
             Leaf::Ids(ids) => ids.len(),
             Leaf::Bytes(texts) => texts.len(),
-            Leaf::Fixed(_) | Leaf::JulianDay(_) => 1,
+            Leaf::Fixed(_) | Leaf::Int96(..) => 1,
         };
         let (defined, repeated) = (vec![depth; rows], vec![0; rows]);
         let (defined, repeated) = (Some(&defined[..]), Some(&repeated[..]));
@@ -66,8 +68,8 @@ fn file(columns: &str, leaves: &[Leaf]) -> Checked<Vec<u8>> {
             Leaf::Fixed(bytes) => {
                 column.typed::<FixedLenByteArrayType>().write_batch(&[bytes.to_vec().into()], defined, repeated)
             }
-            Leaf::JulianDay(day) => {
-                column.typed::<Int96Type>().write_batch(&[Int96::from(vec![0, 0, *day])], defined, repeated)
+            Leaf::Int96(day, nanos) => {
+                column.typed::<Int96Type>().write_batch(&[Int96::from(vec![*nanos, 0, *day])], defined, repeated)
             }
         }?;
         column.close()?;
@@ -119,10 +121,20 @@ fn enums() -> Checked {
     same(&*answer(&file, "select upper(color) from 'a.parquet' where color = 'green'")?, "GREEN")
 }
 
+fn int96_nanos() -> Checked {
+    let columns = "optional int96 t; optional group s { optional int96 near; optional int96 far; }";
+    let file = file(
+        columns,
+        &[Leaf::Int96(2_440_587, 1), Leaf::Int96(2_440_588, 999), Leaf::Int96(JULIAN_DAY_OF_9999_12_31, 0)],
+    )?;
+    let expected = "1969-12-31 00:00:00.000000001,1970-01-01 00:00:00.000000999,9999-12-31 00:00:00";
+    same(&*answer(&file, "select t, s.near, s.far from 'a.parquet'")?, expected)
+}
+
 fn nested_int96() -> Checked {
     let columns = "optional group s { optional int96 t; }
         optional group l (LIST) { repeated group list { optional int96 element; } }";
-    let file = file(columns, &[Leaf::JulianDay(JULIAN_DAY_OF_9999_12_31), Leaf::JulianDay(JULIAN_DAY_OF_9999_12_31)])?;
+    let file = file(columns, &[Leaf::Int96(JULIAN_DAY_OF_9999_12_31, 0), Leaf::Int96(JULIAN_DAY_OF_9999_12_31, 0)])?;
     same(&*answer(&file, "select year(s.t), year(l[1]), s.t::date from 'a.parquet'")?, "9999,9999,9999-12-31")
 }
 

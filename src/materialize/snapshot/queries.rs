@@ -186,7 +186,12 @@ impl Queries<'_> {
     /// The time of the run, as the table's times are typed.
     fn now(&self) -> String {
         let now = format!("({}\n)", self.config.clock);
-        self.time_type().map_or_else(|| now.clone(), |kind| format!("cast({now} as {kind})"))
+        match self.time_type() {
+            // To Snowflake, `timestamptz` is the type that keeps an offset.
+            Some(ColumnType::TimestampTz) => format!("cast({now} as timestamp_ltz)"),
+            Some(kind) => format!("cast({now} as {kind})"),
+            None => now,
+        }
     }
 
     /// The time of the run, or `floor` if that is later.

@@ -19,7 +19,7 @@ use crate::sql::dialect::utc_date;
 use crate::write::{Conform, Day, compute};
 use crate::{Error, Result};
 
-/// The rows to read: those of some dates, among which `Day::MAX` is NULL, or else all.
+/// The rows to read: those of some dates, among which `Day::MAX` is NULL and infinity, or else all.
 pub type Days<'a> = Option<&'a [RangeInclusive<Day>]>;
 
 /// Work on one batch, which any core may do.
@@ -88,9 +88,9 @@ impl<'a> Reader<'a> {
         let date = utc_date(self.over(plan, date.clone())?, formula.data_type.clone());
         let day = |day: Day| lit(ScalarValue::Date32(Some(day)));
         let condition = |range: &RangeInclusive<Day>| match (*range.start(), *range.end()) {
-            (Day::MAX, _) => date.clone().is_null(),
+            (Day::MAX, _) => date.clone().is_null().or(date.clone().eq(day(Day::MAX))),
             (Day::MIN, last) => date.clone().lt_eq(day(last)),
-            (first, Day::MAX) => date.clone().gt_eq(day(first)),
+            (first, Day::MAX) => date.clone().gt_eq(day(first)).and(date.clone().lt(day(Day::MAX))),
             (first, last) => date.clone().gt_eq(day(first)).and(date.clone().lt_eq(day(last))),
         };
         let condition = days.iter().map(condition).reduce(Expr::or).unwrap_or(lit(false));

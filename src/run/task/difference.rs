@@ -9,7 +9,8 @@ use arrow::util::pretty::pretty_format_batches;
 use itertools::Itertools;
 
 use crate::Result;
-use crate::time::{map_batch, printed};
+use crate::scan::adapt;
+use crate::time::{has_nanos, in_file, map_batch, map_types, printed};
 
 const SHOWN_ROWS: usize = 20;
 
@@ -20,7 +21,10 @@ pub struct Difference(HashMap<Vec<Option<String>>, i64>);
 impl Difference {
     /// Takes rows whose first column says whether the model gave them.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let batch = map_batch(batch, printed)?;
+        // Timestamps of one instant are equal, whatever their offsets.
+        let in_utc =
+            |values: &ArrayRef| adapt(values, &map_types(values.data_type(), &|leaf| in_file(leaf, has_nanos(leaf))));
+        let batch = map_batch(batch, |values| printed(&in_utc(values)?))?;
         let (options, values) = (FormatOptions::new().with_null("NULL"), &batch.columns()[1..]);
         let formatters: Vec<_> = values.iter().map(|column| ArrayFormatter::try_new(column, &options)).try_collect()?;
         for (row, is_actual) in batch.column(0).as_boolean().values().iter().enumerate() {

@@ -140,7 +140,8 @@ async fn describe(file: Listed, parser: Option<Arc<Parser>>) -> Result<(u64, Col
         return Ok((rows, Vec::new(), Content::Text(Box::new(profile))));
     }
     let parquet = ParquetFile::open(&file.place, file.size, SOURCE_FOOTER_BYTES, false).await?;
-    let columns = parquet.columns()?;
+    let mut columns = parquet.columns()?;
+    parquet.find_int96_nanos(&mut columns).await;
     if let Some(name) = columns.iter().map(|(name, _)| name.to_lowercase()).duplicates().next() {
         return Err(Error::data(format!("`{}` has two columns named `{name}`", file.place)));
     }

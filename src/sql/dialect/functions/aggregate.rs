@@ -25,7 +25,7 @@ use crate::sql::dialect::kernels::moments::Statistic;
 use crate::sql::dialect::kernels::per_row::{PerRow, Row};
 use crate::sql::dialect::kernels::sum::EXACT_SUM;
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::arithmetic::{arithmetic, as_timestamp};
+use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::{INTERVAL, JSON, MAX_DIGITS, TEXT, decimal, digits, is_date_or_timestamp};
@@ -238,13 +238,10 @@ fn average(call: Call) -> Result<Typed> {
             ];
             Ok(call.compute(sums, intervals::mean))
         }
-        time if is_date_or_timestamp(time) && call.dialect == DuckDb => {
-            let time = as_timestamp(call.arg(0));
-            let micros = time.clone().plain_cast(&Int64);
-            let parts = [total(&call, micros.clone())?, count_of(&call, micros).plain_cast(&decimal(19, 0))];
-            let mean = Typed::kernel(Checked::Divide, parts, decimal(MAX_DIGITS, 0));
-            Ok(mean.plain_cast(&Int64).plain_cast(&time.data_type))
-        }
+        time if is_date_or_timestamp(time) && call.dialect == DuckDb => call.arg(0).through_counts(|counts| {
+            let parts = [total(&call, counts.clone())?, count_of(&call, counts).plain_cast(&decimal(19, 0))];
+            Ok(Typed::kernel(Checked::Divide, parts, decimal(MAX_DIGITS, 0)))
+        }),
         exact if call.dialect == Snowflake && digits(exact).is_some() && has_short_mean(&call) => short_mean(&call),
         _ => mean(&call, term(&call)?),
     }

@@ -17,10 +17,9 @@ use crate::sql::dialect::kernels::aggregate::udaf;
 use crate::sql::dialect::kernels::gathered::{Gathered, Summary};
 use crate::sql::dialect::kernels::intervals::Intervals;
 use crate::sql::dialect::kernels::percentile::{Fraction, Percentile};
-use crate::sql::dialect::meaning::arithmetic::as_timestamp;
 use crate::sql::dialect::meaning::compare::sort_key;
 use crate::sql::dialect::meaning::{Typed, mismatch};
-use crate::sql::dialect::types::{INTERVAL, JSON, MAX_DIGITS, TEXT, TIME, decimal, digits, is_date_or_timestamp};
+use crate::sql::dialect::types::{INTERVAL, JSON, MAX_DIGITS, TEXT, decimal, digits};
 use crate::{Error, Result};
 
 pub(super) const BINDINGS: &[Binding] = &[
@@ -110,7 +109,7 @@ fn within_group(mut call: Call) -> Result<Call> {
     };
     let value = Typed::new(key.expr.clone(), data_type.clone());
     // Their keys are not the values themselves.
-    if matches!(value.data_type, INTERVAL | JSON) || value.data_type.is_nested() {
+    if matches!(value.data_type, INTERVAL | JSON | crate::time::WITH_OFFSET) || value.data_type.is_nested() {
         return Err(mismatch(call.name, [&value]));
     }
     call.args.insert(0, value);
@@ -149,18 +148,17 @@ fn discrete(call: &Call, fraction: Fraction) -> Result<Typed> {
 fn continuous(call: &Call, fraction: Fraction) -> Result<Typed> {
     let of_micros = |micros: Typed| {
         let percentile = Percentile { fraction, descending: is_descending(call), rounds: true, of_deviations: false };
-        of_present(call, Summary::Interpolated(percentile), micros, Vec::new()).plain_cast(&Int64)
+        of_present(call, Summary::Interpolated(percentile), micros, Vec::new())
     };
     let value = call.arg(0);
     if value.data_type == INTERVAL {
         let micros = of_micros(Typed::kernel(Intervals::Length, [value], decimal(MAX_DIGITS, 0)));
-        return Ok(Typed::kernel(Intervals::FromMicros, [micros], INTERVAL));
+        return Ok(Typed::kernel(Intervals::FromMicros, [micros.plain_cast(&Int64)], INTERVAL));
     }
-    if !is_date_or_timestamp(&value.data_type) && value.data_type != TIME {
+    if value.time_kind().is_none() {
         return interpolate(call, call.number(0)?, fraction, false);
     }
-    let time = if value.data_type == TIME { value } else { as_timestamp(value) };
-    Ok(of_micros(time.clone().plain_cast(&Int64).plain_cast(&decimal(19, 0))).plain_cast(&time.data_type))
+    value.through_counts(|counts| Ok(of_micros(counts.plain_cast(&decimal(24, 0)))))
 }
 
 /// Snowflake gives exact numbers three more places. DuckDB keeps a decimal's type, and makes integers doubles.

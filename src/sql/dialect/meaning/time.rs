@@ -12,7 +12,7 @@ use crate::Result;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::sql::dialect::kernels::Kernel;
 use crate::sql::dialect::kernels::arithmetic::{Checked, Rounding};
-use crate::sql::dialect::kernels::parts::SinceEpoch;
+use crate::sql::dialect::kernels::parts::{EpochNanos, SinceEpoch};
 use crate::sql::dialect::kernels::shift::Shift;
 use crate::sql::dialect::kernels::zones::{CastTime, Extent, FiniteTime, Fraction, RangeKey, wall_clock_in};
 use crate::sql::dialect::types::{JSON, MAX_DIGITS, TEXT, TIMESTAMP, decimal, digits};
@@ -109,6 +109,17 @@ impl Typed {
         let key = time::is_date_or_timestamp(&self.data_type).then(|| self.instant())?;
         let returns = session_zone().label(&key.data_type);
         Some(Self::kernel(RangeKey, [key], returns))
+    }
+
+    /// A mean or a percentile of times, which `of_counts` takes of their micro- or nanoseconds. A date is a timestamp.
+    pub(in crate::sql::dialect) fn through_counts(self, of_counts: impl FnOnce(Self) -> Result<Self>) -> Result<Self> {
+        let time = as_timestamp(self).instant();
+        let (returns, count) = (time.data_type.clone(), decimal(MAX_DIGITS, 0));
+        if !has_nanos(&returns) {
+            return Ok(of_counts(time.plain_cast(&Int64))?.plain_cast(&Int64).plain_cast(&returns));
+        }
+        let result = of_counts(Self::kernel(EpochNanos, [time], decimal(24, 0)))?;
+        Ok(Self::kernel(SinceEpoch, [result.plain_cast(&count)], returns))
     }
 
     /// The value, with the session's zone in the type of any instant in it, for a kernel that writes text.
