@@ -31,7 +31,8 @@ impl Directory {
             let named = tables().filter(|(table, _)| table.name.eq_ignore_ascii_case(name)).collect_vec();
             if after == "." {
                 continue;
-            } else if !named.is_empty() && matches!(before, "from" | "join" | "." | ",") {
+            }
+            if !named.is_empty() && matches!(before, "from" | "join" | "." | ",") {
                 inherited.extend(named.into_iter().flat_map(|(_, own)| own.iter().cloned()));
             } else if name != word {
                 quoted.insert(name.to_owned());

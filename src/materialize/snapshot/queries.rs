@@ -87,14 +87,7 @@ impl Queries<'_> {
             self.same_key(),
             any_of(&reasons),
         );
-        // The time of the run is after every end, so only a time of the row's own needs the ended versions.
-        let (floor, ended) = match self.config.updated_at {
-            Some(_) => (
-                "case when s.dbt_ends then s.dbt_began else t.dbt_last_end end",
-                format!("left join {ENDED} t on {}", self.same_key()),
-            ),
-            None => ("s.dbt_began", String::new()),
-        };
+        let floor = "case when s.dbt_ends then s.dbt_began else t.dbt_last_end end";
         let start = format!(
             "case when s.dbt_time < {floor} or (s.dbt_time is null and not s.dbt_ends and {floor} is not null) \
              then {} else s.dbt_time end",
@@ -102,8 +95,9 @@ impl Queries<'_> {
         );
         let ended_columns = (0..telling.len()).map(|at| format!("s.dbt_ended_{at}")).join(", ");
         let mut query = self.over_both(format!(
-            "select s.dbt_ends, {start} as dbt_start, {ended_columns}, {} from {CHANGED} s {ended}",
+            "select s.dbt_ends, {start} as dbt_start, {ended_columns}, {} from {CHANGED} s left join {ENDED} t on {}",
             self.new_version(&start),
+            self.same_key(),
         ));
         query.ctes.push(Cte { name: CHANGED.to_owned(), sql: changed });
         Ok(query)
@@ -248,10 +242,13 @@ impl Queries<'_> {
         let Some((table, _)) = &self.stored else { return query };
         let (keyed, is_current, key) = (self.keyed(), self.is_current(), self.key_of("t").join(", "));
         let current = format!("select {keyed} from {table} where {is_current}");
+        // A version that begins with the run can overlap only those that end later, and statistics rule out the rest.
+        let valid_to = &self.config.columns.valid_to;
+        let matters =
+            if self.config.updated_at.is_some() { "true".into() } else { format!("{valid_to} > {}", self.now()) };
         let ended = format!(
-            "select {key}, max({valid_to}) as dbt_last_end from (select {keyed} from {table} where not ({is_current})) t \
-             group by {key}",
-            valid_to = self.config.columns.valid_to,
+            "select {key}, max({valid_to}) as dbt_last_end \
+             from (select {keyed} from {table} where not ({is_current}) and {matters}) t group by {key}",
         );
         query.ctes.extend([(CURRENT, current), (ENDED, ended)].map(|(name, sql)| Cte { name: name.to_owned(), sql }));
         query
