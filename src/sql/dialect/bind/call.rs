@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::Binder;
+use super::frame::has_range_offset;
 use super::rows::forbid_aggregates;
 use super::scope::{Scope, same_name};
 use super::select::sort;
@@ -209,10 +210,7 @@ impl Binder<'_> {
             if let (ast::WindowFrameUnits::Range, [key]) = (written.units, self.written_order(spec, scope)) {
                 let key = self.expr(&key.expr, scope)?;
                 count_days(&mut written, &key)?;
-                let has_offset = |bound: &WindowFrameBound| {
-                    matches!(bound, WindowFrameBound::Preceding(Some(_)) | WindowFrameBound::Following(Some(_)))
-                };
-                if std::iter::once(&written.start_bound).chain(&written.end_bound).any(has_offset)
+                if has_range_offset(&written)
                     && let Some(key) = key.range_key()
                 {
                     over.order_by[0].expr = key.expr;

@@ -21,9 +21,11 @@ use crate::sql::dialect::kernels::framed::{Computation, Edge, Exclusion, Frame, 
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::arithmetic::{arithmetic, negate};
 use crate::sql::dialect::meaning::compare::comparable;
+use crate::sql::dialect::meaning::time::session_zone;
 use crate::sql::dialect::refusal::rejected;
 use crate::sql::dialect::syntax::clauses::EXCLUDE;
 use crate::sql::dialect::types::INTERVAL;
+use crate::time::Kind;
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -34,10 +36,14 @@ impl Binder<'_> {
         call: &ast::Function,
         scope: &Scope,
     ) -> Result<Option<Typed>> {
-        let window = call.over.as_ref().filter(|_| self.dialect == DuckDb);
-        let Some((mut spec, exclusion)) = window.and_then(|window| written_out(window, scope.windows)) else {
+        let Some((mut spec, exclusion)) = call.over.as_ref().and_then(|window| written_out(window, scope.windows))
+        else {
             return Ok(None);
         };
+        let is_local = self.is_local_range(&spec, scope);
+        if self.dialect != DuckDb && !is_local {
+            return Ok(None);
+        }
         if let Some((plain, order_by)) =
             without_order(call).filter(|_| call.name.to_string().eq_ignore_ascii_case("fill"))
         {
@@ -54,7 +60,7 @@ impl Binder<'_> {
         let is_lacking = match written.units {
             WindowFrameUnits::Rows => false,
             WindowFrameUnits::Groups => spec.order_by.is_empty(),
-            WindowFrameUnits::Range => is_over_intervals(),
+            WindowFrameUnits::Range => is_local || is_over_intervals(),
         };
         if exclusion == Exclusion::Nothing && bounds.iter().all(is_literal) && !is_lacking && !is_inverted(&bounds) {
             return Ok(None);
@@ -75,6 +81,16 @@ impl Binder<'_> {
             other => Ok(Transformed::no(other)),
         });
         Ok(Some(Typed::new(expr.map_err(rejected)?.data, value.data_type)))
+    }
+
+    /// Whether a frame's offsets go by the session's clocks. Arrow has no answer for a time that they skip or repeat.
+    fn is_local_range(&self, spec: &WindowSpec, scope: &Scope) -> bool {
+        let is_instant = |key: &ast::OrderByExpr| {
+            self.expr(&key.expr, scope).is_ok_and(|key| key.time_kind() == Some(Kind::Instant))
+        };
+        !session_zone().is_utc()
+            && spec.window_frame.as_ref().is_some_and(has_range_offset)
+            && spec.order_by.first().is_some_and(is_instant)
     }
 
     fn edge(
@@ -105,6 +121,14 @@ impl Binder<'_> {
         let (key, mut limit) = comparable(key.clone(), vec![arithmetic(key, step, offset, DuckDb)?], DuckDb)?;
         Ok((Edge::Offset, [key, limit.remove(0)]))
     }
+}
+
+pub(super) fn has_range_offset(frame: &ast::WindowFrame) -> bool {
+    let has_offset = |bound: &WindowFrameBound| {
+        matches!(bound, WindowFrameBound::Preceding(Some(_)) | WindowFrameBound::Following(Some(_)))
+    };
+    frame.units == WindowFrameUnits::Range
+        && std::iter::once(&frame.start_bound).chain(&frame.end_bound).any(has_offset)
 }
 
 /// A window with the parts of those that it builds on. `None` if one of those is unknown.

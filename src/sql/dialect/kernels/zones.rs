@@ -137,7 +137,7 @@ impl Kernel for RangeKey {
         match times.iter().flatten().find(|micros| !reach.contains(micros) && (has_nanos || time::is_finite(*micros))) {
             Some(_) => Err(Error::data(format!("a `range` frame's key is outside the years {years}"))
                 .with_hint("filter out such rows, or cast the key to `timestamp(6)`")),
-            None if has_nanos => time::cast_exactly(&args[0], returns),
+            None if has_nanos => Ok(args[0].clone()),
             None => time::collect(
                 times.iter().map(|micros| Ok(micros.map(|micros| Time::of_micros(micros.clamp(-far, far))))),
                 returns,

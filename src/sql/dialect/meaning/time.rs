@@ -107,7 +107,7 @@ impl Typed {
     /// What a `range` frame with an offset is ordered by, if this is a date or a timestamp.
     pub(in crate::sql::dialect) fn range_key(self) -> Option<Self> {
         let key = time::is_date_or_timestamp(&self.data_type).then(|| self.instant())?;
-        let returns = session_zone().label(&key.data_type);
+        let returns = key.data_type.clone();
         Some(Self::kernel(RangeKey, [key], returns))
     }
 
