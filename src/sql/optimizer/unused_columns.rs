@@ -1,7 +1,7 @@
 //! Drops the columns that nothing reads.
 //!
 //! DataFusion's rule also drops a group key that it believes another to determine. It goes on believing so past an outer
-//! join, a grouping set or a union, and then merges groups. So no aggregate's input shows it any keys.
+//! join, a grouping set or an `unnest`, and then merges groups. So no aggregate's input shows it any keys.
 
 use std::sync::Arc;
 

@@ -32,7 +32,7 @@ use crate::sql::dialect::kernels::Opaque;
 use crate::sql::dialect::limits::check_plan;
 use crate::sql::dialect::meaning::compare::comparable;
 use crate::sql::dialect::meaning::unify::case;
-use crate::sql::dialect::meaning::{Typed, chain_in_filter};
+use crate::sql::dialect::meaning::{Typed, chain};
 use crate::sql::dialect::refusal::{excerpt, locate, rejected, unsupported};
 use crate::{Error, Result};
 
@@ -44,7 +44,7 @@ impl Binder<'_> {
             ast::Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
                 let terms = terms(written, op).into_iter().map(|term| self.predicate(term, scope).map(Typed::boolean));
                 let operator = if *op == BinaryOperator::And { Operator::And } else { Operator::Or };
-                Ok(chain_in_filter(terms.collect::<Result<_>>()?, operator).expr)
+                Ok(chain(terms.collect::<Result<_>>()?, operator).expr)
             }
             ast::Expr::Exists { subquery, negated } => self.has_rows(self.query(subquery, Some(scope))?.plan, *negated),
             ast::Expr::InSubquery { expr, subquery, negated } => self.in_filter(expr, subquery, *negated, scope),

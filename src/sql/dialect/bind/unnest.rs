@@ -8,7 +8,6 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Unnest, ident};
 use itertools::Itertools;
 
 use super::{Binder, project};
-use crate::sql::dialect::kernels::{Opaque, udf};
 use crate::sql::dialect::refusal::rejected;
 use crate::{Error, Result};
 
@@ -104,15 +103,7 @@ pub(super) fn extend(plan: LogicalPlan, more: impl IntoIterator<Item = Expr>) ->
 }
 
 /// Replaces columns of lists by their items, side by side. With `keep_empty`, a row with no items gets one of NULLs.
-pub(super) fn unnest(mut plan: LogicalPlan, lists: &[String], keep_empty: bool) -> Result<LogicalPlan> {
-    // DataFusion goes on taking a group's key to be unique after its row is repeated, unless it cannot see the key.
-    if plan.exists(|node| Ok(matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_)))).map_err(rejected)? {
-        let hidden = plan.schema().iter().map(|(table, field)| {
-            let column = Expr::Column(Column::from((table, field)));
-            udf(Opaque, field.data_type().clone()).call(vec![column]).alias_qualified(table.cloned(), field.name())
-        });
-        plan = LogicalPlan::Projection(Projection::try_new(hidden.collect_vec(), Arc::new(plan)).map_err(rejected)?);
-    }
+pub(super) fn unnest(plan: LogicalPlan, lists: &[String], keep_empty: bool) -> Result<LogicalPlan> {
     let handling = if keep_empty { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
     let (lists, options) =
         (lists.iter().map(Column::from_name).collect(), UnnestOptions::new().with_null_handling(handling));

@@ -148,8 +148,8 @@ fn external(error: Error) -> DataFusionError {
     DataFusionError::External(error.into())
 }
 
-/// Arrow's cast, with NULL for a value that does not fit. The optimiser cannot see into it, where it would drop its own
-/// `try_cast` from a comparison, or merge two `in` lists with no regard for NULL.
+/// Arrow's cast, with NULL for a value that does not fit. DataFusion takes its result to be nullable, and
+/// infers no order or range through it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Opaque;
 

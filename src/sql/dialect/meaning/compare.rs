@@ -46,7 +46,7 @@ pub(in crate::sql::dialect) fn comparable(
     Ok((keys.remove(0), keys))
 }
 
-/// Only literals stay in the list. DataFusion's rewrites lose a NULL, and it can take a `case` there for a constant.
+/// Only literals stay in the list. DataFusion can take a `case` there for a constant.
 pub(in crate::sql::dialect) fn in_list(value: Expr, list: Vec<Expr>) -> Expr {
     let (mut items, others): (Vec<_>, Vec<_>) =
         list.into_iter().partition(|item| item.as_literal().is_some_and(|item| !item.is_null()));

@@ -13,13 +13,12 @@ pub(super) mod unify;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, ReturnFieldArgs, ScalarUDF, binary_expr};
+use datafusion::logical_expr::{Cast, Expr, Operator, ReturnFieldArgs, ScalarUDF, binary_expr};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
-use super::kernels::{self, Kernel, Opaque};
+use super::kernels::{self, Kernel};
 use super::refusal::rejected;
 use super::types::{self, JSON, TEXT, describe};
 use crate::time::Kind;
@@ -114,57 +113,16 @@ impl Typed {
 }
 
 /// Joins terms with an associative operator. Long chains are split in halves, which keeps them shallow.
-pub(super) fn chain(terms: Vec<Typed>, operator: Operator) -> Typed {
-    chain_apart(terms, operator, |left, right| is_list(right) && holds_list(left))
-}
-
-/// The same for a filter, where NULL is as good as false, and a plain list that is hidden could not prune.
-pub(super) fn chain_in_filter(terms: Vec<Typed>, operator: Operator) -> Typed {
-    chain_apart(terms, operator, |left, right| {
-        let is_negated = matches!(right, Expr::Not(_) | Expr::InList(InList { negated: true, .. }));
-        (is_negated && is_list(right) && holds_list(left))
-            || listed(left).is_some_and(|value| listed(right) == Some(value))
-    })
-}
-
-/// DataFusion merges two tests of one value against lists as if nothing were NULL, so it is not shown terms that clash.
-fn chain_apart(mut terms: Vec<Typed>, operator: Operator, clash: fn(&Expr, &Expr) -> bool) -> Typed {
+pub(super) fn chain(mut terms: Vec<Typed>, operator: Operator) -> Typed {
     if terms.len() > 32 {
         let later = terms.split_off(terms.len() / 2);
-        terms = vec![chain_apart(terms, operator, clash), chain_apart(later, operator, clash)];
+        terms = vec![chain(terms, operator), chain(later, operator)];
     }
     let joined = terms.into_iter().reduce(|left, right| {
         let returns = right.data_type.clone();
-        let right =
-            if clash(&left.expr, &right.expr) { Typed::kernel(Opaque, [right], returns.clone()) } else { right };
         left.operate(operator, right, returns)
     });
     joined.unwrap_or_else(Typed::null)
-}
-
-/// The value that an `in` tests.
-fn listed(expr: &Expr) -> Option<&Expr> {
-    match expr {
-        Expr::InList(list) => Some(&list.expr),
-        Expr::Not(inner) => listed(inner),
-        _ => None,
-    }
-}
-
-/// Whether it is an `in`, or an `or` that the optimiser may turn into one. Two columns may turn out to be the same.
-fn is_list(expr: &Expr) -> bool {
-    let is_item = |side: &Expr| is_list(side) || matches!(side, Expr::BinaryExpr(test) if test.op == Operator::Eq);
-    match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => is_item(left) && is_item(right),
-        Expr::Not(inner) => is_list(inner),
-        other => matches!(other, Expr::InList(_)),
-    }
-}
-
-/// Whether it would be one if its other terms were constants.
-fn holds_list(expr: &Expr) -> bool {
-    is_list(expr)
-        || matches!(expr, Expr::BinaryExpr(BinaryExpr { left, op: Operator::And | Operator::Or, right }) if holds_list(left) || holds_list(right))
 }
 
 pub(super) fn mismatch<'a>(name: &str, args: impl IntoIterator<Item = &'a Typed>) -> Error {
