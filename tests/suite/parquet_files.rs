@@ -21,7 +21,8 @@ use crate::{Checked, same};
 const JULIAN_DAY_OF_9999_12_31: u32 = 5_373_484;
 
 pub fn trials() -> Vec<Trial> {
-    let cases: [(&str, fn() -> Checked); 8] = [
+    type Case = fn() -> Checked;
+    let cases: [(&str, Case); 8] = [
         ("an_enum_is_text", enums),
         ("a_nested_int96_timestamp_keeps_year_9999", nested_int96),
         ("int96_keeps_its_nanoseconds", int96_nanos),
