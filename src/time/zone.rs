@@ -16,6 +16,15 @@ use crate::{Error, Result};
 const LAST_KNOWN_YEAR: i32 = 2099;
 const NAMES_OF_UTC: [&str; 9] = ["UTC", "UCT", "Universal", "Zulu", "GMT", "GMT0", "GMT+0", "GMT-0", "Greenwich"];
 
+/// Abbreviations that DuckDB takes for zones, and that the IANA database lacks.
+const ABBREVIATED: [(&str, Tz); 5] = [
+    ("PST", Tz::America__Los_Angeles),
+    ("CST", Tz::America__Chicago),
+    ("AST", Tz::America__Anchorage),
+    ("IST", Tz::Asia__Kolkata),
+    ("JST", Tz::Asia__Tokyo),
+];
+
 /// A zone of the IANA database. It is parsed from a name such as `America/New_York`, and the default is UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -56,7 +65,10 @@ impl FromStr for TimeZone {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let in_any_case = || TZ_VARIANTS.iter().copied().find(|zone| zone.name().eq_ignore_ascii_case(name));
+        let in_any_case = || {
+            let mut known = TZ_VARIANTS.iter().map(|zone| (zone.name(), *zone)).chain(ABBREVIATED);
+            known.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, zone)| zone)
+        };
         let zone = name.parse().ok().or_else(in_any_case).ok_or_else(|| {
             Error::query(format!("unknown time zone '{name}'")).with_hint("use a name such as 'America/New_York'")
         })?;

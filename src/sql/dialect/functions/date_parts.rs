@@ -49,8 +49,8 @@ pub(super) const PART_FIRST: &[Binding] = &[
     (SNOWFLAKE, "timediff timestampdiff", 3..=3, |call| with_part(&call, date_diff)),
     (DUCKDB, "date_diff", 3..=3, |call| with_part(&call, date_diff)),
     (DUCKDB, "date_sub datesub", 3..=3, |call| with_part(&call, date_sub)),
-    (BOTH, "date_part", 2..=2, |call| with_part(&call, |call, part| extract(call, part, 1))),
-    (DUCKDB, "datepart", 2..=2, |call| with_part(&call, |call, part| extract(call, part, 1))),
+    (BOTH, "date_part", 2..=2, date_part),
+    (DUCKDB, "datepart", 2..=2, date_part),
     (BOTH, "date_trunc", 2..=2, |call| with_part(&call, |call, part| date_trunc(call, part, 1))),
     (DUCKDB, "datetrunc", 2..=2, |call| with_part(&call, |call, part| date_trunc(call, part, 1))),
 ];
@@ -109,7 +109,9 @@ fn date_add(call: &Call, part: DatePart) -> Result<Typed> {
 fn date_diff(call: &Call, part: DatePart) -> Result<Typed> {
     let crossed = |part: DatePart| -> Result<Typed> {
         let count = |time: Typed| {
-            let time = match time.in_micros(call.dialect) {
+            // DuckDB rounds away the nanoseconds only of a time with no zone.
+            let rounding = if time.time_kind() == Some(Kind::Instant) { Snowflake } else { call.dialect };
+            let time = match time.in_micros(rounding) {
                 time if part.is_of_day() => time.wall_clock(),
                 time if clock_of(&time.data_type).is_some() => start_of(part, time),
                 time => time,
@@ -145,6 +147,16 @@ fn date_sub(call: &Call, part: DatePart) -> Result<Typed> {
     let times = pair(call)?.map(|time| if part.is_of_day() { time.wall_clock() } else { time.instant() });
     let [start, end] = times.map(|time| time.in_micros(DuckDb).finite());
     Ok(Call { name: "whole_units", ..call.clone() }.compute(vec![unit, start, end], calendar::whole_units))
+}
+
+/// With a list of parts, a struct of them.
+fn date_part(call: Call) -> Result<Typed> {
+    let Some(names) = call.written_list(0) else { return with_part(&call, |call, part| extract(call, part, 1)) };
+    let member = |name: &Typed| {
+        let name = name.as_text().ok_or_else(|| call.not_constant(0, "a list of names in quotes"))?;
+        Ok((name.to_owned(), extract(&call, DatePart::parse(name, call.dialect)?, 1)?))
+    };
+    Typed::structure(names.iter().map(member).collect::<Result<_>>()?, Some(call.arg(1)))
 }
 
 fn named_part(call: Call) -> Result<Typed> {

@@ -10,7 +10,7 @@ use arrow::datatypes::{
 
 use super::Kernel;
 use super::time_format::TimeFormat;
-use super::time_text::{self, DAY, Moment};
+use super::time_text::{self, Moment};
 use super::zones::wall_clock_in;
 use crate::format::Dialect;
 use crate::sql::dialect::types::describe;
@@ -78,7 +78,7 @@ impl FromText {
         };
         if kind == Kind::Date {
             return self.primitives::<Date32Type>(texts, returns, |text| match moment(text) {
-                Some(moment) => i32::try_from(moment.day + moment.clock / DAY).ok(),
+                Some(moment) => i32::try_from(moment.day).ok().filter(|day| day.unsigned_abs() < i32::MAX as u32),
                 None => infinite(text).map(|time| time.micros.signum() as i32 * i32::MAX),
             });
         }

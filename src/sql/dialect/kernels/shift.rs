@@ -64,7 +64,7 @@ impl Calendar {
         Self(clock.filter(|_| Kind::of(data_type) == Some(Kind::Instant)))
     }
 
-    /// The longest unit goes first, but in a zone a step back undoes the shortest first, as it does in DuckDB.
+    /// The longest unit goes first, but in a zone a step back starts with its time, as it does in DuckDB.
     pub fn add(self, time: Time, months: i64, days: i64, nanos: i128) -> Result<Time> {
         let elapse = |time: Time| match nanos {
             0 => Ok(time),
@@ -73,7 +73,7 @@ impl Calendar {
         if !time.is_finite() {
             Ok(time)
         } else if self.0.is_some() && (months < 0 || days < 0 || nanos < 0) {
-            self.add_months(self.add_days(elapse(time)?, days)?, months)
+            self.add_days(self.add_months(elapse(time)?, months)?, days)
         } else {
             elapse(self.add_days(self.add_months(time, months)?, days)?)
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringViewBuilder};
 use arrow::datatypes::DataType;
 use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems, parse_and_remainder};
-use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Weekday};
 
 use super::Kernel;
 use super::civil::date_time;
@@ -49,13 +49,13 @@ const SHARED_LETTERS: &str = "aAbBdGhHIjmMpSTuUVwWyY%";
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Element {
     Chrono(Vec<Item<'static>>),
-    /// Of a second. It is read whatever its number of digits, and may be missing along with its point.
+    /// Of a second. Snowflake reads any number of digits, and lets it be missing along with its point.
     Fraction {
         digits: usize,
         point: bool,
     },
     Offset(Offset),
-    /// It is written only for a timestamp with a time zone.
+    /// It is written only for an instant.
     ZoneName,
 }
 
@@ -105,10 +105,7 @@ impl TimeFormat {
             let short = items.iter_mut().filter(|item| **item == Item::Fixed(Fixed::ShortMonthName));
             short.for_each(|item| *item = Item::Fixed(Fixed::LongMonthName));
         }
-        match layout.elements.contains(&Element::ZoneName) {
-            true => Err(unsupported(format!("reading '%Z' in the date format '{format}'"))),
-            false => Ok(layout),
-        }
+        Ok(layout)
     }
 
     /// The same layout, followed by an offset as Snowflake's casts write it.
@@ -126,49 +123,53 @@ impl TimeFormat {
     }
 
     pub(in crate::sql::dialect) fn has_offset(&self) -> bool {
-        self.elements.iter().any(|element| matches!(element, Element::Offset(_)))
+        self.elements.iter().any(|element| matches!(element, Element::Offset(_) | Element::ZoneName))
     }
 
-    fn fields(&self, mut rest: &str) -> Option<Parsed> {
-        let mut fields = Parsed::new();
+    fn fields(&self, mut rest: &str) -> Option<(Parsed, Option<TimeZone>)> {
+        let (mut fields, mut zone, is_strict) = (Parsed::new(), None, self.dialect == Dialect::DuckDb);
         for element in &self.elements {
             rest = match element {
                 Element::Chrono(items) => parse_and_remainder(&mut fields, rest, items.iter()).ok()?,
                 Element::Fraction { point: true, .. } if !rest.starts_with('.') => rest,
-                Element::Fraction { point, .. } => {
+                Element::Fraction { point, digits: most } => {
                     let digits = &rest[usize::from(*point)..];
-                    let after = digits.trim_start_matches(|c: char| c.is_ascii_digit());
+                    let count = digits.bytes().take_while(u8::is_ascii_digit).count();
+                    let after = &digits[if is_strict { count.min(*most) } else { count }..];
                     let digits = Some(&digits[..digits.len() - after.len()]).filter(|digits| !digits.is_empty())?;
                     fields.set_nanosecond(format!("{digits:0<9.9}").parse().ok()?).ok()?;
                     after
                 }
                 Element::Offset(_) => {
                     let (seconds, after) = utc_offset(rest.trim_ascii_start())?;
+                    let digits = rest[..rest.len() - after.len()].bytes().filter(u8::is_ascii_digit).count();
+                    (!is_strict || matches!(digits, 2 | 4 | 6)).then_some(())?;
                     fields.set_offset(seconds.into()).ok()?;
                     after
                 }
-                Element::ZoneName => return None,
+                Element::ZoneName => {
+                    let rest = rest.trim_ascii_start();
+                    let after = rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "/_+-".contains(c));
+                    zone = Some(rest[..rest.len() - after.len()].parse().ok()?);
+                    after
+                }
             };
         }
-        rest.is_empty().then_some(fields)
+        rest.is_empty().then_some((fields, zone))
     }
 
     pub(super) fn read(&self, text: &str) -> Option<Moment> {
-        let fields = self.fields(text)?;
+        let (fields, zone) = self.fields(text)?;
         let (first_year, last_century_from) = if self.dialect == Dialect::Snowflake { (1970, 70) } else { (1900, 69) };
         let short_year = fields.year_mod_100().map(|year| year + if year < last_century_from { 2000 } else { 1900 });
         let year = fields.year().or(short_year).unwrap_or(first_year);
-        let by_week = fields.isoweek().or(fields.week_from_mon()).or(fields.week_from_sun()).is_some();
-        let date = match fields.ordinal() {
-            _ if by_week => fields.to_naive_date().ok()?,
-            Some(day) => NaiveDate::from_yo_opt(year, day)?,
-            None => NaiveDate::from_ymd_opt(year, fields.month().unwrap_or(1), fields.day().unwrap_or(1))?,
-        };
+        let date = date_of(&fields, year)?;
         let hour = fields.hour_div_12().unwrap_or(0) * 12 + fields.hour_mod_12().unwrap_or(0);
         let [minute, second, nano] = [fields.minute(), fields.second(), fields.nanosecond()].map(|n| n.unwrap_or(0));
         let time = NaiveTime::from_hms_nano_opt(hour, minute, second, nano)?;
         let clock = i64::from(time.num_seconds_from_midnight()) * SECOND + i64::from(nano);
-        Some(Moment { day: date.to_epoch_days().into(), clock, utc_offset: fields.offset(), is_count: false })
+        let moment = Moment { day: date.to_epoch_days().into(), clock, utc_offset: fields.offset(), is_count: false };
+        zone.map_or(Some(moment), |zone| moment.in_zone(zone, self.dialect))
     }
 
     /// `zone` is set for an instant.
@@ -198,6 +199,28 @@ impl TimeFormat {
             Element::ZoneName => zone.map_or(Ok(()), |zone| write!(text, "{zone}")),
         });
         written.map_err(|_| Error::data("a timestamp does not fit its format"))
+    }
+}
+
+/// A month and a day come before a week. A week with no day is its first, and an ISO week does not go with a plain year.
+fn date_of(fields: &Parsed, year: i32) -> Option<NaiveDate> {
+    let plain = || NaiveDate::from_ymd_opt(year, fields.month().unwrap_or(1), fields.day().unwrap_or(1));
+    let numbered = fields
+        .week_from_sun()
+        .map(|week| (week, Weekday::Sun))
+        .or(fields.week_from_mon().map(|week| (week, Weekday::Mon)));
+    match (fields.ordinal(), numbered) {
+        _ if fields.month().or(fields.day()).is_some() => plain(),
+        (Some(day), _) => NaiveDate::from_yo_opt(year, day).filter(|_| fields.isoyear().is_none()),
+        (_, Some((week, first))) => {
+            let days = (i64::from(week) - 1) * 7 + i64::from(fields.weekday().unwrap_or(first).days_since(first));
+            NaiveDate::from_weekday_of_month_opt(year, 1, first, 1)?.checked_add_signed(TimeDelta::days(days))
+        }
+        _ if fields.year().is_none() && (fields.isoweek().is_some() || fields.isoyear().is_some()) => {
+            let (week, day) = (fields.isoweek().unwrap_or(1), fields.weekday().unwrap_or(Weekday::Mon));
+            NaiveDate::from_isoywd_opt(fields.isoyear().unwrap_or(year), week, day)
+        }
+        _ => plain(),
     }
 }
 

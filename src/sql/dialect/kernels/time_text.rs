@@ -13,7 +13,7 @@ use super::time_format::TimeFormat;
 use super::zones::wall_clock_in;
 use crate::format::Dialect;
 use crate::sql::dialect::date_part::{DatePart, MICROS_PER_SECOND};
-use crate::time::{Kind, Time, WallClock, moved};
+use crate::time::{Kind, Time, TimeZone, WallClock, moved};
 
 /// A date and a time as they were written.
 #[derive(Clone, Copy, Default)]
@@ -28,6 +28,12 @@ pub(super) struct Moment {
 }
 
 impl Moment {
+    /// The same date and time, with the offset that a zone has then.
+    pub fn in_zone(self, zone: TimeZone, dialect: Dialect) -> Option<Self> {
+        let instant = Self { utc_offset: None, ..self }.time(Kind::Instant, wall_clock_in(zone, dialect))?;
+        Some(Self { utc_offset: Some(instant.offset), ..self })
+    }
+
     /// The value of a kind of time. Where the text has no offset and the kind needs one, it is that of `clock`.
     pub fn time(self, kind: Kind, clock: WallClock) -> Option<Time> {
         let micros = timestamp(self.day, self.clock / 1_000).ok()?;
@@ -48,7 +54,7 @@ const SECONDS_LIMIT: i64 = 31_536_000_000;
 
 pub(super) const SECOND: i64 = 1_000 * MICROS_PER_SECOND;
 const HOUR: i64 = 3_600 * SECOND;
-pub(super) const DAY: i64 = 24 * HOUR;
+const DAY: i64 = 24 * HOUR;
 
 /// The layouts that Snowflake detects and that start with the name of a day.
 static NAMED_LAYOUTS: LazyLock<Vec<TimeFormat>> = LazyLock::new(|| {
@@ -92,7 +98,7 @@ fn numeric_moment(text: &str, dialect: Dialect) -> Option<Moment> {
         "" => None,
         "Z" => Some(0),
         offset if offset.starts_with(['+', '-']) => Some(whole_offset(offset)?),
-        name => Some(moment.time(Kind::Instant, wall_clock_in(name.parse().ok()?, dialect))?.offset),
+        name => return moment.in_zone(name.parse().ok()?, dialect),
     };
     Some(Moment { utc_offset, ..moment })
 }
