@@ -22,7 +22,7 @@ use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::compare::peer_key;
 use crate::sql::dialect::meaning::unify::{case, unify};
 use crate::sql::dialect::nested::overload;
-use crate::sql::dialect::nested::variant::asks_kind;
+use crate::sql::dialect::nested::variant::{asks_kind, refuse_times};
 use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
 use crate::sql::dialect::types::{JSON, TEXT};
 use crate::time::WITH_OFFSET;
@@ -83,7 +83,8 @@ impl Binder<'_> {
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))
                     if self.dialect == Dialect::Snowflake && asks_kind(name) =>
                 {
-                    args.push(self.expr(before_variant(arg), scope)?);
+                    let value = self.expr(before_variant(arg), scope)?;
+                    args.push(if is_parsed(arg) { value } else { refuse_times(value) });
                 }
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => args.push(self.expr(arg, scope)?),
                 FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" && !clauses.distinct => {}
@@ -263,6 +264,17 @@ fn before_variant(written: &ast::Expr) -> &ast::Expr {
             }
         }
         _ => written,
+    }
+}
+
+/// Whether a variant is a part of JSON text that is read here, and so holds no date or time.
+fn is_parsed(written: &ast::Expr) -> bool {
+    match written {
+        ast::Expr::Nested(whole)
+        | ast::Expr::JsonAccess { value: whole, .. }
+        | ast::Expr::CompoundFieldAccess { root: whole, .. } => is_parsed(whole),
+        ast::Expr::Function(call) => call.name.to_string().to_lowercase().ends_with("parse_json"),
+        _ => false,
     }
 }
 

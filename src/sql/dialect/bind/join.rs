@@ -109,7 +109,9 @@ impl Binder<'_> {
         let reads_row = || has_subquery(factor) || self.table(factor, &mut Qualifiers::around(outer), None).is_err();
         let joined = match self.expansion(factor).filter(|_| repeats_rows) {
             Some(call) if *how.constraint == JoinConstraint::None || reads_row() => {
-                self.expand(left, &call, (how.kind, how.constraint), outer)
+                // Snowflake drops a row that its table function makes nothing of, even from a left join.
+                let drops_rows = self.dialect == Dialect::Snowflake && *how.constraint == JoinConstraint::None;
+                self.expand(left, &call, (if drops_rows { JoinType::Inner } else { how.kind }, how.constraint), outer)
             }
             _ => self
                 .beside(&mut left, factor, how.kind, taken, outer)

@@ -75,6 +75,7 @@ pub(crate) fn plan(
             tables,
             namespace: scope.namespace.as_ref(),
             dialect: parsed.dialect,
+            written: &parsed.query,
             ctes: RefCell::default(),
             made_up: Cell::new(0),
             pivots: RefCell::new(std::mem::take(pivots)),
@@ -100,6 +101,8 @@ struct Binder<'a> {
     /// The current database and schema.
     namespace: Option<&'a (String, String)>,
     dialect: Dialect,
+    /// The whole query, for what only its spelling shows.
+    written: &'a datafusion::sql::sqlparser::ast::Query,
     /// The CTEs that are visible, innermost last.
     ctes: RefCell<Vec<(String, Relation)>>,
     made_up: Cell<usize>,

@@ -17,6 +17,7 @@ use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::lambda::{Body, Reduce, Try};
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::nested::list::{as_list, concat_operator, keep};
+use crate::sql::dialect::nested::object::object_key;
 use crate::sql::dialect::refusal::{excerpt, refuse_present, unsupported};
 use crate::sql::dialect::syntax::LambdaUse;
 use crate::sql::dialect::types::{JSON, TEXT, describe, digits, list_of};
@@ -79,16 +80,13 @@ impl Binder<'_> {
             }
             _ => self.star(&[], &plain, scope)?,
         };
-        // Snowflake keeps a name in upper case unless it was in quotes, which only its characters can still show.
-        let key = |name: &str| match name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '$')) {
-            true => Typed::text(&name.to_uppercase()),
-            false => Typed::text(name),
-        };
-        let has_keys = name.starts_with("object_");
-        Ok(columns
-            .into_iter()
-            .flat_map(|column| has_keys.then(|| key(&column.name)).into_iter().chain([column.value]))
-            .collect())
+        let (has_keys, written) = (name.starts_with("object_"), self.written.to_string());
+        let mut args = Vec::new();
+        for column in columns {
+            args.extend(has_keys.then(|| object_key(&column.name, &written)).transpose()?);
+            args.push(column.value);
+        }
+        Ok(args)
     }
 
     /// Snowflake keeps names in upper case.

@@ -61,9 +61,13 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
     (DUCKDB, "bool_and", 1..=1, |call| of_booleans(&call, true)),
     (DUCKDB, "bool_or", 1..=1, |call| of_booleans(&call, false)),
-    (SNOWFLAKE, "bitand_agg bit_and_agg", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_and_udaf())),
-    (SNOWFLAKE, "bitor_agg bit_or_agg", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_or_udaf())),
-    (SNOWFLAKE, "bitxor_agg bit_xor_agg", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_xor_udaf())),
+    (SNOWFLAKE, "bitand_agg bit_and_agg bitandagg bit_andagg", 1..=1, |call| {
+        of_bits(&call, bit_and_or_xor::bit_and_udaf())
+    }),
+    (SNOWFLAKE, "bitor_agg bit_or_agg bitoragg bit_oragg", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_or_udaf())),
+    (SNOWFLAKE, "bitxor_agg bit_xor_agg bitxoragg bit_xoragg", 1..=1, |call| {
+        of_bits(&call, bit_and_or_xor::bit_xor_udaf())
+    }),
     (DUCKDB, "bit_and", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_and_udaf())),
     (DUCKDB, "bit_or", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_or_udaf())),
     (DUCKDB, "bit_xor", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_xor_udaf())),
@@ -275,6 +279,10 @@ fn of_booleans(call: &Call, all: bool) -> Result<Typed> {
 
 fn of_bits(call: &Call, function: Arc<AggregateUDF>) -> Result<Typed> {
     refuse_moving(call)?;
+    // Repeats count only in `xor`, and Snowflake counts them there even with `distinct`.
+    let mut call = call.clone();
+    call.clauses.distinct &= call.name == "bit_xor";
+    let call = &call;
     refuse_distinct(call)?;
     let value = if call.args[0].data_type.is_integer() { call.arg(0) } else { call.integer(0)? };
     let returns = value.data_type.clone();

@@ -9,7 +9,7 @@ use super::{BOTH, Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::Result;
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::kernels::aggregate::udaf;
-use crate::sql::dialect::kernels::arithmetic::Checked;
+use crate::sql::dialect::kernels::arithmetic::{Checked, Rounding};
 use crate::sql::dialect::kernels::floats::Real;
 use crate::sql::dialect::kernels::moments::Paired::{self, *};
 use crate::sql::dialect::kernels::moments::Statistic::{self, *};
@@ -20,8 +20,8 @@ use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::types::{MAX_DIGITS, decimal, digits};
 
 pub(super) const BINDINGS: &[Binding] = &[
-    (BOTH, "stddev stddev_samp", 1..=1, |call| Typed::builtin(math::sqrt(), vec![float_variance(&call, true)?])),
-    (BOTH, "stddev_pop", 1..=1, |call| Typed::builtin(math::sqrt(), vec![float_variance(&call, false)?])),
+    (BOTH, "stddev stddev_samp", 1..=1, |call| deviation(&call, true)),
+    (BOTH, "stddev_pop", 1..=1, |call| deviation(&call, false)),
     (BOTH, "variance var_samp", 1..=1, sample_variance),
     (BOTH, "var_pop", 1..=1, |call| variance(&call, false)),
     (SNOWFLAKE, "variance_samp", 1..=1, sample_variance),
@@ -82,6 +82,19 @@ fn float_variance(call: &Call, of_sample: bool) -> Result<Typed> {
     Ok(aggregate(call, function, call.all_as(&Float64)?, Float64))
 }
 
+/// Snowflake takes the root of the variance of exact numbers once that is rounded to its places.
+fn deviation(call: &Call, of_sample: bool) -> Result<Typed> {
+    let variance = match (float_variance(call, of_sample)?, digits(&call.args[0].data_type), call.dialect) {
+        (variance, Some((_, scale)), Snowflake) => variance.round(Rounding::HalfAwayFromZero, variance_places(scale)),
+        (variance, ..) => variance,
+    };
+    Typed::builtin(math::sqrt(), vec![variance])
+}
+
+fn variance_places(scale: i8) -> i8 {
+    (2 * scale + 6).min(12).max(scale)
+}
+
 /// Over a window, Snowflake ignores `distinct`.
 fn sample_variance(mut call: Call) -> Result<Typed> {
     call.clauses.distinct &= call.dialect == DuckDb || call.clauses.over.is_none();
@@ -93,7 +106,7 @@ fn variance(call: &Call, of_sample: bool) -> Result<Typed> {
     let (Some((_, scale)), Snowflake) = (digits(&call.args[0].data_type), call.dialect) else {
         return float_variance(call, of_sample);
     };
-    let places = (2 * scale + 6).min(12).max(scale);
+    let places = variance_places(scale);
     let returns = decimal(MAX_DIGITS, places);
     // Distinct values can have equal squares, and many places leave the squares no room.
     if call.clauses.distinct || scale > 9 {

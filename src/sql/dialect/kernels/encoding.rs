@@ -57,7 +57,11 @@ pub fn utf8(bytes: Vec<u8>) -> Result<String> {
 
 /// In capitals, unless the second argument is 0.
 pub fn to_hex(row: Row) -> Result<String> {
-    Ok(if row.integer_or(1, 1) == 0 { hex::encode(row.bytes(0)) } else { hex::encode_upper(row.bytes(0)) })
+    match row.integer_or(1, 1) {
+        0 => Ok(hex::encode(row.bytes(0))),
+        1 => Ok(hex::encode_upper(row.bytes(0))),
+        other => Err(Error::data(format!("hex digits take 0 for lower case or 1 for upper case, not {other}"))),
+    }
 }
 
 pub fn from_hex(row: Row) -> Result<Vec<u8>> {

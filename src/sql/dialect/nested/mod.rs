@@ -5,7 +5,7 @@ mod aggregate;
 mod array;
 mod json;
 pub(super) mod list;
-mod object;
+pub(super) mod object;
 mod record;
 pub(super) mod rows;
 mod split;

@@ -9,6 +9,7 @@ use crate::sql::dialect::containers::json::{Json, NULL, Shape, array, object};
 use crate::sql::dialect::containers::json_reader::sorted_object;
 use crate::sql::dialect::functions::{Binding, Call, MANY, SNOWFLAKE};
 use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::JSON;
 use crate::{Error, Result};
 
@@ -44,6 +45,20 @@ pub(super) const BINDINGS: &[Binding] = &[
         })
     }),
 ];
+
+/// A column's name as Snowflake keeps it: in upper case, unless it was given in quotes. A table does not record that.
+pub(in crate::sql::dialect) fn object_key(column: &str, query: &str) -> Result<Typed> {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$');
+    if !column.chars().all(in_name) || query.contains(&format!("\"{column}\"")) {
+        return Ok(Typed::text(column));
+    }
+    let is_mixed = column != column.to_uppercase() && column != column.to_lowercase();
+    if is_mixed && !query.split(|c| !in_name(c)).contains(&column) {
+        return Err(unsupported(format!("`*` as an object's keys, since `{column}` may have been named in quotes"))
+            .with_hint(format!("select it first, as `{column}` for a key in upper case or else as `\"{column}\"`")));
+    }
+    Ok(Typed::text(&column.to_uppercase()))
+}
 
 /// A function of keys and values in turn, which gives an empty object for none.
 pub(super) fn of_pairs(call: &Call, function: super::RowFunction) -> Result<Typed> {

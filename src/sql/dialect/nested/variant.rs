@@ -82,6 +82,30 @@ pub(in crate::sql::dialect) fn asks_kind(function: &str) -> bool {
     matches!(function, "typeof" | "is_varchar" | "is_char" | "as_varchar" | "as_char")
 }
 
+/// The value, or an error if it is a variant's string that may have been a date or a time.
+pub(in crate::sql::dialect) fn refuse_times(value: Typed) -> Typed {
+    if value.data_type != JSON {
+        return value;
+    }
+    let checked = EachRow::new("refuse_times", |row| {
+        let json = row.json(0)?;
+        let shape: String = json.0.chars().take(22).map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
+        match ["\"0000-00-00\"", "\"00:00:00\"", "\"00:00:00.", "\"0000-00-00 00:00:00.0"]
+            .iter()
+            .any(|time| shape.starts_with(time))
+        {
+            true => Cell::fail(
+                Error::data(format!("cannot tell whether the variant {:.100} was text or a date or time", json.0))
+                    .with_hint(
+                        "cast it to `varchar`, or ask for its type where it is parsed: `typeof(parse_json(s):a)`",
+                    ),
+            ),
+            false => Cell::text(json.0),
+        }
+    });
+    Typed::kernel(checked, [value], JSON)
+}
+
 /// The type of a date or a time that has not yet become a variant's string.
 fn time_kind(call: &Call) -> Option<&'static str> {
     match call.args[0].data_type {
