@@ -1,6 +1,6 @@
 //! Calls whose arguments are more than values: lambdas, names, `*`, and `unnest`.
 
-use arrow::datatypes::DataType::{Boolean, Int64, List, Struct, UInt64};
+use arrow::datatypes::DataType::{self, Boolean, Int64, List, Struct, UInt64};
 use datafusion::logical_expr::expr::Unnest;
 use datafusion::logical_expr::{Expr, Operator, ident};
 use datafusion::sql::sqlparser::ast::{
@@ -16,7 +16,8 @@ use super::table_function::SEQUENCE;
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::lambda::{Body, Reduce, Try};
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::nested::list::{as_list, concat_operator, keep};
+use crate::sql::dialect::meaning::unify::column_type;
+use crate::sql::dialect::nested::list::{as_list, keep};
 use crate::sql::dialect::nested::object::object_key;
 use crate::sql::dialect::refusal::{excerpt, refuse_present, unsupported};
 use crate::sql::dialect::syntax::LambdaUse;
@@ -120,43 +121,53 @@ impl Binder<'_> {
         let rest = rest
             .iter()
             .map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None });
-        let (lambda, initial) = match (&rest.collect_vec()[..], usage, self.dialect) {
-            ([Some(ast::Expr::Lambda(lambda))], ..) => (lambda, None),
-            ([Some(ast::Expr::Lambda(lambda)), Some(initial)], LambdaUse::Reduce, DuckDb) => (lambda, Some(*initial)),
+        let lambda = match (&rest.collect_vec()[..], usage, self.dialect) {
             (_, LambdaUse::Reduce, Snowflake) => {
                 return Err(unsupported("`reduce`").with_hint("use `flatten` and an aggregate"));
             }
+            ([Some(ast::Expr::Lambda(lambda))], LambdaUse::Reduce, _) => return self.reduce(list, lambda, None, scope),
+            ([Some(ast::Expr::Lambda(lambda)), Some(initial)], LambdaUse::Reduce, _) => {
+                return self.reduce(list, lambda, Some(self.expr(initial, scope)?), scope);
+            }
+            ([Some(ast::Expr::Lambda(lambda))], ..) => lambda,
             _ => return Err(wrong),
         };
-        let list = match initial {
-            Some(initial) => concat_operator(vec![Typed::list(vec![self.expr(initial, scope)?], DuckDb)?, list])?,
-            None => list,
-        };
-        let second = if usage == LambdaUse::Reduce { list.item_type() } else { Int64 };
-        let parameters = [list.item_type(), second].map(|data_type| Typed::new(ident(self.make_up("item")), data_type));
-        let (place, mut values) = (Typed::new(ident(self.make_up("item")), Int64), parameters.to_vec());
-        if usage == LambdaUse::Reduce {
-            values.push(place.clone().operate(Operator::Minus, Typed::literal(i64::from(initial.is_some())), Int64));
-        }
-        let body = self.lambda_body(lambda, &values, scope)?;
+        let parameters = [list.item_type(), Int64].map(|data_type| Typed::new(ident(self.make_up("item")), data_type));
+        let body = self.lambda_body(lambda, &parameters, scope)?;
         let parameters = parameters.map(|parameter| parameter.expr);
         let result = match usage {
-            LambdaUse::Transform => list.transform(body, &parameters)?,
             LambdaUse::Filter => keep(list.clone(), list.transform(body.cast(&Boolean, self.dialect)?, &parameters)?),
-            LambdaUse::Reduce => {
-                let returns = list.item_type();
-                let scales = digits(&returns).zip(digits(&body.data_type));
-                if body.data_type != returns && scales.is_none_or(|((_, own), (_, given))| given > own) {
-                    let (given, own) = (describe(&body.data_type), describe(&returns));
-                    return Err(unsupported(format!("reducing a list of {own} to {given}"))
-                        .with_hint("cast the list, or the lambda's result"));
-                }
-                let parameters = [&parameters[..], &[place.expr]].concat();
-                let (body, captured) = Body::close(vec![body.cast(&returns, self.dialect)?.expr], &parameters)?;
-                Typed::kernel(Reduce(body), list.followed_by(captured), returns)
-            }
+            _ => list.transform(body, &parameters)?,
         };
         if self.dialect == Snowflake { result.cast(&JSON, Snowflake) } else { Ok(result) }
+    }
+
+    /// The value so far has a type that holds both the start and the lambda's result.
+    fn reduce(&self, list: Typed, lambda: &LambdaFunction, initial: Option<Typed>, scope: &Scope) -> Result<Typed> {
+        let starts_with_item = initial.is_none();
+        let start = initial.map_or_else(|| self.apply("list_first", vec![list.clone()]), Ok)?;
+        let names = ["total", "item", "place"].map(|kind| ident(self.make_up(kind)));
+        let bind = |total: &DataType| {
+            let types = [total.clone(), list.item_type(), Int64];
+            let parameters = names.iter().zip(types).map(|(name, data_type)| Typed::new(name.clone(), data_type));
+            self.lambda_body(lambda, &parameters.collect_vec(), scope)
+        };
+        let mut returns = if start.data_type.is_null() { list.item_type() } else { start.data_type.clone() };
+        let mut body = bind(&returns)?;
+        if body.data_type != returns {
+            returns = column_type(&returns, &body.data_type, DuckDb)?;
+            body = bind(&returns)?;
+        }
+        let keeps_places =
+            digits(&returns).zip(digits(&body.data_type)).is_some_and(|((_, own), (_, given))| given <= own);
+        if !keeps_places && column_type(&returns, &body.data_type, DuckDb)? != returns {
+            let (given, own) = (describe(&body.data_type), describe(&returns));
+            return Err(unsupported(format!("reducing a list of {own} to {given}"))
+                .with_hint("cast the list, or the lambda's result"));
+        }
+        let (body, mut captured) = Body::close(vec![body.cast(&returns, DuckDb)?.expr], &names)?;
+        captured.insert(0, start.cast(&returns, DuckDb)?.expr);
+        Ok(Typed::kernel(Reduce { body, starts_with_item }, list.followed_by(captured), returns))
     }
 
     pub(super) fn lambda_body(&self, lambda: &LambdaFunction, values: &[Typed], scope: &Scope) -> Result<Typed> {

@@ -2,8 +2,10 @@
 
 use super::json::Json;
 use crate::format::Dialect;
-use crate::sql::dialect::refusal::unsupported;
 use crate::{Error, Result};
+
+/// The index that `[#]` stands for.
+pub(in crate::sql::dialect) const PAST_END: i64 = i64::MAX;
 
 /// One step of a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +17,9 @@ pub(in crate::sql::dialect) enum Step {
     Either(String),
     EveryMember,
     EveryItem,
+    /// The value and all those within it, level by level.
+    EveryLevel,
+    EveryChild,
 }
 
 /// The steps from a value to some of its parts.
@@ -27,9 +32,6 @@ impl Path {
             (_, None) => Some(Vec::new()),
             (Dialect::Snowflake, Some(b'[')) => steps(text, dialect),
             (Dialect::Snowflake, _) => steps(&format!(".{text}"), dialect),
-            (Dialect::DuckDb, Some(b'$')) if text.contains("..") || text.contains(".**") => {
-                return Err(unsupported(format!("the recursive JSON path '{text}'")));
-            }
             (Dialect::DuckDb, Some(b'$')) => steps(&text[1..], dialect),
             (Dialect::DuckDb, Some(b'/')) => {
                 Some(text[1..].split('/').map(|key| Step::Either(key.replace("~1", "/").replace("~0", "~"))).collect())
@@ -40,7 +42,7 @@ impl Path {
     }
 
     pub(in crate::sql::dialect) fn has_wildcard(&self) -> bool {
-        self.0.iter().any(|step| matches!(step, Step::EveryMember | Step::EveryItem))
+        self.0.iter().any(|step| !matches!(step, Step::Key(_) | Step::Index(_) | Step::Either(_)))
     }
 
     /// The value at a path that has no wildcard.
@@ -53,6 +55,8 @@ impl Path {
         self.0.iter().fold(vec![json], |found, step| match step {
             Step::EveryItem => found.into_iter().flat_map(Json::items).collect(),
             Step::EveryMember => found.into_iter().flat_map(Json::members).map(|(_, value)| value).collect(),
+            Step::EveryChild => found.into_iter().flat_map(Json::children).collect(),
+            Step::EveryLevel => found.into_iter().flat_map(levels).collect(),
             step => found.into_iter().filter_map(|json| step.take(json)).collect(),
         })
     }
@@ -63,16 +67,34 @@ impl Step {
         match self {
             Self::Key(key) => json.member(key),
             Self::Index(index) => json.item(*index),
-            Self::Either(key) => json.member(key).or_else(|| json.items().nth(key.parse().ok()?)),
-            Self::EveryMember | Self::EveryItem => None,
+            Self::Either(key) => json.member(key).or_else(|| json.items().nth(pointer_index(key)?)),
+            _ => None,
         }
     }
+}
+
+fn levels(json: Json<'_>) -> Vec<Json<'_>> {
+    let below = |level: &Vec<_>| Some(level.iter().copied().flat_map(Json::children).collect::<Vec<_>>());
+    std::iter::successors(Some(vec![json]), below).take_while(|level| !level.is_empty()).flatten().collect()
+}
+
+/// A pointer's step as an index, which has no sign and no leading zero.
+pub(in crate::sql::dialect) fn pointer_index(step: &str) -> Option<usize> {
+    step.parse().ok().filter(|index: &usize| index.to_string() == step)
 }
 
 fn steps(mut text: &str, dialect: Dialect) -> Option<Vec<Step>> {
     let (mut steps, is_duckdb) = (Vec::new(), dialect == Dialect::DuckDb);
     while !text.is_empty() {
-        let (step, rest) = if let Some(rest) = text.strip_prefix(".\"") {
+        let recursive = text.strip_prefix("..*").or(text.strip_prefix(".**")).filter(|_| is_duckdb);
+        let (step, rest) = if recursive == Some("") {
+            steps.push(Step::EveryLevel);
+            (Step::EveryChild, "")
+        } else if let Some(rest) = recursive {
+            (Step::EveryLevel, rest)
+        } else if is_duckdb && text.starts_with("..") {
+            (Step::EveryLevel, &text[if text.starts_with("..[") { 2 } else { 1 }..])
+        } else if let Some(rest) = text.strip_prefix(".\"") {
             quoted_key(rest, '"')?
         } else if let Some(rest) = text.strip_prefix('.').or(text.strip_prefix(':').filter(|_| !is_duckdb)) {
             let ends = |c| c == '.' || c == '[' || (c == ':' && !is_duckdb);
@@ -87,8 +109,11 @@ fn steps(mut text: &str, dialect: Dialect) -> Option<Vec<Step>> {
         } else {
             match text.strip_prefix('[')?.split_once(']')? {
                 ("*", rest) if is_duckdb => (Step::EveryItem, rest),
-                ("#", rest) if is_duckdb => (Step::Index(i64::MAX), rest),
-                (index, rest) if is_duckdb => (Step::Index(index.trim_start_matches('#').parse().ok()?), rest),
+                ("#", rest) if is_duckdb => (Step::Index(PAST_END), rest),
+                (index, rest) if is_duckdb => {
+                    let index = index.trim_start_matches('#').parse::<i128>().ok()?;
+                    (Step::Index(index.clamp((-PAST_END).into(), (PAST_END - 1).into()) as i64), rest)
+                }
                 (index, rest) => (Step::Index(index.parse::<u32>().ok()?.into()), rest),
             }
         };

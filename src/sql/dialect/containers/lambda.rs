@@ -108,9 +108,13 @@ impl Kernel for Transform {
     }
 }
 
-/// Folds a list from its first item. The parameters are the value so far, the next item and its place.
+/// Folds a list into the second argument. The parameters are the value so far, the next item and its place.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(in crate::sql::dialect) struct Reduce(pub Body);
+pub(in crate::sql::dialect) struct Reduce {
+    pub body: Body,
+    /// Whether the second argument is the list's first item, which is then passed over.
+    pub starts_with_item: bool,
+}
 
 impl Kernel for Reduce {
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
@@ -118,21 +122,22 @@ impl Kernel for Reduce {
         let has_item = |row: &u32, index| lists.is_valid(*row as usize) && index < lists.value_length(*row as usize);
         let place = |row: u32, index: i32| (lists.value_offsets()[row as usize] + index) as u32;
         let mut rows = (0..lists.len() as u32).collect_vec();
-        if rows.iter().any(|row| lists.is_valid(*row as usize) && !has_item(row, 0)) {
+        if self.starts_with_item && rows.iter().any(|row| lists.is_valid(*row as usize) && !has_item(row, 0)) {
             return Err(Error::data("cannot reduce an empty list").with_hint("give an initial value"));
         }
-        let firsts: UInt32Array = rows.iter().map(|row| has_item(row, 0).then(|| place(*row, 0))).collect();
-        let mut totals = take(lists.values(), &firsts, None)?;
-        let places = |index: i32, rows| Arc::new(Int64Array::from_value(i64::from(index) + 1, rows)) as ArrayRef;
-        let (schema, body) = self.0.compile(&[&[totals.clone(), totals.clone(), places(0, 0)], &args[1..]].concat())?;
-        for index in 1.. {
+        let starts: UInt32Array = rows.iter().map(|row| lists.is_valid(*row as usize).then_some(*row)).collect();
+        let mut totals = take(&args[1], &starts, None)?;
+        let parameters = [totals.clone(), lists.values().clone(), new_empty_array(&DataType::Int64)];
+        let (schema, body) = self.body.compile(&[&parameters, &args[2..]].concat())?;
+        for index in i32::from(self.starts_with_item).. {
             rows.retain(|row| has_item(row, index));
             if rows.is_empty() {
                 break;
             }
             let items = UInt32Array::from_iter_values(rows.iter().map(|row| place(*row, index)));
-            let mut columns = rows_of(&[&[totals.clone()], &args[1..]].concat(), &UInt32Array::from(rows.clone()))?;
-            columns.splice(1..1, [take(lists.values(), &items, None)?, places(index, rows.len())]);
+            let mut columns = rows_of(&[&[totals.clone()], &args[2..]].concat(), &UInt32Array::from(rows.clone()))?;
+            columns.insert(1, take(lists.values(), &items, None)?);
+            columns.insert(2, Arc::new(Int64Array::from_value(i64::from(index) + 1, rows.len())));
             let next = evaluate(&body[0], &schema, columns)?;
             let mut sources = (0..lists.len()).map(|row| (0, row)).collect_vec();
             rows.iter().enumerate().for_each(|(at, row)| sources[*row as usize] = (1, at));

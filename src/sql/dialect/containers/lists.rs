@@ -75,8 +75,8 @@ pub(in crate::sql::dialect) enum Reshape {
     Entries,
     /// A map of a list of entries.
     Map,
-    /// A list of structs, from lists that are padded to the longest.
-    Zip,
+    /// A list of structs, from lists that are cut to the shortest or else padded to the longest.
+    Zip { truncates: bool },
 }
 
 impl Kernel for Reshape {
@@ -107,7 +107,7 @@ impl Kernel for Reshape {
                 let (lengths, entries) = items_of(&args[0])?;
                 map_array(&lengths, entries.as_struct().columns(), returns)
             }
-            (Self::Zip, DataType::List(item)) => zip(args, item.data_type()),
+            (Self::Zip { truncates }, DataType::List(item)) => zip(args, item.data_type(), *truncates),
             _ => Err(Error::internal(format!("{self:?} cannot give {returns}"))),
         }
     }
@@ -134,10 +134,13 @@ fn select(lists: &ArrayRef, indices: &ArrayRef) -> Result<ArrayRef> {
     list_array(&lengths, take(lists.values(), &UInt32Array::from(places), None)?)
 }
 
-fn zip(args: &[ArrayRef], item: &DataType) -> Result<ArrayRef> {
+fn zip(args: &[ArrayRef], item: &DataType, truncates: bool) -> Result<ArrayRef> {
     let lists = args.iter().map(|arg| arg.as_list::<i32>()).collect_vec();
-    let longest = |row| lists.iter().filter(|list| list.is_valid(row)).map(|list| list.value_length(row)).max();
-    let lengths = (0..args[0].len()).map(|row| longest(row).unwrap_or(0)).collect_vec();
+    let length = |row| {
+        let lengths = lists.iter().map(|list| if list.is_valid(row) { list.value_length(row) } else { 0 });
+        if truncates { lengths.min() } else { lengths.max() }
+    };
+    let lengths = (0..args[0].len()).map(|row| length(row).unwrap_or(0)).collect_vec();
     let padded = lists.iter().map(|list| {
         let rows = lengths.iter().enumerate();
         let places = rows.flat_map(|(row, &length)| (0..length).map(move |index| place(list, row, index.into())));

@@ -13,6 +13,7 @@ pub(super) mod lambda;
 pub(super) mod list_text;
 pub(super) mod lists;
 pub(super) mod render;
+pub(super) mod vectors;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};

@@ -1,4 +1,4 @@
-//! Snowflake's text functions that also take binary. Each byte stands in as the character of its number, so that one
+//! Text functions that also take binary. Each byte stands in as the character of its number, so that one
 //! lowering serves both.
 
 use arrow::datatypes::DataType::BinaryView;
@@ -13,9 +13,8 @@ use crate::sql::dialect::types::TEXT;
 const NAMES: &str = "charindex concat concat_ws contains endswith insert left lpad position reverse right rpad startswith substr substring";
 
 pub(super) fn applies(call: &Call) -> bool {
-    call.dialect == Snowflake
-        && call.args.iter().any(|arg| arg.data_type == BinaryView)
-        && NAMES.split(' ').any(|name| name == call.name)
+    let names = if call.dialect == Snowflake { NAMES } else { "repeat" };
+    call.args.iter().any(|arg| arg.data_type == BinaryView) && names.split(' ').any(|name| name == call.name)
 }
 
 /// Text and binary do not mix, and binary has no default padding.

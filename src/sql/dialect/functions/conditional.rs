@@ -12,7 +12,7 @@ use crate::format::Dialect;
 use crate::sql::dialect::kernels::arithmetic::Rounding;
 use crate::sql::dialect::kernels::{Fail, FirstPresent};
 use crate::sql::dialect::meaning::compare::compare;
-use crate::sql::dialect::meaning::unify::{case, unify};
+use crate::sql::dialect::meaning::unify::{case, unify, unless_null};
 use crate::sql::dialect::meaning::{Typed, chain};
 use crate::sql::dialect::refusal::unsupported;
 use crate::time::Kind;
@@ -36,6 +36,10 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "boolxor", 2..=2, |call| Ok(chain(truths(&call)?, Operator::NotEq))),
     (SNOWFLAKE, "boolnot", 1..=1, |call| Ok(Typed::boolean(Expr::Not(Box::new(truths(&call)?.remove(0).expr))))),
     (DUCKDB, "error", 1..=1, |call| Ok(Typed::kernel(Fail, [call.text(0)?], DataType::Null))),
+    (DUCKDB, "cast_to_type", 2..=2, |call| call.cast(0, &call.args[1].data_type)),
+    (DUCKDB, "constant_or_null", 2..=MANY, |call| {
+        call.args[1..].iter().try_fold(call.arg(0), |value, tested| unless_null(tested, value, call.dialect))
+    }),
     (DUCKDB, "greatest", 1..=MANY, |call| extreme(call, core::greatest())),
     (DUCKDB, "least", 1..=MANY, |call| extreme(call, core::least())),
     (SNOWFLAKE, "greatest_ignore_nulls", 1..=MANY, |call| extreme(call, core::greatest())),
@@ -77,8 +81,7 @@ fn choose(call: &Call, condition: Typed) -> Result<Typed> {
 }
 
 fn if_present(call: &Call, tested: usize, given: usize) -> Result<Typed> {
-    let branch = (call.arg(tested).expr.is_not_null(), call.cast(given, &DataType::Float64)?);
-    case(None, vec![branch], Typed::null(), call.dialect)
+    unless_null(&call.args[tested], call.cast(given, &DataType::Float64)?, call.dialect)
 }
 
 /// Snowflake rounds a number before it tests it for zero.

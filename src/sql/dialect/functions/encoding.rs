@@ -37,6 +37,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
     (DUCKDB, "uuid uuidv4 gen_random_uuid", 0..=0, |_| Typed::builtin(string::uuid(), Vec::new())),
     (DUCKDB, "uuidv7", 0..=0, |call| Ok(call.compute(vec![chance()?], |_| Ok(Uuid::now_v7().to_string())))),
+    (DUCKDB, "uuid_extract_version", 1..=1, |call| call.per_row(&[TEXT], encoding::uuid_version)),
     (SNOWFLAKE, "hex_encode", 1..=2, |call| of_bytes(&call, encoding::to_hex)),
     (SNOWFLAKE, "hex_decode_binary try_hex_decode_binary", 1..=1, |call| call.per_row(&[TEXT], from_hex)),
     (SNOWFLAKE, "hex_decode_string try_hex_decode_string", 1..=1, |c| c.per_row(&[TEXT], |row| utf8(from_hex(row)?))),

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType::{self, Float32, Float64, Int64, LargeUtf8};
 use datafusion::functions_aggregate::{first_last, string_agg};
-use datafusion::functions_nested::make_array::make_array_udf;
-use datafusion::logical_expr::SortExpr;
+use datafusion::logical_expr::{SortExpr, lit};
 use datafusion::scalar::ScalarValue;
 
-use super::aggregate::{aggregate, in_order, skip_nulls, written_order};
+use super::aggregate::{aggregate, count_of, in_order, skip_nulls, written_order};
 use super::conditional::coalesce;
 use super::{BOTH, Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::format::Dialect::{DuckDb, Snowflake};
@@ -18,27 +17,43 @@ use crate::sql::dialect::kernels::gathered::{Gathered, Summary};
 use crate::sql::dialect::kernels::intervals::Intervals;
 use crate::sql::dialect::kernels::percentile::{Fraction, Percentile};
 use crate::sql::dialect::meaning::compare::sort_key;
+use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::meaning::{Typed, mismatch};
-use crate::sql::dialect::types::{INTERVAL, JSON, MAX_DIGITS, TEXT, decimal, digits};
+use crate::sql::dialect::types::{INTERVAL, JSON, MAX_DIGITS, TEXT, TIME, TIMESTAMP, decimal, digits};
 use crate::{Error, Result};
 
 pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "median", 1..=1, |call| match call.args[0].data_type {
-        TEXT | DataType::Boolean if call.dialect == DuckDb => discrete(&call, Fraction::HALF),
+        TEXT | DataType::Boolean | DataType::BinaryView | DataType::List(_) | DataType::Struct(_)
+            if call.dialect == DuckDb =>
+        {
+            discrete(&call, Fraction::HALF)
+        }
         _ => continuous(&call, Fraction::HALF),
     }),
     (BOTH, "percentile_cont", 1..=1, |call| at_fractions(&within_group(call)?, continuous)),
     (BOTH, "percentile_disc", 1..=1, |call| at_fractions(&within_group(call)?, discrete)),
     (DUCKDB, "quantile_cont", 2..=2, |call| at_fractions(&call, continuous)),
-    (DUCKDB, "quantile_disc quantile reservoir_quantile", 2..=2, |call| at_fractions(&call, discrete)),
+    (DUCKDB, "quantile_disc quantile", 2..=2, |call| at_fractions(&call, discrete)),
+    (DUCKDB, "reservoir_quantile", 2..=3, |call| at_fractions(&call, discrete)),
     (DUCKDB, "approx_quantile", 2..=2, |call| {
-        at_fractions(&call, |call, fraction| continuous(call, fraction)?.cast(&call.args[0].data_type, DuckDb))
+        at_fractions(&call, |call, fraction| match &call.args[0].data_type {
+            DataType::Null => continuous(call, fraction),
+            original => continuous(call, fraction)?.cast(original, DuckDb),
+        })
     }),
     (SNOWFLAKE, "approx_percentile", 2..=2, |mut call| {
         call.args[0] = call.cast(0, &Float64)?;
         at_fractions(&call, continuous)
     }),
-    (DUCKDB, "mad", 1..=1, |call| interpolate(&call, call.number(0)?, Fraction::HALF, true)),
+    (DUCKDB, "mad", 1..=1, |call| match call.args[0].data_type {
+        DataType::Date32 | TIMESTAMP | TIME => {
+            let time = if call.args[0].data_type == TIME { call.arg(0) } else { call.cast(0, &TIMESTAMP)? };
+            let micros = of_micros(&call, time.plain_cast(&Int64).plain_cast(&decimal(19, 0)), Fraction::HALF, true);
+            Ok(Typed::kernel(Intervals::FromMicros, [micros.plain_cast(&Int64)], INTERVAL))
+        }
+        _ => interpolate(&call, call.number(0)?, Fraction::HALF, true),
+    }),
     (BOTH, "mode", 0..=1, |call| {
         let call = if call.has(0) { call } else { within_group(call)? };
         Ok(of_present(&call, Summary::Mode, call.arg(0), call.clauses.order_by.clone()))
@@ -57,9 +72,9 @@ pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "min_by", 2..=3, |call| by_key(call, true)),
     (BOTH, "max_by", 2..=3, |call| by_key(call, false)),
     (DUCKDB, "arg_min argmin", 2..=3, |call| by_key(call, true)),
-    (DUCKDB, "arg_min_null", 2..=2, |call| by_key(call, true)),
+    (DUCKDB, "arg_min_null arg_min_nulls_last", 2..=3, |call| by_key(call, true)),
     (DUCKDB, "arg_max argmax", 2..=3, |call| by_key(call, false)),
-    (DUCKDB, "arg_max_null", 2..=2, |call| by_key(call, false)),
+    (DUCKDB, "arg_max_null arg_max_nulls_last", 2..=3, |call| by_key(call, false)),
 ];
 
 /// A sort key, and the type of the value that it stands for.
@@ -116,20 +131,25 @@ fn within_group(mut call: Call) -> Result<Call> {
     Ok(call)
 }
 
-/// A percentile at the second argument, or a list of them at a list.
+/// A percentile at the second argument, or a list of them at a list. DuckDB counts a negative one from the top.
 fn at_fractions(call: &Call, percentile: fn(&Call, Fraction) -> Result<Typed>) -> Result<Typed> {
     let at = |written: Typed| {
+        let refusal = || Error::query(format!("`{}` needs its fraction written as a number from 0 to 1", call.name));
+        let mut call = call.clone();
         let fraction = match written.cast(&Float64, call.dialect)?.expr.as_literal() {
+            Some(ScalarValue::Float64(Some(fraction))) if *fraction < 0.0 && call.name.starts_with("quantile") => {
+                call.clauses.order_by = vec![key(&call, 0, false)];
+                Fraction::new(-fraction)
+            }
             Some(ScalarValue::Float64(Some(fraction))) => Fraction::new(*fraction),
             _ => None,
         };
-        let refusal = || Error::query(format!("`{}` needs its fraction written as a number from 0 to 1", call.name));
-        percentile(call, fraction.ok_or_else(refusal)?)
+        percentile(&call, fraction.ok_or_else(refusal)?)
     };
-    match call.written_list(1) {
-        Some(fractions) => Typed::builtin(make_array_udf(), fractions.into_iter().map(at).collect::<Result<_>>()?),
-        None => at(call.arg(1)),
-    }
+    let Some(fractions) = call.written_list(1) else { return at(call.arg(1)) };
+    let all = Typed::list(fractions.into_iter().map(at).collect::<Result<_>>()?, call.dialect)?;
+    let values = count_of(call, Typed::boolean(call.arg(0).expr.is_not_null().or(lit(ScalarValue::Boolean(None)))));
+    case(None, vec![(values.expr.gt(lit(0_i64)), all)], Typed::null(), call.dialect)
 }
 
 fn is_descending(call: &Call) -> bool {
@@ -144,12 +164,14 @@ fn discrete(call: &Call, fraction: Fraction) -> Result<Typed> {
     Ok(of_present(call, Summary::Reaching(fraction), call.arg(0), vec![key(call, 0, !is_descending(call))]))
 }
 
+fn of_micros(call: &Call, micros: Typed, fraction: Fraction, of_deviations: bool) -> Typed {
+    let percentile = Percentile { fraction, descending: is_descending(call), rounds: true, of_deviations };
+    of_present(call, Summary::Interpolated(percentile), micros, Vec::new())
+}
+
 /// Times and intervals are interpolated as their microseconds.
 fn continuous(call: &Call, fraction: Fraction) -> Result<Typed> {
-    let of_micros = |micros: Typed| {
-        let percentile = Percentile { fraction, descending: is_descending(call), rounds: true, of_deviations: false };
-        of_present(call, Summary::Interpolated(percentile), micros, Vec::new())
-    };
+    let of_micros = |micros: Typed| of_micros(call, micros, fraction, false);
     let value = call.arg(0);
     if value.data_type == INTERVAL {
         let micros = of_micros(Typed::kernel(Intervals::Length, [value], decimal(MAX_DIGITS, 0)));
@@ -166,7 +188,8 @@ fn interpolate(call: &Call, value: Typed, fraction: Fraction, of_deviations: boo
     let is_float = value.data_type == Float32;
     let computed_as = match (digits(&value.data_type), call.dialect) {
         (Some((whole, scale)), Snowflake) => decimal(whole, (scale + 3).min(MAX_DIGITS)),
-        (Some((_, 1..)), DuckDb) => value.data_type.clone(),
+        // Wider whole decimals stand for `ubigint` and `hugeint`.
+        (Some((..20, _) | (_, 1..)), DuckDb) if !value.data_type.is_integer() => value.data_type.clone(),
         _ => Float64,
     };
     let percentile =
@@ -177,7 +200,11 @@ fn interpolate(call: &Call, value: Typed, fraction: Fraction, of_deviations: boo
 
 /// DataFusion's `string_agg` needs its input sorted, so one query could have only one order.
 fn join(call: &Call, default_separator: &'static str) -> Result<Typed> {
-    let (text, separator) = (call.text(0)?, call.constant_text_or(1, default_separator)?);
+    // With a NULL separator, no row counts.
+    let (text, separator) = match call.has(1) && call.args[1].data_type.is_null() && call.dialect == DuckDb {
+        true => (call.text(1)?, ""),
+        false => (call.text(0)?, call.constant_text_or(1, default_separator)?),
+    };
     if call.clauses.order_by.is_empty() && call.clauses.over.is_none() {
         let args = vec![text, Typed::literal(separator)];
         return Ok(aggregate(call, string_agg::string_agg_udaf(), args, LargeUtf8).plain_cast(&TEXT));
@@ -201,8 +228,10 @@ fn pick(call: &Call, end: Summary) -> Result<Typed> {
 /// The value in the row with the least or greatest key, or a list of those in several such rows. DuckDB also passes
 /// over rows whose value is NULL, unless asked.
 pub(super) fn by_key(mut call: Call, ascending: bool) -> Result<Typed> {
-    skip_nulls(&mut call, 1);
-    if call.dialect == DuckDb && !call.name.ends_with("_null") {
+    if !call.name.ends_with("_nulls_last") {
+        skip_nulls(&mut call, 1);
+    }
+    if call.dialect == DuckDb && !call.name.contains("_null") {
         skip_nulls(&mut call, 0);
     }
     let key = key(&call, 1, ascending);

@@ -35,12 +35,21 @@ pub(super) const BINDINGS: &[Binding] = &[
         search(&call, Search::Position, options(&call, 5)?, args, Int64)
     }),
     (DUCKDB, "regexp_extract", 2..=4, |call| {
-        let (group, flags) = match call.arg(2).data_type {
-            TEXT => (Typed::literal(0_i64), 2),
-            _ => (call.integer_or(2, 0)?, 3),
+        let extract = |group: Typed, flags| {
+            let args = vec![Typed::literal(1_i64), Typed::literal(1_i64), group];
+            search(&call, Search::Extract, options(&call, flags)?, args, TEXT)
         };
-        let args = vec![Typed::literal(1_i64), Typed::literal(1_i64), group];
-        search(&call, Search::Extract, options(&call, flags)?, args, TEXT)
+        match (group_names(&call)?, call.arg(2).data_type) {
+            (Some(names), _) => {
+                let fields =
+                    names.into_iter().zip(1_i64..).map(|(name, group)| Ok((name, extract(Typed::literal(group), 3)?)));
+                Typed::structure(fields.collect::<Result<_>>()?, Some(call.text(0)?))
+            }
+            (None, TEXT) => extract(Typed::literal(0_i64), 2),
+            // No match has a group that is NULL.
+            (None, DataType::Null) if call.has(2) => extract(Typed::literal(i64::MAX), 3),
+            (None, _) => extract(call.integer_or(2, 0)?, 3),
+        }
     }),
     (DUCKDB, "regexp_escape", 1..=1, |call| call.per_row(&[TEXT], regex::escape)),
 ];
@@ -49,6 +58,16 @@ pub(super) const BINDINGS: &[Binding] = &[
 fn wanted_group(call: &Call, flags: usize) -> Result<Vec<Typed>> {
     let default = if call.constant_text_or(flags, "")?.contains('e') { -1 } else { 0 };
     Ok(vec![call.integer_or(2, 1)?, call.integer_or(3, 1)?, call.integer_or(flags + 1, default)?])
+}
+
+/// The names that DuckDB's third argument gives to the pattern's first groups, if it is a list.
+pub(in crate::sql::dialect) fn group_names(call: &Call) -> Result<Option<Vec<String>>> {
+    let DataType::List(_) = call.arg(2).data_type else { return Ok(None) };
+    let names = call.written_list(2).unwrap_or_default();
+    let names = names.iter().map(|name| name.as_text().map(str::to_owned)).collect::<Option<Vec<_>>>();
+    let groups = options(call, 3)?.compile(call.constant_text(1)?)?.regex().captures_len() - 1;
+    let names = names.filter(|names| (1..=groups).contains(&names.len()));
+    names.map(Some).ok_or_else(|| call.not_constant(2, "a list with at most one name for each group"))
 }
 
 /// What the flags in one argument ask for.

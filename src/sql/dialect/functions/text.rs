@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType::{BinaryView, Boolean, Float64, Int32, Int64};
+use arrow::datatypes::DataType::{BinaryView, Boolean, Float64, Int32, Int64, List};
 use datafusion::functions::{string, unicode};
 use datafusion::logical_expr::{Operator, ScalarUDF, lit};
 use itertools::Itertools;
@@ -15,7 +15,8 @@ use crate::sql::dialect::kernels::{printf, similarity};
 use crate::sql::dialect::meaning::compare::like;
 use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::meaning::{Typed, chain};
-use crate::sql::dialect::types::{TEXT, digits};
+use crate::sql::dialect::nested::list;
+use crate::sql::dialect::types::{TEXT, digits, list_of};
 
 pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "concat", 1..=MANY, |call| Ok(chain(call.all_as(&TEXT)?, Operator::StringConcat))),
@@ -28,7 +29,13 @@ pub(super) const BINDINGS: &[Binding] = &[
         let terms = Itertools::intersperse(texts[1..].iter(), &texts[0]).cloned();
         Ok(chain(terms.collect(), Operator::StringConcat))
     }),
-    (DUCKDB, "concat_ws", 2..=MANY, |call| Ok(Typed::kernel(JoinPresent, call.all_as(&TEXT)?, TEXT))),
+    (DUCKDB, "concat_ws", 2..=MANY, |call| {
+        let texts = (0..call.args.len()).map(|at| match call.args[at].data_type {
+            List(_) if at > 0 => call.cast(at, &list_of(TEXT)),
+            _ => call.text(at),
+        });
+        Ok(Typed::kernel(JoinPresent, texts.collect::<Result<Vec<_>>>()?, TEXT))
+    }),
     (BOTH, "length len", 1..=1, length),
     (DUCKDB, "char_length character_length", 1..=1, length),
     (SNOWFLAKE, "lower", 1..=1, |call| call.builtin_of(&TEXT, string::lower())),
@@ -57,7 +64,10 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "reverse", 1..=1, |call| call.builtin_of(&TEXT, unicode::reverse())),
     (DUCKDB, "reverse", 1..=1, |call| call.per_row(&[TEXT], text::reverse_graphemes)),
     (SNOWFLAKE, "space", 1..=1, |call| Typed::builtin(string::repeat(), vec![Typed::text(" "), call.integer(0)?])),
-    (BOTH, "repeat", 2..=2, |call| Typed::builtin(string::repeat(), vec![call.text(0)?, call.integer(1)?])),
+    (BOTH, "repeat", 2..=2, |call| match call.args[0].data_type {
+        List(_) if call.dialect == Dialect::DuckDb => list::repeat(&call),
+        _ => Typed::builtin(string::repeat(), vec![call.text(0)?, call.integer(1)?]),
+    }),
     (DUCKDB, "position", 2..=2, |call| position(&call, 1, 0)),
     (SNOWFLAKE, "position charindex", 2..=3, |call| match call.has(2) {
         true => call.per_row(&[TEXT, TEXT, Int64], text::position_from),
@@ -107,15 +117,11 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "jarowinkler_similarity", 2..=2, |call| call.per_row(&[TEXT], similarity::jaro_winkler_percent)),
     (SNOWFLAKE, "soundex", 1..=1, |call| call.per_row(&[TEXT], |row| Ok(similarity::soundex(row.text(0), false)))),
     (SNOWFLAKE, "soundex_p123", 1..=1, |call| call.per_row(&[TEXT], |row| Ok(similarity::soundex(row.text(0), true)))),
-    (DUCKDB, "parse_filename", 1..=2, |call| match call.arg(1).data_type {
-        TEXT => Err(call.mismatch()),
-        _ => call.per_row(&[TEXT, Boolean], text::file_name),
-    }),
-    (DUCKDB, "parse_dirname", 1..=1, |call| call.per_row(&[TEXT], text::top_folder)),
-    (DUCKDB, "parse_dirpath", 1..=1, |call| call.per_row(&[TEXT], text::folder)),
+    (DUCKDB, "bar", 3..=4, |call| call.per_row(&[Float64], text::bar)),
+    (DUCKDB, "parse_formatted_bytes", 1..=1, |call| call.per_row(&[TEXT], text::read_size)),
     (DUCKDB, "format", 1..=MANY, |call| Ok(call.compute(printable(&call)?, printf::format))),
     (DUCKDB, "printf", 1..=MANY, |call| Ok(call.compute(printable(&call)?, printf::printf))),
-    (DUCKDB, "format_bytes formatreadablesize", 1..=1, |call| readable_size(&call, 1_024)),
+    (DUCKDB, "format_bytes formatreadablesize pg_size_pretty", 1..=1, |call| readable_size(&call, 1_024)),
     (DUCKDB, "formatreadabledecimalsize", 1..=1, |call| readable_size(&call, 1_000)),
 ];
 

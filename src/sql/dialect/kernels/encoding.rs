@@ -44,10 +44,17 @@ pub fn sha2(row: Row) -> Result<Vec<u8>> {
     })
 }
 
+fn uuid(row: Row) -> Result<Uuid> {
+    Uuid::parse_str(row.text(0)).map_err(|_| unreadable(row.text(0), "a UUID"))
+}
+
+pub fn uuid_version(row: Row) -> Result<i64> {
+    Ok(uuid(row)?.get_version_num() as i64)
+}
+
 /// The version 5 UUID of a namespace and a name.
 pub fn named_uuid(row: Row) -> Result<String> {
-    let namespace = Uuid::parse_str(row.text(0)).map_err(|_| unreadable(row.text(0), "a UUID"))?;
-    let digest = Sha1::digest([namespace.as_bytes(), row.bytes(1)].concat());
+    let digest = Sha1::digest([uuid(row)?.as_bytes(), row.bytes(1)].concat());
     Ok(Builder::from_sha1_bytes(std::array::from_fn(|at| digest[at])).into_uuid().to_string())
 }
 

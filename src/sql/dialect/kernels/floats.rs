@@ -14,7 +14,7 @@ use crate::format::Dialect;
 use crate::{Error, Result};
 
 /// The processor sets the sign of NaN, and Arrow then sorts it first, where the dialects sort it last.
-pub(super) fn positive_nan(value: f64) -> f64 {
+pub(in crate::sql::dialect) fn positive_nan(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value }
 }
 

@@ -1,5 +1,7 @@
 //! Functions of whole numbers, and of several doubles.
 
+use std::f64::consts::{PI, TAU};
+
 use arrow::datatypes::{DataType, i256};
 
 use super::overflow;
@@ -16,6 +18,42 @@ pub fn factorial(row: Row) -> Result<i128> {
     match row.integer(0) {
         ..0 => Err(Error::data("a negative number has no factorial")),
         last => within_38_digits((1..=i128::from(last)).try_fold(1, i128::checked_mul)),
+    }
+}
+
+/// The ways to choose some of several things.
+pub fn binomial(row: Row) -> Result<i128> {
+    let (all @ 0.., chosen @ 0..) = (row.integer(0), row.integer(1)) else {
+        return Err(Error::data("`binom` does not take a negative number"));
+    };
+    let next = |ways: i128, at: i64| (i256::from_i128(ways) * i256::from(all - at) / i256::from(at + 1)).to_i128();
+    within_38_digits((0..chosen.min(all - chosen)).try_fold(i128::from(chosen <= all), next))
+}
+
+/// Past this, the gamma function is too large for a double.
+const GAMMA_LIMIT: f64 = 172.0;
+
+pub fn gamma(x: f64) -> f64 {
+    match x {
+        0.0 => 1.0 / x,
+        ..0.0 if x == x.floor() => f64::NAN,
+        ..0.0 => PI / ((PI * (x % 2.0)).sin() * gamma(1.0 - x)),
+        ..GAMMA_LIMIT if x == x.floor() => (1..x as u32).map(f64::from).product(),
+        _ => log_gamma(x).exp(),
+    }
+}
+
+/// The logarithm of the gamma function's size, by Stirling's series, which a double exhausts from 15 up.
+pub fn log_gamma(x: f64) -> f64 {
+    match x {
+        _ if x.is_infinite() || (x <= 0.0 && x == x.floor()) => f64::INFINITY,
+        ..0.0 => (PI / (PI * (x % 2.0)).sin().abs()).ln() - log_gamma(1.0 - x),
+        ..GAMMA_LIMIT if x == x.floor() => gamma(x).ln(),
+        ..15.0 => log_gamma(x + 15.0) - (0..15).map(|step| x + f64::from(step)).product::<f64>().ln(),
+        _ => {
+            let terms = [1.0 / 1188.0, -1.0 / 1680.0, 1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0];
+            (x - 0.5) * x.ln() - x + TAU.ln() / 2.0 + terms.iter().fold(0.0, |sum, term| sum / (x * x) + term) / x
+        }
     }
 }
 
@@ -112,5 +150,5 @@ pub fn uniform(row: Row) -> Result<i128> {
 /// With a mean and a standard deviation, by the Box-Muller transform.
 pub fn normal(row: Row) -> Result<f64> {
     let radius = (-2.0 * (1.0 - rand::random::<f64>()).ln()).sqrt();
-    Ok(row.double(0) + row.double(1) * radius * (std::f64::consts::TAU * rand::random::<f64>()).cos())
+    Ok(row.double(0) + row.double(1) * radius * (TAU * rand::random::<f64>()).cos())
 }

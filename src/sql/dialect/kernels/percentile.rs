@@ -42,12 +42,15 @@ impl Percentile {
                 self.typed::<Float64Type>(values, |low, high, share| low * (1.0 - share) + high * share)
             }
             _ if self.rounds => self.typed::<Decimal128Type>(values, |low, high, share| {
-                let step = (high as f64 - low as f64) * share;
+                let step = distance(low, high) * share;
                 let below = low + step.floor() as i128;
                 below + i128::from(step - step.floor() > 0.5 || (step - step.floor() == 0.5 && below >= 0))
             }),
             _ => self.typed::<Decimal128Type>(values, |low, high, share| {
-                (low as f64 + (high as f64 - low as f64) * share) as i128
+                match low.unsigned_abs() >> f64::MANTISSA_DIGITS {
+                    0 => (low as f64 + distance(low, high) * share) as i128,
+                    _ => low + (distance(low, high) * share) as i128,
+                }
             }),
         }
     }
@@ -73,6 +76,11 @@ impl Percentile {
             _ => *low,
         }
     }
+}
+
+/// Subtracts before it rounds, so that two long numbers that are close keep their difference.
+fn distance(low: i128, high: i128) -> f64 {
+    (high.abs_diff(low) as f64).copysign(if high < low { -1.0 } else { 1.0 })
 }
 
 /// The value that lies some share of the way from one value to the next.

@@ -95,15 +95,28 @@ impl SplitPart {
     }
 }
 
-/// A separator, and texts to join without their NULLs. DataFusion's own fails when they are all known to be NULL.
+/// A separator, and texts or lists of them to join without their NULLs. DataFusion's own fails when they are all known
+/// to be NULL.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct JoinPresent;
 
 impl Kernel for JoinPresent {
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        let columns = args[1..].iter().map(|arg| arg.as_string_view()).collect_vec();
-        let joined = args[0].as_string_view().iter().enumerate().map(|(at, separator)| {
-            Some(columns.iter().filter(|texts| texts.is_valid(at)).map(|texts| texts.value(at)).join(separator?))
+        let columns = args[1..].iter().map(|arg| match arg.as_list_opt::<i32>() {
+            Some(lists) => (lists.values().as_string_view(), Some(lists)),
+            None => (arg.as_string_view(), None),
+        });
+        let columns = columns.collect_vec();
+        let joined = args[0].as_string_view().iter().enumerate().map(|(row, separator)| {
+            let mut texts = columns.iter().flat_map(|(texts, lists)| {
+                let places = match lists {
+                    Some(lists) if lists.is_null(row) => 0..0,
+                    Some(lists) => lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize,
+                    None => row..row + 1,
+                };
+                places.filter(|at| texts.is_valid(*at)).map(|at| texts.value(at))
+            });
+            Some(texts.join(separator?))
         });
         Ok(Arc::new(joined.collect::<StringViewArray>()))
     }
@@ -251,21 +264,38 @@ pub fn readable_size(row: Row) -> Result<String> {
     })
 }
 
-const PATH_SEPARATORS: [char; 2] = ['/', '\\'];
-
-/// A path, and perhaps whether to drop the extension.
-pub fn file_name(row: Row) -> Result<String> {
-    let name = row.text(0).rsplit(PATH_SEPARATORS).next().unwrap_or_default();
-    let stem = name.rsplit_once('.').filter(|_| row.has(1) && row.boolean(1));
-    Ok(stem.map_or(name, |(stem, _)| stem).to_owned())
+/// A size such as `1.5 GiB`, in bytes.
+pub fn read_size(row: Row) -> Result<i128> {
+    let written = row.text(0).trim().to_lowercase();
+    let number = written.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = match &written[number.len()..] {
+        "b" | "byte" | "bytes" => Some(1.0),
+        unit => ["kilo", "mega", "giga", "tera"].into_iter().zip(1..).find_map(|(prefix, power)| {
+            match (unit.strip_prefix(prefix), unit.strip_prefix(&prefix[..1])) {
+                (Some("byte" | "bytes"), _) | (_, Some("" | "b")) => Some(1_000_f64.powi(power)),
+                (_, Some("ib")) => Some(1_024_f64.powi(power)),
+                _ => None,
+            }
+        }),
+    };
+    let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
+    let bytes = bytes.filter(|bytes| (0.0..u64::MAX as f64).contains(bytes));
+    bytes.map(|bytes| bytes as i128).ok_or_else(|| Error::data(format!("cannot read '{written:.100}' as a size")))
 }
 
-pub fn top_folder(row: Row) -> Result<String> {
-    let path = row.text(0);
-    Ok(path[..path.find(PATH_SEPARATORS).map_or(0, |end| end.max(1))].to_owned())
-}
-
-pub fn folder(row: Row) -> Result<String> {
-    let path = row.text(0);
-    Ok(path[..path.rfind(PATH_SEPARATORS).map_or(0, |end| if path.len() == 1 { 1 } else { end })].to_owned())
+/// A value, the ends of a range, and the width that the whole range takes. The bar grows by eighths of a character.
+pub fn bar(row: Row) -> Result<String> {
+    let ([value, low, high], width) =
+        ([0, 1, 2].map(|at| row.double(at)), if row.has(3) { row.double(3) } else { 80.0 });
+    let length = match value {
+        _ if [value, low, high].iter().any(|number| number.is_nan()) || value <= low => 0.0,
+        _ if value >= high => width,
+        _ => width * (value - low) / (high - low),
+    };
+    if !(1.0..=1_000.0).contains(&width) || !length.is_finite() {
+        return Err(Error::data("a bar needs a finite length, and a width from 1 to 1000"));
+    }
+    let eighths = (length * 8.0) as usize;
+    let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
+    Ok(format!("{bar:<0$}", width as usize))
 }

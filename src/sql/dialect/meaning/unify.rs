@@ -125,3 +125,8 @@ pub(in crate::sql::dialect) fn case(
     let branches = tests.into_iter().map(Box::new).zip(results.by_ref()).collect();
     Ok(Typed::new(Expr::Case(Case::new(operand.map(Box::new), branches, results.next())), data_type))
 }
+
+/// A value, or NULL where another is.
+pub(in crate::sql::dialect) fn unless_null(tested: &Typed, value: Typed, dialect: Dialect) -> Result<Typed> {
+    case(None, vec![(tested.expr.clone().is_not_null(), value)], Typed::null(), dialect)
+}

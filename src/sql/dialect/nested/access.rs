@@ -2,6 +2,7 @@
 
 use arrow::datatypes::DataType::{self, Boolean, Int64, List, Map, Null, Struct};
 use datafusion::functions_nested::extract::array_element_udf;
+use datafusion::logical_expr::lit;
 
 use super::list::{positions_of, select};
 use super::{As, is_semi_structured};
@@ -12,6 +13,7 @@ use crate::sql::dialect::containers::json_path::{Path, Step};
 use crate::sql::dialect::containers::json_reader::spelt;
 use crate::sql::dialect::limits::check_expr;
 use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::{JSON, TEXT, describe, list_of};
 use crate::{Error, Result};
@@ -181,12 +183,17 @@ pub(super) fn values_at(map: Typed, key: Typed) -> Result<Typed> {
 
 /// DuckDB's `value[first:last:step]` of a list or text. Places count from 1, or back from -1.
 pub(in crate::sql::dialect) fn slice(value: Typed, [first, last, step]: [Option<Typed>; 3]) -> Result<Typed> {
-    let is_backward = step.as_ref().and_then(Typed::as_integer).is_some_and(|step| step < 0);
-    let ends = if is_backward { [-1_i64, 1] } else { [1, -1] };
-    let mut args = vec![value.clone()];
-    for (bound, default) in [first, last, step].into_iter().zip([ends[0], ends[1], 1]) {
-        args.push(bound.unwrap_or_else(|| Typed::literal(default)).cast(&Int64, DuckDb)?);
-    }
+    let step = step.unwrap_or_else(|| Typed::literal(1_i64)).cast(&Int64, DuckDb)?;
+    // A bound that is left out is the end at which the step starts, or the one that it goes to.
+    let bound = |written: Option<Typed>, forward: i64| match (written, step.as_integer()) {
+        (Some(written), _) => written.cast(&Int64, DuckDb),
+        (None, Some(step)) => Ok(Typed::literal(if step < 0 { -forward } else { forward })),
+        (None, None) => {
+            let backward = (step.expr.clone().lt(lit(0_i64)), Typed::literal(-forward));
+            case(None, vec![backward], Typed::literal(forward), DuckDb)
+        }
+    };
+    let args = [value.clone(), bound(first, 1)?, bound(last, -1)?, step.clone()];
     match value.data_type {
         Null => Ok(value),
         List(_) => {
@@ -202,6 +209,13 @@ pub(in crate::sql::dialect) fn slice(value: Typed, [first, last, step]: [Option<
                 Cell::text(places(row, characters.len())?.into_iter().map(|at| characters[at]).collect::<String>())
             });
             Ok(Typed::kernel(characters, args, TEXT))
+        }
+        DataType::BinaryView if args[3].as_integer() == Some(1) => {
+            let bytes = EachRow::new("slice of binary", |row| {
+                let bytes = row.bytes(0)?;
+                Some(Cell::Bytes(places(row, bytes.len())?.into_iter().map(|at| bytes[at]).collect()))
+            });
+            Ok(Typed::kernel(bytes, args, DataType::BinaryView))
         }
         other => Err(unsupported(format!("this slice of {}", describe(&other)))),
     }

@@ -12,7 +12,10 @@ use datafusion::logical_expr::{Expr, ExprSchemable, ident};
 use itertools::Itertools;
 
 use super::As::{Text, Value};
-use super::list::{keep, places, select};
+use super::access::subscript;
+use super::json_edit::rewrite;
+use super::json_structure::describe_structure;
+use super::list::{distinct, keep, places, select};
 use super::object::build;
 use super::{json_literal, of_values};
 use crate::format::Dialect::{DuckDb, Snowflake};
@@ -25,7 +28,7 @@ use crate::sql::dialect::functions::conditional::coalesce;
 use crate::sql::dialect::functions::ordered::listed;
 use crate::sql::dialect::functions::{Binding, Call, Clauses, DUCKDB, Function, SNOWFLAKE};
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::unify::case;
+use crate::sql::dialect::meaning::unify::unless_null;
 use crate::sql::dialect::refusal::{refuse_present, rejected};
 use crate::sql::dialect::types::{JSON, list_of};
 use crate::{Error, Result};
@@ -33,6 +36,10 @@ use crate::{Error, Result};
 pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "list array_agg", 1..=1, |c| collect(&c, c.arg(0))),
     (DUCKDB, "json_group_array", 1..=1, |c| collect(&c, c.arg(0))?.cast(&JSON, DuckDb)),
+    (DUCKDB, "json_group_structure", 1..=1, |c| {
+        let all = Call { args: vec![collect(&c, c.arg(0))?.cast(&JSON, DuckDb)?], ..c };
+        subscript(rewrite(&all, describe_structure)?, Typed::literal(0_i64))
+    }),
     (DUCKDB, "json_group_object", 2..=2, |c| {
         Ok(of_values(&c, vec![members(&c)?], JSON, |row| {
             let member = |pair: Row<'_>| {
@@ -72,7 +79,7 @@ fn members(call: &Call) -> Result<Typed> {
 }
 
 /// The list of a value from each row. It is sorted and made distinct afterwards, which works the same over a window.
-fn collect(call: &Call, value: Typed) -> Result<Typed> {
+pub(super) fn collect(call: &Call, value: Typed) -> Result<Typed> {
     let Clauses { distinct, order_by, filter, over, .. } = &call.clauses;
     let clauses = Clauses { filter: filter.clone(), over: over.clone(), ..Clauses::default() };
     let plain = Call { name: call.name, dialect: call.dialect, args: Vec::new(), clauses };
@@ -108,6 +115,9 @@ fn collect(call: &Call, value: Typed) -> Result<Typed> {
 
 /// An aggregate function of a list's items. It is lowered as over rows, and then each aggregate is made one of lists.
 pub(in crate::sql::dialect) fn summarize(list: Typed, name: &str, more: &[Typed]) -> Result<Typed> {
+    if name == "approx_count_distinct" {
+        return summarize(distinct(list)?, "count", more);
+    }
     let function = Function::find(name, DuckDb)?;
     if !function.is_aggregate() {
         return Err(Error::query(format!("`{name}` is not an aggregate")));
@@ -121,7 +131,7 @@ pub(in crate::sql::dialect) fn summarize(list: Typed, name: &str, more: &[Typed]
         Ok(Transformed::new(summary, true, TreeNodeRecursion::Jump))
     });
     let value = Typed::new(expr.map_err(rejected)?.data, lowered.data_type);
-    case(None, vec![(list.expr.is_not_null(), value)], Typed::null(), DuckDb)
+    unless_null(&list, value, DuckDb)
 }
 
 fn of_items(call: AggregateFunction, list: &Typed, item: &Typed) -> Result<Expr> {

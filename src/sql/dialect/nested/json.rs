@@ -6,13 +6,15 @@ use itertools::Itertools;
 
 use super::As::{Document, Text, Value};
 use super::access::{Reading, at_path};
+use super::json_edit::rewrite;
+use super::json_structure::describe_structure;
 use super::object::{of_pairs, pairs};
 use super::{each_row, json_literal};
 use crate::format::Dialect::DuckDb;
 use crate::sql::dialect::containers::each_row::Cell;
 use crate::sql::dialect::containers::from_json::{FromJson, Misfit};
 use crate::sql::dialect::containers::json::{Json, NULL, Shape, array, object};
-use crate::sql::dialect::containers::json_reader::{Fault, check, deeper, normalize, spelt};
+use crate::sql::dialect::containers::json_reader::{Fault, check, normalize};
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, MANY};
 use crate::sql::dialect::limits::MAX_BRACKETS;
 use crate::sql::dialect::meaning::Typed;
@@ -53,22 +55,7 @@ pub(super) const BINDINGS: &[Binding] = &[
             }
         })
     }),
-    (DUCKDB, "json_merge_patch", 2..=MANY, |c| {
-        each_row(&c, &[Document], JSON, |row| {
-            let mut merged = row.json(0).map(|json| spelt(json, DuckDb).into_owned());
-            for arg in 1..row.width() {
-                let patch = row.json(arg).map(|json| spelt(json, DuckDb).into_owned());
-                merged = match (merged, patch) {
-                    (Some(target), Some(patch)) => match merge(Json(&target), Json(&patch), 0) {
-                        Ok(merged) => Some(merged),
-                        Err(error) => return Cell::fail(error),
-                    },
-                    (_, patch) => patch,
-                };
-            }
-            Cell::text(merged?)
-        })
-    }),
+    (DUCKDB, "json_structure", 1..=1, |c| rewrite(&c, describe_structure)),
     (DUCKDB, "json_contains", 2..=2, |c| {
         each_row(&c, &[Document], Boolean, |row| {
             // Reading both bounds their depth.
@@ -85,19 +72,6 @@ pub(super) const BINDINGS: &[Binding] = &[
 
 fn read(call: &Call, reading: Reading) -> Result<Typed> {
     at_path(call.arg(0), if call.has(1) { call.arg(1) } else { Typed::text("$") }, reading, DuckDb)
-}
-
-/// A patch's members replace the target's and come after the others, and its nulls remove them.
-fn merge(target: Json, patch: Json, depth: usize) -> Result<String> {
-    if patch.shape() != Shape::Object {
-        return Ok(patch.0.to_owned());
-    }
-    let kept = target.members().filter(|(key, _)| patch.member(&key.text()).is_none());
-    let mut members = kept.map(|(key, value)| (key, value.0.to_owned())).collect_vec();
-    for (key, value) in patch.members().filter(|(_, value)| value.present().is_some()) {
-        members.push((key, merge(target.member(&key.text()).unwrap_or(NULL), value, deeper(depth)?)?));
-    }
-    Ok(object(members))
 }
 
 /// Whether the value, or any within it, has all that the part has.

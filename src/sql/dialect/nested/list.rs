@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
-use arrow::datatypes::DataType::{Boolean, Int32, Int64, List, Null};
+use arrow::datatypes::DataType::{Boolean, Float32, Float64, Int32, Int64, List, Null};
+use datafusion::logical_expr::Operator;
 use itertools::Itertools;
 
 use super::access::{slice, subscript};
+use super::split::too_long;
 use super::{RowFunction, of_values, summarize};
 use crate::format::Dialect::DuckDb;
 use crate::sql::dialect::containers::each_row::{Cell, EachRow, Row};
 use crate::sql::dialect::containers::lists::Reshape;
+use crate::sql::dialect::containers::vectors::Measure;
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, MANY};
 use crate::sql::dialect::limits::check_expr;
 use crate::sql::dialect::meaning::Typed;
@@ -18,7 +21,7 @@ use crate::sql::dialect::types::{TEXT, describe, list_of};
 use crate::{Error, Result};
 
 pub(super) const BINDINGS: &[Binding] = &[
-    (DUCKDB, "list_value list_pack", 0..=MANY, |c| Typed::list(c.args, DuckDb)),
+    (DUCKDB, "list_value list_pack array_value", 0..=MANY, |c| Typed::list(c.args, DuckDb)),
     (DUCKDB, "list_extract list_element array_extract", 2..=2, |c| subscript(c.arg(0), c.arg(1))),
     (DUCKDB, "list_first", 1..=1, |c| subscript(list(&c, 0)?, Typed::literal(1_i64))),
     (DUCKDB, "list_last", 1..=1, |c| subscript(list(&c, 0)?, Typed::literal(-1_i64))),
@@ -29,7 +32,10 @@ pub(super) const BINDINGS: &[Binding] = &[
         1 => Ok(of_values(&c, vec![list(&c, 0)?], Int64, |row| Cell::count(row.length(0)?))),
         _ => Err(c.not_constant(1, "1")),
     }),
-    (DUCKDB, "list_concat list_cat array_concat array_cat", 1..=MANY, |c| concat(c.args)),
+    (DUCKDB, "list_concat list_cat array_concat array_cat", 1..=MANY, |c| {
+        if c.args.iter().all(|arg| arg.data_type == Null) { Ok(Typed::null()) } else { concat(c.args) }
+    }),
+    (DUCKDB, "list_resize array_resize", 2..=3, resize),
     (DUCKDB, "list_append array_append array_push_back", 2..=2, |c| concat(vec![c.arg(0), single(c.arg(1))?])),
     (DUCKDB, "list_prepend array_prepend", 2..=2, |c| concat(vec![single(c.arg(0))?, c.arg(1)])),
     (DUCKDB, "array_push_front", 2..=2, |c| concat(vec![single(c.arg(1))?, c.arg(0)])),
@@ -52,21 +58,24 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
     (DUCKDB, "list_intersect array_intersect", 2..=2, |c| {
         by_keys(&c, &both(&c)?, |row| {
-            let mut others = present(row, 1)?;
+            let mut others = present(row, 1).unwrap_or_default();
             places(row.keys(0)?.into_iter().positions(|key| key.is_some_and(|key| others.remove(key))))
         })
     }),
-    (DUCKDB, "list_distinct array_distinct", 1..=1, |c| {
-        by_keys(&c, &[list(&c, 0)?], |row| {
-            let mut seen = HashSet::new();
-            places(row.keys(0)?.into_iter().positions(|key| key.is_some() && seen.insert(key)))
-        })
-    }),
-    (DUCKDB, "list_unique array_unique", 1..=1, |c| {
+    (DUCKDB, "list_distinct array_distinct", 1..=1, |c| distinct(list(&c, 0)?)),
+    (DUCKDB, "list_unique array_unique list_approx_count_distinct", 1..=1, |c| {
         Ok(of_values(&c, keys_of(&[list(&c, 0)?])?, Int64, |row| Cell::count(present(row, 0)?.len())))
     }),
-    (DUCKDB, "list_sort array_sort", 1..=3, |c| sort(&c, c.constant_text_or(1, "asc")?, 2)),
-    (DUCKDB, "list_reverse_sort array_reverse_sort", 1..=2, |c| sort(&c, "desc", 1)),
+    (DUCKDB, "list_sort array_sort", 1..=3, |c| {
+        Ok(select(list(&c, 0)?, sorted_places(&c, c.constant_text_or(1, "asc")?, 2)?))
+    }),
+    (DUCKDB, "list_grade_up array_grade_up grade_up", 1..=3, |c| {
+        let places = sorted_places(&c, c.constant_text_or(1, "asc")?, 2)?;
+        places.map_items(|place| Ok(place.operate(Operator::Plus, Typed::literal(1_i64), Int64)))
+    }),
+    (DUCKDB, "list_reverse_sort array_reverse_sort", 1..=2, |c| {
+        Ok(select(list(&c, 0)?, sorted_places(&c, "desc", 1)?))
+    }),
     (DUCKDB, "list_reverse array_reverse", 1..=1, |c| slice(list(&c, 0)?, [None, None, Some(Typed::literal(-1_i64))])),
     (DUCKDB, "list_select array_select", 2..=2, |c| {
         let wanted = of_values(&c, vec![c.cast(1, &list_of(Int64))?], list_of(Int64), |row| {
@@ -78,11 +87,18 @@ pub(super) const BINDINGS: &[Binding] = &[
         Ok(select(list(&c, 0)?, wanted))
     }),
     (DUCKDB, "list_where array_where", 2..=2, |c| Ok(keep(list(&c, 0)?, c.cast(1, &list_of(Boolean))?))),
-    (DUCKDB, "list_zip array_zip", 1..=MANY, |c| zip((0..c.args.len()).map(|at| list(&c, at)).try_collect()?)),
-    (DUCKDB, "array_to_string", 2..=2, |c| {
+    (DUCKDB, "list_zip array_zip", 1..=MANY, |mut c| {
+        let flag = if c.has(1) { c.args.pop_if(|last| last.data_type == Boolean) } else { None };
+        if flag.as_ref().is_some_and(|flag| flag.expr.as_literal().is_none()) {
+            return Err(c.not_constant(c.args.len(), "true or false"));
+        }
+        zip((0..c.args.len()).map(|at| list(&c, at)).try_collect()?, flag == Some(Typed::literal(true)))
+    }),
+    (DUCKDB, "array_to_string array_to_string_comma_default", 1..=2, |c| {
         Ok(of_values(&c, vec![list(&c, 0)?.cast(&list_of(TEXT), DuckDb)?, c.text(1)?], TEXT, |row| {
             let texts = row.items(0)?.filter_map(|item| item.text(0)).collect_vec();
-            (!texts.is_empty() || row.length(0)? == 0).then_some(Cell::Text(texts.join(row.text(1)?).into()))
+            (!texts.is_empty() || row.length(0)? == 0)
+                .then_some(Cell::Text(texts.join(row.text(1).unwrap_or(",")).into()))
         }))
     }),
     (DUCKDB, "list_aggregate list_aggr array_aggregate array_aggr aggregate", 2..=MANY, |c| {
@@ -91,10 +107,62 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "list_sum list_avg list_min list_max list_count list_median list_any_value", 1..=1, aggregate),
     (DUCKDB, "list_bool_and list_bool_or list_string_agg", 1..=1, aggregate),
     (DUCKDB, "list_stddev_pop list_stddev_samp list_var_pop list_var_samp", 1..=1, aggregate),
+    (DUCKDB, "list_mode list_mad list_entropy list_histogram list_product list_sem", 1..=1, aggregate),
+    (DUCKDB, "list_skewness list_kurtosis list_kurtosis_pop list_bit_and list_bit_or list_bit_xor", 1..=1, aggregate),
+    (DUCKDB, "list_distance array_distance", 2..=2, |c| measure(&c, Measure::Distance)),
+    (DUCKDB, "list_inner_product list_dot_product", 2..=2, |c| measure(&c, Measure::InnerProduct)),
+    (DUCKDB, "array_inner_product array_dot_product", 2..=2, |c| measure(&c, Measure::InnerProduct)),
+    (DUCKDB, "list_negative_inner_product list_negative_dot_product", 2..=2, |c| {
+        measure(&c, Measure::NegativeInnerProduct)
+    }),
+    (DUCKDB, "array_negative_inner_product array_negative_dot_product", 2..=2, |c| {
+        measure(&c, Measure::NegativeInnerProduct)
+    }),
+    (DUCKDB, "list_cosine_similarity array_cosine_similarity", 2..=2, |c| measure(&c, Measure::CosineSimilarity)),
+    (DUCKDB, "list_cosine_distance array_cosine_distance", 2..=2, |c| measure(&c, Measure::CosineDistance)),
 ];
 
 fn aggregate(call: Call) -> Result<Typed> {
     summarize(list(&call, 0)?, call.name.trim_start_matches("list_"), &[])
+}
+
+/// Lists of 32-bit floats give one.
+fn measure(call: &Call, measure: Measure) -> Result<Typed> {
+    let returns = if both(call)?[0].item_type() == Float32 { Float32 } else { Float64 };
+    Ok(Typed::kernel(measure, call.all_as(&list_of(Float64))?, Float64).plain_cast(&returns))
+}
+
+/// The list, cut to a length or filled to it. A NULL length is 0.
+fn resize(call: Call) -> Result<Typed> {
+    let list = list(&call, 0)?;
+    let filler = if list.item_type() == Null { call.arg(2) } else { call.cast(2, &list.item_type())? };
+    let wanted = of_values(&call, vec![list.clone(), call.integer(1)?], list_of(Int64), |row| {
+        let length = row.length(0)?;
+        match usize::try_from(row.integer(1).unwrap_or(0)) {
+            Ok(size) => too_long(size).or_else(|| places((0..size).map(|at| at.min(length)))),
+            Err(_) => Cell::fail(Error::data("a list's length cannot be negative")),
+        }
+    });
+    Ok(select(concat(vec![list, single(filler)?])?, wanted))
+}
+
+/// A list's items, a number of times over.
+pub(in crate::sql::dialect) fn repeat(call: &Call) -> Result<Typed> {
+    let wanted = of_values(call, vec![call.arg(0), call.integer(1)?], list_of(Int64), |row| {
+        let length = row.length(0)?;
+        let size = length.saturating_mul(row.integer(1)?.max(0) as usize);
+        too_long(size).or_else(|| places((0..size).map(|at| at % length)))
+    });
+    Ok(select(call.arg(0), wanted))
+}
+
+/// The first of each item, but for NULL.
+pub(super) fn distinct(list: Typed) -> Result<Typed> {
+    let firsts = EachRow::new("first places", |row| {
+        let mut seen = HashSet::new();
+        places(row.keys(0)?.into_iter().positions(|key| key.is_some() && seen.insert(key)))
+    });
+    Ok(select(list.clone(), Typed::kernel(firsts, keys_of(&[list])?, list_of(Int64))))
 }
 
 fn list(call: &Call, index: usize) -> Result<Typed> {
@@ -119,7 +187,7 @@ fn both(call: &Call) -> Result<Vec<Typed>> {
     unify(vec![list(call, 0)?, list(call, 1)?], DuckDb)
 }
 
-fn keys_of(lists: &[Typed]) -> Result<Vec<Typed>> {
+pub(super) fn keys_of(lists: &[Typed]) -> Result<Vec<Typed>> {
     lists.iter().map(|list| list.clone().map_items(|item| Ok(item.key()))).collect()
 }
 
@@ -157,15 +225,18 @@ fn with_sought(list: Typed, sought: Typed) -> Result<Vec<Typed>> {
 /// The places at which a list has a value.
 pub(super) fn positions_of(list: Typed, sought: Typed) -> Result<Typed> {
     let found = EachRow::new("equal places", |row| {
-        let sought = Some(row.bytes(1)?);
-        places(row.items(0)?.positions(|item| item.bytes(0) == sought))
+        let sought = row.bytes(1);
+        places(row.items(0)?.positions(|item| sought.is_some() && item.bytes(0) == sought))
     });
     Ok(Typed::kernel(found, with_sought(list, sought)?, list_of(Int64)))
 }
 
 pub(super) fn contains(list: Typed, sought: Typed) -> Result<Typed> {
-    let any = EachRow::new("has items", |row| Cell::boolean(row.length(0)? > 0));
-    Ok(Typed::kernel(any, [positions_of(list, sought)?], Boolean))
+    let any = EachRow::new("contains", |row| match row.bytes(1) {
+        Some(sought) => Cell::boolean(row.items(0)?.any(|item| item.bytes(0) == Some(sought))),
+        None => (row.length(0)? == 0).then_some(Cell::Boolean(false)),
+    });
+    Ok(Typed::kernel(any, with_sought(list, sought)?, Boolean))
 }
 
 fn flatten(lists: Typed) -> Result<Typed> {
@@ -186,14 +257,14 @@ pub(in crate::sql::dialect) fn concat_operator(lists: Vec<Typed>) -> Result<Type
     case(None, nulls, concat(lists)?, DuckDb)
 }
 
-/// A list of tuples of the lists' items, as long as the longest.
-pub(super) fn zip(lists: Vec<Typed>) -> Result<Typed> {
+/// A list of tuples of the lists' items, as long as the longest, or with `truncates` the shortest.
+pub(super) fn zip(lists: Vec<Typed>, truncates: bool) -> Result<Typed> {
     let items = lists.iter().map(|list| Typed::new(list.expr.clone(), list.item_type())).collect();
     let returns = list_of(Typed::tuple(items)?.data_type);
-    Ok(Typed::kernel(Reshape::Zip, lists, returns))
+    Ok(Typed::kernel(Reshape::Zip { truncates }, lists, returns))
 }
 
-fn sort(call: &Call, direction: &str, nulls_at: usize) -> Result<Typed> {
+fn sorted_places(call: &Call, direction: &str, nulls_at: usize) -> Result<Typed> {
     let order = format!("{direction} {}", call.constant_text_or(nulls_at, "nulls last")?).to_lowercase();
     let (descending, nulls_first) = match order.split_whitespace().collect_vec()[..] {
         [direction @ ("asc" | "desc"), "nulls", end @ ("first" | "last")] => (direction == "desc", end == "first"),
@@ -212,6 +283,5 @@ fn sort(call: &Call, direction: &str, nulls_at: usize) -> Result<Typed> {
             (a, b) => (a.is_some() == nulls_first).cmp(&(b.is_some() == nulls_first)),
         }))
     });
-    let list = list(call, 0)?;
-    Ok(select(list.clone(), Typed::kernel(sorted, keys_of(&[list])?, list_of(Int64))))
+    Ok(Typed::kernel(sorted, keys_of(&[list(call, 0)?])?, list_of(Int64)))
 }

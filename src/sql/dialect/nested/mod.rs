@@ -3,9 +3,13 @@
 pub(super) mod access;
 mod aggregate;
 mod array;
+mod histogram;
 mod json;
+mod json_edit;
+mod json_structure;
 pub(super) mod list;
 pub(super) mod object;
+mod path;
 mod record;
 pub(super) mod rows;
 mod split;
@@ -28,9 +32,13 @@ pub(super) use aggregate::summarize;
 pub(super) const TABLES: &[(Kind, &[Binding])] = &[
     (Kind::Aggregate, aggregate::BINDINGS),
     (Kind::Scalar, array::BINDINGS),
+    (Kind::Aggregate, histogram::AGGREGATES),
+    (Kind::Scalar, histogram::SCALARS),
     (Kind::Scalar, json::BINDINGS),
+    (Kind::Scalar, json_edit::BINDINGS),
     (Kind::Scalar, list::BINDINGS),
     (Kind::Scalar, object::BINDINGS),
+    (Kind::Scalar, path::BINDINGS),
     (Kind::Scalar, record::BINDINGS),
     (Kind::Scalar, split::BINDINGS),
     (Kind::Scalar, url::BINDINGS),
@@ -44,6 +52,7 @@ pub(super) fn overload<'a>(name: &'a str, args: &[Typed], dialect: Dialect) -> &
         ("contains", Some(DataType::List(_)), Dialect::DuckDb) => "list_contains",
         ("contains", Some(DataType::Map(..)), Dialect::DuckDb) => "map_contains",
         ("concat", Some(DataType::List(_)), Dialect::DuckDb) => "list_concat",
+        ("contains", Some(DataType::Struct(_)), Dialect::DuckDb) => "struct_contains",
         _ => name,
     }
 }

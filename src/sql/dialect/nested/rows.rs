@@ -39,7 +39,7 @@ pub(in crate::sql::dialect) fn parameters(name: &str, dialect: Dialect) -> Optio
         (Snowflake, "flatten") => &["input", "path", "outer", "recursive", "mode"],
         (Snowflake, "split_to_table" | "strtok_split_to_table") => &["string", "delimiter"],
         (DuckDb, "unnest") => &["list"],
-        (DuckDb, "json_each") => &["json", "path"],
+        (DuckDb, "json_each" | "json_tree") => &["json", "path"],
         (DuckDb, "range" | "generate_series") => &["start", "stop", "step"],
         _ => return None,
     })
@@ -64,7 +64,9 @@ pub(in crate::sql::dialect) fn rows(
                 parts,
             );
         }
-        "json_each" if !with_ordinality => return json_each(call.cast(0, &JSON)?, or(1, Typed::text("$")), parts.item),
+        "json_each" | "json_tree" if !with_ordinality => {
+            return json_rows(call.cast(0, &JSON)?, or(1, Typed::text("$")), name == "json_tree", parts.item);
+        }
         "split_to_table" if call.has(1) => (pieces(arguments(&call, &[As::Text])?), ["value", "index"]),
         "strtok_split_to_table" => (tokens(arguments(&call, &[As::Text])?), ["value", "index"]),
         "unnest" => (as_list(call.arg(0))?, [name, "ordinality"]),
@@ -75,7 +77,7 @@ pub(in crate::sql::dialect) fn rows(
         return Ok(Rows { columns: vec![(name.to_owned(), Typed::new(parts.item, list.item_type()))], list });
     }
     let numbers = EachRow::new("ordinality", |row| Cell::several((1..=row.length(0)?).map(Cell::count)));
-    let list = zip(vec![list.clone(), Typed::kernel(numbers, [list], list_of(Int64))])?;
+    let list = zip(vec![list.clone(), Typed::kernel(numbers, [list], list_of(Int64))], false)?;
     let fields = Typed::new(parts.item, list.item_type()).fields();
     let mut columns = names.into_iter().zip(fields).map(|(name, (_, value))| (name.to_owned(), value)).collect_vec();
     if dialect == Snowflake {
@@ -85,7 +87,7 @@ pub(in crate::sql::dialect) fn rows(
     Ok(Rows { list, columns })
 }
 
-fn list_of_structs(fields: &[(&str, DataType)]) -> DataType {
+pub(super) fn list_of_structs(fields: &[(&str, DataType)]) -> DataType {
     list_of(Struct(fields.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), true)).collect()))
 }
 
@@ -172,39 +174,63 @@ fn is_plain(key: &str) -> bool {
         && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-/// DuckDB's `json_each`. An `id` counts the keys and values before a value in its document.
-fn json_each(document: Typed, path: Typed, item: Expr) -> Result<Rows> {
-    let each = EachRow::new("json_each", |row| {
+/// A value that `json_each` or `json_tree` gives a row for.
+struct Node<'a> {
+    key: Option<String>,
+    value: Json<'a>,
+    parent: Option<i64>,
+    /// The path of the container, and the step from there.
+    path: String,
+    step: String,
+}
+
+fn children<'a>(this: Json<'a>, path: &str, parent: Option<i64>) -> Vec<Node<'a>> {
+    let items = this.items().enumerate().map(|(at, value)| (at.to_string(), format!("[{at}]"), value));
+    let members = this.members().map(|(key, value)| {
+        let step = if is_plain(&key.text()) { format!(".{}", key.text()) } else { format!(".{}", key.0) };
+        (key.text().into_owned(), step, value)
+    });
+    let node = |(key, step, value)| Node { key: Some(key), value, parent, path: path.to_owned(), step };
+    items.chain(members).map(node).collect()
+}
+
+/// DuckDB's `json_each`, or at every depth its `json_tree`. An `id` counts the keys and values before a value in its
+/// document.
+fn json_rows(document: Typed, path: Typed, is_tree: bool, item: Expr) -> Result<Rows> {
+    let each = EachRow::new(format!("json_rows {is_tree}"), move |row| {
         let (document, path) = (row.json(0)?, row.text(1)?);
         let this = match Path::parse(path, DuckDb) {
             Ok(parsed) if path.starts_with('$') && !parsed.has_wildcard() => parsed.find(document)?,
             _ => {
                 return Cell::fail(Error::data(format!(
-                    "`json_each` takes a path from `$` to one value, not '{path}'"
+                    "`json_each` and `json_tree` take a path from `$` to one value, not '{path}'"
                 )));
             }
         };
-        let items = this.items().enumerate().map(|(at, value)| (Some(at.to_string()), format!("[{at}]"), value));
-        let members = this.members().map(|(key, value)| {
-            let step = if is_plain(&key.text()) { format!(".{}", key.text()) } else { format!(".{}", key.0) };
-            (Some(key.text().into_owned()), step, value)
-        });
-        let (alone, mut counted, mut id) = ((!this.is_container()).then(|| (None, String::new(), this)), 0, 0);
-        Cell::several(items.chain(members).chain(alone).map(|(key, step, value)| {
-            let start = value.offset_in(document);
+        let mut unseen = match is_tree || !this.is_container() {
+            true => vec![Node { key: None, value: this, parent: None, path: path.to_owned(), step: String::new() }],
+            false => children(this, path, None).into_iter().rev().collect(),
+        };
+        let (mut rows, mut counted, mut id) = (Vec::new(), 0, 0);
+        while let Some(Node { key, value, parent, path, step }) = unseen.pop() {
+            let (start, full_path) = (value.offset_in(document), format!("{path}{step}"));
             id += count_values(&document.0[std::mem::replace(&mut counted, start)..start]);
+            if is_tree {
+                unseen.extend(children(value, &full_path, Some(id)).into_iter().rev());
+            }
             let atom = value.present().filter(|value| !value.is_container());
-            Cell::several([
+            rows.push(Cell::several([
                 key.and_then(Cell::text),
                 Cell::text(spelt(value, DuckDb)),
                 Cell::text(duckdb_type(value)),
                 atom.and_then(|atom| Cell::text(spelt(atom, DuckDb))),
                 Some(Cell::Integer(id)),
-                None,
-                Cell::text(format!("{path}{step}")),
+                parent.map(Cell::Integer),
+                Cell::text(full_path),
                 Cell::text(path),
-            ])
-        }))
+            ]));
+        }
+        Some(Cell::Several(rows))
     });
     let names = ["key", "value", "type", "atom", "id", "parent", "fullkey", "path"];
     let fields = names.into_iter().zip([TEXT, JSON, TEXT, JSON, Int64, Int64, TEXT, TEXT]).collect_vec();

@@ -1,13 +1,15 @@
 //! Lists that are made from text, or by counting.
 
 use arrow::datatypes::DataType::{Int64, Interval};
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr::Unnest;
 use regex::Regex;
 
 use super::As::{Integer, Text};
 use super::{arguments, each_row};
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::each_row::{Cell, EachRow, Row};
-use crate::sql::dialect::functions::regexp::options;
+use crate::sql::dialect::functions::regexp::{group_names, options};
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::sql::dialect::kernels::shift::Calendar;
 use crate::sql::dialect::meaning::Typed;
@@ -31,12 +33,11 @@ pub(super) const BINDINGS: &[Binding] = &[
             (text, Some(separator)) => texts(text.split(separator)),
         })
     }),
-    (DUCKDB, "regexp_split_to_array string_split_regex str_split_regex", 2..=3, |c| {
-        let regex = regex(&c, 2)?;
-        let split = EachRow::new(format!("split at {regex}"), move |row| texts(split_at(row.text(0)?, &regex)));
-        Ok(Typed::kernel(split, [c.text(0)?], list_of(TEXT)))
+    (DUCKDB, "regexp_split_to_array string_split_regex str_split_regex", 2..=3, |c| split_by_regex(&c)),
+    (DUCKDB, "regexp_split_to_table", 2..=2, |c| {
+        Ok(Typed::new(Expr::Unnest(Unnest::new(split_by_regex(&c)?.expr)), TEXT))
     }),
-    (DUCKDB, "regexp_extract_all", 2..=4, |c| extract_all(c.text(0)?, regex(&c, 3)?, c.constant_integer_or(2, 0)?)),
+    (DUCKDB, "regexp_extract_all", 2..=4, extract_all),
     (SNOWFLAKE, "regexp_substr_all regexp_extract_all", 2..=6, substr_all),
     (DUCKDB, "range", 1..=3, |c| series(&c, false)),
     (DUCKDB, "generate_series", 1..=3, |c| series(&c, true)),
@@ -68,6 +69,12 @@ fn regex(call: &Call, options_at: usize) -> Result<Regex> {
     Ok(options(call, options_at)?.compile(call.constant_text(1)?)?.regex().clone())
 }
 
+fn split_by_regex(call: &Call) -> Result<Typed> {
+    let regex = regex(call, 2)?;
+    let split = EachRow::new(format!("split at {regex}"), move |row| texts(split_at(row.text(0)?, &regex)));
+    Ok(Typed::kernel(split, [call.text(0)?], list_of(TEXT)))
+}
+
 /// A match of nothing at the start of the rest splits off one character.
 fn split_at<'a>(mut text: &'a str, regex: &Regex) -> Vec<&'a str> {
     let mut pieces = Vec::new();
@@ -84,20 +91,36 @@ fn split_at<'a>(mut text: &'a str, regex: &Regex) -> Vec<&'a str> {
     pieces
 }
 
-fn extract_all(text: Typed, regex: Regex, group: usize) -> Result<Typed> {
-    if group >= regex.captures_len() {
-        return Err(Error::query(format!("the pattern has no group {group}")));
+/// One group of every match, or a struct of its first groups under some names.
+fn extract_all(call: Call) -> Result<Typed> {
+    if call.args.iter().any(|arg| arg.data_type.is_null()) {
+        return Ok(Typed::null().plain_cast(&list_of(TEXT)));
     }
-    let all = EachRow::new(format!("every {group} of {regex}"), move |row| {
+    let regex = regex(&call, 3)?;
+    let (names, group) = match group_names(&call)? {
+        Some(names) => (names, 0),
+        None => (Vec::new(), call.constant_integer_or(2, 0_i64)?),
+    };
+    let fields = names.iter().map(|name| (name.clone(), Typed::text(""))).collect();
+    let item = if names.is_empty() { TEXT } else { Typed::structure(fields, None)?.data_type };
+    let all = EachRow::new(format!("every {group} {names:?} of {regex}"), move |row| {
         let (text, mut at, mut found) = (row.text(0)?, 0, Vec::new());
-        while let Some(groups) = (at <= text.len()).then(|| regex.captures_at(text, at)).flatten() {
-            found.push(groups.get(group).and_then(|group| Cell::text(group.as_str())));
+        while let Some(groups) = (at <= text.len() && group >= 0).then(|| regex.captures_at(text, at)).flatten() {
+            if group as usize >= groups.len() {
+                return Cell::fail(Error::data(format!("the pattern has no group {group}")));
+            }
+            let cell = |group: usize| Cell::text(groups.get(group)?.as_str());
+            found.push(if names.is_empty() {
+                cell(group as usize)
+            } else {
+                Cell::several((1..=names.len()).map(cell))
+            });
             let end = groups.get_match().end();
             at = if end > at { end } else { at + text[at..].chars().next().map_or(1, char::len_utf8) };
         }
         Cell::several(found)
     });
-    Ok(Typed::kernel(all, [text], list_of(TEXT)))
+    Ok(Typed::kernel(all, [call.text(0)?], list_of(item)))
 }
 
 /// Snowflake's matches from a position and an occurrence on. A group that the pattern lacks gives NULL.
@@ -166,8 +189,10 @@ fn count(row: &Row, direction: i64, inclusive: bool, next: impl Fn(i64) -> Optio
         |value: &i64| direction != 0 && (end.cmp(value) as i64 == direction || (inclusive && *value == end));
     let values = std::iter::successors(Some(start), |value| next(*value)).take_while(is_within);
     let values: Vec<_> = values.take(MAX_SERIES + 1).map(|value| Some(Cell::Integer(value))).collect();
-    if values.len() > MAX_SERIES {
-        return Cell::fail(Error::data(format!("a generated list has at most {MAX_SERIES} items")));
-    }
-    Some(Cell::Several(values))
+    too_long(values.len()).or(Some(Cell::Several(values)))
+}
+
+/// The failure for a generated list of this length, if it is over the limit.
+pub(super) fn too_long(length: usize) -> Option<Cell<'static>> {
+    Cell::fail((length > MAX_SERIES).then(|| Error::data(format!("a generated list has at most {MAX_SERIES} items")))?)
 }

@@ -11,7 +11,7 @@ use crate::sql::dialect::containers::json::{Json, Shape};
 use crate::sql::dialect::containers::json_reader::{Fault, normalize};
 use crate::sql::dialect::functions::{Binding, Call, SNOWFLAKE};
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::unify::case;
+use crate::sql::dialect::meaning::unify::unless_null;
 use crate::sql::dialect::types::{JSON, Narrowing, TEXT};
 use crate::{Error, Result};
 
@@ -46,7 +46,7 @@ pub(super) const BINDINGS: &[Binding] = &[
         at_path(document, c.text(1)?, Reading::Json, Snowflake)?.cast(&TEXT, Snowflake)
     }),
     (SNOWFLAKE, "typeof", 1..=1, |c| match time_kind(&c) {
-        Some(kind) => unless_null(&c, Typed::text(kind)),
+        Some(kind) => unless_null(&c.args[0], Typed::text(kind), Snowflake),
         None => each_row(&c, &[Value], TEXT, |row| Cell::text(type_name(row.json(0)?))),
     }),
     (SNOWFLAKE, "is_array is_object is_boolean is_varchar is_char is_null_value", 1..=1, is_kind),
@@ -118,10 +118,6 @@ fn time_kind(call: &Call) -> Option<&'static str> {
     }
 }
 
-fn unless_null(call: &Call, value: Typed) -> Result<Typed> {
-    case(None, vec![(call.arg(0).expr.is_not_null(), value)], Typed::null(), Snowflake)
-}
-
 fn type_name(json: Json) -> &'static str {
     match json.shape() {
         Shape::Number if json.is_integer() => "INTEGER",
@@ -148,7 +144,7 @@ fn kinds(function: &str) -> Vec<String> {
 
 fn is_kind(call: Call) -> Result<Typed> {
     if time_kind(&call).is_some() {
-        return unless_null(&call, Typed::literal(false));
+        return unless_null(&call.args[0], Typed::literal(false), Snowflake);
     }
     let kinds = kinds(call.name);
     let test = EachRow::new(call.name, move |row| {
