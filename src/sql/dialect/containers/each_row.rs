@@ -8,7 +8,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, Int64Array, LargeStringArray, StringViewArray, StructArray,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
 
 use super::Named;
 use super::json::Json;
@@ -82,6 +82,10 @@ impl<'a> Row<'a> {
 
     pub(in crate::sql::dialect) fn integer(&self, arg: usize) -> Option<i64> {
         Some(self.valid(arg)?.as_primitive_opt::<Int64Type>()?.value(self.index))
+    }
+
+    pub(in crate::sql::dialect) fn double(&self, arg: usize) -> Option<f64> {
+        Some(self.valid(arg)?.as_primitive_opt::<Float64Type>()?.value(self.index))
     }
 
     pub(in crate::sql::dialect) fn boolean(&self, arg: usize) -> Option<bool> {

@@ -16,6 +16,8 @@ pub(in crate::sql::dialect) enum Measure {
     NegativeInnerProduct,
     CosineSimilarity,
     CosineDistance,
+    /// Its part along one of three axes.
+    CrossProduct(usize),
 }
 
 impl Kernel for Measure {
@@ -23,6 +25,9 @@ impl Kernel for Measure {
         let measures = args[0].as_list::<i32>().iter().zip(args[1].as_list::<i32>().iter()).map(|pair| match pair {
             (Some(a), Some(b)) if a.len() != b.len() => {
                 Err(Error::data(format!("the vectors differ in length: {} and {}", a.len(), b.len())))
+            }
+            (Some(a), Some(_)) if matches!(self, Self::CrossProduct(_)) && a.len() != 3 => {
+                Err(Error::data(format!("a cross product needs vectors of 3 numbers, not {}", a.len())))
             }
             (Some(a), Some(b)) if a.null_count() + b.null_count() > 0 => Err(Error::data("a vector cannot hold NULL")),
             (Some(a), Some(b)) => {
@@ -45,6 +50,10 @@ impl Measure {
             Self::Distance => Some(total(|a, b| (a - b) * (a - b)).sqrt()),
             Self::InnerProduct => Some(product()),
             Self::NegativeInnerProduct => Some(-product()),
+            Self::CrossProduct(axis) => {
+                let (next, last) = ((axis + 1) % 3, (axis + 2) % 3);
+                Some(a[next] * b[last] - a[last] * b[next])
+            }
             Self::CosineSimilarity => (!a.is_empty()).then(cosine),
             Self::CosineDistance => (!a.is_empty()).then(|| 1.0 - cosine()),
         }

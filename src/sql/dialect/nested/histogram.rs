@@ -26,7 +26,8 @@ pub(super) const AGGREGATES: &[Binding] = &[
         true => binned(c, false),
         false => {
             let values = present(c)?;
-            let counts = tally("tally", &[values.clone()], |row| Some(counted(row)?.into_values().collect()))?;
+            let counts =
+                tally("tally", std::slice::from_ref(&values), |row| Some(counted(row)?.into_values().collect()))?;
             as_map(values, counts)
         }
     }),
@@ -34,7 +35,7 @@ pub(super) const AGGREGATES: &[Binding] = &[
     (DUCKDB, "approx_top_k", 2..=2, |c| {
         let wanted @ 1.. = c.constant_integer_or(1, 1_usize)? else { return Err(c.not_constant(1, "1 or more")) };
         let values = present(c)?;
-        let commonest = tally(&format!("commonest {wanted}"), &[values.clone()], move |row| {
+        let commonest = tally(&format!("commonest {wanted}"), std::slice::from_ref(&values), move |row| {
             let ranked = counted(row)?.into_values().sorted_by_key(|(first, count)| (Reverse(*count), *first));
             Some(ranked.take(wanted).collect())
         })?;

@@ -24,7 +24,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "json_merge_patch", 2..=MANY, |c| in_turn(&c, merge_patch)),
     (DUCKDB, "json_deep_merge", 2..=MANY, |c| in_turn(&c, deep_merge)),
     (DUCKDB, "json_merge_patch_diff", 2..=2, |c| in_turn(&c, difference)),
-    (DUCKDB, "json_normalize", 1..=1, |c| rewrite(&c, sort_keys)),
+    (DUCKDB, "json_normalize", 1..=1, |c| Ok(rewrite(&c, sort_keys)?.plain_cast(&TEXT))),
     (DUCKDB, "json_strip_nulls", 1..=1, |c| rewrite(&c, strip_nulls)),
     (DUCKDB, "json_pretty", 1..=1, |c| Ok(rewrite(&c, |json| indented(json, "\n"))?.plain_cast(&TEXT))),
 ];

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use arrow::datatypes::DataType::{Boolean, Float32, Float64, Int32, Int64, List, Null};
+use arrow::datatypes::DataType::{self, Boolean, Float32, Float64, Int32, Int64, List, Null};
 use datafusion::logical_expr::Operator;
 use itertools::Itertools;
 
@@ -16,7 +16,7 @@ use crate::sql::dialect::containers::vectors::Measure;
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, MANY};
 use crate::sql::dialect::limits::check_expr;
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::unify::{case, common_type, unify};
+use crate::sql::dialect::meaning::unify::{case, common_type, unify, unless_null};
 use crate::sql::dialect::types::{TEXT, describe, list_of};
 use crate::{Error, Result};
 
@@ -118,6 +118,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "array_negative_inner_product array_negative_dot_product", 2..=2, |c| {
         measure(&c, Measure::NegativeInnerProduct)
     }),
+    (DUCKDB, "array_cross_product", 2..=2, cross_product),
     (DUCKDB, "list_cosine_similarity array_cosine_similarity", 2..=2, |c| measure(&c, Measure::CosineSimilarity)),
     (DUCKDB, "list_cosine_distance array_cosine_distance", 2..=2, |c| measure(&c, Measure::CosineDistance)),
 ];
@@ -126,10 +127,19 @@ fn aggregate(call: Call) -> Result<Typed> {
     summarize(list(&call, 0)?, call.name.trim_start_matches("list_"), &[])
 }
 
-/// Lists of 32-bit floats give one.
+/// Vectors of 32-bit floats give such floats.
+fn vector_item(call: &Call) -> Result<DataType> {
+    Ok(if both(call)?[0].item_type() == Float32 { Float32 } else { Float64 })
+}
+
 fn measure(call: &Call, measure: Measure) -> Result<Typed> {
-    let returns = if both(call)?[0].item_type() == Float32 { Float32 } else { Float64 };
-    Ok(Typed::kernel(measure, call.all_as(&list_of(Float64))?, Float64).plain_cast(&returns))
+    Ok(Typed::kernel(measure, call.all_as(&list_of(Float64))?, Float64).plain_cast(&vector_item(call)?))
+}
+
+fn cross_product(call: Call) -> Result<Typed> {
+    let axes =
+        [0, 1, 2].map(|axis| measure(&call, Measure::CrossProduct(axis))).into_iter().collect::<Result<Vec<_>>>()?;
+    unless_null(&axes[0].clone(), Typed::list(axes, DuckDb)?, DuckDb)
 }
 
 /// The list, cut to a length or filled to it. A NULL length is 0.

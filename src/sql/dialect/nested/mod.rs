@@ -3,6 +3,7 @@
 pub(super) mod access;
 mod aggregate;
 mod array;
+mod downsample;
 mod histogram;
 mod json;
 mod json_edit;
@@ -32,6 +33,7 @@ pub(super) use aggregate::summarize;
 pub(super) const TABLES: &[(Kind, &[Binding])] = &[
     (Kind::Aggregate, aggregate::BINDINGS),
     (Kind::Scalar, array::BINDINGS),
+    (Kind::Aggregate, downsample::BINDINGS),
     (Kind::Aggregate, histogram::AGGREGATES),
     (Kind::Scalar, histogram::SCALARS),
     (Kind::Scalar, json::BINDINGS),

@@ -1,11 +1,12 @@
-//! DuckDB's functions that take a file's path apart.
+//! DuckDB's functions that take a file's path apart, or put one together.
 
 use arrow::datatypes::DataType::Boolean;
 
 use super::As::Text;
 use super::{each_row, of_values};
+use crate::Error;
 use crate::sql::dialect::containers::each_row::{Cell, Row};
-use crate::sql::dialect::functions::{Binding, DUCKDB};
+use crate::sql::dialect::functions::{Binding, DUCKDB, MANY};
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::types::{TEXT, list_of};
 
@@ -42,7 +43,37 @@ pub(super) const BINDINGS: &[Binding] = &[
             Cell::text(name.rsplit_once('.').filter(|_| row.boolean(2) == Some(true)).map_or(name, |(stem, _)| stem))
         }))
     }),
+    (DUCKDB, "path_join", 1..=MANY, |c| each_row(&c, &[Text], TEXT, join)),
 ];
+
+/// What makes a path absolute, such as `/` or `s3://bucket/`, and the rest.
+fn split_root(path: &str) -> (&str, &str) {
+    let start = match path.split_once("://") {
+        Some((scheme, _)) if !scheme.contains('/') => scheme.len() + "://".len(),
+        _ if path.starts_with('/') || path.starts_with("file:/") => 0,
+        _ => return ("", path),
+    };
+    path.split_at(path[start..].find('/').map_or(path.len(), |slash| start + slash + 1))
+}
+
+/// Without `.`, empty parts, or a `..` that can be resolved.
+fn join<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
+    let paths = (0..row.width()).map(|arg| row.text(arg).map(split_root)).collect::<Option<Vec<_>>>()?;
+    if let Some((root, rest)) = paths[1..].iter().find(|(root, _)| !root.is_empty()) {
+        return Cell::fail(Error::data(format!("only the first path can be absolute, not '{root}{rest}'")));
+    }
+    let (root, mut parts) = (paths[0].0, Vec::new());
+    for part in paths.iter().flat_map(|(_, rest)| rest.split('/')).filter(|part| !matches!(*part, "" | ".")) {
+        if part != ".." || (parts.pop_if(|last| *last != "..").is_none() && root.is_empty()) {
+            parts.push(part);
+        }
+    }
+    match root {
+        "" if parts.is_empty() => Cell::text("."),
+        "" => Cell::text(parts.join("/")),
+        _ => Cell::text(format!("{}/{}", root.strip_suffix('/').unwrap_or(root), parts.join("/"))),
+    }
+}
 
 /// The path, and the separators that the second argument names.
 fn path<'a>(row: &Row<'a>) -> Option<(&'a str, &'static [char])> {

@@ -93,6 +93,7 @@ fn position(fields: Vec<(String, Typed)>, sought: Typed) -> Result<Typed> {
 
 fn of_map(call: &Call, function: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
     match call.args[0].data_type {
+        Null if matches!(call.name, "map_keys" | "map_values" | "map_extract" | "element_at") => as_list(call.arg(0)),
         Null => Ok(Typed::null()),
         Map(..) => function(call.arg(0)),
         _ => Err(call.mismatch()),

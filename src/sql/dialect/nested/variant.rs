@@ -82,6 +82,9 @@ pub(in crate::sql::dialect) fn asks_kind(function: &str) -> bool {
     matches!(function, "typeof" | "is_varchar" | "is_char" | "as_varchar" | "as_char")
 }
 
+/// How dates and times start in a variant, with a zero for each digit.
+const TIME_SHAPES: [&str; 4] = [r#""0000-00-00""#, r#""00:00:00""#, r#""00:00:00."#, r#""0000-00-00 00:00:00.0"#];
+
 /// The value, or an error if it is a variant's string that may have been a date or a time.
 pub(in crate::sql::dialect) fn refuse_times(value: Typed) -> Typed {
     if value.data_type != JSON {
@@ -90,18 +93,11 @@ pub(in crate::sql::dialect) fn refuse_times(value: Typed) -> Typed {
     let checked = EachRow::new("refuse_times", |row| {
         let json = row.json(0)?;
         let shape: String = json.0.chars().take(22).map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
-        match ["\"0000-00-00\"", "\"00:00:00\"", "\"00:00:00.", "\"0000-00-00 00:00:00.0"]
-            .iter()
-            .any(|time| shape.starts_with(time))
-        {
-            true => Cell::fail(
-                Error::data(format!("cannot tell whether the variant {:.100} was text or a date or time", json.0))
-                    .with_hint(
-                        "cast it to `varchar`, or ask for its type where it is parsed: `typeof(parse_json(s):a)`",
-                    ),
-            ),
-            false => Cell::text(json.0),
+        if !TIME_SHAPES.iter().any(|time| shape.starts_with(time)) {
+            return Cell::text(json.0);
         }
+        let error = Error::data(format!("cannot tell whether the variant {:.100} was text or a date or time", json.0));
+        Cell::fail(error.with_hint("cast it to `varchar`, or ask where it is parsed: `typeof(parse_json(s):a)`"))
     });
     Typed::kernel(checked, [value], JSON)
 }
