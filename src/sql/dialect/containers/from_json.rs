@@ -55,6 +55,8 @@ impl FromJson {
                 let items = arrays.iter().flatten().flat_map(|array| array.items()).map(Some).collect();
                 list_array(&lengths, self.read(items, item.data_type())?)
             }
+            // DuckDB makes a struct of NULLs from a value that is no object.
+            DataType::Struct(fields) if self.misfit == Misfit::Null => self.structs(&values.collect(), fields),
             DataType::Struct(fields) => self.structs(&self.only(values.collect(), Shape::Object, to)?, fields),
             _ => match map_parts(to) {
                 Some((key, value)) => {

@@ -10,7 +10,6 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, SortExpr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
 };
-use itertools::Itertools;
 
 use super::ordered::by_key;
 use super::statistics::statistic;

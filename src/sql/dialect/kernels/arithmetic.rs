@@ -220,10 +220,13 @@ impl Round {
         let power = 10_f64.powi(i32::from(self.places).abs());
         let shifted = if self.places < 0 { value / power } else { value * power };
         // The double 2.55 is a little less than that, yet ten times it is 25.5. What the product lost breaks the tie.
-        let is_short_of_half =
-            || self.places > 0 && shifted.fract().abs() == 0.5 && value.mul_add(power, -shifted) * value < 0.0;
+        let past_half = || match self.places > 0 && shifted.fract().abs() == 0.5 {
+            true => value.mul_add(power, -shifted) * value,
+            false => 0.0,
+        };
         let whole = match self.rounding {
-            Rounding::HalfAwayFromZero if is_short_of_half() => shifted.trunc(),
+            Rounding::HalfAwayFromZero | Rounding::HalfToEven if past_half() < 0.0 => shifted.trunc(),
+            Rounding::HalfToEven if past_half() > 0.0 => shifted.round(),
             Rounding::HalfAwayFromZero => shifted.round(),
             Rounding::HalfToEven => shifted.round_ties_even(),
             Rounding::Down => shifted.floor(),

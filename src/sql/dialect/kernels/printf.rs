@@ -87,9 +87,15 @@ impl Rest<'_> {
             }
         }
         spec.width = self.number().unwrap_or(0);
-        spec.precision = self.precision();
+        // A point with no digits after it separates an integer's thousands.
+        let point = self.one_of(".");
+        let places = point.and_then(|_| self.number());
+        spec.precision = point.map(|_| places.unwrap_or(0));
         while self.one_of("lh").is_some() {}
         spec.kind = Some(self.one_of("sdixXocfFeEgG")?);
+        if point.is_some() && places.is_none() && matches!(spec.kind, Some('d' | 'i')) {
+            spec.separator = point;
+        }
         (index != Some(0)).then(|| (index.map(|index| index - 1), spec))
     }
 }

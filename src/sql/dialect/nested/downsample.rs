@@ -19,8 +19,12 @@ pub(super) const BINDINGS: &[Binding] = &[(DUCKDB, "lttb", 3..=3, downsample)];
 fn downsample(mut call: Call) -> Result<Typed> {
     let wanted @ 2.. = call.constant_integer_or(2, 2_usize)? else { return Err(call.not_constant(2, "2 or more")) };
     let is_time = matches!(call.args[0].data_type, Timestamp(..));
-    let x = if is_time { call.arg(0) } else { call.number(0)?.cast(&Float64, DuckDb)? };
-    let point = Typed::structure(vec![("x".into(), x), ("y".into(), call.number(1)?.cast(&Float64, DuckDb)?)], None)?;
+    let float = |index| match call.number(index)? {
+        number if number.data_type.is_floating() => Ok(number),
+        number => number.cast(&Float64, DuckDb),
+    };
+    let x = if is_time { call.arg(0) } else { float(0)? };
+    let point = Typed::structure(vec![("x".into(), x), ("y".into(), float(1)?)], None)?;
     (0..2).for_each(|index| skip_nulls(&mut call, index));
     let points = collect(&call, point)?;
     let axis = |name, to| points.clone().map_items(|point| Ok(point.field(name)?.plain_cast(to)));

@@ -16,9 +16,9 @@ use crate::sql::dialect::containers::from_json::{FromJson, Misfit};
 use crate::sql::dialect::containers::json::{Json, NULL, Shape, array, object};
 use crate::sql::dialect::containers::json_reader::{Fault, check, normalize};
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, MANY};
-use crate::sql::dialect::limits::MAX_BRACKETS;
+use crate::sql::dialect::limits::{MAX_BRACKETS, check_expr};
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::syntax::parse_type;
+use crate::sql::dialect::syntax::{parse_cast, parse_type};
 use crate::sql::dialect::types::{JSON, TEXT, list_of};
 use crate::{Error, Result};
 
@@ -101,7 +101,24 @@ fn transform(call: &Call, misfit: Misfit) -> Result<Typed> {
     let written = call.constant_text(1)?;
     check(written).map_err(|fault| fault.error(written))?;
     let returns = structure(Json(written.trim_ascii()), 0)?;
-    Ok(Typed::kernel(FromJson { dialect: DuckDb, misfit }, [call.cast(0, &JSON)?], returns))
+    let value = Typed::kernel(FromJson { dialect: DuckDb, misfit }, [call.cast(0, &JSON)?], returns);
+    narrowed(value, Json(written.trim_ascii()), misfit == Misfit::Null)
+}
+
+/// Checks the parts whose type is stored as a wider one, such as `uuid`.
+fn narrowed(value: Typed, structure: Json, or_null: bool) -> Result<Typed> {
+    check_expr(&value.expr)?;
+    if let Some(item) = structure.items().next() {
+        return value.map_items(|value| narrowed(value, item, or_null));
+    }
+    if structure.shape() == Shape::Text {
+        let Some(narrowing) = parse_cast(&structure.text(), DuckDb)?.1 else { return Ok(value) };
+        return value.narrow(narrowing, DuckDb, or_null);
+    }
+    let fields = value.fields().into_iter().zip(structure.children());
+    let fields =
+        fields.map(|((name, field), own)| Ok((name, narrowed(field, own, or_null)?))).collect::<Result<Vec<_>>>()?;
+    if fields == value.fields() { Ok(value) } else { Typed::structure(fields, Some(value)) }
 }
 
 /// The type that JSON such as `{"a": ["INTEGER"]}` describes.

@@ -3,23 +3,25 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType::{Boolean, Int32, Int64, Map, Null, Struct};
-use datafusion::logical_expr::Operator;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
 
 use super::access::{subscript, values_at};
 use super::list::{as_list, concat, contains, places, select, zip};
 use super::of_values;
 use crate::format::Dialect::DuckDb;
-use crate::sql::dialect::containers::each_row::Cell;
+use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, MANY};
 use crate::sql::dialect::meaning::unify::{case, unify, unless_null};
 use crate::sql::dialect::meaning::{Typed, chain};
+use crate::sql::dialect::refusal::rejected;
 use crate::sql::dialect::types::{TEXT, is_tuple, list_of, spell};
 use crate::{Error, Result};
 
 pub(super) const BINDINGS: &[Binding] =
     &[
-        (DUCKDB, "typeof", 1..=1, |c| Ok(Typed::text(&spell(&c.args[0].data_type)))),
+        (DUCKDB, "typeof", 1..=1, |c| type_of(c.arg(0))),
         (DUCKDB, "row", 1..=MANY, |c| Typed::tuple(c.args)),
         (DUCKDB, "struct_extract struct_extract_at", 2..=2, |c| match c.args[0].data_type {
             Struct(_) => subscript(c.arg(0), c.arg(1)),
@@ -65,6 +67,15 @@ pub(super) const BINDINGS: &[Binding] =
             of_map(&c, |map| Ok(of_values(&c, vec![map.entries()], Int64, |row| Cell::count(row.length(0)?))))
         }),
     ];
+
+fn type_of(value: Typed) -> Result<Typed> {
+    let name = Typed::text(&spell(&value.data_type));
+    // An aggregate makes its query one of groups, and `unnest` repeats its row, so neither can be dropped.
+    if value.expr.exists(|part| Ok(matches!(part, Expr::AggregateFunction(_) | Expr::Unnest(_)))).map_err(rejected)? {
+        return Ok(Typed::kernel(EachRow::new("typeof", |row| Cell::text(row.text(0)?)), [name, value], TEXT));
+    }
+    Ok(name)
+}
 
 fn fields(call: &Call, index: usize) -> Result<Vec<(String, Typed)>> {
     if matches!(call.args[index].data_type, Struct(_)) { Ok(call.args[index].fields()) } else { Err(call.mismatch()) }
