@@ -210,6 +210,9 @@ pub struct Column {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: ColumnType,
+    /// The digits of a second that a declared type such as `timestamp(3)` keeps of what statements store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fraction: Option<u32>,
     /// Declared `not null`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
@@ -259,6 +262,7 @@ impl TableSchema {
             default: None,
             inferred: false,
             untyped: false,
+            fraction: None,
         });
         let at = self.columns.len() - 1;
         &mut self.columns[at]

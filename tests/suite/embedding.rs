@@ -166,6 +166,15 @@ async fn arrow_forms(site: Site) -> Checked {
     table.upsert(rows, &["large"]).await?;
     same(&*site.shown("select small, upper(large), coded, list[1] from t").await?, "255,NO JSON,red,1")?;
 
+    // Within incx, nanoseconds past 2249 have other integers than they do in Arrow.
+    let late = ScalarValue::TimestampNanosecond(Some(9_000_000_000_000_000_000), None);
+    let rows = RecordBatch::try_from_iter([("at", late.to_array()?)])?;
+    let times = site.engine.create_table(&RelationName::new("db", "s", "times"), &rows.schema(), &[]).await?;
+    times.append(rows).await?;
+    same(&*site.shown(r#"select "at", year("at") from times"#).await?, "2255-03-14T16:00:00,2255")?;
+    same(&*shown(times.latest().await?.scan().await?).await?, "2255-03-14T16:00:00")?;
+    same(&*shown(times.latest().await?.lookup(&[("at", late)]).await?).await?, "2255-03-14T16:00:00")?;
+
     site.sql("create table db.s.notes (body json)").await.map(drop)?;
     let notes = site.engine.table(&RelationName::new("db", "s", "notes")).await?;
     notes.append(record_batch!(("body", Utf8, [r#"{"a": 1}"#]))?).await?;

@@ -120,7 +120,7 @@ impl Work<'_> {
             }
         })?;
         let values = steps.iter().flat_map(|step| &step.columns).map(|&at| &schema.columns[at]);
-        let types = [("", None); 2].into_iter().chain(values.map(|column| (column.name.as_str(), Some(&column.kind))));
+        let types = [None; 2].into_iter().chain(values.map(Some));
         Ok((cast_columns(plan, &types.collect_vec(), scope)?, steps))
     }
 }

@@ -101,7 +101,7 @@ impl Work<'_> {
         for (column, field) in create.columns.iter().zip(plan.schema().fields()) {
             column.add_to(schema, ColumnType::of(field.data_type()))?;
         }
-        let types = schema.columns.iter().map(|column| (column.name.as_str(), Some(&column.kind))).collect_vec();
+        let types = schema.columns.iter().map(Some).collect_vec();
         Ok(self.session.prepare(cast_columns(plan, &types, &self.session.scope)?).await?.plan)
     }
 
@@ -110,8 +110,7 @@ impl Work<'_> {
         for column in &schema.columns {
             let Some(default) = &column.default else { continue };
             let plan = self.session.resolve(&format!("select {default}").as_str().into()).await;
-            let cast =
-                plan.and_then(|plan| cast_columns(plan, &[(&column.name, Some(&column.kind))], &self.session.scope));
+            let cast = plan.and_then(|plan| cast_columns(plan, &[Some(column)], &self.session.scope));
             cast.map_err(|error| error.at_sql(None).context(format!("the default of `{}`", column.name)))?;
         }
         Ok(())

@@ -72,6 +72,8 @@ impl Altered {
             Alteration::Retype { column, using } => {
                 let at = column.name.column_in(&self.schema)?;
                 (self.schema.columns[at].inferred, self.schema.columns[at].untyped) = (false, false);
+                self.is_stale |= column.fraction.is_some() && column.fraction != self.schema.columns[at].fraction;
+                self.schema.columns[at].fraction = column.fraction;
                 if let Some(kind) = column.kind.clone().filter(|kind| *kind != self.schema.columns[at].kind) {
                     (self.schema.columns[at].kind, self.is_stale) = (kind, true);
                 }
@@ -109,7 +111,7 @@ impl ColumnDefinition {
         let untyped = || self.name.blame(Error::query(format!("column `{}` needs a type", self.name.last())));
         schema.add(self.name.last(), self.kind.clone().or(sent).ok_or_else(untyped)?);
         if let Some(added) = schema.columns.last_mut() {
-            (added.required, added.default) = (self.required, self.default.clone());
+            (added.fraction, added.required, added.default) = (self.fraction, self.required, self.default.clone());
         }
         Ok(())
     }
@@ -208,8 +210,7 @@ impl Reader<'_, '_> {
         } else {
             self.eat_any(&["set data type", "set type", "type", "set", "unset"]);
             self.refuse_policy()?;
-            let column =
-                ColumnDefinition { kind: Some(self.column_type(&name)?), name, required: false, default: None };
+            let column = self.typed_column(name)?;
             Alteration::Retype { column, using: self.eat("using").then(|| self.expr().map(Box::new)).transpose()? }
         }))
     }

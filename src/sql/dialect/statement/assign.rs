@@ -4,30 +4,35 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
 
-use crate::format::ColumnType;
+use crate::format::{Column, ColumnType};
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::time::in_zone;
 use crate::sql::dialect::refusal::rejected;
 use crate::time::has_nanos;
 use crate::{Result, Scope};
 
-/// Casts each of a plan's columns to the type beside it, if there is one. The name is that of the table's column.
+/// Casts each of a plan's columns for the table's column beside it, if there is one.
 pub(crate) fn cast_columns(
     plan: LogicalPlan,
-    to: &[(&str, Option<&ColumnType>)],
+    to: &[Option<&Column>],
     &Scope { dialect, time_zone, .. }: &Scope,
 ) -> Result<LogicalPlan> {
     let mut exprs = Vec::new();
-    for (at, ((qualifier, field), (name, kind))) in plan.schema().iter().zip(to).enumerate() {
+    for (at, ((qualifier, field), column)) in plan.schema().iter().zip(to).enumerate() {
         let mut value = Typed::new(Expr::Column((qualifier, field).into()), field.data_type().clone());
         // Nested types are compared as they are stored, since the names of their parts may differ in memory.
-        if let Some(kind) = kind.filter(|kind| ColumnType::of(field.data_type()).as_ref() != Some(*kind)) {
+        if let Some(Column { name, kind, .. }) =
+            column.filter(|column| ColumnType::of(field.data_type()).as_ref() != Some(&column.kind))
+        {
             let sent = if is_bare_null(&plan, at) { Typed::null() } else { value };
             // Digits that the column has no room for are an error later, and are not dropped here.
             let to = kind.arrow();
             let cast =
                 || if has_nanos(&to) { sent.cast(&to, dialect) } else { sent.convert_in_full(&to, dialect, false) };
             value = in_zone(time_zone, dialect, cast).map_err(|error| error.context(format!("column `{name}`")))?;
+        }
+        if let Some(digits) = column.and_then(|column| column.fraction).filter(|_| value.time_kind().is_some()) {
+            value = value.with_fraction(digits, dialect);
         }
         exprs.push(value.expr.alias(format!("__incx_stored_{at}")));
     }

@@ -42,6 +42,7 @@ pub(crate) struct ColumnDefinition {
     pub name: Name,
     /// `None` where a query gives the type.
     pub kind: Option<ColumnType>,
+    pub fraction: Option<u32>,
     pub required: bool,
     pub default: Option<String>,
 }
@@ -168,18 +169,26 @@ impl Reader<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn column_type(&mut self, column: &Name) -> Result<ColumnType> {
+    /// A column with the type that comes next.
+    pub(super) fn typed_column(&mut self, name: Name) -> Result<ColumnDefinition> {
         let place = self.position();
         let written = self.parse(Parser::parse_data_type)?;
-        let kind = types::resolve_column(&written, self.dialect);
-        kind.and_then(|kind| ColumnType::of_field(&Field::new(column.last(), kind, true)))
-            .map_err(|error| error.at_sql(place))
+        let resolved = types::resolve_column(&written, self.dialect).map_err(|error| error.at_sql(place))?;
+        let fraction = match types::narrowing(&written, &resolved, self.dialect) {
+            Some(types::Narrowing::Fraction(digits)) => Some(digits),
+            _ => None,
+        };
+        let kind =
+            ColumnType::of_field(&Field::new(name.last(), resolved, true)).map_err(|error| error.at_sql(place))?;
+        Ok(ColumnDefinition { name, kind: Some(kind), fraction, required: false, default: None })
     }
 
     pub(super) fn column_definition(&mut self) -> Result<ColumnDefinition> {
         let name = self.column()?;
-        let kind = (!self.sees_element_end() && !self.sees("comment")).then(|| self.column_type(&name)).transpose()?;
-        let mut column = ColumnDefinition { name, kind, required: false, default: None };
+        let mut column = match self.sees_element_end() || self.sees("comment") {
+            true => ColumnDefinition { name, kind: None, fraction: None, required: false, default: None },
+            false => self.typed_column(name)?,
+        };
         while !self.sees_element_end() {
             if self.eat("not null") {
                 column.required = true;
