@@ -27,7 +27,7 @@ use super::hole::{Hole, Input, knowing};
 use super::packed::{PackedFormula, PackedTest};
 use crate::format::Input as DatasetState;
 use crate::scan::{Dataset, PackedShare, Progress, Pruner, ScanExec};
-use crate::sql::{Binding, Function, LatestExec, Ranking};
+use crate::sql::{BarrierExec, Binding, Function, LatestExec, Ranking};
 use crate::wire::{Blob, from_json, garbled, to_json};
 use crate::{Engine, Error, Result};
 
@@ -49,6 +49,7 @@ pub enum Arrival {
 /// The nodes that DataFusion does not know.
 #[derive(Serialize, Deserialize)]
 enum Node {
+    Barrier,
     Hole { input: usize, schema: Blob, known: Known, scan: Option<Scan> },
     Latest { schema: Blob, key: Vec<PackedFormula>, order: Vec<(PackedFormula, bool, bool)> },
 }
@@ -170,6 +171,9 @@ impl PhysicalExtensionCodec for Codec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DfResult<Plan> {
         Ok(match from_json(bytes)? {
+            Node::Barrier => {
+                BarrierExec::plan(inputs.first().cloned().ok_or_else(|| garbled("a barrier has no input"))?)?
+            }
             Node::Hole { input, schema, known, scan } => self.fill_hole(input, &schema, &known, scan)?,
             Node::Latest { schema, key, order } => {
                 let order = order.into_iter().map(|(formula, descending, nulls_first)| {
@@ -186,6 +190,7 @@ impl PhysicalExtensionCodec for Codec {
         let node = match (plan.downcast_ref::<Hole>(), plan.downcast_ref::<LatestExec>()) {
             (Some(Hole { input: Some(input), .. }), _) => self.pack_hole(&plan, input)?,
             (_, Some(latest)) => self.pack_latest(latest)?,
+            _ if plan.is::<BarrierExec>() => Node::Barrier,
             _ => return Err(garbled(format!("`{}` has no portable form", plan.name())).into()),
         };
         bytes.extend(to_json(&node)?.into_bytes());

@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray, Datum, Scalar};
 use arrow::compute::kernels::cmp;
 use arrow::error::ArrowError;
 use datafusion::catalog::Session;
+use datafusion::common::utils::{normalize_float_zero, normalize_float_zero_scalar};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
@@ -108,7 +109,8 @@ impl Test {
                 let zones = formula.zones(of)?;
                 let mut possible = vec![false; count];
                 for value in values {
-                    let excluded = exclusions(&zones, *op, &value.to_scalar().ok()?)?;
+                    let excluded =
+                        exclusions(&zones, *op, &normalize_float_zero_scalar(value.clone()).to_scalar().ok()?)?;
                     for (zone, possible) in possible.iter_mut().enumerate() {
                         let ruled_out = excluded.iter().any(|test| test.is_valid(zone) && test.value(zone));
                         *possible |= !ruled_out && zones.may_have_value(zone);
@@ -123,7 +125,8 @@ impl Test {
 /// Arrays that are true where a zone cannot hold a value that compares so.
 fn exclusions(zones: &Zones, op: Operator, value: &Scalar<ArrayRef>) -> Option<Vec<BooleanArray>> {
     type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>;
-    let (min, max) = (&zones.min, &zones.max);
+    // These kernels tell the two zeros apart, and a filter does not.
+    let (min, max) = (&normalize_float_zero(&zones.min), &normalize_float_zero(&zones.max));
     let tests: &[(Kernel, &ArrayRef)] = match op {
         Operator::Eq => &[(cmp::gt, min), (cmp::lt, max)],
         Operator::Gt => &[(cmp::lt_eq, max)],

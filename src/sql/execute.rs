@@ -11,6 +11,7 @@ use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::optimizer::drop_repeated_keys;
 use super::runtime::roomy;
 use super::{Function, deep, distinct, extremes, filters, joins, latest, window_exec};
 use crate::scan::Spread;
@@ -46,6 +47,7 @@ pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<d
     });
     let plan = plan?.data.transform_up_with_subqueries(filters::compare_at_once)?.data;
     let plan = plan.transform_up_with_subqueries(filters::guard_in_turn)?.data;
+    let plan = plan.transform_up_with_subqueries(drop_repeated_keys)?.data;
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(latest::Planner(resources))]);
     Ok((planner.create_physical_plan(&plan, state.as_ref()).await?, deep::is_deep(&plan)?))
 }

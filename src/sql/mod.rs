@@ -39,6 +39,7 @@ pub(crate) use floor::{Floor, instant, label};
 pub(crate) use identity::Identified;
 pub(crate) use inline::{any_node, inline, scans, under_projections};
 pub(crate) use latest_exec::{LatestExec, Ranking};
+pub(crate) use optimizer::BarrierExec;
 pub(crate) use recorded::Recorded;
 pub(crate) use row_wise::RowWise;
 pub(crate) use session::{Planned, Session};

@@ -27,6 +27,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::scan::{JoinKeys, ScanExec};
+use crate::sql::BarrierExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -109,7 +110,8 @@ fn origins(plan: &Plan, column: usize) -> Option<Vec<(usize, usize)>> {
         place(&aggregate.group_expr().expr().get(column).filter(|_| is_plain)?.0)?
     } else {
         let moves_rows = plan.is::<RepartitionExec>() || plan.is::<CoalescePartitionsExec>();
-        (moves_rows || plan.is::<CooperativeExec>() || plan.is::<TapExec>()).then_some(column)?
+        (moves_rows || plan.is::<CooperativeExec>() || plan.is::<BarrierExec>() || plan.is::<TapExec>())
+            .then_some(column)?
     };
     Some(vec![(0, column)])
 }

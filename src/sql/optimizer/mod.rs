@@ -2,10 +2,12 @@
 //! source has been read for NULLs, repeated column names, empty inputs and chance. The test below has the reason why each
 //! of the others is left out, and fails when an upgrade brings a new one.
 
+mod barrier;
 mod comparisons;
 mod cross_joins;
 mod join_conditions;
 mod push_filters;
+mod repeated_keys;
 mod simplify;
 mod unused_columns;
 
@@ -18,6 +20,8 @@ use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRul
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
+pub use self::barrier::BarrierExec;
+pub use self::repeated_keys::drop_repeated_keys;
 pub use self::simplify::simplify_untyped;
 pub use self::unused_columns::drop_unused_columns;
 
@@ -74,7 +78,11 @@ pub fn logical_rules() -> Vec<LogicalRule> {
 }
 
 pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    PhysicalOptimizer::new().rules.into_iter().filter(|rule| PHYSICAL.contains(&rule.name())).collect()
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.retain(|rule| PHYSICAL.contains(&rule.name()));
+    let before_sorts = rules.iter().take_while(|rule| rule.name() != "EnsureRequirements").count();
+    rules.insert(before_sorts, Arc::new(barrier::AddBarriers));
+    rules
 }
 
 /// A name, the order in which nodes are visited unless the rewrite walks the plan itself, and the rewrite.

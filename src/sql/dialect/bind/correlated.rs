@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Aggregate, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, ident, lit};
+use datafusion::logical_expr::{
+    Aggregate, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Projection, ident, lit,
+};
 use itertools::Itertools;
 
 use super::decorrelate::{Keyed, outer_columns, subquery_of};
@@ -113,9 +116,25 @@ pub(super) fn is_tied_by_filters(plan: &LogicalPlan, is_tie: &dyn Fn(&Expr) -> b
                 && !own.predicate.exists(reaches_past).unwrap_or(true)
                 && is_tied_by_filters(&own.input, is_tie)
         }
-        LogicalPlan::Projection(own) => !reads_outer_itself(plan) && is_tied_by_filters(&own.input, is_tie),
+        LogicalPlan::Projection(own) => {
+            !reads_outer_itself(plan) && !shadows_tie(own) && is_tied_by_filters(&own.input, is_tie)
+        }
         _ => false,
     }
+}
+
+/// Whether a select list gives another value the name of a column that a tie reads. DataFusion would add that column
+/// to the list, and then find its name ambiguous.
+fn shadows_tie(list: &Projection) -> bool {
+    let is_shadowed = |column: &Column| {
+        list.schema.iter().any(|(table, field)| *field.name() == column.name && table != column.relation.as_ref())
+    };
+    let has_shadowed_tie = |node: &LogicalPlan| {
+        let LogicalPlan::Filter(own) = node else { return Ok(false) };
+        let ties = split_conjunction(&own.predicate).into_iter().filter(|term| term.contains_outer());
+        Ok(ties.flat_map(Expr::column_refs).any(is_shadowed))
+    };
+    list.input.exists(has_shadowed_tie).unwrap_or(true)
 }
 
 fn reads_outer_itself(node: &LogicalPlan) -> bool {

@@ -9,6 +9,7 @@ use arrow::datatypes::{
 };
 
 use super::Kernel;
+use super::floats::positive_nan;
 use super::time_format::TimeFormat;
 use super::time_text::{self, Moment};
 use super::zones::wall_clock_in;
@@ -42,10 +43,12 @@ impl Kernel for FromText {
             DataType::Int32 => self.primitives::<Int32Type>(texts, returns, |text| self.integer(text)),
             DataType::Int64 => self.primitives::<Int64Type>(texts, returns, |text| self.integer(text)),
             DataType::Float32 => {
-                self.primitives::<Float32Type>(texts, returns, |text| self.number(text, |text| text.parse().ok()))
+                let parse = |text: &str| text.parse().ok().map(|value: f32| positive_nan(value.into()) as f32);
+                self.primitives::<Float32Type>(texts, returns, |text| self.number(text, parse))
             }
             DataType::Float64 => {
-                self.primitives::<Float64Type>(texts, returns, |text| self.number(text, |text| text.parse().ok()))
+                let parse = |text: &str| text.parse().ok().map(positive_nan);
+                self.primitives::<Float64Type>(texts, returns, |text| self.number(text, parse))
             }
             DataType::Decimal128(precision, scale) => {
                 let limit = 10_i128.pow(u32::from(*precision));

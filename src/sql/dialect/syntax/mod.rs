@@ -154,6 +154,7 @@ pub(super) fn with_parser<T>(sql: &str, dialect: Dialect, work: impl FnOnce(&mut
         escapes::read(&mut tokens)?;
     }
     drop_hints(&mut tokens);
+    move_null_treatments(&mut tokens);
     prepare(&mut tokens)?;
     with_stack(tokens.len(), || {
         early_errors::check(&tokens, grammar).map_err(|error| syntax_error(error, sql))?;
@@ -193,6 +194,19 @@ fn drop_hints(tokens: &mut [TokenWithSpan]) {
             _ => continue,
         };
         hint.iter().for_each(|&at| tokens[at].token = Token::Whitespace(Whitespace::Space));
+    }
+}
+
+/// Writes `lag(f(x) ignore nulls) over` as `lag(f(x)) ignore nulls over`. The parser would give the words to `f`.
+fn move_null_treatments(tokens: &mut [TokenWithSpan]) {
+    let places = tokens.iter().positions(|at| !matches!(at.token, Token::Whitespace(_))).collect_vec();
+    for (inner, treatment, nulls, outer, over) in places.into_iter().tuple_windows() {
+        let is = |at: usize, words: &[&str]| tokens::is(&tokens[at], words);
+        let closes = |at: usize| tokens[at].token == Token::RParen;
+        let has_words = || is(treatment, &["ignore", "respect"]) && is(nulls, &["nulls"]) && is(over, &["over"]);
+        if closes(inner) && closes(outer) && has_words() {
+            tokens[treatment..=outer].rotate_right(1);
+        }
     }
 }
 
