@@ -29,7 +29,11 @@ pub fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 fn split(bytes: &[u8]) -> Option<(u32, u32, &[u8])> {
     let end = bytes.iter().position(|&byte| byte == b'\n')?;
     let (version, checksum) = str::from_utf8(&bytes[..end]).ok()?.strip_prefix("incx ")?.split_once(' ')?;
-    Some((version.parse().ok()?, u32::from_str_radix(checksum, 16).ok()?, &bytes[end + 1..]))
+    Some((
+        version.parse().ok().filter(|version| *version > 0)?,
+        u32::from_str_radix(checksum, 16).ok()?,
+        &bytes[end + 1..],
+    ))
 }
 
 #[cfg(test)]
