@@ -95,6 +95,11 @@ def change(dice: Dice, changed: Table, load: int) -> list[str]:
             return [f"delete from {changed.name} where {where}"]
 
 
+def changes_data(step: Dice) -> bool:
+    """Only a build whose data is as it was can skip work."""
+    return step.chance("changes_data", 0.65)
+
+
 def latest(steps: list[Dice], edit: str, odds: float) -> str:
     """The name of the last step that made this edit."""
     return next((step.name for step in reversed(steps) if step.chance(edit, odds)), "first")
@@ -102,14 +107,16 @@ def latest(steps: list[Dice], edit: str, odds: float) -> str:
 
 def build(dice: Dice, steps: list[Dice], models: list[Model], sources: list[Relation]) -> Build:
     """The project as it is after these steps, but for its sources."""
+    # Only a build whose SQL is as it was can maintain a model.
+    edits = [step for step in steps if not changes_data(step) or step.chance("edits_too", 0.35)]
     used: dict[str, Kind] = {}
     files: dict[str, str] = {}
     relations, sql = list(sources), {}
 
     def written(node: Dice, columns: list[Column]) -> str:
-        constant = constants(latest(steps, f"edit_{node.name}", 0.2), used)
+        constant = constants(latest(edits, f"edit_{node.name}", 0.2), used)
         scope = Scope(list(relations), constant=constant, subquery_odds=dice.one("subqueries", [0.05, 0.6]))
-        text = node / latest(steps, f"rewrite_{node.name}", 0.06)
+        text = node / latest(edits, f"rewrite_{node.name}", 0.06)
         return query(text.with_budget(node.one("budget", [1, 1, 2, 3])), scope, columns)
 
     generic: dict[str, list[Test]] = {}
@@ -123,7 +130,7 @@ def build(dice: Dice, steps: list[Dice], models: list[Model], sources: list[Rela
     files |= {f"tests/{test.name}.sql": test.sql for test in singular}
     tests = [test for tests in generic.values() for test in tests]
     files |= {"models/tests.yml": properties(models, generic)} if tests else {}
-    variables = {name: literal(dice / name / latest(steps, f"set_{name}", 0.4), kind) for name, kind in used.items()}
+    variables = {name: literal(dice / name / latest(edits, f"set_{name}", 0.4), kind) for name, kind in used.items()}
     tuning = engines.tuning(dice / "tuning" / latest(steps, "retune", 0.25))
     is_full_refresh = bool(steps) and steps[-1].chance("full_refresh", 0.06)
     years = steps[-1].one("years", YEARS) if steps else YEARS[0]
@@ -145,8 +152,7 @@ def generate(seed: int, trace: Trace) -> History:
     declared = {"models/sources.yml": json.dumps({"sources": [{"name": "raw", "schema": "main", "tables": listed}]})}
     scripts = [[sql for t in tables for sql in t.setup(dice / t.name)]]
     for step in steps:
-        # Only a build whose data is as it was can skip work.
-        odds = 0.45 if step.chance("changes_data", 0.65) else 0
+        odds = 0.45 if changes_data(step) else 0
         slots = [(slot, t) for t in tables for slot in (step / t.name).some("change", 2, odds)]
         loads = [3 + 2 * int(step.name[-1]) + int(slot.name[-1]) for slot, _ in slots]
         scripts.append([sql for (slot, t), load in zip(slots, loads, strict=True) for sql in change(slot, t, load)])

@@ -9,6 +9,7 @@ from pathlib import Path
 import engines
 from engines import Answer, DuckDb, Incx, NoAnswerError, Outcome, Row
 from histories import Build, History
+from models import LOOKBACK, Model
 
 SEEDS_PER_BATCH = 1
 ROWS_PER_FILE = 4
@@ -26,6 +27,13 @@ class Expected:
         return self.failures == other.failures and not any(differences)
 
 
+def built(duck: DuckDb, build: Build, model: Model, is_incremental: bool) -> Answer:
+    sql = build.render(build.sql[model.name], model.name, is_incremental)
+    for statement in model.reference(sql, is_incremental, build.years):
+        duck.run(statement)
+    return duck.run(model.contents())
+
+
 def reference(duck: DuckDb, history: History) -> Iterator[Expected]:
     """Makes each build in DuckDB."""
     for number, build in enumerate(history.builds):
@@ -34,10 +42,10 @@ def reference(duck: DuckDb, history: History) -> Iterator[Expected]:
         tables = {}
         for model in history.models:
             is_incremental = model.keeps_rows and number > 0 and (model.kind == "snapshot" or not build.is_full_refresh)
-            sql = build.render(build.sql[model.name], model.name, is_incremental)
-            for statement in model.reference(sql, is_incremental, build.years):
-                duck.run(statement)
-            tables[model.name] = duck.run(model.contents())
+            tables[model.name] = built(duck, build, model, is_incremental)
+            # Where a NULL watermark would keep a table empty for ever, incx departs from dbt and builds it afresh.
+            if is_incremental and LOOKBACK in build.sql[model.name] and not tables[model.name].rows:
+                tables[model.name] = built(duck, build, model, is_incremental=False)
         yield Expected(tables, {test.name: len(duck.run(build.render(test.sql)).rows) for test in build.tests})
 
 
@@ -76,8 +84,8 @@ def check(incx: Incx, history: History, build: Build, expected: Expected) -> Out
     if engines.CRASH.search(error) or not artifact.exists():
         return Outcome("crashed", error)
     results = {result["unique_id"].split(".")[2]: result for result in json.loads(artifact.read_text())["results"]}
-    built = [model for model in history.models if results.get(model.name, {}).get("status") == "success"]
-    for model, rows in zip(built, incx.query([model.contents() for model in built], build.tuning), strict=True):
+    stored = [model for model in history.models if results.get(model.name, {}).get("status") == "success"]
+    for model, rows in zip(stored, incx.query([model.contents() for model in stored], build.tuning), strict=True):
         if isinstance(rows, Outcome):
             return rows
         if difference := expected.tables[model.name].difference(rows):

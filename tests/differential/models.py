@@ -13,11 +13,9 @@ MATERIALIZATIONS = {"table": 6, "view": 5, "ephemeral": 2, "materialized_view": 
 STRATEGIES = {"append": 1, "delete+insert": 2, "merge": 2, "insert_overwrite": 1, "microbatch": 3}
 # A microbatch model filters the parents that have an event time. Only this model can be one, so none has.
 MICROBATCH_MODEL = "m2"
-WATERMARKS = [
-    "",
-    "id > (select coalesce(max(id), 0) from {{ this }})",
-    "id >= (select max(id) - 2 from {{ this }}) or id < 9",
-]
+# NULL while the table is empty.
+LOOKBACK = "id >= (select max(id) - 2 from {{ this }}) or id < 9"
+WATERMARKS = ["", "id > (select coalesce(max(id), 0) from {{ this }})", LOOKBACK]
 
 
 class Years(NamedTuple):

@@ -1,5 +1,6 @@
 """Makes a failing case as short as it can in the time allowed."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
@@ -7,6 +8,8 @@ from typing import Generic, TypeVar
 from dice import Part, Trace
 
 Case = TypeVar("Case")
+# The choices of whole models, builds and columns. Cutting them first leaves far less to try.
+OUTERMOST_LEVELS = 2
 
 
 class Shrinker(Generic[Case]):
@@ -19,6 +22,7 @@ class Shrinker(Generic[Case]):
     def shrink(self) -> Case:
         while True:
             before = self.case
+            self.cut_choices(OUTERMOST_LEVELS)
             self.hoist_parts()
             self.cut_choices()
             if self.case is before:
@@ -46,9 +50,10 @@ class Shrinker(Generic[Case]):
                 if inner.sort == outer.sort and outer in self.trace.parts:
                     self.attempt(self.trace.cuts, {**self.trace.hoists, outer.path: inner})
 
-    def cut_choices(self) -> None:
+    def cut_choices(self, levels: float = math.inf) -> None:
         """Goes from the outermost choices inwards, and takes more at once while cuts succeed."""
-        waiting = sorted(dict.fromkeys(self.trace.choices), key=lambda path: path.count("/"))
+        paths = (path for path in dict.fromkeys(self.trace.choices) if path.count("/") <= levels)
+        waiting = sorted(paths, key=lambda path: path.count("/"))
         count = 1
         while waiting:
             if self.attempt(self.trace.cuts.union(waiting[:count]), self.trace.hoists):
