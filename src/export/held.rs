@@ -1,18 +1,18 @@
 //! Rows that wait in a temporary file until the last has shown which unit their times need in Parquet.
 //!
 //! Many tools read only microseconds, and nanoseconds end in 2262, so a column has nanoseconds only if a value does.
-//! Offsets from UTC go to columns of their own, as in a table's files.
+//! Offsets from UTC go to columns of their own, and intervals to structs, as in a table's files.
 
 use std::fs::File;
 use std::io::{BufWriter, Seek};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 
-use crate::format::offsets_column;
+use crate::format::{ColumnType, offsets_column};
 use crate::scan::adapt;
 use crate::time::{self, WITH_OFFSET};
 use crate::{Error, Result};
@@ -26,7 +26,8 @@ pub struct Held {
 
 impl Held {
     pub fn is_needed(schema: &Schema) -> bool {
-        schema.fields().iter().any(|field| time::holds(field.data_type(), time::has_nanos))
+        let is_changed = |leaf: &DataType| time::has_nanos(leaf) || matches!(leaf, DataType::Interval(_));
+        schema.fields().iter().any(|field| time::holds(field.data_type(), is_changed))
     }
 
     pub fn new(schema: &SchemaRef) -> Result<Self> {
@@ -55,6 +56,7 @@ fn for_file(batch: &RecordBatch, nanos: &[bool]) -> Result<RecordBatch> {
     let (mut columns, mut offsets) = (Vec::new(), Vec::new());
     for (field, values, nanos) in itertools::izip!(batch.schema_ref().fields(), batch.columns(), nanos) {
         let to = time::map_types(values.data_type(), &|leaf| time::in_file(leaf, *nanos));
+        let to = ColumnType::with_interval_parts(&to);
         let plain = adapt(values, &to).and_then(|values| time::to_arrow(&values));
         columns.push((
             field.name().clone(),

@@ -25,6 +25,7 @@ pub use moment::Moment;
 pub use name::RelationName;
 pub(crate) use origin::{Basis, Computed, Condition, Coverage, Input, Inputs, Origin};
 pub use query::{Cte, Dialect, Query};
+pub(crate) use schema::DECLARED_TYPE;
 pub(crate) use schema::{Column, ColumnType, FieldId, TableSchema, find_name};
 pub(crate) use setting::check_setting;
 pub(crate) use state::TableState;

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::time::{self, Kind, WITH_OFFSET};
 use crate::{Error, Result};
+
+/// The key under which a field of a query's result has the name for [`Column::declared`].
+pub const DECLARED_TYPE: &str = "incx.declared_type";
 
 /// The type of a stored column.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +19,8 @@ use crate::{Error, Result};
 pub enum ColumnType {
     /// A source's column that has had only NULLs, and so may yet have any type. No table stores it.
     Null,
+    /// A source's column of uuids. A table stores them as text.
+    Uuid,
     Boolean,
     Int8,
     Int16,
@@ -37,6 +42,8 @@ pub enum ColumnType {
     TimestampTzNs,
     /// Snowflake's `timestamp_tz`: an instant in nanoseconds, and an offset from UTC.
     TimestampOffset,
+    /// In a file, a struct of months, days and nanoseconds. Parquet's own has neither signs nor microseconds.
+    Interval,
     List(Box<ColumnType>),
     Struct(Vec<(String, ColumnType)>),
     Map(Box<ColumnType>, Box<ColumnType>),
@@ -75,6 +82,7 @@ impl ColumnType {
             A::Time32(_) | A::Time64(_) => Self::Time,
             A::Timestamp(_, None) => Self::Timestamp,
             A::Timestamp(_, Some(_)) => Self::TimestampTz,
+            A::Interval(IntervalUnit::MonthDayNano) => Self::Interval,
             A::Dictionary(_, values) => Self::of(values)?,
             A::List(item) | A::LargeList(item) | A::FixedSizeList(item, _) => {
                 Self::List(Box::new(Self::of(item.data_type())?))
@@ -96,13 +104,14 @@ impl ColumnType {
         Self::of(field.data_type()).ok_or_else(|| {
             let (name, arrow) = (field.name(), field.data_type());
             Error::query(format!("column `{name}` has type {arrow}, which a table cannot store"))
-                .with_hint("cast it to a number or to text; for an interval, use `datediff`")
+                .with_hint("cast it to a number or to text")
         })
     }
 
     pub fn arrow(&self) -> DataType {
         match self {
             Self::Null => DataType::Null,
+            Self::Uuid => DataType::Utf8,
             Self::Boolean => DataType::Boolean,
             Self::Int8 => DataType::Int8,
             Self::Int16 => DataType::Int16,
@@ -122,6 +131,7 @@ impl ColumnType {
             Self::TimestampNs => Kind::Naive.data_type(true),
             Self::TimestampTzNs => Kind::Instant.data_type(true),
             Self::TimestampOffset => WITH_OFFSET,
+            Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
             Self::List(item) => DataType::new_list(item.arrow(), true),
             Self::Struct(fields) => DataType::Struct(fields.iter().map(|(name, kind)| kind.field(name)).collect()),
             Self::Map(key, value) => {
@@ -140,6 +150,19 @@ impl ColumnType {
         let in_unit = |leaf: &DataType| time::in_file(leaf, nanos);
         let has_times = time::holds(&self.arrow(), |leaf| Kind::of(leaf).is_some());
         Self::of(&time::map_types(&self.arrow(), &in_unit)).filter(|_| has_times).unwrap_or_else(|| self.clone())
+    }
+
+    /// The struct that stands for an interval in a file.
+    pub fn interval_parts() -> Self {
+        let parts = [("months", Self::Int32), ("days", Self::Int32), ("nanoseconds", Self::Int64)];
+        Self::Struct(parts.map(|(name, kind)| (name.to_owned(), kind)).into())
+    }
+
+    /// An Arrow type with that struct for each interval within it.
+    pub fn with_interval_parts(arrow: &DataType) -> DataType {
+        time::map_types(arrow, &|leaf| {
+            if matches!(leaf, DataType::Interval(_)) { Self::interval_parts().arrow() } else { leaf.clone() }
+        })
     }
 
     pub fn has_nanos(&self) -> bool {
@@ -172,6 +195,7 @@ impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Null => "null",
+            Self::Uuid => "uuid",
             Self::Boolean => "boolean",
             Self::Int8 => "tinyint",
             Self::Int16 => "smallint",
@@ -190,6 +214,7 @@ impl fmt::Display for ColumnType {
             Self::TimestampNs => "timestamp_ns",
             Self::TimestampTzNs => "timestamptz_ns",
             Self::TimestampOffset => "timestamp_tz",
+            Self::Interval => "interval",
             Self::Decimal(digits, scale) => return write!(f, "decimal({digits}, {scale})"),
             Self::List(item) => return write!(f, "{item}[]"),
             Self::Map(key, value) => return write!(f, "map({key}, {value})"),
@@ -225,6 +250,9 @@ pub struct Column {
     /// Set while the column, or a part of it, has had only NULLs of no type. The first batch with a type retypes it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub untyped: bool,
+    /// DuckDB's name for the type that a query reads it as, if that is or holds a `uuid`, an `enum` or an unsigned integer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -244,7 +272,9 @@ impl TableSchema {
                 return Err(Error::query(format!("two columns are named `{}`", field.name()))
                     .with_hint("give one of them another name with `as`"));
             }
-            schema.add(field.name(), ColumnType::of_field(field)?).untyped = super::leaves::has_untyped(field);
+            let column = schema.add(field.name(), ColumnType::of_field(field)?);
+            (column.untyped, column.declared) =
+                (super::leaves::has_untyped(field), field.metadata().get(DECLARED_TYPE).cloned());
         }
         if schema.columns.is_empty() {
             return Err(Error::query("a table needs at least one column"));
@@ -263,6 +293,7 @@ impl TableSchema {
             inferred: false,
             untyped: false,
             fraction: None,
+            declared: None,
         });
         let at = self.columns.len() - 1;
         &mut self.columns[at]

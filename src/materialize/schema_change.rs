@@ -76,6 +76,16 @@ pub fn evolve(table: &TableSchema, batch: &Schema, rule: OnSchemaChange) -> Resu
             say(&[("added", &added_names), ("dropped", &missing_names), ("retyped", &retypings)])
         }
     };
+    // An enum gains labels with no change to the rows that store it.
+    for column in &mut next.schema.columns {
+        if let Some(new) = sent
+            .position(&column.name)
+            .map(|at| &sent.columns[at])
+            .filter(|new| new.kind == column.kind && !new.untyped)
+        {
+            column.declared.clone_from(&new.declared);
+        }
+    }
     next.stale.extend(first_typed);
     next.notices.extend(Some(notice).filter(|notice| !notice.is_empty()));
     Ok(next)
@@ -99,7 +109,8 @@ impl Evolution {
             let namesakes =
                 self.schema.dropped.iter().filter(|old| old.name.to_lowercase() == column.name.to_lowercase());
             self.stale.extend(namesakes.map(|old| old.id));
-            self.schema.add(&column.name, column.kind.clone()).untyped = column.untyped;
+            let added = self.schema.add(&column.name, column.kind.clone());
+            (added.untyped, added.declared) = (column.untyped, column.declared.clone());
         }
     }
 }

@@ -10,10 +10,11 @@ use arrow::datatypes::{DataType, Fields, Schema};
 use bytes::Bytes;
 use itertools::Itertools;
 
+use crate::format::DECLARED_TYPE;
 use crate::format::{ColumnType, Dialect, find_name};
 use crate::project::SeedConfig;
 use crate::scan::text::{ChosenBy, Fault, Layout, Reading, Sheet, Spelling};
-use crate::sql::dialect::parse_type;
+use crate::sql::dialect::{checked_as_declared, declared_name, parse_type};
 use crate::{Error, Location, Result, Scope};
 
 /// A seed's rows, and what its author should know about how they were read.
@@ -68,7 +69,11 @@ fn parse(bytes: &Bytes, config: &SeedConfig, &Scope { dialect, time_zone, .. }: 
         columns.push((declared.cloned().unwrap_or_else(|| reading.kind.to_string()), name, reading));
     }
 
-    let fields: Fields = columns.iter().map(|(_, name, reading)| reading.kind.field(name)).collect();
+    let field = |(sql_type, name, reading): &(String, String, Reading)| {
+        let declared = declared_name(sql_type, dialect).map(|declared| (DECLARED_TYPE.to_owned(), declared));
+        reading.kind.field(name).with_metadata(declared.into_iter().collect())
+    };
+    let fields: Fields = columns.iter().map(field).collect();
     let (schema, mut sheet, mut batches) = (Arc::new(Schema::new(fields)), open()?, Vec::new());
     while sheet.advance()? > 0 {
         let values = columns.iter().enumerate().map(|(at, (sql_type, name, reading))| {
@@ -80,7 +85,7 @@ fn parse(bytes: &Bytes, config: &SeedConfig, &Scope { dialect, time_zone, .. }: 
         batches.push(RecordBatch::try_new(schema.clone(), values.try_collect()?).map_err(Error::from)?);
     }
     let rows = concat_batches(&schema, &batches).map_err(Error::from)?;
-    Ok(Seed { rows, notices })
+    Ok(Seed { rows: checked_as_declared(&rows)?, notices })
 }
 
 /// What is odd about a sheet that has been read to its end.

@@ -15,9 +15,10 @@ use itertools::Itertools;
 use uuid::Uuid;
 
 use super::text::is_held;
-use crate::format::find_name;
+use crate::format::{ColumnType, find_name};
 use crate::time::{cast_exactly, is_date_or_timestamp};
 use crate::{Error, Result};
+use arrow::datatypes::{Int32Type, IntervalMonthDayNanoType};
 
 /// Casts, failing on a value that does not fit.
 pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -29,13 +30,17 @@ pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         _ if array.logical_null_count() == array.len() => return Ok(new_null_array(to, array.len())),
         (from, to) if is_date_or_timestamp(from) && is_date_or_timestamp(to) => return cast_exactly(array, to),
         (DataType::Time64(_), DataType::Time64(_)) => return cast_exactly(array, to),
-        (DataType::FixedSizeBinary(16), DataType::Utf8View) => {
+        (DataType::FixedSizeBinary(16), DataType::Utf8View | DataType::Utf8) => {
             let ids = array.as_fixed_size_binary().iter().map(|id| Some(Uuid::from_slice(id?).ok()?.to_string()));
             Arc::new(ids.collect::<StringViewArray>())
         }
         (DataType::FixedSizeBinary(12), DataType::Interval(_)) => {
             let intervals = array.as_fixed_size_binary().iter().map(|bytes| parquet_interval(bytes?));
             Arc::new(intervals.collect::<IntervalMonthDayNanoArray>())
+        }
+        (DataType::Interval(_), DataType::Struct(parts)) => return interval_parts(array, parts),
+        (parts, DataType::Interval(_)) if ColumnType::of(parts) == Some(ColumnType::interval_parts()) => {
+            from_parts(array.as_struct())
         }
         (DataType::Int64, DataType::Float64) => {
             let is_rounded = |&whole: &i64| whole as f64 as i128 != i128::from(whole);
@@ -77,6 +82,23 @@ fn with_one_nan<T: ArrowPrimitiveType>(array: &ArrayRef, nan: T::Native) -> Arra
         true => Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value })),
         false => array.clone(),
     }
+}
+
+fn interval_parts(intervals: &ArrayRef, parts: &Fields) -> Result<ArrayRef> {
+    let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(intervals.unary::<_, Int32Type>(|interval| interval.months)),
+        Arc::new(intervals.unary::<_, Int32Type>(|interval| interval.days)),
+        Arc::new(intervals.unary::<_, Int64Type>(|interval| interval.nanoseconds)),
+    ];
+    Ok(Arc::new(StructArray::try_new(parts.clone(), columns, intervals.nulls().cloned())?))
+}
+
+fn from_parts(parts: &StructArray) -> ArrayRef {
+    let [months, days] = [0, 1].map(|at| parts.column(at).as_primitive::<Int32Type>().values());
+    let all = itertools::izip!(months, days, parts.column(2).as_primitive::<Int64Type>().values());
+    let intervals = all.map(|(months, days, nanos)| IntervalMonthDayNano::new(*months, *days, *nanos));
+    Arc::new(IntervalMonthDayNanoArray::new(intervals.collect(), parts.nulls().cloned()))
 }
 
 /// Months, days and milliseconds.

@@ -48,6 +48,8 @@ pub struct Dataset {
     /// What a commit records of it.
     pub state: Arc<Input>,
     pub schema: SchemaRef,
+    /// By column, the name of the type that a query reads it as, where that is not the stored one.
+    pub declared: std::collections::HashMap<String, String>,
     pub files: Vec<Arc<ScanFile>>,
     pub pruning: bool,
     pub progress: Progress,
@@ -174,7 +176,9 @@ impl Dataset {
         let schema = table.schema().cloned().unwrap_or_default();
         let files = table.files.iter().map(|file| ScanFile::of_table(&folder, &schema, file.clone(), None));
         let state = Arc::new(Input::Table { id: table.id, version: table.changed });
-        Self { name, state, schema: schema.arrow(), files: files.collect(), pruning, progress }
+        let declared =
+            schema.columns.iter().filter_map(|column| Some((column.name.clone(), column.declared.clone()?))).collect();
+        Self { name, state, schema: schema.arrow(), declared, files: files.collect(), pruning, progress }
     }
 
     /// Some rows that the table has or had, with its columns.

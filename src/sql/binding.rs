@@ -83,7 +83,7 @@ impl Binding {
         let empty = self.tables.iter().map(|columns| provider_as_source(Arc::new(EmptyTable::new(columns.clone()))));
         let tables: HashMap<_, _> = parsed.tables().into_iter().map(|(table, _)| table).zip(empty).collect();
         let plan = dialect::plan(&state, parsed, &tables, &self.scope, &mut self.pivots.clone())?.plan;
-        let mut functions = IndexSet::new();
+        let (plan, mut functions) = (dialect::in_stored_types(plan)?, IndexSet::new());
         plan.apply_with_subqueries(|node| {
             node.apply_expressions(|expr| {
                 expr.apply(|part| {

@@ -177,7 +177,7 @@ impl Catalog {
     ) -> Result<LogicalPlan> {
         let (parsed, mut pivots) = (dialect::parse(sql, scope.dialect)?, PivotValues::new());
         let tables = self.tables_of(state, scope, &parsed, locals).await?;
-        let columns = parsed.tables().iter().map(|(table, _)| tables[table].schema()).collect();
+        let columns = parsed.tables().iter().map(|(table, _)| dialect::declared_columns(&tables[table])).collect();
         let Bound { plan, read_clock } = dialect::plan(state, parsed, &tables, scope, &mut pivots)?;
         self.trace.add_text(sql, scope, read_clock);
         if self.engine.cluster.is_some() {
@@ -218,6 +218,9 @@ impl Catalog {
                     Information::new(parts, self.directory(), scope)
                         .map(|listing| provider_as_source(Arc::new(listing)))
                 }
+                TableRef::Named(parts) if dialect::defined_by(parts).is_some() => {
+                    self.defined_type(state, scope, parts).await
+                }
                 TableRef::Named(parts) => match locals.get(&parts.join(".").to_lowercase()) {
                     Some(local) => Ok(local.clone()),
                     None => self.named(state, scope, parts).await,
@@ -234,6 +237,19 @@ impl Catalog {
             tables.insert(table, source.map_err(|error| error.at_sql(position))?);
         }
         Ok(tables)
+    }
+
+    /// The view that `create type` made. Without one, the name may be a slip for one of the dialect's own types.
+    async fn defined_type(
+        &mut self,
+        state: &SessionState,
+        scope: &Scope,
+        view: &[String],
+    ) -> Result<Arc<dyn TableSource>> {
+        if self.look_up(scope, view).await?.is_none() {
+            dialect::parse_type(dialect::defined_by(view).unwrap_or_default(), scope.dialect)?;
+        }
+        self.named(state, scope, view).await
     }
 
     async fn files(&mut self, scope: &Scope, table: &TableRef) -> Result<Arc<dyn TableSource>> {

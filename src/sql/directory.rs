@@ -72,7 +72,8 @@ impl Directory {
         let plan = session.resolve(&all.as_str().into()).await.map_err(|error| error.at_sql(None))?;
         let mut schema = TableSchema::default();
         for field in plan.schema().fields() {
-            schema.add(field.name(), ColumnType::of_field(field)?);
+            schema.add(field.name(), ColumnType::of_field(field)?).declared =
+                field.metadata().get(crate::format::DECLARED_TYPE).cloned();
         }
         Ok(schema)
     }

@@ -69,7 +69,7 @@ impl Session {
 
     /// Resolves a query's names and types, and reads no rows.
     pub async fn resolve(&mut self, query: &Query) -> Result<LogicalPlan> {
-        self.catalog.plan(&self.state, &self.scope, query, Locals::new()).await
+        super::dialect::in_stored_types(self.catalog.plan(&self.state, &self.scope, query, Locals::new()).await?)
     }
 
     pub async fn plan(&mut self, query: &Query) -> Result<Planned> {

@@ -55,7 +55,7 @@ fn fit(values: &ArrayRef, column: &Column, to: &DataType) -> Result<ArrayRef> {
         return Ok(new_null_array(to, values.len()));
     }
     let own = ColumnType::of(values.data_type());
-    if own.as_ref() == Some(&column.kind) {
+    if own.as_ref() == Some(&column.kind) || own == ColumnType::of(&ColumnType::with_interval_parts(to)) {
         return adapt(values, to).map_err(|error| error.context(format!("column `{}`", column.name)));
     }
     let misfit = |row: usize| {

@@ -28,7 +28,8 @@ impl Layout {
         let nanos = (0..table.columns.len()).map(|at| needs_nanos(first, at)).collect_vec();
         let own = table.columns.iter().zip(&nanos).map(|(column, nanos)| {
             let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.0.to_string())]);
-            column.kind.in_unit(*nanos).field(&column.name).with_metadata(id)
+            let stored = ColumnType::with_interval_parts(&column.kind.in_unit(*nanos).arrow());
+            Field::new(&column.name, stored, true).with_metadata(id)
         });
         let with_offsets = table.columns.iter().filter(|column| column.kind == ColumnType::TimestampOffset);
         let offsets = with_offsets.map(|column| Field::new(offsets_column(&column.name), DataType::Int16, true));

@@ -22,11 +22,12 @@ const JULIAN_DAY_OF_9999_12_31: u32 = 5_373_484;
 
 pub fn trials() -> Vec<Trial> {
     type Case = fn() -> Checked;
-    let cases: [(&str, Case); 8] = [
+    let cases: [(&str, Case); 9] = [
         ("an_enum_is_text", enums),
         ("a_nested_int96_timestamp_keeps_year_9999", nested_int96),
         ("int96_keeps_its_nanoseconds", int96_nanos),
         ("an_unselected_interval_column_does_not_stop_a_file", intervals),
+        ("a_uuid_equals_its_upper_case_text", uuids),
         ("a_variant_column_is_refused_only_when_it_is_read", variants),
         ("row_groups_are_read_when_the_footers_total_is_zero", zero_total),
         ("early_parquet_mr_leaves_a_header_out_of_each_chunks_size", short_chunks),
@@ -39,7 +40,7 @@ pub fn trials() -> Vec<Trial> {
 enum Leaf {
     Ids(&'static [i32]),
     Bytes(&'static [&'static str]),
-    Fixed([u8; 12]),
+    Fixed(&'static [u8]),
     /// A Julian day, and nanoseconds into it.
     Int96(u32, u32),
 }
@@ -140,9 +141,16 @@ fn nested_int96() -> Checked {
 }
 
 fn intervals() -> Checked {
-    let leaves = [Leaf::Ids(&[1]), Leaf::Fixed([1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0])];
+    let leaves = [Leaf::Ids(&[1]), Leaf::Fixed(&[1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0])];
     let file = file("required int32 id; optional fixed_len_byte_array(12) took (INTERVAL);", &leaves)?;
-    same(&*answer(&file, "select id from 'a.parquet'")?, "1")
+    same(&*answer(&file, "select id from 'a.parquet'")?, "1")?;
+    same(&*answer(&file, "select took::varchar from 'a.parquet'")?, "1 month 2 days")
+}
+
+fn uuids() -> Checked {
+    let file = file("required fixed_len_byte_array(16) id (UUID);", &[Leaf::Fixed(&[0xab; 16])])?;
+    let query = "select id from 'a.parquet' where id = 'ABABABAB-ABAB-ABAB-ABAB-ABABABABABAB'";
+    same(&*answer(&file, query)?, "abababab-abab-abab-abab-abababababab")
 }
 
 fn variants() -> Checked {

@@ -3,19 +3,24 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use arrow::array::AsArray;
+use arrow::datatypes::Field;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
+use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::draft::{Home, lost_race};
 use super::names::{check_kind, exists_already};
 use super::work::Work;
 use crate::format::{
-    ColumnType, Copied, Definition, Dialect, Inputs, Operation, Origin, Query, RelationName, RowCounts, TableSchema,
+    Copied, Definition, Dialect, Inputs, Operation, Origin, Query, RelationName, RowCounts, TableSchema,
 };
 use crate::materialize::view;
-use crate::sql::dialect::statement::{Content, Create, IfExists, Name, Object, cast_columns};
+use crate::sql::dialect::statement::{
+    ColumnDefinition, ColumnKind, Content, Create, IfExists, Name, Object, cast_columns,
+};
 use crate::table::Snapshot;
 use crate::write::Conform;
 use crate::{Error, Result};
@@ -44,12 +49,20 @@ impl Work<'_> {
                 self.create_view(&name, create, sql).await?;
                 return self.record_quoted(&name, text).await;
             }
+            Content::Labels(sql) => {
+                let sql = self.enum_query(sql).await?;
+                return self.create_view(&name, create, &sql).await;
+            }
             _ if create.object == Object::View => return Err(Error::query("a view needs `as` and a query")),
             Content::Query(sql) => rows = Some(self.typed_rows(create, sql, &mut schema).await?),
             Content::Nothing if create.columns.is_empty() => {
                 return Err(Error::query("a table needs columns, or `as` and a query"));
             }
-            Content::Nothing => create.columns.iter().try_for_each(|column| column.add_to(&mut schema, None))?,
+            Content::Nothing => {
+                for column in &create.columns {
+                    self.add_column(&mut schema, column, None).await?;
+                }
+            }
             Content::Like(original) => {
                 let original = self.original(original).await?;
                 schema.columns =
@@ -89,6 +102,29 @@ impl Work<'_> {
         Ok(found.map_err(|error| name.blame(error))?.1)
     }
 
+    /// Adds a column, after looking up a type that `create type` defined.
+    async fn add_column(
+        &mut self,
+        schema: &mut TableSchema,
+        column: &ColumnDefinition,
+        sent: Option<&Field>,
+    ) -> Result<()> {
+        let Some(ColumnKind::Defined(written)) = &column.kind else { return column.add_to(schema, sent) };
+        let typed = self.session.resolve(&format!("select null::{written}").as_str().into()).await;
+        column.add_to(schema, Some(typed.map_err(|error| column.name.blame(error.at_sql(None)))?.schema().field(0)))
+    }
+
+    /// The query that defines an enum of another query's distinct values, in their order.
+    async fn enum_query(&mut self, sql: &str) -> Result<String> {
+        let (mut rows, mut labels) = (self.session.stream(&self.query(sql)).await?, IndexSet::new());
+        while let Some(batch) = rows.try_next().await? {
+            let texts = batch.columns().iter().exactly_one().ok().and_then(|column| column.as_string_view_opt());
+            let texts = texts.ok_or_else(|| Error::query("an enum's labels need a query with one column of text"))?;
+            labels.extend(texts.iter().flatten().map(|label| format!("'{}'", label.replace('\'', "''"))));
+        }
+        Ok(format!("select null::enum({}) as value", labels.iter().join(", ")))
+    }
+
     /// The query's rows with the types that the statement declares, whose columns are added to `schema`.
     async fn typed_rows(&mut self, create: &Create, sql: &str, schema: &mut TableSchema) -> Result<LogicalPlan> {
         let plan = self.session.resolve(&self.query(sql)).await?;
@@ -99,7 +135,7 @@ impl Work<'_> {
         }
         check_width(create, &plan)?;
         for (column, field) in create.columns.iter().zip(plan.schema().fields()) {
-            column.add_to(schema, ColumnType::of(field.data_type()))?;
+            self.add_column(schema, column, Some(field)).await?;
         }
         let types = schema.columns.iter().map(Some).collect_vec();
         Ok(self.session.prepare(cast_columns(plan, &types, &self.session.scope)?).await?.plan)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::parquet_to_arrow_schema;
@@ -79,9 +79,7 @@ pub fn unread_type(column: &Type) -> Option<(&'static str, ColumnType)> {
             Some(("variant", ColumnType::Json))
         }
         Type::GroupType { fields, .. } => fields.iter().find_map(|field| unread_type(field)),
-        leaf => {
-            (is_interval(leaf) && leaf_kind(&DataType::Null, leaf).is_none()).then_some(("interval", ColumnType::Text))
-        }
+        _ => None,
     }
 }
 
@@ -107,8 +105,8 @@ fn kind(field: &Field, columns: &mut std::slice::Iter<'_, ColumnDescPtr>) -> Opt
 
 fn leaf_kind(decoded: &DataType, written: &Type) -> Option<ColumnType> {
     match decoded {
-        _ if is_interval(written) => ColumnType::of(&DataType::Interval(IntervalUnit::MonthDayNano)),
-        _ if written.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) => Some(ColumnType::Text),
+        _ if is_interval(written) => Some(ColumnType::Interval),
+        _ if written.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) => Some(ColumnType::Uuid),
         DataType::Null => Some(ColumnType::Null),
         DataType::FixedSizeBinary(_) => Some(ColumnType::Binary),
         DataType::UInt64 => Some(ColumnType::Decimal(20, 0)),

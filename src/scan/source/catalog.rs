@@ -166,6 +166,7 @@ pub fn widest(a: &ColumnType, b: &ColumnType) -> Option<ColumnType> {
         (Float32 | Float64, other) | (other, Float32 | Float64) if is_number(other) => Float64,
         _ if time.is_some() => ColumnType::of(&time?)?,
         (Null, other) | (other, Null) => other.clone(),
+        (ColumnType::Uuid, ColumnType::Text) | (ColumnType::Text, ColumnType::Uuid) => ColumnType::Text,
         (Map(key_a, a), Map(key_b, b)) => Map(Box::new(widest(key_a, key_b)?), Box::new(widest(a, b)?)),
         (List(a), List(b)) => List(Box::new(widest(a, b)?)),
         (Struct(a), Struct(b)) => {

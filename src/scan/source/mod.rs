@@ -23,7 +23,7 @@ use self::shape::Shape;
 use super::dataset::FileKind;
 use super::text::Reading;
 use super::{Dataset, Progress};
-use crate::format::{ColumnStats, Input, TableSchema, envelope};
+use crate::format::{ColumnStats, ColumnType, DECLARED_TYPE, Input, TableSchema, envelope};
 use crate::store::Place;
 use crate::table::Lake;
 use crate::{Result, TimeZone, Tuning};
@@ -146,11 +146,18 @@ impl Source {
         let shape = Shape::new(catalog, found, options, table)?;
         let departed = shape.departed(catalog);
         let identities = catalog.files.iter().map(|(path, file)| (path.clone(), file.identity.clone()));
-        let fields: Fields = shape.columns.iter().map(|(name, kind)| kind.field(name)).collect();
+        let field = |(name, kind): &(String, ColumnType)| match (kind, table) {
+            (ColumnType::Uuid, Some(_)) => {
+                kind.field(name).with_metadata([(DECLARED_TYPE.to_owned(), "UUID".to_owned())].into())
+            }
+            _ => kind.field(name),
+        };
+        let fields: Fields = shape.columns.iter().map(field).collect();
         let dataset = Dataset {
             name: files.name(),
             state: Arc::new(Input::Files(identities.collect())),
             schema: Arc::new(Schema::new(fields)),
+            declared: Default::default(),
             files: shape.files(catalog, found, parser.as_ref())?,
             pruning: false,
             progress: Progress::default(),

@@ -17,6 +17,7 @@
 mod bind;
 mod containers;
 mod date_part;
+mod declared;
 mod functions;
 mod kernels;
 mod limits;
@@ -29,6 +30,8 @@ mod syntax;
 mod tests;
 mod types;
 
+pub(crate) use bind::declared::{checked_as_declared, declared_columns, declared_name, in_stored_types};
 pub(crate) use bind::{Bound, PivotValues, plan};
+pub(crate) use declared::defined_by;
 pub(crate) use functions::{start_of_unit, utc_date};
 pub(crate) use syntax::{TableRef, parse, parse_name, parse_type, words};

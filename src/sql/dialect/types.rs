@@ -6,6 +6,7 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Fields, Interv
 use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 
+use super::declared::{UUID, enum_of, is_enum, labels, type_view};
 use super::refusal::unsupported;
 use super::syntax::type_names::MAP_FIELDS;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
@@ -82,6 +83,12 @@ pub(super) fn canonical(data_type: &DataType) -> DataType {
 /// A type's name in a message.
 pub(super) fn describe(data_type: &DataType) -> String {
     let name = match data_type {
+        _ if is_enum(data_type) => return spell(data_type).replacen("ENUM", "enum", 1),
+        &UUID => "uuid",
+        DataType::UInt8 => "utinyint",
+        DataType::UInt16 => "usmallint",
+        DataType::UInt32 => "uinteger",
+        DataType::UInt64 => "ubigint",
         DataType::Int8 => "tinyint",
         DataType::Int16 => "smallint",
         DataType::Int32 => "integer",
@@ -116,6 +123,9 @@ pub(super) fn spell(data_type: &DataType) -> String {
         }
         name => format!("\"{}\" {}", name.replace('"', "\"\""), spell(field.data_type())),
     };
+    if let Some(labels) = labels(data_type) {
+        return format!("ENUM({})", labels.iter().map(|label| format!("'{}'", label.replace('\'', "''"))).join(", "));
+    }
     match (data_type, map_parts(data_type)) {
         (_, Some((key, value))) => format!("MAP({}, {})", spell(key), spell(value)),
         (DataType::Struct(fields), _) if is_tuple(fields) => {
@@ -145,14 +155,18 @@ fn named_types(dialect: Dialect) -> Vec<(DataType, &'static str)> {
         ],
         DuckDb => vec![
             (DataType::Int8, "tinyint,int1"),
-            (DataType::Int16, "smallint,int2,int16,short,utinyint,uint8"),
-            (DataType::Int32, "int,integer,int4,int32,signed,integral,usmallint,uint16"),
-            (DataType::Int64, "bigint,int8,int64,long,oid,uinteger,uint32"),
-            (DataType::Decimal128(20, 0), "ubigint,uint64"),
-            (DataType::Decimal128(38, 0), "hugeint,int128"),
+            (DataType::Int16, "smallint,int2,int16,short"),
+            (DataType::Int32, "int,integer,int4,int32,signed,integral"),
+            (DataType::Int64, "bigint,int8,int64,long,oid"),
+            (DataType::UInt8, "utinyint,uint8"),
+            (DataType::UInt16, "usmallint,uint16"),
+            (DataType::UInt32, "uinteger,uint32"),
+            (DataType::UInt64, "ubigint,uint64"),
+            (DataType::Decimal128(38, 0), "hugeint,int128,uhugeint,uint128"),
             (DataType::Decimal128(18, 3), "decimal,dec,numeric"),
             (DataType::Float32, "float,float4,real"),
-            (TEXT, "bpchar,guid"),
+            (TEXT, "bpchar"),
+            (UUID, "guid"),
             (JSON, "json"),
             (DataType::Boolean, "logical"),
             (DataType::BinaryView, "blob,bytea"),
@@ -162,7 +176,8 @@ fn named_types(dialect: Dialect) -> Vec<(DataType, &'static str)> {
     types.extend([
         (DataType::Boolean, "boolean,bool"),
         (DataType::Float64, "double,double precision,float8"),
-        (TEXT, "varchar,text,string,char,character,nvarchar,char varying,character varying,uuid"),
+        (TEXT, "varchar,text,string,char,character,nvarchar,char varying,character varying"),
+        (UUID, "uuid"),
         (DataType::BinaryView, "binary,varbinary"),
         (DataType::Date32, "date"),
         (TIME, "time,time without time zone"),
@@ -179,7 +194,7 @@ fn named_types(dialect: Dialect) -> Vec<(DataType, &'static str)> {
 
 /// Types that a dialect has and incx lacks, which are not to be taken for misspellings.
 const LACKING: &str = "variant,object,array,json,map,struct,enum,union,geography,geometry,vector,bit,bitstring,bignum,\
-                       varint,uhugeint,decfloat,timetz,time with time zone";
+                       varint,decfloat,timetz,time with time zone";
 
 /// How a type allows fewer values than the one that it is stored as.
 #[derive(Clone, Copy, Debug)]
@@ -189,7 +204,9 @@ pub(super) enum Narrowing {
     /// Digits after a time's seconds, fewer than 9.
     Fraction(u32),
     /// The largest value.
-    Unsigned(u64),
+    Unsigned(i128),
+    /// The length of a list.
+    Items(usize),
     Uuid,
     Array,
     Object,
@@ -206,15 +223,14 @@ fn name_and_sizes(written: &ast::DataType) -> (String, String) {
 
 /// What a cast to a type must do, once it has a value of the type that [`resolve`] gives.
 pub(super) fn narrowing(written: &ast::DataType, resolved: &DataType, dialect: Dialect) -> Option<Narrowing> {
+    if let ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(_, length)) = written {
+        return length.map(|length| Narrowing::Items(length as usize));
+    }
     let (name, size) = name_and_sizes(written);
     Some(match (name.as_str(), resolved, size.parse::<u32>().ok(), dialect) {
-        ("uuid" | "guid", ..) => Narrowing::Uuid,
         ("array", ..) => Narrowing::Array,
         ("object", ..) => Narrowing::Object,
-        ("utinyint" | "uint8", ..) => Narrowing::Unsigned(u8::MAX.into()),
-        ("usmallint" | "uint16", ..) => Narrowing::Unsigned(u16::MAX.into()),
-        ("uinteger" | "uint32", ..) => Narrowing::Unsigned(u32::MAX.into()),
-        ("ubigint" | "uint64", ..) => Narrowing::Unsigned(u64::MAX),
+        ("uhugeint" | "uint128", ..) => Narrowing::Unsigned(10_i128.pow(38) - 1),
         ("timestamp_s", ..) => Narrowing::Fraction(0),
         ("timestamp_ms", ..) | (_, DataType::Timestamp(..), Some(1..=3), DuckDb) => Narrowing::Fraction(3),
         (_, DataType::Timestamp(..), Some(4..), DuckDb) => return None,
@@ -234,17 +250,45 @@ pub(super) fn resolve_column(written: &ast::DataType, dialect: Dialect) -> Resul
 
 /// The type that stores the values of a type's name.
 pub(super) fn resolve(written: &ast::DataType, dialect: Dialect) -> Result<DataType> {
+    resolve_among(written, dialect, &mut |_| None)
+}
+
+/// The views that must define the names within a type, since the dialect has no such types.
+pub(super) fn defining_views(written: &ast::DataType, dialect: Dialect) -> Vec<Vec<String>> {
+    let mut views = Vec::new();
+    let _ = resolve_among(written, dialect, &mut |view| {
+        views.push(view);
+        Some(DataType::Null)
+    });
+    views
+}
+
+/// Like [`resolve`], where `defined` gives the type that the view of a `create type` has.
+pub(super) fn resolve_among(
+    written: &ast::DataType,
+    dialect: Dialect,
+    defined: &mut dyn FnMut(Vec<String>) -> Option<DataType>,
+) -> Result<DataType> {
     let (name, sizes) = name_and_sizes(written);
     let lacking = || unsupported(format!("the type `{}`", written.to_string().to_lowercase()));
     match written {
-        ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(item, None)) => {
-            return Ok(list_of(resolve(item, dialect)?));
+        ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(item, _)) => {
+            return Ok(list_of(resolve_among(item, dialect, defined)?));
         }
-        ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(..)) => return Err(lacking()),
+        ast::DataType::Enum(members, None) if dialect == DuckDb => {
+            let label = |member: &ast::EnumMember| {
+                if let ast::EnumMember::Name(label) = member { Some(label.clone()) } else { None }
+            };
+            let labels: Vec<_> = members.iter().map(label).collect::<Option<_>>().ok_or_else(lacking)?;
+            return match labels.iter().duplicates().next() {
+                Some(label) => Err(Error::query(format!("the enum has '{label}' twice"))),
+                None => Ok(enum_of(&labels)),
+            };
+        }
         ast::DataType::Struct(fields, _) if !fields.is_empty() => {
             let field = |field: &ast::StructField| {
                 let name = field.field_name.as_ref().ok_or_else(lacking)?;
-                Ok(Field::new(&name.value, resolve(&field.field_type, dialect)?, true))
+                Ok(Field::new(&name.value, resolve_among(&field.field_type, dialect, defined)?, true))
             };
             return Ok(match &fields.iter().map(field).collect::<Result<Vec<_>>>()?[..] {
                 [key, value] if key.name() == MAP_FIELDS[0] => map_of(key.data_type(), value.data_type()),
@@ -257,6 +301,12 @@ pub(super) fn resolve(written: &ast::DataType, dialect: Dialect) -> Result<DataT
     let Some((data_type, _)) = known.iter().find(|(_, names)| names.split(',').any(|known| known == name)) else {
         if LACKING.split(',').any(|lacking| lacking == name) {
             return Err(lacking());
+        }
+        if let (ast::DataType::Custom(parts, _), DuckDb, "") = (written, dialect, sizes.as_str()) {
+            let parts = parts.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone()));
+            if let Some(found) = defined(type_view(parts.collect())) {
+                return Ok(found);
+            }
         }
         let names = known.iter().flat_map(|(_, names)| names.split(','));
         return Err(Error::query(format!("unknown type `{}`", written.to_string().to_lowercase()))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
-use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Union, WindowFrame,
     WindowFunctionDefinition, binary_expr, ident, lit, when,
@@ -28,12 +28,14 @@ impl Binder<'_> {
     ) -> Result<(LogicalPlan, Expr)> {
         let Terms { own, op, other, equalities, filters } = Terms::of(conditions, &right)?;
         let keeps_right = matches!(kind, JoinType::Right | JoinType::Full);
-        refuse_present(&[(keeps_right && !filters.is_empty(), "a filter in the `on` of a right or full `asof` join")])?;
+        let terms = conditions.iter().flat_map(split_conjunction).count();
+        refuse_present(&[(keeps_right && terms > own.len(), "a filter in the `on` of a right or full `asof` join")])?;
         let right =
             filters.into_iter().try_fold(right, |rows, test| build(LogicalPlanBuilder::from(rows).filter(test)))?;
         let names = own.iter().map(|_| self.make_up("key")).collect_vec();
         let matched = self.make_up("closest");
-        let wanted = build(LogicalPlanBuilder::from(project(left.clone(), own.clone(), &names)?).distinct())?;
+        let wanted = LogicalPlanBuilder::from(project(left.clone(), own.clone(), &names)?);
+        let wanted = build(wanted.filter(ident(&names[0]).is_not_null()).and_then(LogicalPlanBuilder::distinct))?;
         let times = self.closest_times(wanted, project(right.clone(), other.clone(), &names)?, op, &matched)?;
 
         // Of the right rows that share keys and a time, one is taken.

@@ -87,6 +87,9 @@ impl Binder<'_> {
             Sql::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref(), scope)
             }
+            Sql::Collate { .. } => Err(unsupported("`collate` here").with_hint(
+                "DuckDB's goes on an operand of a comparison, `between` or `in`, or on a key of `order by`",
+            )),
             Sql::Function(call) => self.call_on(None, call, scope),
             Sql::Subquery(query) => self.scalar_subquery(query, scope),
             Sql::Extract { field, expr, .. } => {
@@ -139,11 +142,12 @@ impl Binder<'_> {
             Sql::IsDistinctFrom(left, right) => (compared(left, Operator::IsDistinctFrom, right)?, false),
             Sql::IsNotDistinctFrom(left, right) => (compared(left, Operator::IsNotDistinctFrom, right)?, false),
             Sql::Between { expr, negated, low, high } => {
+                let operands = self.operands([expr, low, high].map(AsRef::as_ref), scope)?;
                 let within = |value: Typed| {
-                    let above = compare(value.clone(), Operator::GtEq, bind(low)?, self.dialect)?.expr;
-                    Ok(above.and(compare(value, Operator::LtEq, bind(high)?, self.dialect)?.expr))
+                    let above = compare(value.clone(), Operator::GtEq, operands[1].clone(), self.dialect)?.expr;
+                    Ok(above.and(compare(value, Operator::LtEq, operands[2].clone(), self.dialect)?.expr))
                 };
-                (tested_once(bind(expr)?, within)?, *negated)
+                (tested_once(operands[0].clone(), within)?, *negated)
             }
             Sql::InList { expr, list, negated }
                 if matches!(**expr, Sql::Tuple(_)) && self.dialect == Dialect::Snowflake =>
@@ -155,10 +159,10 @@ impl Binder<'_> {
                 (self.apply("contains", vec![bind(array_expr)?, bind(expr)?])?.expr, *negated)
             }
             Sql::InList { expr, list, negated } => {
-                let listed = |value| {
-                    comparable(value, self.exprs(list, scope)?, self.dialect).map(|(value, list)| in_list(value, list))
-                };
-                (tested_once(bind(expr)?, listed)?, *negated)
+                let mut list = self.operands(std::iter::once(expr.as_ref()).chain(list), scope)?;
+                let value = list.remove(0);
+                let listed = |value| comparable(value, list, self.dialect).map(|(value, list)| in_list(value, list));
+                (tested_once(value, listed)?, *negated)
             }
             Sql::InSubquery { expr, subquery, negated } => (self.is_in(expr, subquery, scope)?.expr, *negated),
             Sql::Exists { subquery, negated } => (self.exists(subquery, scope)?, *negated),

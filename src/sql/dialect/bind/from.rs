@@ -133,8 +133,8 @@ impl Binder<'_> {
             return Ok((cte.clone(), vec![name.clone()]));
         }
         let source = self.tables.get(table).ok_or_else(|| Error::query(format!("unknown table `{scanned}`")))?;
-        let mut relation =
-            Relation::of(build(LogicalPlanBuilder::scan(TableReference::bare(scanned), source.clone(), None))?);
+        let scan = build(LogicalPlanBuilder::scan(TableReference::bare(scanned), source.clone(), None))?;
+        let mut relation = Relation::of(scan).with_declared_types(source)?;
         let has_json = relation.plan.schema().fields().iter().any(|field| *field.data_type() == JSON);
         if has_json && self.dialect == Dialect::Snowflake && matches!(table, TableRef::Files { .. }) {
             // Another program's JSON becomes a variant as it would when loaded.

@@ -1,26 +1,36 @@
-//! Timestamps that keep an offset are equal when their instants are, but DataFusion would go by their bytes. So where it
-//! tells rows apart, it is given the instants, and one of each group's timestamps stands for the group.
+//! Timestamps that keep an offset are equal when their instants are, and intervals when their lengths are, but DataFusion
+//! would go by their bytes. So where it tells rows apart it is given a key, and one of each group's values stands for it.
 
+use arrow::datatypes::DataType;
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident};
 
 use super::{Binder, build, project, values_of};
 use crate::Result;
 use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::meaning::compare::sort_key;
+use crate::sql::dialect::types::INTERVAL;
 use crate::time::WITH_OFFSET;
 
-pub(super) fn has_offsets(plan: &LogicalPlan) -> bool {
-    plan.schema().fields().iter().any(|field| *field.data_type() == WITH_OFFSET)
+pub(super) fn needs_key(data_type: &DataType) -> bool {
+    *data_type == WITH_OFFSET || *data_type == INTERVAL
+}
+
+pub(super) fn needs_keys(plan: &LogicalPlan) -> bool {
+    plan.schema().fields().iter().any(|field| needs_key(field.data_type()))
 }
 
 /// What each column is compared by.
 fn row_keys(plan: &LogicalPlan) -> Vec<Expr> {
-    values_of(plan).into_iter().map(|value| value.instant().expr).collect()
+    values_of(plan)
+        .into_iter()
+        .map(|value| if needs_key(&value.data_type) { sort_key(value) } else { value.expr })
+        .collect()
 }
 
-/// The key to group by in place of a timestamp with an offset, and the aggregate that gives one back.
-pub(super) fn key_and_sample(time: Expr) -> (Expr, Expr) {
-    (Typed::new(time.clone(), WITH_OFFSET).instant().expr, min(time))
+/// The key to group by in place of such a value, and the aggregate that gives one back.
+pub(super) fn key_and_sample(value: Typed) -> (Expr, Expr) {
+    (sort_key(value.clone()), min(value.expr))
 }
 
 /// The rows of `left` that are in `right`, or that are not, as `how` says.
@@ -36,13 +46,13 @@ pub(super) fn matching_rows(
 
 impl Binder<'_> {
     pub(super) fn distinct(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        if !has_offsets(&plan) {
+        if !needs_keys(&plan) {
             return build(LogicalPlanBuilder::from(plan).distinct());
         }
         let (mut keys, mut samples, mut columns) = (Vec::new(), Vec::new(), Vec::new());
         for Typed { expr, data_type } in values_of(&plan) {
-            if data_type == WITH_OFFSET {
-                let ((key, sample), name) = (key_and_sample(expr), self.make_up("aggregate"));
+            if needs_key(&data_type) {
+                let ((key, sample), name) = (key_and_sample(Typed::new(expr, data_type)), self.make_up("aggregate"));
                 keys.push(key.alias(self.make_up("group")));
                 samples.push(sample.alias(&name));
                 columns.push(ident(name));

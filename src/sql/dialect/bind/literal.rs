@@ -8,11 +8,13 @@ use super::scope::Scope;
 use crate::Result;
 use crate::format::Dialect;
 use crate::sql::dialect::date_part::DatePart;
+use crate::sql::dialect::kernels::arithmetic::Rounding;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::arithmetic::units;
 use crate::sql::dialect::meaning::unify::number;
 use crate::sql::dialect::refusal::{excerpt, refuse_present, unsupported};
-use crate::sql::dialect::types::{INTERVAL, narrowing, resolve};
+use crate::sql::dialect::syntax::TableRef;
+use crate::sql::dialect::types::{INTERVAL, narrowing, resolve_among};
 
 impl Binder<'_> {
     pub(super) fn literal(&self, value: &Value) -> Result<Typed> {
@@ -78,7 +80,20 @@ impl Binder<'_> {
 
     /// A cast to a type as it is written, which may hold less than the type that stores it.
     pub(super) fn cast_to(&self, value: Typed, written: &ast::DataType, or_null: bool) -> Result<Typed> {
-        let to = resolve(written, self.dialect)?;
+        let defined =
+            &mut |view| Some(self.tables.get(&TableRef::Named(view))?.schema().fields().first()?.data_type().clone());
+        let to = resolve_among(written, self.dialect, defined)?;
+        let value = match written {
+            ast::DataType::HugeInt | ast::DataType::UHugeInt if value.data_type.is_floating() => {
+                value.round(Rounding::HalfToEven, 0)
+            }
+            // Items can be narrower too.
+            ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(item, _)) => {
+                let list = value.convert(&to, self.dialect, or_null)?;
+                list.map_items(|value| self.cast_to(value, item, or_null))?
+            }
+            _ => value,
+        };
         match narrowing(written, &to, self.dialect) {
             Some(narrowing) => value.convert(&to, self.dialect, or_null)?.narrow(narrowing, self.dialect, or_null),
             None => value.convert_in_full(&to, self.dialect, or_null),

@@ -4,8 +4,10 @@
 mod access;
 mod asof;
 mod call;
+mod collation;
 mod columns;
 mod correlated;
+pub(super) mod declared;
 mod decorrelate;
 mod expr;
 mod frame;
@@ -150,7 +152,7 @@ impl Relation {
 
 fn values_of(plan: &LogicalPlan) -> Vec<Typed> {
     let fields = plan.schema().iter();
-    fields.map(|field| Typed::new(Expr::Column(Column::from(field)), field.1.data_type().clone()).canonical()).collect()
+    fields.map(|field| Typed::new(Expr::Column(Column::from(field)), field.1.data_type().clone()).settled()).collect()
 }
 
 /// Numbers the later copies of a name, as DuckDB does: `a`, `a_1`, `a_2`.

@@ -13,6 +13,7 @@ use crate::sql::dialect::date_part::DatePart;
 use crate::sql::dialect::kernels::arithmetic::Checked;
 use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::compare::{compare, like};
+use crate::sql::dialect::meaning::declared::{all_bits, unsigned_result};
 use crate::sql::dialect::meaning::unify::unify;
 use crate::sql::dialect::meaning::{Typed, chain, mismatch};
 use crate::sql::dialect::nested::list::{as_list, concat_operator};
@@ -35,7 +36,16 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        let (left, right, dialect) = (self.expr(left, scope)?, self.expr(right, scope)?, self.dialect);
+        let (written, dialect) = ([left, right], self.dialect);
+        let (left, right) = match (self.expr(left, scope)?, self.expr(right, scope)?, written) {
+            (left, right, [Sql::Value(_), Sql::Value(_)]) => (left, right),
+            (left, right, [Sql::Value(_), _]) if dialect == DuckDb => (fitted(left, &right.data_type), right),
+            (left, right, [_, Sql::Value(_)]) if dialect == DuckDb => {
+                let right = fitted(right, &left.data_type);
+                (left, right)
+            }
+            (left, right, _) => (left, right),
+        };
         let checked = match op {
             BinaryOperator::Plus if dialect == DuckDb && matches!(left.data_type, DataType::List(_)) => {
                 return concat_operator(vec![left, right]);
@@ -99,7 +109,8 @@ impl Binder<'_> {
     /// Snowflake compares rows by SQL's rules, where a NULL can leave the answer unknown. DuckDB's rows are structs.
     pub(super) fn compared(&self, left: &Sql, op: Operator, right: &Sql, scope: &Scope) -> Result<Expr> {
         let (Sql::Tuple(left), Sql::Tuple(right), Snowflake) = (left, right, self.dialect) else {
-            return Ok(compare(self.expr(left, scope)?, op, self.expr(right, scope)?, self.dialect)?.expr);
+            let mut sides = self.operands([left, right], scope)?;
+            return Ok(compare(sides.remove(0), op, sides.remove(0), self.dialect)?.expr);
         };
         if left.len() != right.len() {
             return Err(Error::query(format!(
@@ -149,23 +160,36 @@ pub(super) fn comparison(op: &BinaryOperator) -> Option<Operator> {
     })
 }
 
+/// DuckDB gives an integer literal the type of the other side, if it fits.
+fn fitted(side: Typed, to: &DataType) -> Typed {
+    let literal = side.expr.as_literal().filter(|_| side.data_type.is_integer() && to.is_integer());
+    literal.and_then(|value| value.cast_to(to).ok()).map_or(side.clone(), Typed::literal)
+}
+
 /// `~value`.
 pub(super) fn invert(value: Typed) -> Result<Typed> {
-    bitwise(value, "~", Typed::literal(-1_i8))
+    match all_bits(&value.data_type) {
+        Some(all) => Ok(all.operate(Operator::Minus, value.clone(), value.data_type)),
+        None => bitwise(value, "~", Typed::literal(-1_i8)),
+    }
 }
 
 fn bitwise(left: Typed, symbol: &str, right: Typed) -> Result<Typed> {
+    let unsigned = unsigned_result(&left, &right);
+    let (left, right) = match (&unsigned, symbol) {
+        (Some(to), "&" | "|") => {
+            let operator = if symbol == "&" { Operator::BitwiseAnd } else { Operator::BitwiseOr };
+            return Ok(left.plain_cast(to).operate(operator, right.plain_cast(to), to.clone()));
+        }
+        (Some(to), _) => return bitwise(left.undeclared(), symbol, right.undeclared())?.cast(to, DuckDb),
+        (None, _) => (left.undeclared(), right.undeclared()),
+    };
     if ![&left, &right].iter().all(|side| side.data_type.is_integer() || side.data_type.is_null()) {
         return Err(mismatch(symbol, [&left, &right]));
     }
-    // A literal takes the type of the other side, if it fits.
-    let fit = |side: &Typed, to: &DataType| match side.expr.as_literal().and_then(|value| value.cast_to(to).ok()) {
-        Some(value) if to.is_integer() => Typed::literal(value),
-        _ => side.clone(),
-    };
-    let sides = match (left.expr.as_literal(), right.expr.as_literal()) {
-        (None, _) => vec![left.clone(), fit(&right, &left.data_type), Typed::literal(0_i8)],
-        (_, None) => vec![fit(&left, &right.data_type), right, Typed::literal(0_i8)],
+    let sides = match (left.expr.as_literal().is_some(), right.expr.as_literal().is_some()) {
+        (false, _) => vec![left.clone(), fitted(right, &left.data_type), Typed::literal(0_i8)],
+        (_, false) => vec![fitted(left, &right.data_type), right, Typed::literal(0_i8)],
         _ => vec![left, right, Typed::literal(0_i8)],
     };
     let sides = unify(sides, DuckDb)?;

@@ -168,7 +168,7 @@ impl Binder<'_> {
         if nth == pivots.len() {
             pivots.push(self.read_values(plan)?);
         }
-        Ok(pivots[nth].iter().map(|value| Typed::literal(value.clone()).canonical()).collect())
+        Ok(pivots[nth].iter().map(|value| Typed::literal(value.clone()).settled()).collect())
     }
 
     fn read_values(&self, plan: LogicalPlan) -> Result<Vec<ScalarValue>> {

@@ -16,14 +16,15 @@ use itertools::Itertools;
 
 use super::correlated::Place;
 use super::grouping::Groups;
-use super::instants::key_and_sample;
+use super::instants::{key_and_sample, needs_key};
 use super::scope::Input;
 use super::source_order::{Order, order_window};
 use super::{Binder, project};
 use crate::sql::dialect::functions::{Clauses, Over};
+use crate::sql::dialect::kernels::Marked;
 use crate::sql::dialect::limits::check_expr;
+use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::refusal::{refuse_present, rejected};
-use crate::time::WITH_OFFSET;
 use crate::{Error, Position, Result};
 use datafusion::logical_expr::ExprSchemable;
 
@@ -84,12 +85,13 @@ impl<'a> Rows<'a> {
         }
         let (mut keys, mut samples) = (Vec::new(), Vec::new());
         for key in &groups.keys {
-            if !key.get_type(self.plan.schema()).is_ok_and(|kind| kind == WITH_OFFSET) {
+            let Some(data_type) = key.get_type(self.plan.schema()).ok().filter(needs_key) else {
                 keys.push(self.name(key.clone(), "group"));
                 continue;
-            }
-            refuse_present(&[(groups.sets.is_some(), "a `timestamp_tz` as a key of grouping sets")])?;
-            let ((instant, sample), name) = (key_and_sample(key.clone()), self.binder.make_up("aggregate"));
+            };
+            refuse_present(&[(groups.sets.is_some(), "a `timestamp_tz` or an interval as a key of grouping sets")])?;
+            let ((instant, sample), name) =
+                (key_and_sample(Typed::new(key.clone(), data_type)), self.binder.make_up("aggregate"));
             keys.push(instant.alias(self.binder.make_up("group")));
             self.computed.push((key.clone(), ident(&name)));
             samples.push(sample.alias(name));
@@ -108,7 +110,15 @@ impl<'a> Rows<'a> {
     fn grouping_sets(&mut self, keys: &[Expr], named: Vec<Expr>, sets: &[Vec<usize>]) -> Result<Expr> {
         let names = keys.iter().map(|_| self.binder.make_up("set")).collect_vec();
         self.add_columns(named.into_iter().zip(&names).map(|(key, name)| key.unalias().alias(name)))?;
-        self.computed.splice(0..0, keys.iter().cloned().zip(names.iter().map(ident)));
+        // DataFusion would take keys that are constant or equal in the input for the same in every set, and not sort by them.
+        let in_its_set = |name: &String| {
+            let data_type = ident(name).get_type(self.plan.schema()).map_err(rejected)?;
+            let args =
+                [ident(name), ident(Aggregate::INTERNAL_GROUPING_ID)].map(|arg| Typed::new(arg, data_type.clone()));
+            Ok(Typed::kernel(Marked(name.clone()), args, data_type).expr)
+        };
+        let values = names.iter().map(in_its_set).collect::<Result<Vec<_>>>()?;
+        self.computed.splice(0..0, keys.iter().cloned().zip(values));
         let sets = sets.iter().map(|set| set.iter().map(|&at| ident(&names[at])).collect());
         Ok(Expr::GroupingSet(GroupingSet::GroupingSets(sets.collect())))
     }

@@ -167,9 +167,18 @@ impl Binder<'_> {
                 Ok((0..scope.aliases.len()).map(|i| ordered(Key::Output(i), *options)).collect())
             }
             OrderByKind::Expressions(keys) => {
-                keys.iter().map(|key| Ok(ordered(self.key(&key.expr, scope)?, key.options))).collect()
+                keys.iter().map(|key| Ok(ordered(self.sort_key(&key.expr, scope)?, key.options))).collect()
             }
         }
+    }
+
+    fn sort_key(&self, written: &ast::Expr, scope: &Scope) -> Result<Key> {
+        let (plain, collation) = self.collation(written);
+        Ok(match (self.key(plain, scope)?, collation) {
+            (key, None) => key,
+            (Key::Output(index), Some(name)) => Key::Other(self.collated(scope.aliases[index].reuse()?, name)?),
+            (Key::Other(value), Some(name)) => Key::Other(self.collated(value, name)?),
+        })
     }
 
     /// A number or a bare name means an item of the select list.

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::Binder;
+use super::rows::{has_aggregate, has_window};
 use super::scope::{Input, Output, Scope, matching, unknown_column};
 use crate::sql::dialect::limits::check_expr;
 use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, unsupported};
@@ -24,6 +25,10 @@ impl Binder<'_> {
             let items = self.select_item(item, &Scope { aliases: &outputs, ..*scope });
             outputs.extend(items.map_err(|error| locate(error, item))?);
         }
+        // Equal aggregates and window functions are computed once.
+        let values = outputs.iter().map(|output| &output.value.expr);
+        let mut drawn = values.filter(|value| value.is_volatile() && (has_aggregate(value) || has_window(value)));
+        refuse_present(&[(!drawn.all_unique(), "the same aggregate or window of a random value twice")])?;
         if outputs.is_empty() {
             return Err(Error::query("the select list has no columns"));
         }

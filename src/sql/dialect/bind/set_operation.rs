@@ -7,7 +7,7 @@ use datafusion::logical_expr::{JoinType, LogicalPlan, LogicalPlanBuilder, Union}
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 use itertools::Itertools;
 
-use super::instants::{has_offsets, matching_rows};
+use super::instants::{matching_rows, needs_keys};
 use super::rows::row_number;
 use super::scope::{Scope, matching};
 use super::{Binder, Relation, build, project, qualify, values_of};
@@ -58,8 +58,8 @@ impl Binder<'_> {
                 let left = self.comparable_rows(plans.remove(0), keeps_copies)?;
                 let right = self.comparable_rows(plans.remove(0), keeps_copies)?;
                 let kept = match op {
-                    SetOperator::Intersect if has_offsets(&left) => matching_rows(left, right, JoinType::LeftSemi),
-                    _ if has_offsets(&left) => matching_rows(left, right, JoinType::LeftAnti),
+                    SetOperator::Intersect if needs_keys(&left) => matching_rows(left, right, JoinType::LeftSemi),
+                    _ if needs_keys(&left) => matching_rows(left, right, JoinType::LeftAnti),
                     SetOperator::Intersect => LogicalPlanBuilder::intersect(left, right, true),
                     _ => LogicalPlanBuilder::except(left, right, true),
                 };

@@ -13,8 +13,10 @@ use super::rows::row_number;
 use super::scope::{Input, Output, Scope, same_name};
 use super::select_list::default_name;
 use super::table_function::SEQUENCE;
+use super::unnest::flattened;
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::lambda::{Body, Reduce, Try};
+use crate::sql::dialect::declared::is_enum;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::unify::column_type;
 use crate::sql::dialect::nested::list::{as_list, keep};
@@ -283,14 +285,14 @@ impl Binder<'_> {
                 _ => return Err(unsupported(format!("the argument {} of `unnest`", excerpt(option)))),
             };
         }
-        if !matches!(value.data_type, Struct(_)) {
+        if !has_fields(&value) {
             value = as_list(value)?;
             while depth > 1 && matches!(value.item_type(), List(_)) {
-                (value, depth) = (self.apply("flatten", vec![value])?, depth - 1);
+                (value, depth) = (flattened(self.apply("flatten", vec![value])?), depth - 1);
             }
             (value, depth) = (unnested(value), depth - 1);
         }
-        let is_struct = matches!(value.data_type, Struct(_));
+        let is_struct = has_fields(&value);
         Ok((value, if is_struct { depth } else { 0 }))
     }
 
@@ -330,9 +332,13 @@ fn unnested(list: Typed) -> Typed {
     Typed::new(Expr::Unnest(Unnest::new(list.expr.clone())), list.item_type())
 }
 
+fn has_fields(value: &Typed) -> bool {
+    matches!(value.data_type, Struct(_)) && !is_enum(&value.data_type)
+}
+
 fn leaves(value: &Typed, depth: usize) -> Vec<Output> {
     let spread = |(name, value): (String, Typed)| match value.data_type {
-        Struct(_) if depth > 1 => leaves(&value, depth - 1),
+        Struct(_) if depth > 1 && has_fields(&value) => leaves(&value, depth - 1),
         _ => vec![Output { name, value }],
     };
     value.fields().into_iter().flat_map(spread).collect()

@@ -251,7 +251,7 @@ fn with_columns(relation: Relation, needed: usize) -> Result<LogicalPlan> {
 
 fn only_value(plan: LogicalPlan) -> Result<Typed> {
     let field = plan.schema().field(0).clone();
-    let value = Typed::new(Expr::ScalarSubquery(as_subquery(plan)?), field.data_type().clone()).canonical();
+    let value = Typed::new(Expr::ScalarSubquery(as_subquery(plan)?), field.data_type().clone()).settled();
     // With no rows it is NULL, whatever DataFusion concludes from its column.
     let data_type = value.data_type.clone();
     Ok(if field.is_nullable() { value } else { Typed::kernel(Opaque, [value], data_type) })

@@ -8,7 +8,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Unnest, ident};
 use itertools::Itertools;
 
 use super::{Binder, project};
-use crate::sql::dialect::refusal::rejected;
+use crate::sql::dialect::kernels::Marked;
+use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::refusal::{refuse_present, rejected};
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -45,6 +47,11 @@ impl Binder<'_> {
                 lists.push(name.clone());
             }
         }
+        let is_flattened = |list: &Expr| matches!(list, Expr::ScalarFunction(call) if call.name() == FLATTENED);
+        refuse_present(&[(
+            lists.len() > 1 && below.iter().any(is_flattened),
+            "a recursive `unnest` of lists beside another",
+        )])?;
         if below.iter().any(has_unnest) {
             return Err(Error::query("`unnest` cannot be used within another").with_hint("add `recursive := true`"));
         }
@@ -86,6 +93,14 @@ pub(super) fn refuse_strays(plan: &LogicalPlan) -> Result<()> {
         _ => Ok(()),
     }
 }
+
+/// Marks a list that a recursive `unnest` has flattened. DuckDB pairs its items with another's level by level.
+pub(super) fn flattened(list: Typed) -> Typed {
+    let returns = list.data_type.clone();
+    Typed::kernel(Marked(FLATTENED.to_owned()), [list], returns)
+}
+
+const FLATTENED: &str = "flattened";
 
 /// Whether it has a random value outside any aggregate or window function.
 fn is_drawn_here(expr: &Expr) -> bool {

@@ -146,6 +146,7 @@ fn count(mut call: Call) -> Result<Typed> {
     let counted = match call.args.len() {
         0 => Typed::literal(1_i64),
         1 if call.args[0].data_type.is_null() => call.integer(0)?,
+        1 if call.clauses.distinct && call.args[0].data_type == INTERVAL => call.arg(0).key(),
         1 if call.clauses.distinct && call.args[0].data_type.is_floating() => {
             Typed::kernel(Doubles::Comparable, [call.cast(0, &Float64)?], Float64)
         }

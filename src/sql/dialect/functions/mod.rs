@@ -10,6 +10,7 @@ mod conversion;
 mod date_parts;
 mod datetime;
 mod encoding;
+mod enums;
 mod numeric;
 pub(super) mod ordered;
 pub(super) mod regexp;
@@ -63,6 +64,7 @@ const TABLES: &[(Kind, &[Binding])] = &[
     (Kind::WithDatePart(1), date_parts::PART_SECOND),
     (Kind::Scalar, datetime::BINDINGS),
     (Kind::Scalar, encoding::BINDINGS),
+    (Kind::Scalar, enums::BINDINGS),
     (Kind::Scalar, numeric::BINDINGS),
     (Kind::Scalar, regexp::BINDINGS),
     (Kind::Scalar, text::BINDINGS),
@@ -93,6 +95,15 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
     TABLES.iter().flat_map(|(_, bindings)| *bindings).flat_map(|(_, names, ..)| names.split(' '))
 }
 
+/// Whether a function only picks among its arguments, or holds them. Any other takes a uuid or an enum as text, and an
+/// unsigned number as a signed one.
+fn keeps_declared_types(name: &str) -> bool {
+    const PICKING: &str = "any_value arbitrary argmax argmin coalesce element_at first first_value greatest if iff ifnull lag last \
+        last_value lead least list max max_by median min min_by mode nth_value nullif nvl quantile quantile_disc row typeof";
+    PICKING.split(' ').any(|picking| picking == name)
+        || ["arg_", "array_", "enum_", "list_", "map", "struct_"].iter().any(|start| name.starts_with(start))
+}
+
 impl Function {
     /// The function of a lower-case name.
     pub(super) fn find(name: &str, dialect: Dialect) -> Result<&'static Self> {
@@ -117,6 +128,9 @@ impl Function {
     }
 
     pub(super) fn apply(&self, mut call: Call) -> Result<Typed> {
+        if !keeps_declared_types(call.name) {
+            call.args = call.args.into_iter().map(Typed::undeclared).collect();
+        }
         call.fold_constants();
         let (name, given, clauses) = (call.name, call.args.len(), &call.clauses);
         if !self.arity.contains(&given) {

@@ -74,8 +74,9 @@ fn window(call: &Call, function: Arc<WindowUDF>, args: Vec<Typed>, returns: Data
     let whole = call.dialect == Dialect::Snowflake && call.name.ends_with("_value");
     let frame = if whole { WindowFrame::new(None) } else { over.running_frame() };
     let args = args.into_iter().map(|arg| arg.expr).collect();
-    Ok(Typed::new(over.call(WindowFunctionDefinition::WindowUDF(function), args, &call.clauses, frame), returns)
-        .canonical())
+    let value =
+        Typed::new(over.call(WindowFunctionDefinition::WindowUDF(function), args, &call.clauses, frame), returns);
+    Ok(if call.name == "ntile" || !call.has(0) { value.canonical() } else { value })
 }
 
 fn in_frame(call: &Call, function: Arc<WindowUDF>, args: Vec<Typed>) -> Result<Typed> {

@@ -111,7 +111,8 @@ impl FromText {
                 "0b" | "0B" => 2,
                 _ => return None,
             };
-            i128::from_str_radix(&text[2..], radix).ok().filter(|_| !text.contains(['+', '-']))
+            let is_grouped = text[2..].split('_').all(|digits| !digits.is_empty()) && !text.contains(['+', '-']);
+            i128::from_str_radix(&text[2..].replace('_', ""), radix).ok().filter(|_| is_grouped)
         };
         let plain = text.parse::<i64>().map(i128::from).ok();
         plain.or_else(|| self.number(text, |text| scaled_decimal(text, 0))).or_else(in_radix)?.try_into().ok()

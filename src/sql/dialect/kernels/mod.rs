@@ -159,6 +159,20 @@ impl Kernel for Opaque {
     }
 }
 
+/// Its first argument, under a name. The optimiser knows nothing of the result, and the binder knows it by the name.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Marked(pub String);
+
+impl Kernel for Marked {
+    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
+        Ok(args[0].clone())
+    }
+
+    fn name(&self, _: &DataType) -> String {
+        self.0.clone()
+    }
+}
+
 /// `coalesce` of arguments that are all computed.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct FirstPresent;

@@ -66,8 +66,11 @@ fn filled(values: &ArrayRef, keys: &ArrayRef) -> Result<ArrayRef> {
         let first = known.partition_point(|&other| other < row).saturating_sub(1).min(known.len().saturating_sub(2));
         let a = *known.get(first).filter(|_| is_finite(xs, row))?;
         let b = known.get(first + 1).copied().unwrap_or(a);
-        let share =
-            if xs.value(a) == xs.value(b) { 0.0 } else { (xs.value(row) - xs.value(a)) / (xs.value(b) - xs.value(a)) };
+        let share = if xs.value(a) == xs.value(b) {
+            0.0
+        } else {
+            (xs.value(row) / 2.0 - xs.value(a) / 2.0) / (xs.value(b) / 2.0 - xs.value(a) / 2.0)
+        };
         let value = ys.value(a) + (ys.value(b) - ys.value(a)) * share;
         Some(if is_whole { value.round_ties_even() } else { value })
     });

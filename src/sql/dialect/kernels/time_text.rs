@@ -154,6 +154,9 @@ pub(super) fn interval(text: &str, dialect: Dialect) -> Option<IntervalMonthDayN
         if rest.0.is_empty() {
             return Some(total);
         }
+        if dialect == Dialect::DuckDb && rest.0.eq_ignore_ascii_case("ago") {
+            return total.checked_neg();
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use arrow::datatypes::DataType::{self, *};
 use datafusion::logical_expr::Expr;
 use datafusion::scalar::ScalarValue;
 
+use super::declared::unsigned_result;
 use super::time::clock_of;
 pub(in crate::sql::dialect) use super::time::{as_timestamp, shift};
 use super::unify::{NUMBER_FROM_TEXT, common_type, number_from_literal};
@@ -22,6 +23,10 @@ use crate::sql::dialect::types::{INTERVAL, JSON, MAX_DIGITS, TIMESTAMP, decimal,
 use crate::time::{Kind, WITH_OFFSET, has_nanos, is_date_or_timestamp};
 
 pub(in crate::sql::dialect) fn arithmetic(left: Typed, op: Checked, right: Typed, dialect: Dialect) -> Result<Typed> {
+    if let Some(unsigned) = unsigned_result(&left, &right).filter(|_| op != Divide) {
+        return arithmetic(left.undeclared(), op, right.undeclared(), dialect)?.cast(&unsigned, dialect);
+    }
+    let (left, right) = (left.undeclared(), right.undeclared());
     if [&left, &right].iter().any(|side| side.data_type.is_temporal() || side.time_kind().is_some()) {
         return temporal(left, op, right, dialect);
     }

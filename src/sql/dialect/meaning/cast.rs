@@ -16,6 +16,7 @@ use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::containers::from_json::{FromJson, Misfit};
 use crate::sql::dialect::containers::json_reader::{Fault, check};
 use crate::sql::dialect::containers::render::{NestedToText, ToJson};
+use crate::sql::dialect::declared::{UUID, is_declared, stored};
 use crate::sql::dialect::kernels::arithmetic::{Round, Rounding};
 use crate::sql::dialect::kernels::from_text::FromText;
 use crate::sql::dialect::kernels::intervals::day_to_second;
@@ -39,6 +40,15 @@ impl Typed {
         let value = match (from, to) {
             _ if from == to => return Ok(self),
             (Null, _) => return Ok(self.plain_cast(to)),
+            (&UUID, BinaryView) | (BinaryView, &UUID) => return Err(unsupported("a cast between uuid and binary")),
+            _ if is_declared(from) => return self.undeclared().convert(to, dialect, or_null),
+            _ if is_declared(to) => return self.declare(to, dialect, or_null),
+            (_, Utf8View | &JSON) if stored(from) != *from => {
+                return self.cast(&stored(from), dialect)?.convert(to, dialect, or_null);
+            }
+            (&JSON, _) if stored(to) != *to => {
+                return self.convert(&stored(to), dialect, or_null)?.convert(to, dialect, or_null);
+            }
             (Utf8View, &JSON) if dialect == Dialect::DuckDb => return Ok(self.checked_as_json(or_null)),
             (_, &JSON) => return Ok(Self::kernel(ToJson(dialect), [self.labelled()], JSON)),
             (&JSON, Utf8View) if dialect == Dialect::DuckDb => self,
@@ -87,6 +97,10 @@ impl Typed {
             },
             (Decimal128(..), _) if digits(to).is_some() => {
                 self.round(Rounding::HalfAwayFromZero, digits(to).map_or(0, |(_, scale)| scale))
+            }
+            // Arrow rounds twice, once the digits are more than a double holds.
+            (Decimal128(16.., 1..), Float64) if self.expr.as_literal().is_some() => {
+                return self.plain_cast(&TEXT).convert(to, dialect, or_null);
             }
             (Boolean, Decimal128(..)) => self.plain_cast(&Int8),
             (Decimal128(..), Boolean) => self.plain_cast(&Float64),

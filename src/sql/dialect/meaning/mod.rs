@@ -5,6 +5,7 @@ pub(super) mod arithmetic;
 mod binary;
 mod cast;
 pub(super) mod compare;
+pub(super) mod declared;
 mod narrow;
 mod nested;
 pub(super) mod time;
@@ -68,8 +69,15 @@ impl Typed {
         let returns = returns.map_err(rejected)?.data_type().clone();
         // DataFusion's long text has the type that stands for JSON here.
         let is_text = returns == JSON && args.iter().all(|arg| arg.data_type != JSON && arg.item_type() != JSON);
+        let is_own = args.iter().any(|arg| arg.data_type == returns || arg.item_type() == returns);
         let value = Self::new(function.call(args.into_iter().map(|arg| arg.expr).collect()), returns);
-        Ok(if is_text { value.plain_cast(&TEXT) } else { value.canonical() })
+        Ok(if is_text {
+            value.plain_cast(&TEXT)
+        } else if is_own {
+            value.settled()
+        } else {
+            value.canonical()
+        })
     }
 
     pub(super) fn canonical(self) -> Self {

@@ -1,6 +1,6 @@
 //! Casts to the types that are stored as a wider one, such as `varchar(3)` and `uuid`.
 
-use arrow::datatypes::DataType::Int64;
+use arrow::datatypes::DataType::{Boolean, Int64};
 use datafusion::logical_expr::Operator;
 use uuid::Uuid;
 
@@ -47,6 +47,14 @@ impl Typed {
                 let below = compare(self.clone(), Operator::Lt, Self::literal(0_i8), dialect)?.expr;
                 let above = compare(self.clone(), Operator::Gt, number(&most.to_string(), dialect)?, dialect)?.expr;
                 return case(None, vec![(below.or(above), refused)], self, dialect);
+            }
+            Narrowing::Items(count) => {
+                let fits = EachRow::new(name, move |row| match row.length(0)? {
+                    length if length == count => Cell::boolean(true),
+                    length => misfit(&length.to_string(), &format!("is not the length of an array of {count}")),
+                });
+                let fits = Self::kernel(fits, [self.clone()], Boolean);
+                return case(None, vec![(fits.expr, self)], Self::null(), dialect);
             }
             Narrowing::Fraction(digits) => return Ok(self.with_fraction(digits, dialect)),
         };

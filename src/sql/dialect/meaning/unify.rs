@@ -1,12 +1,14 @@
 //! The one type that several values take, to be compared or to share a column.
 
 use arrow::datatypes::DataType::{self, *};
-use arrow::datatypes::{Field, Fields};
+use arrow::datatypes::{Field, FieldRef, Fields};
 use datafusion::logical_expr::{Case, Expr};
 
 use super::Typed;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::format::find_name;
+use crate::sql::dialect::declared::{is_enum, largest, stored};
+use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::{JSON, TEXT, decimal, describe, digits, is_tuple, map_of, map_parts};
 use crate::time::{Kind, common_time, has_nanos, with_nanos};
 use crate::{Error, Result};
@@ -19,6 +21,15 @@ pub(in crate::sql::dialect) fn common_type(a: &DataType, b: &DataType, dialect: 
     let ordered = |a: &DataType, b: &DataType| match (a, b) {
         _ if a == b => Some(a.clone()),
         (_, Null) => Some(a.clone()),
+        (Null, _) => None,
+        _ if a.is_unsigned_integer() && b.is_unsigned_integer() => {
+            Some(if largest(a) > largest(b) { a.clone() } else { b.clone() })
+        }
+        _ if [a, b].iter().any(|side| is_enum(side) || side.is_unsigned_integer()) => {
+            let [a, b] = [a, b]
+                .map(|side| if is_enum(side) || side.is_unsigned_integer() { stored(side) } else { side.clone() });
+            common_type(&a, &b, dialect).ok()
+        }
         // Snowflake makes a variant of a number or a boolean unasked, and DuckDB makes JSON of text.
         (&JSON, Utf8View) => Some(if dialect == DuckDb { JSON } else { TEXT }),
         (&JSON, _) if dialect == Snowflake && !b.is_temporal() && Kind::of(b).is_none() => Some(JSON),
@@ -93,7 +104,14 @@ pub(in crate::sql::dialect) fn number(written: &str, dialect: Dialect) -> Result
     let (mantissa, exponent) = text.split_once(['e', 'E']).map_or((&*text, None), |(m, e)| (m, e.parse::<i16>().ok()));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let shift = exponent.map_or(0, i64::from);
-    let whole = if fraction.is_empty() && shift == 0 { 38 } else { whole.trim_start_matches('-').len() as i64 + shift };
+    if dialect == DuckDb && whole == text && whole.trim_start_matches(['-', '0']).len() > 38 {
+        return Err(unsupported("an integer of over 38 digits").with_hint("add `e0` to make it a double"));
+    }
+    let whole = if fraction.is_empty() && shift == 0 && (whole == text || dialect == Snowflake) {
+        38
+    } else {
+        whole.trim_start_matches('-').len() as i64 + shift
+    };
     let (whole, scale) = (whole.max(0), (fraction.len() as i64 - shift).max(0));
     let is_exact = whole + scale <= 38 && (dialect == Snowflake || exponent.is_none());
     let exact = is_exact.then(|| Typed::text(&text).cast(&decimal(whole as i8, scale as i8), dialect).ok());
@@ -105,8 +123,25 @@ pub(in crate::sql::dialect) fn column_type(a: &DataType, b: &DataType, dialect: 
     let has = |wanted: DataType| *a == wanted || *b == wanted;
     match dialect {
         DuckDb if has(TEXT) && !has(JSON) => Ok(TEXT),
+        DuckDb => common_type(&with_texts_of(a, b), &with_texts_of(b, a), dialect),
         Snowflake if has(TEXT) || has(JSON) => Ok(with_nanos(&common_type(a, b, dialect)?, true)),
         _ => common_type(a, b, dialect),
+    }
+}
+
+/// A nested type, with text for each part in which another has text.
+fn with_texts_of(own: &DataType, other: &DataType) -> DataType {
+    match (own, other) {
+        (List(own), List(other)) => DataType::new_list(with_texts_of(own.data_type(), other.data_type()), true),
+        (Struct(fields), Struct(others)) => {
+            let field = |own: &FieldRef| match find_name(others.iter().map(|other| other.name().as_str()), own.name()) {
+                Some(at) => own.as_ref().clone().with_data_type(with_texts_of(own.data_type(), others[at].data_type())),
+                None => own.as_ref().clone(),
+            };
+            Struct(fields.iter().map(field).collect())
+        }
+        (_, &TEXT) if *own != JSON => TEXT,
+        _ => own.clone(),
     }
 }
 

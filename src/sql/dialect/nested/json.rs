@@ -15,10 +15,11 @@ use crate::sql::dialect::containers::each_row::Cell;
 use crate::sql::dialect::containers::from_json::{FromJson, Misfit};
 use crate::sql::dialect::containers::json::{Json, NULL, Shape, array, object};
 use crate::sql::dialect::containers::json_reader::{Fault, check, normalize};
+use crate::sql::dialect::declared::stored;
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, MANY};
 use crate::sql::dialect::limits::{MAX_BRACKETS, check_expr};
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::syntax::{parse_cast, parse_type};
+use crate::sql::dialect::syntax::parse_cast;
 use crate::sql::dialect::types::{JSON, TEXT, list_of};
 use crate::{Error, Result};
 
@@ -101,11 +102,12 @@ fn transform(call: &Call, misfit: Misfit) -> Result<Typed> {
     let written = call.constant_text(1)?;
     check(written).map_err(|fault| fault.error(written))?;
     let returns = structure(Json(written.trim_ascii()), 0)?;
-    let value = Typed::kernel(FromJson { dialect: DuckDb, misfit }, [call.cast(0, &JSON)?], returns);
-    narrowed(value, Json(written.trim_ascii()), misfit == Misfit::Null)
+    let value = Typed::kernel(FromJson { dialect: DuckDb, misfit }, [call.cast(0, &JSON)?], stored(&returns));
+    let or_null = misfit == Misfit::Null;
+    narrowed(value.convert(&returns, DuckDb, or_null)?, Json(written.trim_ascii()), or_null)
 }
 
-/// Checks the parts whose type is stored as a wider one, such as `uuid`.
+/// Checks the parts whose type is stored as a wider one, such as `timestamp_s`.
 fn narrowed(value: Typed, structure: Json, or_null: bool) -> Result<Typed> {
     check_expr(&value.expr)?;
     if let Some(item) = structure.items().next() {
@@ -126,7 +128,7 @@ fn structure(json: Json, depth: usize) -> Result<DataType> {
     let fields = json.members().map(|(key, value)| Ok(Field::new(key.text(), structure(value, depth + 1)?, true)));
     match (json.shape(), json.items().exactly_one().ok()) {
         _ if depth > MAX_BRACKETS => Err(Error::query(format!("a JSON structure has at most {MAX_BRACKETS} levels"))),
-        (Shape::Text, _) => parse_type(&json.text(), DuckDb),
+        (Shape::Text, _) => Ok(parse_cast(&json.text(), DuckDb)?.0),
         (_, Some(item)) => Ok(list_of(structure(item, depth + 1)?)),
         (Shape::Object, _) if json.members().next().is_some() => {
             Ok(DataType::Struct(fields.collect::<Result<Vec<_>>>()?.into()))

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use arrow::datatypes::DataType::{Boolean, Int32, Int64, Map, Null, Struct};
+use arrow::datatypes::DataType::{Boolean, Decimal128, Int32, Int64, Map, Null, Struct};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
@@ -15,7 +15,7 @@ use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::functions::{Binding, Call, DUCKDB, MANY};
 use crate::sql::dialect::meaning::unify::{case, unify, unless_null};
 use crate::sql::dialect::meaning::{Typed, chain};
-use crate::sql::dialect::refusal::rejected;
+use crate::sql::dialect::refusal::{rejected, unsupported};
 use crate::sql::dialect::types::{TEXT, is_tuple, list_of, spell};
 use crate::{Error, Result};
 
@@ -69,6 +69,9 @@ pub(super) const BINDINGS: &[Binding] =
     ];
 
 fn type_of(value: Typed) -> Result<Typed> {
+    if crate::time::holds(&value.data_type, |leaf| *leaf == Decimal128(38, 0)) {
+        return Err(unsupported("`typeof` of a whole number of 38 digits, which may be a hugeint"));
+    }
     let name = Typed::text(&spell(&value.data_type));
     // An aggregate makes its query one of groups, and `unnest` repeats its row, so neither can be dropped.
     if value.expr.exists(|part| Ok(matches!(part, Expr::AggregateFunction(_) | Expr::Unnest(_)))).map_err(rejected)? {

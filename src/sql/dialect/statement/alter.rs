@@ -1,11 +1,13 @@
 //! `alter`, and what it makes of a table's definition.
 
+use arrow::datatypes::Field;
 use datafusion::sql::sqlparser::ast::Expr;
 
 use super::compose::{default_of, quoted};
 use super::reader::Reader;
-use super::{Change, ColumnDefinition, Name, Object, Statement};
-use crate::format::{ColumnType, Dialect, TableSchema, TableState};
+use super::{Change, ColumnDefinition, ColumnKind, Name, Object, Statement};
+use crate::format::{ColumnType, DECLARED_TYPE, Dialect, TableSchema, TableState};
+use crate::sql::dialect::refusal::unsupported;
 use crate::{Error, Result};
 
 pub(crate) enum Alteration {
@@ -74,9 +76,9 @@ impl Altered {
                 (self.schema.columns[at].inferred, self.schema.columns[at].untyped) = (false, false);
                 self.is_stale |= column.fraction.is_some() && column.fraction != self.schema.columns[at].fraction;
                 self.schema.columns[at].fraction = column.fraction;
-                if let Some(kind) = column.kind.clone().filter(|kind| *kind != self.schema.columns[at].kind) {
-                    (self.schema.columns[at].kind, self.is_stale) = (kind, true);
-                }
+                let (own, (kind, declared)) = (&mut self.schema.columns[at], column.types(None)?);
+                self.is_stale |= own.kind != kind || own.declared != declared;
+                (own.kind, own.declared) = (kind, declared);
                 if let Some(value) = using {
                     (self.values[at], self.is_stale) = (Expr::clone(value), true);
                 }
@@ -104,16 +106,29 @@ fn taken(name: &Name) -> Error {
 
 impl ColumnDefinition {
     /// Makes it a schema's last column. Without a type of its own, it takes that of the query's column.
-    pub(crate) fn add_to(&self, schema: &mut TableSchema, sent: Option<ColumnType>) -> Result<()> {
+    pub(crate) fn add_to(&self, schema: &mut TableSchema, sent: Option<&Field>) -> Result<()> {
         if schema.position(self.name.last()).is_some() {
             return Err(taken(&self.name));
         }
-        let untyped = || self.name.blame(Error::query(format!("column `{}` needs a type", self.name.last())));
-        schema.add(self.name.last(), self.kind.clone().or(sent).ok_or_else(untyped)?);
-        if let Some(added) = schema.columns.last_mut() {
-            (added.fraction, added.required, added.default) = (self.fraction, self.required, self.default.clone());
-        }
+        let (kind, declared) = self.types(sent)?;
+        let added = schema.add(self.name.last(), kind);
+        (added.required, added.default, added.declared) = (self.required, self.default.clone(), declared);
+        added.fraction = self.fraction;
         Ok(())
+    }
+
+    /// The stored type, and the name of the declared one.
+    fn types(&self, sent: Option<&Field>) -> Result<(ColumnType, Option<String>)> {
+        let error = match (&self.kind, sent) {
+            (Some(ColumnKind::Known(kind, declared)), _) => return Ok((kind.clone(), declared.clone())),
+            (_, Some(sent)) => return Ok((ColumnType::of_field(sent)?, sent.metadata().get(DECLARED_TYPE).cloned())),
+            (Some(ColumnKind::Defined(name)), None) => {
+                unsupported(format!("the type `{}` in `alter table`", name.trim()))
+                    .with_hint("write out its definition")
+            }
+            (None, None) => Error::query(format!("column `{}` needs a type", self.name.last())),
+        };
+        Err(self.name.blame(error))
     }
 }
 

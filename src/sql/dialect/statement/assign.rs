@@ -5,6 +5,8 @@ use std::sync::Arc;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
 
 use crate::format::{Column, ColumnType};
+use crate::sql::dialect::bind::declared::declared_type;
+use crate::sql::dialect::declared::recorded_name;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::time::in_zone;
 use crate::sql::dialect::refusal::rejected;
@@ -21,14 +23,20 @@ pub(crate) fn cast_columns(
     for (at, ((qualifier, field), column)) in plan.schema().iter().zip(to).enumerate() {
         let mut value = Typed::new(Expr::Column((qualifier, field).into()), field.data_type().clone());
         // Nested types are compared as they are stored, since the names of their parts may differ in memory.
-        if let Some(Column { name, kind, .. }) =
-            column.filter(|column| ColumnType::of(field.data_type()).as_ref() != Some(&column.kind))
+        let is_alike = |kind: &ColumnType| {
+            ColumnType::of(field.data_type()).as_ref() == Some(kind) && recorded_name(field.data_type()).is_none()
+        };
+        if let Some(Column { name, kind, declared, .. }) =
+            column.filter(|column| column.declared.is_some() || !is_alike(&column.kind))
         {
             let sent = if is_bare_null(&plan, at) { Typed::null() } else { value };
             // Digits that the column has no room for are an error later, and are not dropped here.
             let to = kind.arrow();
-            let cast =
-                || if has_nanos(&to) { sent.cast(&to, dialect) } else { sent.convert_in_full(&to, dialect, false) };
+            let cast = || match declared.as_ref().and_then(|declared| declared_type(declared, &to)) {
+                Some(declared) => sent.cast(&declared, dialect)?.cast(&to, dialect),
+                None if has_nanos(&to) => sent.cast(&to, dialect),
+                None => sent.convert_in_full(&to, dialect, false),
+            };
             value = in_zone(time_zone, dialect, cast).map_err(|error| error.context(format!("column `{name}`")))?;
         }
         if let Some(digits) = column.and_then(|column| column.fraction).filter(|_| value.time_kind().is_some()) {

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::reader::Reader;
 use super::{Name, Object, Statement};
 use crate::format::{ColumnType, Dialect};
+use crate::sql::dialect::declared::{recorded_name, stored, type_view};
 use crate::sql::dialect::types;
 use crate::{Error, Result};
 
@@ -33,6 +34,8 @@ pub(crate) enum Content {
     Nothing,
     /// A query's text, which keeps its place in the statement.
     Query(String),
+    /// The text of a query that gives an enum's labels.
+    Labels(String),
     /// Another table's columns.
     Like(Name),
     Clone(Name),
@@ -41,10 +44,18 @@ pub(crate) enum Content {
 pub(crate) struct ColumnDefinition {
     pub name: Name,
     /// `None` where a query gives the type.
-    pub kind: Option<ColumnType>,
+    pub kind: Option<ColumnKind>,
     pub fraction: Option<u32>,
     pub required: bool,
     pub default: Option<String>,
+}
+
+/// A column's type as it is written.
+pub(crate) enum ColumnKind {
+    /// The stored type, and the name of the declared one.
+    Known(ColumnType, Option<String>),
+    /// The text of a type that needs what `create type` defined.
+    Defined(String),
 }
 
 /// What an account or a database file has, and no query's answer depends on.
@@ -80,7 +91,9 @@ impl Reader<'_, '_> {
         self.eat_any(&["secure", "local", "global", "persistent"]);
         let temporary = self.eat_any(&["temporary", "temp", "volatile"]);
         self.eat("transient");
-        let Some(object) = self.object_of("create")? else { return Ok(Statement::Skipped) };
+        let is_type = self.dialect == Dialect::DuckDb && self.eat("type");
+        let object = if is_type { Some(Object::View) } else { self.object_of("create")? };
+        let Some(object) = object else { return Ok(Statement::Skipped) };
         let if_exists = match (replaces, self.eat("if not exists")) {
             (true, true) => {
                 return Err(
@@ -91,12 +104,27 @@ impl Reader<'_, '_> {
             (false, true) => IfExists::Keep,
             (false, false) => IfExists::Fail,
         };
-        let (name, content) = (self.name()?, Content::Nothing);
+        let (name, content) =
+            if is_type { (self.type_name()?, self.type_definition()?) } else { (self.name()?, Content::Nothing) };
         let mut create = Create { object, name, temporary, if_exists, columns: Vec::new(), cluster_by: None, content };
         while !self.is_at_end() {
             self.create_clause(&mut create)?;
         }
         Ok(Statement::Create(Box::new(create)))
+    }
+
+    /// A type is kept as a view, whose one column has the type.
+    fn type_name(&mut self) -> Result<Name> {
+        self.name().map(|name| Name { parts: type_view(name.parts), ..name })
+    }
+
+    fn type_definition(&mut self) -> Result<Content> {
+        self.expect("as")?;
+        let is_query = matches!(&self.parser.peek_nth_token_ref(2).token, Token::Word(_));
+        Ok(match is_query && self.eat("enum") {
+            true => Content::Labels(self.rest()),
+            false => Content::Query(format!("select null::{}\nas value", self.rest().trim())),
+        })
     }
 
     fn create_clause(&mut self, create: &mut Create) -> Result<()> {
@@ -171,15 +199,20 @@ impl Reader<'_, '_> {
 
     /// A column with the type that comes next.
     pub(super) fn typed_column(&mut self, name: Name) -> Result<ColumnDefinition> {
-        let place = self.position();
+        let (place, start) = (self.position(), self.offset());
         let written = self.parse(Parser::parse_data_type)?;
+        if !types::defining_views(&written, self.dialect).is_empty() {
+            let kind = ColumnKind::Defined(format!("{}\n", self.sql.get(start..self.offset()).unwrap_or_default()));
+            return Ok(ColumnDefinition { name, kind: Some(kind), fraction: None, required: false, default: None });
+        }
         let resolved = types::resolve_column(&written, self.dialect).map_err(|error| error.at_sql(place))?;
         let fraction = match types::narrowing(&written, &resolved, self.dialect) {
             Some(types::Narrowing::Fraction(digits)) => Some(digits),
             _ => None,
         };
-        let kind =
-            ColumnType::of_field(&Field::new(name.last(), resolved, true)).map_err(|error| error.at_sql(place))?;
+        let kind = ColumnType::of_field(&Field::new(name.last(), stored(&resolved), true))
+            .map_err(|error| error.at_sql(place))?;
+        let kind = ColumnKind::Known(kind, recorded_name(&resolved));
         Ok(ColumnDefinition { name, kind: Some(kind), fraction, required: false, default: None })
     }
 
@@ -205,6 +238,10 @@ impl Reader<'_, '_> {
 
     pub(super) fn drop(&mut self) -> Result<Statement> {
         self.expect("drop")?;
+        if self.dialect == Dialect::DuckDb && self.eat("type") {
+            let (if_exists, names) = (self.eat("if exists"), self.list(Self::type_name)?);
+            return Ok(Statement::Drop { object: Object::View, names, if_exists, cascade: self.eat("cascade") });
+        }
         let Some(object) = self.object_of("drop")? else { return Ok(Statement::Skipped) };
         let (if_exists, names) = (self.eat("if exists"), self.list(Self::name)?);
         let cascade = self.eat("cascade") || (!self.eat("restrict") && self.dialect == Dialect::Snowflake);

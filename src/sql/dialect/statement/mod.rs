@@ -24,7 +24,7 @@ use crate::{Error, Position, Result};
 pub(crate) use alter::{Alteration, Altered};
 pub(crate) use assign::cast_columns;
 pub(crate) use change::{Change, Effect};
-pub(crate) use create::{ColumnDefinition, Content, Create, IfExists};
+pub(crate) use create::{ColumnDefinition, ColumnKind, Content, Create, IfExists};
 pub(crate) use lower::{Lowered, Step, TARGET_TABLE};
 pub use script::StatementText;
 pub(crate) use script::{is_complete, split};

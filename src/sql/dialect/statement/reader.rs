@@ -182,7 +182,7 @@ impl<'p> Reader<'_, 'p> {
         }
     }
 
-    fn offset(&self) -> usize {
+    pub fn offset(&self) -> usize {
         self.position().map_or(self.sql.len(), |at| Offsets::new(self.sql).of(at))
     }
 

@@ -93,12 +93,12 @@ pub(crate) fn parse(sql: &str, dialect: Dialect) -> Result<Parsed> {
     })
 }
 
-/// The type that a dialect calls `name`.
+/// The type that stores the values of the one that a dialect calls `name`.
 pub(crate) fn parse_type(name: &str, dialect: Dialect) -> Result<DataType> {
-    Ok(parse_cast(name, dialect)?.0)
+    Ok(super::declared::stored(&parse_cast(name, dialect)?.0))
 }
 
-/// The same, and what a cast to that name must also check.
+/// The type that a dialect calls `name`, and what a cast to that name must also check.
 pub(super) fn parse_cast(name: &str, dialect: Dialect) -> Result<(DataType, Option<types::Narrowing>)> {
     with_parser(name, dialect, |parser| {
         let written = parser.parse_data_type().map_err(|error| syntax_error(error, name))?;

@@ -12,6 +12,7 @@ use super::TableRef;
 use crate::format::Dialect;
 use crate::sql::dialect::limits::{MAX_CHAIN, too_deep};
 use crate::sql::dialect::refusal::{locate, position};
+use crate::sql::dialect::types::defining_views;
 use crate::{Error, Position, Result};
 
 pub(super) fn finish(query: &mut Query, dialect: Dialect) -> Result<Vec<(TableRef, Option<Position>)>> {
@@ -136,6 +137,13 @@ impl VisitorMut for Walk {
         self.depth -= 1;
         if let Expr::BinaryOp { op: op @ BinaryOperator::BitwiseOr, .. } = expr {
             *op = BinaryOperator::StringConcat;
+        }
+        if let Expr::Cast { data_type, .. } = &*expr {
+            for view in defining_views(data_type, self.dialect).into_iter().map(TableRef::Named) {
+                if self.tables.iter().all(|(seen, _)| *seen != view) {
+                    self.tables.push((view, position(expr.span())));
+                }
+            }
         }
         regroup(expr);
         ControlFlow::Continue(())

@@ -1,0 +1,52 @@
+//! DuckDB's `collate`, on an operand of a comparison or on a sort key. There it needs only a change to the text that is
+//! compared. Anywhere else it would have to travel with the value, and is refused.
+
+use datafusion::sql::sqlparser::ast::{Expr as Sql, ObjectName};
+use itertools::Itertools;
+
+use super::Binder;
+use super::scope::Scope;
+use crate::format::Dialect;
+use crate::sql::dialect::meaning::Typed;
+use crate::sql::dialect::refusal::unsupported;
+use crate::sql::dialect::types::TEXT;
+use crate::{Error, Result};
+
+impl Binder<'_> {
+    /// An expression without its `collate`, and that collation.
+    pub(super) fn collation<'e>(&self, written: &'e Sql) -> (&'e Sql, Option<&'e ObjectName>) {
+        match written {
+            Sql::Collate { expr, collation } if self.dialect == Dialect::DuckDb => (expr, Some(collation)),
+            Sql::Nested(inner) if self.collation(inner).1.is_some() => self.collation(inner),
+            other => (other, None),
+        }
+    }
+
+    /// Values that are compared with each other, under the collation that any of them names.
+    pub(super) fn operands<'e>(&self, written: impl IntoIterator<Item = &'e Sql>, scope: &Scope) -> Result<Vec<Typed>> {
+        let (plain, named): (Vec<_>, Vec<_>) = written.into_iter().map(|operand| self.collation(operand)).unzip();
+        let mut named = named.into_iter().flatten().unique_by(|name| name.to_string().to_lowercase());
+        match (named.next(), named.next()) {
+            (None, _) => self.exprs(plain, scope),
+            (Some(name), None) => {
+                plain.into_iter().map(|operand| self.collated(self.expr(operand, scope)?, name)).collect()
+            }
+            (Some(one), Some(other)) => Err(Error::query(format!("cannot mix the collations `{one}` and `{other}`"))),
+        }
+    }
+
+    /// Text that compares byte by byte as a value does under a collation.
+    pub(super) fn collated(&self, value: Typed, collation: &ObjectName) -> Result<Typed> {
+        if value.data_type != TEXT && !value.data_type.is_null() {
+            return Err(unsupported("a collation on anything but text"));
+        }
+        let name = collation.0.iter().filter_map(|part| Some(part.as_ident()?.value.to_lowercase())).join(".");
+        name.split('.').try_fold(value, |value, part| match part {
+            "binary" | "c" | "posix" => Ok(value),
+            "nocase" => self.apply("lower", vec![value]),
+            "noaccent" => self.apply("strip_accents", vec![value]),
+            "nfc" => self.apply("nfc_normalize", vec![value]),
+            _ => Err(unsupported(format!("the collation `{part}`")).with_hint("use `nocase`, `noaccent` or `nfc`")),
+        })
+    }
+}
