@@ -45,8 +45,8 @@ fn each_file() -> Checked {
         if !name.ends_with(".parquet") {
             harms.push(("changed", Some([&sound[..middle], &[sound[middle] ^ 1], &sound[middle + 1..]].concat())));
         }
-        if let Some(rest) = sound.strip_prefix(b"incx 1") {
-            harms.push(("newer", Some([b"incx 2", rest].concat())));
+        if let Some(rest) = sound.strip_prefix(b"incx 2") {
+            harms.push(("newer", Some([b"incx 3", rest].concat())));
         }
         for (harm, bytes) in harms {
             bytes.map_or_else(|| fs::remove_file(path), |bytes| fs::write(path, bytes))?;
