@@ -17,12 +17,32 @@ const LAST_KNOWN_YEAR: i32 = 2099;
 const NAMES_OF_UTC: [&str; 9] = ["UTC", "UCT", "Universal", "Zulu", "GMT", "GMT0", "GMT+0", "GMT-0", "Greenwich"];
 
 /// Abbreviations that DuckDB takes for zones, and that the IANA database lacks.
-const ABBREVIATED: [(&str, Tz); 5] = [
-    ("PST", Tz::America__Los_Angeles),
-    ("CST", Tz::America__Chicago),
+const ABBREVIATED: [(&str, Tz); 25] = [
+    ("ACT", Tz::Australia__Darwin),
+    ("AET", Tz::Australia__Sydney),
+    ("AGT", Tz::America__Argentina__Buenos_Aires),
+    ("ART", Tz::Africa__Cairo),
     ("AST", Tz::America__Anchorage),
+    ("BET", Tz::America__Sao_Paulo),
+    ("BST", Tz::Asia__Dhaka),
+    ("CAT", Tz::Africa__Maputo),
+    ("CNT", Tz::America__St_Johns),
+    ("CST", Tz::America__Chicago),
+    ("CTT", Tz::Asia__Shanghai),
+    ("EAT", Tz::Africa__Nairobi),
+    ("ECT", Tz::Europe__Paris),
+    ("IET", Tz::America__Indiana__Indianapolis),
     ("IST", Tz::Asia__Kolkata),
     ("JST", Tz::Asia__Tokyo),
+    ("MIT", Tz::Pacific__Apia),
+    ("NET", Tz::Asia__Yerevan),
+    ("NST", Tz::Pacific__Auckland),
+    ("PLT", Tz::Asia__Karachi),
+    ("PNT", Tz::America__Phoenix),
+    ("PRT", Tz::America__Puerto_Rico),
+    ("PST", Tz::America__Los_Angeles),
+    ("SST", Tz::Pacific__Guadalcanal),
+    ("VST", Tz::Asia__Ho_Chi_Minh),
 ];
 
 /// A zone of the IANA database. It is parsed from a name such as `America/New_York`, and the default is UTC.

@@ -209,14 +209,18 @@ fn date_of(fields: &Parsed, year: i32) -> Option<NaiveDate> {
         .week_from_sun()
         .map(|week| (week, Weekday::Sun))
         .or(fields.week_from_mon().map(|week| (week, Weekday::Mon)));
+    let is_iso = fields.isoweek().is_some() || fields.isoyear().is_some();
+    let ways = [fields.ordinal(), fields.week_from_sun(), fields.week_from_mon()].iter().flatten().count()
+        + usize::from(is_iso);
     match (fields.ordinal(), numbered) {
         _ if fields.month().or(fields.day()).is_some() => plain(),
-        (Some(day), _) => NaiveDate::from_yo_opt(year, day).filter(|_| fields.isoyear().is_none()),
+        _ if ways > 1 || (is_iso && fields.year().is_some()) => None,
+        (Some(day), _) => NaiveDate::from_yo_opt(year, day),
         (_, Some((week, first))) => {
             let days = (i64::from(week) - 1) * 7 + i64::from(fields.weekday().unwrap_or(first).days_since(first));
             NaiveDate::from_weekday_of_month_opt(year, 1, first, 1)?.checked_add_signed(TimeDelta::days(days))
         }
-        _ if fields.year().is_none() && (fields.isoweek().is_some() || fields.isoyear().is_some()) => {
+        _ if is_iso => {
             let (week, day) = (fields.isoweek().unwrap_or(1), fields.weekday().unwrap_or(Weekday::Mon));
             NaiveDate::from_isoywd_opt(fields.isoyear().unwrap_or(year), week, day)
         }
