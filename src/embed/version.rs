@@ -89,7 +89,7 @@ impl TableVersion {
             name,
             from_arrow(&adapt(&value.to_array()?, &intake::plain(&value.data_type()))?)?,
         )])?;
-        let column = TableSchema { columns: vec![table.columns[at].clone()], dropped: Vec::new() };
+        let column = TableSchema { columns: vec![table.columns[at].clone()], ..TableSchema::default() };
         let fitted = Conform::placing(&[0], 0, &column).apply(&row);
         Ok((at, fitted.map_err(|error| error.with_hint("give a value of the column's type"))?.column(0).clone()))
     }

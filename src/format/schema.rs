@@ -261,6 +261,28 @@ pub struct TableSchema {
     /// Columns that left the table, and that older files may still hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<Column>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constraints: Vec<Constraint>,
+}
+
+/// What `create table` promised of a table's rows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Constraint {
+    PrimaryKey(Vec<String>),
+    Unique(Vec<String>),
+    /// A condition in DuckDB's SQL.
+    Check(String),
+}
+
+impl fmt::Display for Constraint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PrimaryKey(key) => write!(f, "primary key ({})", key.join(", ")),
+            Self::Unique(key) => write!(f, "unique ({})", key.join(", ")),
+            Self::Check(condition) => write!(f, "check ({condition})"),
+        }
+    }
 }
 
 impl TableSchema {
@@ -297,6 +319,13 @@ impl TableSchema {
         });
         let at = self.columns.len() - 1;
         &mut self.columns[at]
+    }
+
+    /// Fails for a table with constraints, before a write that would not check them.
+    pub fn refuse_constraints(&self) -> Result<()> {
+        let Some(constraint) = self.constraints.first() else { return Ok(()) };
+        Err(Error::query(format!("the table has the constraint `{constraint}`, which only SQL statements check"))
+            .with_hint("write to it with `insert` or `merge`, or create it without constraints"))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {

@@ -263,6 +263,7 @@ async fn stage(job: &mut Job, files: &FileSet<'_>, new: &[Found], cluster_by: &[
             .with_hint("check the table's name and the file's header"));
     }
     let stored = stored.cloned().map_or_else(|| TableSchema::for_rows(sent), Ok)?;
+    stored.refuse_constraints()?;
     let layout = Layout { cluster_by: cluster_by.to_vec() };
     let (mut schema, clustering) = adopt_columns(job, &stored, sent, OnSchemaChange::AppendNewColumns, &layout).await?;
     if widen::mark_inferred(&mut schema, &source.readings) {

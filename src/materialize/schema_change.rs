@@ -16,6 +16,7 @@ pub struct Evolution {
 }
 
 pub fn evolve(table: &TableSchema, batch: &Schema, rule: OnSchemaChange) -> Result<Evolution> {
+    table.refuse_constraints()?;
     let sent = TableSchema::for_rows(batch)?;
     let (table, first_typed) = &with_first_types(table, &sent);
     let added = sent.columns.iter().filter(|column| table.position(&column.name).is_none()).collect_vec();

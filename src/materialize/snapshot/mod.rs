@@ -28,6 +28,7 @@ pub async fn stage(job: &mut Job, query: &Query, config: &SnapshotConfig, base: 
     let (sent, source) = (plan.schema().as_arrow(), &TableSchema::for_rows(plan.schema().as_arrow())?);
     let stored = base.as_ref().map(|base| base.state.schema().ok_or_else(|| not_a_snapshot(job, "is a view")));
     let queries = Queries { config, query, source, stored: stored.transpose()?.map(|stored| (job.this(), stored)) };
+    queries.stored.iter().try_for_each(|(_, stored)| stored.refuse_constraints())?;
     check_config(job, &queries).await?;
     let staged = stage_versions(job, &queries, sent).await;
     // The user's own SQL has been planned already, so a position would be in ours.

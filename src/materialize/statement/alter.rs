@@ -42,6 +42,7 @@ impl Work<'_> {
         if rewrite.is_some() || definition != table.state.definition {
             draft.transaction.define(definition);
             draft.note(Operation::Alter, RowCounts::default());
+            self.check_constraints(full).await?;
         }
         Ok(())
     }

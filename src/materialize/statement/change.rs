@@ -28,6 +28,9 @@ impl Work<'_> {
             let name = table.folder.name();
             let writer = self.writer(name, schema, cluster_by).await?;
             let rows = self.apply(change, &table, schema, writer).await?;
+            if rows.inserted + rows.updated > 0 {
+                self.check_constraints(name).await?;
+            }
             let deleted = if change.clears && change.reads_rows() { 0 } else { rows.deleted };
             self.executed.rows_affected = rows.inserted + rows.updated + deleted;
             // As in Snowflake, a table that is truncated can load its files again.

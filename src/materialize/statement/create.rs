@@ -85,6 +85,7 @@ impl Work<'_> {
             }
         }
         self.check_defaults(&schema).await?;
+        schema.constraints.clone_from(&create.constraints);
         self.replace(&name, schema, create.cluster_by.clone().unwrap_or(cluster_by), dialect, rows).await?;
         self.record_quoted(&name, text).await
     }
@@ -179,7 +180,7 @@ impl Work<'_> {
         draft.transaction.set_loaded(Vec::new());
         draft.add(files);
         draft.note(Operation::Replace, RowCounts { inserted, deleted, ..RowCounts::default() });
-        Ok(())
+        self.check_constraints(name).await
     }
 
     async fn create_view(&mut self, name: &RelationName, create: &Create, sql: &str) -> Result<()> {

@@ -6,6 +6,7 @@
 mod alter;
 mod apply;
 mod change;
+mod constraints;
 mod containers;
 mod create;
 mod draft;

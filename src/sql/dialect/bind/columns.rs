@@ -29,10 +29,12 @@ impl Binder<'_> {
         alias: Option<&str>,
         scope: &Scope,
     ) -> Result<Option<Vec<Output>>> {
-        if self.dialect != Dialect::DuckDb || visit_expressions(written, |expr| stop_at(picker(expr))).is_continue() {
+        let mut own = Pickers::default();
+        let _ = ast::Visit::visit(written, &mut own);
+        if self.dialect != Dialect::DuckDb || own.found.is_empty() {
             return Ok(None);
         }
-        let (mut template, mut pickers) = (written.clone(), Vec::new());
+        let mut template = written.clone();
         if self.unpack(&mut template, scope)? {
             let outputs = self.each_column(&template, alias, scope)?;
             let name = alias.map_or_else(|| template.to_string(), str::to_owned);
@@ -40,12 +42,8 @@ impl Binder<'_> {
                 .map_or_else(|| Ok(vec![Output { name, value: self.expr(&template, scope)? }]), Ok)
                 .map(Some);
         }
-        let _ = visit_expressions(written, |expr| {
-            pickers.extend(picker(expr).cloned());
-            ControlFlow::<()>::Continue(())
-        });
         let picker =
-            pickers.iter().all_equal_value().map_err(|_| unsupported("two different `columns` in one item"))?;
+            own.found.iter().all_equal_value().map_err(|_| unsupported("two different `columns` in one item"))?;
         let (columns, pattern) = self.picked(picker, scope)?;
         if columns.is_empty() {
             return Err(Error::query(format!("{} matches no column", excerpt(written))));
@@ -160,8 +158,30 @@ impl Binder<'_> {
     }
 }
 
-fn stop_at<T>(found: Option<T>) -> ControlFlow<()> {
-    found.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+/// The argument of each `columns` in an expression. Those in a subquery are its own.
+#[derive(Default)]
+struct Pickers {
+    subqueries: usize,
+    found: Vec<FunctionArgExpr>,
+}
+
+impl ast::Visitor for Pickers {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+        self.subqueries += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+        self.subqueries -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
+        self.found.extend(picker(expr).filter(|_| self.subqueries == 0).cloned());
+        ControlFlow::Continue(())
+    }
 }
 
 /// The expression with a column in place of each `columns`.

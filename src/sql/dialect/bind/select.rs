@@ -74,7 +74,9 @@ impl Binder<'_> {
         let mut qualify = select.qualify.as_ref().map(|condition| self.predicate(condition, &scope)).transpose()?;
         let mut order = order_by.map(|order_by| self.order_keys(order_by, &scope)).transpose()?.unwrap_or_default();
         let distinct_on: Vec<_> = match &select.distinct {
-            Some(Distinct::On(keys)) => keys.iter().map(|key| self.key(key, &scope)).try_collect()?,
+            Some(Distinct::On(keys)) => {
+                keys.iter().map(|key| self.keys(key, &scope, Self::key)).flatten_ok().try_collect()?
+            }
             _ => Vec::new(),
         };
         let keeps_rows = scope.groups.is_none() && select.distinct != Some(Distinct::Distinct);
@@ -167,8 +169,25 @@ impl Binder<'_> {
                 Ok((0..scope.aliases.len()).map(|i| ordered(Key::Output(i), *options)).collect())
             }
             OrderByKind::Expressions(keys) => {
-                keys.iter().map(|key| Ok(ordered(self.sort_key(&key.expr, scope)?, key.options))).collect()
+                let each = |key: &ast::OrderByExpr| {
+                    let keys = self.keys(&key.expr, scope, Self::sort_key)?;
+                    Ok(keys.into_iter().map(|one| ordered(one, key.options)).collect_vec())
+                };
+                keys.iter().map(each).flatten_ok().collect()
             }
+        }
+    }
+
+    /// A key for each column that `columns` picks, or else the one that `key` binds.
+    fn keys(
+        &self,
+        written: &ast::Expr,
+        scope: &Scope,
+        key: fn(&Self, &ast::Expr, &Scope) -> Result<Key>,
+    ) -> Result<Vec<Key>> {
+        match self.each_column(written, None, scope)? {
+            Some(picked) => Ok(picked.into_iter().map(|output| Key::Other(output.value)).collect()),
+            None => Ok(vec![key(self, written, scope)?]),
         }
     }
 

@@ -39,6 +39,13 @@ use crate::{Error, Result};
 impl Binder<'_> {
     /// The condition of a filter, where NULL is as good as false.
     pub(super) fn predicate(&self, written: &ast::Expr, scope: &Scope) -> Result<Expr> {
+        // A term with `columns` must hold for each of them.
+        if !matches!(written, ast::Expr::Nested(_) | ast::Expr::BinaryOp { op: BinaryOperator::And, .. })
+            && let Some(tests) = self.each_column(written, None, scope)?
+        {
+            let tests = tests.into_iter().map(|test| test.value.cast(&DataType::Boolean, self.dialect));
+            return Ok(chain(tests.try_collect()?, Operator::And).expr);
+        }
         match written {
             ast::Expr::Nested(inner) => self.predicate(inner, scope),
             ast::Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {

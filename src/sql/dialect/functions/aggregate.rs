@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::compute::SortOptions;
 use arrow::datatypes::DataType::{self, Boolean, Decimal256, Float64, Int8, Int64};
 use datafusion::functions::core;
 use datafusion::functions_aggregate::{bit_and_or_xor, count, grouping, min_max, sum};
@@ -17,7 +16,6 @@ use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
 use crate::Result;
 use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::each_row::{Cell, EachRow};
-use crate::sql::dialect::containers::keys::SortKey;
 use crate::sql::dialect::kernels::arithmetic::Checked;
 use crate::sql::dialect::kernels::floats::Doubles;
 use crate::sql::dialect::kernels::intervals;
@@ -93,21 +91,11 @@ pub(in crate::sql::dialect) fn aggregate(
 
 pub(in crate::sql::dialect) fn in_order(call: &Call, mut value: Typed, order_by: Vec<SortExpr>) -> Result<Typed> {
     match &mut value.expr {
-        Expr::AggregateFunction(function) => function.params.order_by = as_one_key(order_by),
+        Expr::AggregateFunction(function) => function.params.order_by = order_by,
         _ if order_by.is_empty() => {}
         _ => return Err(unsupported(format!("an ordered `{}` with `over`", call.name))),
     }
     Ok(value)
-}
-
-/// DataFusion panics when two keys are the same, which they may turn out to be only once the query is optimised.
-fn as_one_key(keys: Vec<SortExpr>) -> Vec<SortExpr> {
-    if keys.len() < 2 {
-        return keys;
-    }
-    let orders = keys.iter().map(|key| SortOptions::new(!key.asc, key.nulls_first)).collect();
-    let keys = keys.into_iter().map(|key| Typed::new(key.expr, DataType::Null));
-    vec![Typed::kernel(SortKey::Ordered(orders), keys, DataType::BinaryView).expr.sort(true, false)]
 }
 
 /// Whether rows leave the call's frame as well as join it.

@@ -98,7 +98,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 /// Whether a function only picks among its arguments, or holds them. Any other takes a uuid or an enum as text, and an
 /// unsigned number as a signed one.
 fn keeps_declared_types(name: &str) -> bool {
-    const PICKING: &str = "any_value arbitrary argmax argmin coalesce element_at first first_value greatest if iff ifnull lag last \
+    const PICKING: &str = "any_value arbitrary argmax argmin coalesce element_at first first_value greatest histogram if iff ifnull lag last \
         last_value lead least list max max_by median min min_by mode nth_value nullif nvl quantile quantile_disc row typeof";
     PICKING.split(' ').any(|picking| picking == name)
         || ["arg_", "array_", "enum_", "list_", "map", "struct_"].iter().any(|start| name.starts_with(start))

@@ -163,6 +163,14 @@ impl TimeFormat {
         let (first_year, last_century_from) = if self.dialect == Dialect::Snowflake { (1970, 70) } else { (1900, 69) };
         let short_year = fields.year_mod_100().map(|year| year + if year < last_century_from { 2000 } else { 1900 });
         let year = fields.year().or(short_year).unwrap_or(first_year);
+        // DuckDB reads no text whose date is counted in two ways.
+        let is_iso = fields.isoweek().is_some();
+        let weeks = [fields.week_from_sun(), fields.week_from_mon(), fields.isoweek()].iter().flatten().count();
+        let has_other_year =
+            if is_iso { fields.year().is_some() && fields.day().is_none() } else { fields.isoyear().is_some() };
+        if weeks > 1 || (weeks == 1 && (fields.ordinal().is_some() || has_other_year)) {
+            return None;
+        }
         let date = date_of(&fields, year)?;
         let hour = fields.hour_div_12().unwrap_or(0) * 12 + fields.hour_mod_12().unwrap_or(0);
         let [minute, second, nano] = [fields.minute(), fields.second(), fields.nanosecond()].map(|n| n.unwrap_or(0));

@@ -160,17 +160,25 @@ pub(super) fn interval(text: &str, dialect: Dialect) -> Option<IntervalMonthDayN
     }
 }
 
-/// A fraction of a month has no exact length, so it is not read.
+/// A fraction of a month has no exact length. DuckDB takes a month for 30 days, and rounds a part of a quarter to
+/// days, and of a year to months.
 fn interval_term(amount: &str, part: DatePart, dialect: Dialect) -> Option<IntervalMonthDayNano> {
-    const BILLION: i128 = 1_000_000_000;
-    let (unit, billionths) = (part.unit().ok()?, scaled_decimal(amount, 9)?);
-    let whole = multiply_interval(unit, i64::try_from(billionths / BILLION).ok()?)?;
-    let fraction = billionths % BILLION;
-    if unit.months > 0 && fraction != 0 {
+    const ONE: i128 = 10_i128.pow(15);
+    let (unit, amount) = (part.unit().ok()?, scaled_decimal(amount, 15)?);
+    let (whole, fraction) = (multiply_interval(unit, i64::try_from(amount / ONE).ok()?)?, amount % ONE);
+    if unit.months > 0 && fraction != 0 && dialect != Dialect::DuckDb {
         return None;
     }
-    let nanos = (fraction * i128::from(i64::from(unit.days) * DAY + unit.nanoseconds) / BILLION) as i64;
-    let nanos = if dialect == Dialect::DuckDb { nanos / 1_000 * 1_000 } else { nanos };
+    let (months, rounded) =
+        (fraction * i128::from(unit.months), |parts: i128| ((parts + parts.signum() * ONE / 2) / ONE) as i32);
+    let days = match unit.months {
+        0 => unit.days,
+        1 => 30,
+        3 => return whole.checked_add(IntervalMonthDayNano::new((months / ONE) as i32, rounded(months % ONE * 30), 0)),
+        _ => return whole.checked_add(IntervalMonthDayNano::new(rounded(months), 0, 0)),
+    };
+    let nanos = (fraction * i128::from(i64::from(days) * DAY + unit.nanoseconds) / ONE) as i64;
+    let nanos = if dialect == Dialect::DuckDb { (nanos + nanos.signum() * 500) / 1_000 * 1_000 } else { nanos };
     whole.checked_add(IntervalMonthDayNano::new(0, (nanos / DAY) as i32, nanos % DAY))
 }
 

@@ -40,7 +40,9 @@ impl Typed {
         let value = match (from, to) {
             _ if from == to => return Ok(self),
             (Null, _) => return Ok(self.plain_cast(to)),
-            (&UUID, BinaryView) | (BinaryView, &UUID) => return Err(unsupported("a cast between uuid and binary")),
+            (&UUID, BinaryView | Decimal128(..)) | (BinaryView | Decimal128(..), &UUID) => {
+                return Err(unsupported("a cast between a uuid and binary or a number"));
+            }
             _ if is_declared(from) => return self.undeclared().convert(to, dialect, or_null),
             _ if is_declared(to) => return self.declare(to, dialect, or_null),
             (_, Utf8View | &JSON) if stored(from) != *from => {

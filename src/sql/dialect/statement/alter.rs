@@ -177,7 +177,7 @@ impl Reader<'_, '_> {
         }
         if self.sees_constraint() {
             if verb == "add" {
-                self.constraint()?;
+                self.constraint(None)?;
             } else {
                 self.skip(format!("{verb} constraint"));
             }

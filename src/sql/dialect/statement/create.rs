@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
 use super::{Name, Object, Statement};
-use crate::format::{ColumnType, Dialect};
+use crate::format::{ColumnType, Constraint, Dialect};
 use crate::sql::dialect::declared::{recorded_name, stored, type_view};
 use crate::sql::dialect::types;
 use crate::{Error, Result};
@@ -17,6 +17,7 @@ pub(crate) struct Create {
     pub temporary: bool,
     pub if_exists: IfExists,
     pub columns: Vec<ColumnDefinition>,
+    pub constraints: Vec<Constraint>,
     pub cluster_by: Option<Vec<String>>,
     pub content: Content,
 }
@@ -106,9 +107,21 @@ impl Reader<'_, '_> {
         };
         let (name, content) =
             if is_type { (self.type_name()?, self.type_definition()?) } else { (self.name()?, Content::Nothing) };
-        let mut create = Create { object, name, temporary, if_exists, columns: Vec::new(), cluster_by: None, content };
+        let mut create = Create {
+            object,
+            name,
+            temporary,
+            if_exists,
+            columns: Vec::new(),
+            constraints: Vec::new(),
+            cluster_by: None,
+            content,
+        };
         while !self.is_at_end() {
             self.create_clause(&mut create)?;
+        }
+        if object == Object::Table {
+            create.constraints = std::mem::take(&mut self.constraints);
         }
         Ok(Statement::Create(Box::new(create)))
     }
@@ -168,7 +181,7 @@ impl Reader<'_, '_> {
     }
 
     fn table_element(&mut self) -> Result<Option<ColumnDefinition>> {
-        if self.sees_constraint() { self.constraint().map(|()| None) } else { self.column_definition().map(Some) }
+        if self.sees_constraint() { self.constraint(None).map(|()| None) } else { self.column_definition().map(Some) }
     }
 
     pub(super) fn sees_constraint(&self) -> bool {
@@ -180,9 +193,14 @@ impl Reader<'_, '_> {
     }
 
     /// Snowflake records keys and never enforces them. DuckDB does, so there they cannot be skipped.
-    pub(super) fn constraint(&mut self) -> Result<()> {
+    pub(super) fn constraint(&mut self, column: Option<&Name>) -> Result<()> {
         if self.eat("constraint") {
             self.ident()?;
+        }
+        if self.dialect == Dialect::DuckDb && self.sees_any(&["primary key", "unique", "check"]) {
+            let constraint = self.enforced(column)?;
+            self.constraints.push(constraint);
+            return Ok(());
         }
         let Some(key) = KEYS.iter().find(|key| self.dialect == Dialect::Snowflake && self.sees(key)) else {
             let kind = KEYS.iter().find(|key| self.sees(key)).map_or_else(|| self.word(), |key| (*key).to_owned());
@@ -195,6 +213,17 @@ impl Reader<'_, '_> {
         }
         self.notices.push(format!("`{key}` is not enforced, as in Snowflake, and is not recorded"));
         Ok(())
+    }
+
+    /// A constraint of a column, or else of the table.
+    fn enforced(&mut self, column: Option<&Name>) -> Result<Constraint> {
+        if self.eat("check") {
+            return Ok(Constraint::Check(self.bracketed(Self::expr_text)?.join(", ")));
+        }
+        let is_unique = !self.eat("primary key") && self.eat("unique");
+        let key = column.map_or_else(|| self.bracketed(Self::column), |column| Ok(vec![column.clone()]))?;
+        let key = key.iter().map(|name| name.last().to_owned()).collect();
+        Ok(if is_unique { Constraint::Unique(key) } else { Constraint::PrimaryKey(key) })
     }
 
     /// A column with the type that comes next.
@@ -228,7 +257,7 @@ impl Reader<'_, '_> {
             } else if self.eat("default") {
                 column.default = Some(self.default_text()?);
             } else if self.sees_constraint() {
-                self.constraint()?;
+                self.constraint(Some(&column.name))?;
             } else if !self.eat("null") && !self.property() {
                 return Err(self.refuse(format!("`{}` in a column's definition", self.parser.peek_token_ref().token)));
             }

@@ -163,8 +163,11 @@ impl Name {
 /// Reads the one statement in `sql`, with notices about the parts of it that are skipped.
 pub(crate) fn parse(sql: &str, dialect: Dialect) -> Result<(Statement, Vec<String>)> {
     with_parser(sql, dialect, |parser| {
-        let mut reader = Reader { parser, sql, dialect, notices: Vec::new() };
+        let mut reader = Reader { parser, sql, dialect, notices: Vec::new(), constraints: Vec::new() };
         let statement = reader.statement()?;
+        if let Some(constraint) = reader.constraints.first() {
+            return Err(unsupported(format!("`{constraint}` outside `create table`")));
+        }
         if !matches!(statement, Statement::Query) {
             reader.finish()?;
         }

@@ -20,6 +20,8 @@ pub(super) struct Reader<'r, 'p> {
     pub sql: &'r str,
     pub dialect: Dialect,
     pub notices: Vec<String>,
+    /// Those that have been read, until a `create table` takes them.
+    pub constraints: Vec<crate::format::Constraint>,
 }
 
 /// Bounds a part's depth at once, since it is copied before the query that it goes into is checked.
