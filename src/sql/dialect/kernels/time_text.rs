@@ -178,7 +178,9 @@ fn interval_term(amount: &str, part: DatePart, dialect: Dialect) -> Option<Inter
         _ => return whole.checked_add(IntervalMonthDayNano::new(rounded(months), 0, 0)),
     };
     let nanos = (fraction * i128::from(i64::from(days) * DAY + unit.nanoseconds) / ONE) as i64;
-    let nanos = if dialect == Dialect::DuckDb { (nanos + nanos.signum() * 500) / 1_000 * 1_000 } else { nanos };
+    // DuckDB rounds to microseconds, but drops a fraction that is written in them.
+    let half = if part == DatePart::Microsecond { 0 } else { 500 };
+    let nanos = if dialect == Dialect::DuckDb { (nanos + nanos.signum() * half) / 1_000 * 1_000 } else { nanos };
     whole.checked_add(IntervalMonthDayNano::new(0, (nanos / DAY) as i32, nanos % DAY))
 }
 
