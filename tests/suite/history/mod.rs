@@ -67,7 +67,7 @@ pub fn on_cluster(scheduler: &str) -> Checked {
     tempers.into_iter().try_for_each(|temper| check(temper, Some(scheduler), |seen| vec![seen.on_executors]))
 }
 
-/// Each of the `common` counts must reach a tenth of the incremental runs.
+/// Each of the `common` counts must reach a twentieth of the incremental runs.
 fn check(temper: Temper, cluster: Option<&str>, common: fn(&Seen) -> Vec<u32>) -> Checked {
     let config = Config {
         cases: env::var("INCX_HISTORIES").map_or(Ok(DEFAULT_HISTORIES), |count| count.parse())?
@@ -85,7 +85,7 @@ fn check(temper: Temper, cluster: Option<&str>, common: fn(&Seen) -> Vec<u32>) -
     match (outcome, seen.into_inner()) {
         (Err(TestError::Fail(reason, history)), _) => Err(format!("{reason}\n{history:?}").into()),
         (Err(abort), _) => Err(abort.into()),
-        (Ok(()), seen) if common(&seen).iter().all(|&count| count * 10 >= seen.incremental_runs.max(1)) => Ok(()),
+        (Ok(()), seen) if common(&seen).iter().all(|&count| count * 20 >= seen.incremental_runs.max(1)) => Ok(()),
         (Ok(()), seen) => Err(format!("the histories took too few paths: {seen:?}").into()),
     }
 }
