@@ -178,6 +178,10 @@ impl Catalog {
         let (parsed, mut pivots) = (dialect::parse(sql, scope.dialect)?, PivotValues::new());
         let tables = self.tables_of(state, scope, &parsed, locals).await?;
         let columns = parsed.tables().iter().map(|(table, _)| dialect::declared_columns(&tables[table])).collect();
+        // Within a view, Snowflake's `current_schema()` is the view's own.
+        let home = self.open_views.last().filter(|_| scope.dialect == Dialect::Snowflake);
+        let namespace = home.map(|view| (view.database.clone(), view.schema.clone())).or(scope.namespace.clone());
+        let scope = &Scope { namespace, ..scope.clone() };
         let Bound { plan, read_clock } = dialect::plan(state, parsed, &tables, scope, &mut pivots)?;
         self.trace.add_text(sql, scope, read_clock);
         if self.engine.cluster.is_some() {
