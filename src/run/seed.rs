@@ -14,7 +14,7 @@ use crate::format::DECLARED_TYPE;
 use crate::format::{ColumnType, Dialect, find_name};
 use crate::project::SeedConfig;
 use crate::scan::text::{ChosenBy, Fault, Layout, Reading, Sheet, Spelling};
-use crate::sql::dialect::{checked_as_declared, declared_name, parse_type};
+use crate::sql::dialect::{checked_into_declared, declared_name, parse_type};
 use crate::{Error, Location, Result, Scope};
 
 /// A seed's rows, and what its author should know about how they were read.
@@ -85,7 +85,7 @@ fn parse(bytes: &Bytes, config: &SeedConfig, &Scope { dialect, time_zone, .. }: 
         batches.push(RecordBatch::try_new(schema.clone(), values.try_collect()?).map_err(Error::from)?);
     }
     let rows = concat_batches(&schema, &batches).map_err(Error::from)?;
-    Ok(Seed { rows: checked_as_declared(&rows)?, notices })
+    Ok(Seed { rows: checked_into_declared(&rows)?, notices })
 }
 
 /// What is odd about a sheet that has been read to its end.

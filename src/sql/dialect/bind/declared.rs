@@ -44,7 +44,7 @@ pub(crate) fn declared_name(name: &str, dialect: Dialect) -> Option<String> {
 }
 
 /// Rows that no query gave, with each marked column cast to its declared type and back.
-pub(crate) fn checked_as_declared(rows: &RecordBatch) -> Result<RecordBatch> {
+pub(crate) fn checked_into_declared(rows: &RecordBatch) -> Result<RecordBatch> {
     let (schema, mut columns) = (DFSchema::try_from(rows.schema())?, rows.columns().to_vec());
     for (field, values) in rows.schema_ref().fields().iter().zip(&mut columns) {
         let Some(declared) = marked_type(field) else { continue };
@@ -68,7 +68,8 @@ impl Relation {
             return Ok(self);
         }
         let values = self.values().into_iter().zip(types);
-        let values = values.map(|(value, to)| Ok(if let Some(to) = to { value.as_declared(&to)? } else { value }.expr));
+        let values =
+            values.map(|(value, to)| Ok(if let Some(to) = to { value.into_declared(&to)? } else { value }.expr));
         Ok(Self { plan: project(self.plan, values.collect::<Result<Vec<_>>>()?, &self.names)?, ..self })
     }
 }

@@ -43,7 +43,7 @@ impl Typed {
     }
 
     /// A table's column in the type that it was declared with. Its values were checked when they were stored.
-    pub(in crate::sql::dialect) fn as_declared(self, to: &DataType) -> Result<Self> {
+    pub(in crate::sql::dialect) fn into_declared(self, to: &DataType) -> Result<Self> {
         if to.is_nested() { self.cast(to, DuckDb) } else { Ok(self.plain_cast(to)) }
     }
 
