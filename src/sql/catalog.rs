@@ -11,7 +11,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::dialect::{self, Bound, PivotValues, TableRef, statement::Parsed};
+use super::dialect::{self, Bound, Macro, Macros, PivotValues, TableRef, statement::Parsed};
 use super::directory::Directory;
 use super::identity::Trace;
 use super::information::Information;
@@ -175,7 +175,51 @@ impl Catalog {
         sql: &str,
         locals: &Locals,
     ) -> Result<LogicalPlan> {
-        let (parsed, mut pivots) = (dialect::parse(sql, scope.dialect)?, PivotValues::new());
+        let parse = || dialect::parse(sql, scope.dialect);
+        // Macros are looked for only after a failure, so that other queries pay nothing for them.
+        match self.plan_query(state, scope, sql, parse()?, locals).await {
+            Err(error) => {
+                let expanded = self.with_macros(state, scope, &parse()?).await?.ok_or(error)?;
+                self.plan_query(state, scope, sql, expanded, locals).await
+            }
+            planned => planned,
+        }
+    }
+
+    /// The query with its macros written out, if it calls any. Their views become part of its identity.
+    async fn with_macros(&mut self, state: &SessionState, scope: &Scope, parsed: &Parsed) -> Result<Option<Parsed>> {
+        let (mut macros, mut wanted) = (Macros::new(), parsed.calls());
+        while let Some(view) = wanted.pop() {
+            if macros.contains_key(&view) || !matches!(self.look_up(scope, &view).await, Ok(Some(_))) {
+                continue;
+            }
+            let source = self.named(state, scope, &view).await?;
+            let value =
+                source.get_logical_plan().and_then(|plan| plan.expressions().pop()).map(|value| value.unalias());
+            let text = value.as_ref().and_then(|value| value.as_literal()?.try_as_str()?);
+            let found =
+                Macro::parse(text.ok_or_else(|| Error::query(format!("`{}` holds no macro", view.join("."))))?)?;
+            wanted.extend(found.calls());
+            macros.insert(view, found);
+        }
+        if macros.is_empty() {
+            return Ok(None);
+        }
+        if self.engine.cluster.is_some() {
+            return Err(Error::query("incx does not support what `create macro` made on a cluster"));
+        }
+        parsed.expanded(&macros).map(Some)
+    }
+
+    async fn plan_query(
+        &mut self,
+        state: &SessionState,
+        scope: &Scope,
+        sql: &str,
+        parsed: Parsed,
+        locals: &Locals,
+    ) -> Result<LogicalPlan> {
+        let mut pivots = PivotValues::new();
         let tables = self.tables_of(state, scope, &parsed, locals).await?;
         let columns = parsed.tables().iter().map(|(table, _)| dialect::declared_columns(&tables[table])).collect();
         // Within a view, Snowflake's `current_schema()` is the view's own.
@@ -204,6 +248,7 @@ impl Catalog {
         parsed: Parsed,
         locals: &Locals,
     ) -> Result<LogicalPlan> {
+        let parsed = self.with_macros(state, scope, &parsed).await?.unwrap_or(parsed);
         let tables = self.tables_of(state, scope, &parsed, locals).await?;
         Ok(dialect::plan(state, parsed, &tables, scope, &mut PivotValues::new())?.plan)
     }

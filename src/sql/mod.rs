@@ -25,6 +25,7 @@ mod once;
 mod optimizer;
 mod quoted;
 mod recorded;
+mod recursion;
 mod row_wise;
 pub(crate) mod runtime;
 mod session;

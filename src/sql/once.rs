@@ -35,13 +35,18 @@ struct Shared {
 
 impl Shared {
     async fn stage(&self) -> Result<Arc<Spool>> {
-        let mut staged = Spool::new(&resources(&self.state)?);
-        let mut rows = execute(&self.state, &self.state.optimize(&self.plan)?).await?;
-        while let Some(batch) = rows.try_next().await? {
-            staged.push(batch)?;
-        }
-        Ok(Arc::new(staged))
+        stage(&self.state, &self.state.optimize(&self.plan)?).await
     }
+}
+
+/// The rows of an optimised plan.
+pub(super) async fn stage(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<Spool>> {
+    let mut staged = Spool::new(&resources(state)?);
+    let mut rows = execute(state, plan).await?;
+    while let Some(batch) = rows.try_next().await? {
+        staged.push(batch)?;
+    }
+    Ok(Arc::new(staged))
 }
 
 impl fmt::Debug for Once {

@@ -34,4 +34,4 @@ pub(crate) use bind::declared::{checked_into_declared, declared_columns, declare
 pub(crate) use bind::{Bound, PivotValues, plan};
 pub(crate) use declared::defined_by;
 pub(crate) use functions::{start_of_unit, utc_date};
-pub(crate) use syntax::{TableRef, parse, parse_name, parse_type, words};
+pub(crate) use syntax::{Macro, Macros, TableRef, parse, parse_name, parse_type, words};

@@ -166,6 +166,7 @@ fn named_types(dialect: Dialect) -> Vec<(DataType, &'static str)> {
             (DataType::Decimal128(18, 3), "decimal,dec,numeric"),
             (DataType::Float32, "float,float4,real"),
             (TEXT, "bpchar"),
+            (DataType::Null, "\"null\""),
             (UUID, "guid"),
             (JSON, "json"),
             (DataType::Boolean, "logical"),

@@ -52,7 +52,14 @@ impl Binder<'_> {
                 (receiver, name) = (Some(column), method.to_string().to_lowercase());
             }
         }
-        let name = name.as_str();
+        let ignores_nulls = written.null_treatment == Some(NullTreatment::IgnoreNulls)
+            || matches!(&written.args, FunctionArguments::List(list)
+                if list.clauses.contains(&FunctionArgumentClause::IgnoreOrRespectNulls(NullTreatment::IgnoreNulls)));
+        let name = match (name.as_str(), self.dialect) {
+            ("first", Dialect::DuckDb) if ignores_nulls && written.over.is_some() => "first_value",
+            ("last", Dialect::DuckDb) if ignores_nulls && written.over.is_some() => "last_value",
+            (name, _) => name,
+        };
         if let Some(value) = self.special_call(name, receiver.as_ref(), written, scope)? {
             return Ok(value);
         }
@@ -73,6 +80,9 @@ impl Binder<'_> {
                 &[]
             }
         };
+        let searched = self.searched(name, written_args, scope)?;
+        let written_args = if searched.is_some() { &[] } else { written_args };
+        args.extend(searched.into_iter().flatten());
         for (index, arg) in (args.len()..).zip(written_args) {
             match arg {
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(part)))
@@ -87,6 +97,11 @@ impl Binder<'_> {
                     args.push(if is_parsed(arg) { value } else { refuse_times(value) });
                 }
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => args.push(self.expr(arg, scope)?),
+                FunctionArg::Named { name: label, arg: FunctionArgExpr::Expr(arg), .. }
+                    if name == "array_to_string_comma_default" && index == 1 && same_name(&label.value, "sep") =>
+                {
+                    args.push(self.expr(arg, scope)?);
+                }
                 FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" && !clauses.distinct => {}
                 FunctionArg::Unnamed(
                     star @ (FunctionArgExpr::QualifiedWildcard(_) | FunctionArgExpr::WildcardWithOptions(_)),
@@ -166,7 +181,10 @@ impl Binder<'_> {
             }
         }
         let order_by = order_by.into_iter().map(|key| {
-            let value = self.expr(&key.expr, scope)?;
+            // `mode` and the percentiles give their key as the result, which a collation would have changed.
+            let name = written.name.to_string().to_lowercase();
+            let bind = if follows_order(&name) && name != "mode" { Self::order_value } else { Self::expr };
+            let value = bind(self, &key.expr, scope)?;
             let data_type = value.data_type.clone();
             Ok((sort(value, key.options, self.dialect), data_type))
         });
@@ -240,7 +258,7 @@ impl Binder<'_> {
 
     fn sort_keys(&self, keys: &[OrderByExpr], scope: &Scope) -> Result<Vec<SortExpr>> {
         let sorted = |key: &OrderByExpr| {
-            let value = self.expr(&key.expr, scope)?.ordered(self.dialect);
+            let value = self.order_value(&key.expr, scope)?.ordered(self.dialect);
             let value = if value.data_type.is_nested() { value.key() } else { value };
             // DataFusion cannot find a frame's ends among bytes. Their hex digits sort as they do.
             let value = if value.data_type == BinaryView { value.cast(&TEXT, Dialect::Snowflake)? } else { value };

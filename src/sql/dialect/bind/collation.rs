@@ -1,7 +1,8 @@
-//! DuckDB's `collate`, on an operand of a comparison or on a sort key. There it needs only a change to the text that is
+//! DuckDB's `collate`, on an operand of a comparison or a search, or on a sort key. There it needs only a change to the text that is
 //! compared. Anywhere else it would have to travel with the value, and is refused.
 
-use datafusion::sql::sqlparser::ast::{Expr as Sql, ObjectName};
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::{Expr as Sql, FunctionArg, FunctionArgExpr, ObjectName};
 use itertools::Itertools;
 
 use super::Binder;
@@ -11,6 +12,9 @@ use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::TEXT;
 use crate::{Error, Result};
+
+/// The functions that obey a collation. DuckDB's `prefix`, `suffix` and `ends_with` do not.
+const SEARCHES: &[&str] = &["contains", "instr", "list_contains", "list_position", "starts_with", "strpos"];
 
 impl Binder<'_> {
     /// An expression without its `collate`, and that collation.
@@ -33,6 +37,31 @@ impl Binder<'_> {
             }
             (Some(one), Some(other)) => Err(Error::query(format!("cannot mix the collations `{one}` and `{other}`"))),
         }
+    }
+
+    /// A key of an aggregate's or a window's `order by`.
+    pub(super) fn order_value(&self, written: &Sql, scope: &Scope) -> Result<Typed> {
+        Ok(self.operands([written], scope)?.remove(0))
+    }
+
+    /// The arguments of a function that looks for one in the other, if either names a collation.
+    pub(super) fn searched(&self, name: &str, args: &[FunctionArg], scope: &Scope) -> Result<Option<Vec<Typed>>> {
+        let [FunctionArg::Unnamed(FunctionArgExpr::Expr(whole)), FunctionArg::Unnamed(FunctionArgExpr::Expr(part))] =
+            args
+        else {
+            return Ok(None);
+        };
+        let named = [self.collation(whole).1, self.collation(part).1];
+        if named == [None, None] || !SEARCHES.contains(&name) {
+            return Ok(None);
+        }
+        if let [None, Some(collation)] = named
+            && let list @ Typed { data_type: DataType::List(_), .. } = self.expr(whole, scope)?
+        {
+            let list = list.map_items(|item| self.collated(item, collation))?;
+            return Ok(Some(vec![list, self.order_value(part, scope)?]));
+        }
+        self.operands([whole, part], scope).map(Some)
     }
 
     /// Text that compares byte by byte as a value does under a collation.

@@ -88,7 +88,7 @@ impl Binder<'_> {
                 self.case(operand.as_deref(), conditions, else_result.as_deref(), scope)
             }
             Sql::Collate { .. } => Err(unsupported("`collate` here").with_hint(
-                "DuckDB's goes on an operand of a comparison, `between` or `in`, or on a key of `order by`",
+                "DuckDB's goes on an operand of a comparison, `between`, `in` or `like`, or on a key of `order by`",
             )),
             Sql::Function(call) => self.call_on(None, call, scope),
             Sql::Subquery(query) => self.scalar_subquery(query, scope),
@@ -100,7 +100,9 @@ impl Binder<'_> {
             }
             Sql::Ceil { expr, field } => self.rounding("ceil", bind(expr)?, field),
             Sql::Floor { expr, field } => self.rounding("floor", bind(expr)?, field),
-            Sql::Position { expr, r#in } => self.apply("position", vec![bind(expr)?, bind(r#in)?]),
+            Sql::Position { expr, r#in } => {
+                self.apply("position", self.operands([expr.as_ref(), r#in.as_ref()], scope)?)
+            }
             Sql::Substring { expr, substring_from, substring_for, .. } => {
                 let start = substring_from.as_deref().map_or(Ok(Typed::literal(1)), bind)?;
                 self.apply(
@@ -173,6 +175,15 @@ impl Binder<'_> {
                 {
                     return Ok(Typed::null().plain_cast(&DataType::Boolean).expr);
                 }
+                let (escape, ignore_case) =
+                    (escape_character(escape_char.as_ref())?, matches!(written, Sql::ILike { .. }));
+                let is_collated = self.collation(expr).1.or(self.collation(pattern).1).is_some();
+                // A collation could change any other escape character.
+                if is_collated && !*any && escape.is_none_or(|escape| escape.is_ascii_punctuation()) {
+                    let mut sides = self.operands([expr.as_ref(), pattern.as_ref()], scope)?;
+                    let test = like(sides.remove(0), sides.remove(0), escape, ignore_case, self.dialect)?;
+                    return Ok(if *negated { !test } else { test });
+                }
                 let (patterns, joiner) = match (pattern.as_ref(), all_of(pattern)) {
                     (Sql::Tuple(patterns), _) if *any => (self.exprs(patterns, scope)?, Operator::Or),
                     (_, Some(patterns)) if self.dialect == Dialect::Snowflake => {
@@ -180,8 +191,7 @@ impl Binder<'_> {
                     }
                     (pattern, _) => (vec![bind(pattern)?], Operator::Or),
                 };
-                let (text, escape) = (bind(expr)?, escape_character(escape_char.as_ref())?);
-                let ignore_case = matches!(written, Sql::ILike { .. });
+                let text = bind(expr)?;
                 let tests =
                     patterns.into_iter().map(|pattern| like(text.clone(), pattern, escape, ignore_case, self.dialect));
                 (chain(tests.map_ok(Typed::boolean).try_collect()?, joiner).expr, *negated)
@@ -228,7 +238,7 @@ impl Binder<'_> {
         Ok(chain(terms.try_collect()?, operator))
     }
 
-    fn case(
+    pub(super) fn case(
         &self,
         operand: Option<&Sql>,
         branches: &[ast::CaseWhen],

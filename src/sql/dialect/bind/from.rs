@@ -17,7 +17,7 @@ use crate::format::Dialect;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::nested::variant::parse;
 use crate::sql::dialect::refusal::{excerpt, locate, refuse_present, rejected, unsupported};
-use crate::sql::dialect::syntax::TableRef;
+use crate::sql::dialect::syntax::{TableRef, recurring};
 use crate::sql::dialect::types::JSON;
 use crate::sql::optimizer::simplify_untyped;
 use crate::{Error, Result};
@@ -126,8 +126,9 @@ impl Binder<'_> {
             TableRef::At(parts, moment) => (format!("{parts:?} at {moment}"), parts.clone()),
             TableRef::Files { format, patterns, options } => (format!("{format:?}{patterns:?}{options:?}"), Vec::new()),
         };
-        if let [name] = name.as_slice()
-            && let Some((_, cte)) = matching(self.ctes.borrow().iter(), name, |(known, _)| known).last()
+        let written = name.join(".");
+        if let ([name], _) | (_, Some(name)) = (name.as_slice(), recurring(&name))
+            && let Some((_, cte)) = matching(self.ctes.borrow().iter(), &written, |(known, _)| known).last()
         {
             refuse_present(&[(matches!(table, TableRef::At(..)), "an earlier version of a CTE")])?;
             return Ok((cte.clone(), vec![name.clone()]));

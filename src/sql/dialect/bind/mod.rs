@@ -22,6 +22,7 @@ mod literal;
 mod operator;
 mod pivot;
 mod query;
+mod recursion;
 mod rows;
 mod sample;
 mod scope;
@@ -79,6 +80,7 @@ pub(crate) fn plan(
             dialect: parsed.dialect,
             written: &parsed.query,
             ctes: RefCell::default(),
+            open_steps: Cell::new(0),
             made_up: Cell::new(0),
             pivots: RefCell::new(std::mem::take(pivots)),
             pivots_bound: Cell::new(0),
@@ -107,6 +109,8 @@ struct Binder<'a> {
     written: &'a datafusion::sql::sqlparser::ast::Query,
     /// The CTEs that are visible, innermost last.
     ctes: RefCell<Vec<(String, Relation)>>,
+    /// How many steps of recursive CTEs are being bound.
+    open_steps: Cell<usize>,
     made_up: Cell<usize>,
     pivots: RefCell<PivotValues>,
     pivots_bound: Cell<usize>,

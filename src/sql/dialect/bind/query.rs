@@ -13,6 +13,7 @@ use itertools::Itertools;
 
 use super::decorrelate::{outer_columns, subquery_of};
 use super::from::Source;
+use super::recursion::Halves;
 use super::rows::Rows;
 use super::scope::{Output, Scope, same_name};
 use super::select_list::default_name;
@@ -21,8 +22,9 @@ use crate::format::Dialect;
 use crate::sql::dialect::limits::check_plan;
 use crate::sql::dialect::meaning::unify::unify;
 use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
-use crate::sql::dialect::syntax::{may_recurse, reads_of};
-use crate::sql::inline::any_node;
+use crate::sql::dialect::syntax::clauses::USING_KEY;
+use crate::sql::dialect::syntax::{may_recurse, reads_of, reads_recurring};
+use crate::sql::inline::{any_node, scans};
 use crate::sql::once::computed_once;
 use crate::{Error, Result};
 
@@ -46,9 +48,10 @@ impl Binder<'_> {
             if let Some(name) = aliases.by_ref().duplicates_by(|name| name.value.to_lowercase()).next() {
                 return Err(Error::query(format!("two CTEs are named `{}`", name.value)).at_sql(position(name.span)));
             }
-            for cte in &with.cte_tables {
+            for (at, cte) in with.cte_tables.iter().enumerate().filter(|(_, cte)| key_items(cte).is_none()) {
+                let key = with.cte_tables.get(at + 1).and_then(key_items);
                 let mut relation = self
-                    .cte(cte, may_recurse(with, cte, self.dialect), outer)
+                    .cte(cte, may_recurse(with, cte, self.dialect), key, outer)
                     .map_err(|error| locate(error, &cte.alias))?;
                 if is_random(&relation.plan) && reads_of(query, &cte.alias.name.value) > 1 {
                     relation.plan = self.once(relation.plan)?;
@@ -107,15 +110,26 @@ impl Binder<'_> {
         Ok(Relation { plan: build(LogicalPlanBuilder::from(relation.plan).sort(keys))?, ..relation })
     }
 
-    fn cte(&self, cte: &ast::Cte, recursive: bool, outer: Option<&Scope>) -> Result<Relation> {
+    fn cte(
+        &self,
+        cte: &ast::Cte,
+        recursive: bool,
+        key: Option<&[SelectItem]>,
+        outer: Option<&Scope>,
+    ) -> Result<Relation> {
         let query = &cte.query;
         let is_plain = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
         let relation = match query.body.as_ref() {
             SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right }
                 if recursive && is_plain && query.fetch.is_none() =>
             {
-                self.recursive_cte(cte, left, *set_quantifier, right, outer)?
+                let halves = Halves { cte, start: left, quantifier: *set_quantifier, step: right, key };
+                match key.is_some() || (self.open_steps.get() == 0 && reads_recurring(right)) {
+                    true => self.rounds(&halves, outer)?,
+                    false => self.recursive_cte(&halves, outer)?,
+                }
             }
+            _ if key.is_some() => return Err(unsupported("`using key` on anything but a recursive `union`")),
             _ => self.query(query, outer)?,
         };
         check_plan(&relation.plan)?;
@@ -123,14 +137,8 @@ impl Binder<'_> {
     }
 
     /// A plain union, if the second half of the union does not read the CTE.
-    fn recursive_cte(
-        &self,
-        cte: &ast::Cte,
-        start: &SetExpr,
-        quantifier: SetQuantifier,
-        step: &SetExpr,
-        outer: Option<&Scope>,
-    ) -> Result<Relation> {
+    fn recursive_cte(&self, halves: &Halves, outer: Option<&Scope>) -> Result<Relation> {
+        let Halves { cte, start, quantifier, step, .. } = *halves;
         let first = self.body(start, outer)?;
         let start = first.clone().rename(&cte.alias)?;
         let names = start.names.clone();
@@ -139,23 +147,19 @@ impl Binder<'_> {
             start.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect_vec()));
         let name = self.make_up("recursion");
-        let source = provider_as_source(Arc::new(CteWorkTable::new(&name, schema.clone())));
+        let source = provider_as_source(Arc::new(CteWorkTable::new(&name, schema)));
         let plan = build(LogicalPlanBuilder::scan(TableReference::bare(name.clone()), source.clone(), None))?;
-        self.ctes.borrow_mut().push((cte.alias.name.value.clone(), Relation { plan, names: names.clone() }));
-        let step = self.body(step, outer);
-        self.ctes.borrow_mut().pop();
-        let step = step?;
+        let own = vec![(cte.alias.name.value.clone(), Relation { plan, names: names.clone() })];
+        let step = self.step(step, own, outer)?;
         // Only a scan within the step can still hold the work table.
         if Arc::strong_count(&source) == 1 {
             return self.combine(vec![first, step], SetOperator::Union, quantifier);
         }
-        if step.names.len() != names.len() || quantifier.to_string().contains("BY NAME") {
-            return Err(Error::query("both halves of a recursive CTE must have the same columns, in the same order"));
+        let reads = scans(&step.plan).into_iter().filter(|scan| scan.table_name.table() == name).count();
+        if reads > 1 && self.open_steps.get() == 0 {
+            return self.rounds(halves, outer);
         }
-        let values = step.values().into_iter().zip(schema.fields());
-        let exprs: Vec<_> =
-            values.map(|(v, field)| v.cast(field.data_type(), self.dialect).map(|v| v.expr)).try_collect()?;
-        let step = project(step.plan, exprs, &names)?;
+        let step = self.step_like(step, &start, quantifier)?;
         let plan = LogicalPlanBuilder::from(start).to_recursive_query(name, step, quantifier != SetQuantifier::All);
         Ok(Relation { plan: build(plan)?, names })
     }
@@ -195,6 +199,12 @@ impl Binder<'_> {
         let schema = Arc::new(DFSchema::try_from(Schema::new(fields)).map_err(rejected)?);
         Ok(Relation::of(LogicalPlan::Values(Values { schema, values: rows })))
     }
+}
+
+/// The items of the `using key` that a CTE stands for.
+fn key_items(cte: &ast::Cte) -> Option<&[SelectItem]> {
+    let select = cte.query.body.as_select().filter(|_| cte.alias.name.value.starts_with(USING_KEY))?;
+    Some(&select.projection)
 }
 
 /// The position, or under `by name` the name, of the item that a sort key repeats from any side of a set operation.

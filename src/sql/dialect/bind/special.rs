@@ -54,6 +54,7 @@ impl Binder<'_> {
             (DuckDb, "struct_pack" | "struct_insert" | "struct_update", _) => self.pack(written, scope)?,
             (DuckDb, "unnest" | "unlist" | "generate_subscripts", _) => self.unnest_call(written, scope)?,
             (DuckDb, "try", _) => self.attempt(written, scope)?,
+            (DuckDb, "switch", _) if receiver.is_none() => self.switch(args, scope)?,
             (DuckDb, "invoke", _) => self.invoke(args, scope)?,
             (DuckDb, "array", _) => match &call.args {
                 FunctionArguments::Subquery(query) => self.list_subquery(query, scope)?,
@@ -71,6 +72,22 @@ impl Binder<'_> {
         let has_clauses = has_clauses || call.over.is_some() || call.filter.is_some() || !call.within_group.is_empty();
         refuse_present(&[(has_clauses, &format!("an aggregate's clauses in `{name}`"))])?;
         Ok(Some(value))
+    }
+
+    /// `switch(value, map {key: result}, default)`, which is a `case`.
+    fn switch(&self, args: &[FunctionArg], scope: &Scope) -> Result<Typed> {
+        let values = args
+            .iter()
+            .map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None });
+        let (value, map, default) = match values.collect_vec()[..] {
+            [Some(value), Some(ast::Expr::Map(map))] => (value, map, None),
+            [Some(value), Some(ast::Expr::Map(map)), default @ Some(_)] => (value, map, default),
+            _ => return Err(Error::query("`switch` takes a value, `map {key: result}` and perhaps a default")),
+        };
+        refuse_present(&[(map.entries.is_empty(), "`switch` with an empty map")])?;
+        let branch =
+            |entry: &ast::MapEntry| ast::CaseWhen { condition: *entry.key.clone(), result: *entry.value.clone() };
+        self.case(Some(value), &map.entries.iter().map(branch).collect_vec(), default, scope)
     }
 
     /// The arguments that a `*` stands for in Snowflake's `object_construct`, `array_construct` or `count`.

@@ -202,7 +202,13 @@ impl Binder<'_> {
 
     /// Both sides of `in`, in one type.
     fn values_and_list(&self, row: &ast::Expr, query: &ast::Query, scope: &Scope) -> Result<(Vec<Expr>, LogicalPlan)> {
-        let (mut values, list) = (self.exprs(parts(row), scope)?, self.query(query, Some(scope))?);
+        let (row, collation) = self.collation(row);
+        let (mut values, mut list) = (self.exprs(parts(row), scope)?, self.query(query, Some(scope))?);
+        if let Some(collation) = collation {
+            values = values.into_iter().map(|value| self.collated(value, collation)).try_collect()?;
+            let items = list.values().into_iter().map(|item| self.collated(item, collation).map(|item| item.expr));
+            list.plan = project(list.plan.clone(), items.collect::<Result<Vec<_>>>()?, &list.names)?;
+        }
         if self.dialect == Dialect::DuckDb {
             values = match (&values[..], list.names.len()) {
                 ([row], 2..) if !row.fields().is_empty() => row.fields().into_iter().map(|(_, field)| field).collect(),

@@ -119,6 +119,10 @@ impl Function {
         })
     }
 
+    pub(super) fn exists(name: &str, dialect: Dialect) -> bool {
+        FUNCTIONS[&dialect].contains_key(name)
+    }
+
     pub(super) fn takes_date_part_at(&self, position: usize) -> bool {
         self.kind == Kind::WithDatePart(position)
     }

@@ -9,9 +9,9 @@ use super::time::session_zone;
 use super::unify::unify;
 use super::{Typed, chain};
 use crate::format::Dialect;
+use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::kernels::floats::Doubles;
 use crate::sql::dialect::kernels::intervals::Intervals;
-use crate::sql::dialect::refusal::unsupported;
 use crate::sql::dialect::types::{JSON, TEXT, decimal};
 use crate::time::{Kind, has_nanos};
 use crate::{Error, Result};
@@ -94,7 +94,12 @@ pub(in crate::sql::dialect) fn like(
         (Some(written), _) => Typed::text(&with_backslashes(written, escape)?),
         (None, None) => Typed::builtin(string::replace(), vec![pattern, Typed::text("\\"), Typed::text("\\\\")])?,
         (None, Some('\\')) => pattern,
-        (None, Some(_)) => return Err(unsupported("`escape` with a pattern that is not a literal")),
+        (None, Some(mark)) => {
+            let rewrite = EachRow::new(format!("escape {mark}"), move |row| {
+                Cell::text_or_fail(with_backslashes(row.text(0)?, escape))
+            });
+            Typed::kernel(rewrite, [pattern], TEXT)
+        }
     };
     let text = Box::new(text.cast(&TEXT, dialect)?.expr);
     Ok(Expr::Like(Like::new(false, text, Box::new(pattern.expr), None, ignore_case)))

@@ -8,6 +8,8 @@ use super::reader::Reader;
 use super::{Name, Object, Statement};
 use crate::format::{ColumnType, Constraint, Dialect};
 use crate::sql::dialect::declared::{recorded_name, stored, type_view};
+use crate::sql::dialect::refusal::unsupported;
+use crate::sql::dialect::syntax::macros::{Macro, is_built_in, macro_view};
 use crate::sql::dialect::types;
 use crate::{Error, Result};
 
@@ -93,7 +95,8 @@ impl Reader<'_, '_> {
         let temporary = self.eat_any(&["temporary", "temp", "volatile"]);
         self.eat("transient");
         let is_type = self.dialect == Dialect::DuckDb && self.eat("type");
-        let object = if is_type { Some(Object::View) } else { self.object_of("create")? };
+        let is_macro = self.eat_macro();
+        let object = if is_type || is_macro { Some(Object::View) } else { self.object_of("create")? };
         let Some(object) = object else { return Ok(Statement::Skipped) };
         let if_exists = match (replaces, self.eat("if not exists")) {
             (true, true) => {
@@ -105,8 +108,11 @@ impl Reader<'_, '_> {
             (false, true) => IfExists::Keep,
             (false, false) => IfExists::Fail,
         };
-        let (name, content) =
-            if is_type { (self.type_name()?, self.type_definition()?) } else { (self.name()?, Content::Nothing) };
+        let (name, content) = match (is_type, is_macro) {
+            (true, _) => (self.type_name()?, self.type_definition()?),
+            (_, true) => (self.macro_name()?, self.macro_definition()?),
+            _ => (self.name()?, Content::Nothing),
+        };
         let mut create = Create {
             object,
             name,
@@ -138,6 +144,24 @@ impl Reader<'_, '_> {
             true => Content::Labels(self.rest()),
             false => Content::Query(format!("select null::{}\nas value", self.rest().trim())),
         })
+    }
+
+    fn eat_macro(&mut self) -> bool {
+        self.dialect == Dialect::DuckDb && self.eat_any(&["macro", "function"])
+    }
+
+    fn macro_name(&mut self) -> Result<Name> {
+        let name = self.name()?;
+        if is_built_in(name.last()) {
+            return Err(name.blame(unsupported(format!("a macro with the name of the function `{}`", name.last()))));
+        }
+        Ok(Name { parts: macro_view(name.parts), ..name })
+    }
+
+    fn macro_definition(&mut self) -> Result<Content> {
+        Macro::parse(self.sql)?;
+        self.rest();
+        Ok(Content::Query(format!("select '{}' as definition", self.sql.trim().replace('\'', "''"))))
     }
 
     fn create_clause(&mut self, create: &mut Create) -> Result<()> {
@@ -269,6 +293,11 @@ impl Reader<'_, '_> {
         self.expect("drop")?;
         if self.dialect == Dialect::DuckDb && self.eat("type") {
             let (if_exists, names) = (self.eat("if exists"), self.list(Self::type_name)?);
+            return Ok(Statement::Drop { object: Object::View, names, if_exists, cascade: self.eat("cascade") });
+        }
+        if self.eat_macro() {
+            self.eat("table");
+            let (if_exists, names) = (self.eat("if exists"), self.list(Self::macro_name)?);
             return Ok(Statement::Drop { object: Object::View, names, if_exists, cascade: self.eat("cascade") });
         }
         let Some(object) = self.object_of("drop")? else { return Ok(Statement::Skipped) };

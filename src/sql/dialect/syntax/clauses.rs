@@ -17,6 +17,9 @@ pub(in crate::sql::dialect) const UNPACK: &str = "unpack";
 /// The call that holds the `20` of `limit 20%`.
 pub(in crate::sql::dialect) const PERCENT: &str = "percent of rows";
 
+/// Starts the name of a CTE that follows one with `using key`, and selects that clause's items.
+pub(in crate::sql::dialect) const USING_KEY: &str = " using key ";
+
 const SET_OPERATORS: &[&str] = &["union", "intersect", "except"];
 const JOIN_WORDS: &[&str] =
     &["join", "inner", "left", "right", "full", "cross", "natural", "semi", "anti", "asof", "on", "using"];
@@ -187,6 +190,10 @@ fn rewrite_at(tokens: &mut Vec<TokenWithSpan>, at: usize, level: Level) -> Resul
             tokens.splice(at + 1..at + 1 + length, sample.in_brackets());
             return Ok(None);
         }
+        _ if near.is(0, &["using"]) && near.is(1, &["key"]) && level.part == Part::Preamble => {
+            let Some(rewritten) = key_last(tokens, at) else { return Ok(None) };
+            rewritten
+        }
         _ if near.is(0, &["using"]) && near.is(1, &["sample"]) => {
             let Some(from) = level.from else { return Ok(None) };
             let Some((length, sample)) = Sample::read(&tokens[at + 2..])? else { return Ok(None) };
@@ -200,6 +207,15 @@ fn rewrite_at(tokens: &mut Vec<TokenWithSpan>, at: usize, level: Level) -> Resul
     };
     tokens.splice(at..end, written);
     Ok(Some(at))
+}
+
+/// `using key (items) as (query)` as `as (query), marker as (select items)`.
+fn key_last(tokens: &Tokens, using: usize) -> Option<(usize, Vec<TokenWithSpan>)> {
+    let (span, rest) = (tokens[using].span, after_brackets(tokens, using + 2));
+    let open = (rest..tokens.len()).take(4).find(|&at| tokens[at].token == Token::LParen)?;
+    let (end, name) = (after_brackets(tokens, open), [marker(&format!("{USING_KEY}{using}"), span)]);
+    let items = tokens.get(using + 3..rest).filter(|_| Near(tokens, rest).is(0, &["as"]))?;
+    Some((end, [&tokens[rest..end], &spell(",", span), &name[..], &spell("as ( select", span), items].concat()))
 }
 
 /// The place of the `%` or `percent` that ends a limit's amount.

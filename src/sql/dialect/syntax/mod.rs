@@ -4,9 +4,11 @@ pub(super) mod clauses;
 mod duckdb;
 mod early_errors;
 mod escapes;
+pub(super) mod macros;
 mod operators;
 pub(super) mod pivot;
 pub(super) mod sample;
+mod substitution;
 mod tables;
 mod tokens;
 pub(super) mod type_names;
@@ -26,9 +28,10 @@ use super::types;
 use crate::format::Dialect;
 use crate::{Error, Position, Result};
 
+pub(crate) use macros::{Macro, Macros};
 pub(super) use operators::LambdaUse;
 pub(crate) use tables::TableRef;
-pub(super) use walk::{may_recurse, reads_of};
+pub(super) use walk::{RECURRING, may_recurse, reads_of, reads_recurring, recurring};
 
 /// One query, with its dialect.
 #[derive(Clone, Debug)]

@@ -15,6 +15,9 @@ use crate::sql::dialect::refusal::{locate, position};
 use crate::sql::dialect::types::defining_views;
 use crate::{Error, Position, Result};
 
+/// What qualifies a recursive CTE's name in DuckDB to mean all its rows so far.
+pub(in crate::sql::dialect) const RECURRING: &str = "recurring";
+
 pub(super) fn finish(query: &mut Query, dialect: Dialect) -> Result<Vec<(TableRef, Option<Position>)>> {
     let mut walk = Walk { dialect, ..Walk::default() };
     match VisitMut::visit(query, &mut walk) {
@@ -41,6 +44,19 @@ pub(in crate::sql::dialect) fn reads_of(query: &impl Visit, name: &str) -> usize
         ControlFlow::<()>::Continue(())
     });
     reads
+}
+
+/// The `t` of `recurring.t`.
+pub(in crate::sql::dialect) fn recurring(name: &[String]) -> Option<&String> {
+    name.get(1).filter(|_| name.len() == 2 && name[0].eq_ignore_ascii_case(RECURRING))
+}
+
+pub(in crate::sql::dialect) fn reads_recurring(query: &impl Visit) -> bool {
+    let found = visit_relations(query, |table| match &table.0[..] {
+        [first, _] if first.to_string().eq_ignore_ascii_case(RECURRING) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
 }
 
 #[derive(Default)]
@@ -70,6 +86,10 @@ impl Walk {
 
     fn is_cte(&self, table: &TableRef) -> bool {
         let (TableRef::Named(parts) | TableRef::At(parts, _)) = table else { return false };
+        if let (Some(name), Dialect::DuckDb) = (recurring(parts), self.dialect) {
+            let own = (name.to_lowercase(), true);
+            return self.queries.iter().any(|query| query.ctes.get(query.visible) == Some(&own));
+        }
         let [name] = parts.as_slice() else { return false };
         let name = name.to_lowercase();
         self.queries.iter().any(|query| {
