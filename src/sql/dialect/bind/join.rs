@@ -19,7 +19,7 @@ use crate::format::Dialect;
 use crate::sql::dialect::limits::{MAX_DEPTH, too_deep};
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::meaning::compare::compare;
-use crate::sql::dialect::meaning::unify::unify;
+use crate::sql::dialect::meaning::unify::unify_results;
 use crate::sql::dialect::refusal::{excerpt, locate, refuse_present, unsupported};
 use crate::{Error, Result};
 
@@ -162,7 +162,7 @@ impl Binder<'_> {
                 .expr,
             );
             let value = match kind {
-                JoinType::Full => Typed::builtin(core::coalesce(), unify(pair.to_vec(), self.dialect)?)?,
+                JoinType::Full => Typed::builtin(core::coalesce(), unify_results(pair.to_vec(), self.dialect)?)?,
                 _ => pair[usize::from(kind == JoinType::Right)].clone(),
             };
             merged.push((left, Input { table: Arc::new([]), value, ..inputs[left].clone() }));

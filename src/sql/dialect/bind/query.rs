@@ -20,7 +20,7 @@ use super::select_list::default_name;
 use super::{Binder, Relation, build, project};
 use crate::format::Dialect;
 use crate::sql::dialect::limits::check_plan;
-use crate::sql::dialect::meaning::unify::unify;
+use crate::sql::dialect::meaning::unify::unify_results;
 use crate::sql::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
 use crate::sql::dialect::syntax::clauses::USING_KEY;
 use crate::sql::dialect::syntax::{may_recurse, reads_of, reads_recurring};
@@ -178,7 +178,7 @@ impl Binder<'_> {
         let mut rows = vec![Vec::new(); values.rows.len()];
         let mut fields = Vec::new();
         for (index, column) in columns.into_iter().enumerate() {
-            let column = unify(column, self.dialect)?;
+            let column = unify_results(column, self.dialect)?;
             let name =
                 if self.dialect == Dialect::DuckDb { format!("col{index}") } else { format!("column{}", index + 1) };
             fields.push(Field::new(name, column[0].data_type.clone(), true));

@@ -13,7 +13,7 @@ use super::select_list::default_name;
 use super::{Binder, Relation, build, project};
 use crate::format::Dialect;
 use crate::sql::dialect::meaning::Typed;
-use crate::sql::dialect::meaning::unify::unify;
+use crate::sql::dialect::meaning::unify::unify_results;
 use crate::sql::dialect::refusal::locate;
 use crate::sql::dialect::types::TEXT;
 use crate::{Error, Result};
@@ -54,7 +54,9 @@ impl Binder<'_> {
                     Error::query("cannot unpivot text with other types").with_hint("cast the columns to one type")
                 );
             }
-            exprs.push(make_array_udf().call(unify(list, self.dialect)?.into_iter().map(|value| value.expr).collect()));
+            exprs.push(
+                make_array_udf().call(unify_results(list, self.dialect)?.into_iter().map(|value| value.expr).collect()),
+            );
             inner.push(self.make_up("list"));
         }
         let unnested = inner[names.len()..].iter().map(Column::new_unqualified).collect();

@@ -12,7 +12,7 @@ use crate::format::Dialect;
 use crate::sql::dialect::kernels::arithmetic::Rounding;
 use crate::sql::dialect::kernels::{Fail, FirstPresent};
 use crate::sql::dialect::meaning::compare::compare;
-use crate::sql::dialect::meaning::unify::{case, unify, unless_null};
+use crate::sql::dialect::meaning::unify::{case, unify, unify_results, unless_null};
 use crate::sql::dialect::meaning::{Typed, chain};
 use crate::sql::dialect::refusal::unsupported;
 use crate::time::Kind;
@@ -52,7 +52,7 @@ pub(super) const BINDINGS: &[Binding] = &[
 /// only when a later argument could fail, and calls within calls are flattened.
 pub(in crate::sql::dialect) fn coalesce(values: Vec<Typed>, dialect: Dialect) -> Result<Typed> {
     let mut flat = Vec::new();
-    for Typed { expr, data_type } in unify(values, dialect)? {
+    for Typed { expr, data_type } in unify_results(values, dialect)? {
         match expr {
             Expr::ScalarFunction(inner) if inner.func == core::coalesce() => {
                 flat.extend(inner.args.into_iter().map(|arg| Typed::new(arg, data_type.clone())));
@@ -121,7 +121,7 @@ fn extreme(call: Call, function: Arc<ScalarUDF>) -> Result<Typed> {
     if call.args.iter().any(|arg| matches!(arg.data_type, DataType::Interval(_))) {
         return Err(call.mismatch());
     }
-    Typed::builtin(function, unify(call.args, call.dialect)?)
+    Typed::builtin(function, unify_results(call.args, call.dialect)?)
 }
 
 fn extreme_or_null(call: Call, function: Arc<ScalarUDF>) -> Result<Typed> {

@@ -8,7 +8,7 @@ use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
 use super::Typed;
-use super::unify::{case, unify};
+use super::unify::{case, unify_results};
 use crate::format::{Dialect, find_name};
 use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::containers::keys::{SortKey, variant_key};
@@ -23,7 +23,7 @@ use crate::{Error, Result};
 impl Typed {
     /// A list of values, in their common type.
     pub(in crate::sql::dialect) fn list(items: Vec<Self>, dialect: Dialect) -> Result<Self> {
-        let items = unify(items, dialect)?;
+        let items = unify_results(items, dialect)?;
         let Some(first) = items.first() else {
             let empty = ScalarValue::List(ScalarValue::new_list_nullable(&[], &Null));
             return Ok(Self::new(Expr::Literal(empty, None), list_of(Null)));

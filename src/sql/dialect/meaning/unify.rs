@@ -9,7 +9,7 @@ use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::format::find_name;
 use crate::sql::dialect::declared::{is_enum, largest, stored};
 use crate::sql::dialect::refusal::unsupported;
-use crate::sql::dialect::types::{JSON, TEXT, decimal, describe, digits, is_tuple, map_of, map_parts};
+use crate::sql::dialect::types::{JSON, MAX_DIGITS, TEXT, decimal, describe, digits, is_tuple, map_of, map_parts};
 use crate::time::{Kind, common_time, has_nanos, with_nanos};
 use crate::{Error, Result};
 
@@ -88,6 +88,25 @@ pub(in crate::sql::dialect) fn unify(mut values: Vec<Typed>, dialect: Dialect) -
     values.into_iter().map(|value| value.cast(&common, dialect)).collect()
 }
 
+/// The same for values of which one becomes a result, and not for those that are compared.
+pub(in crate::sql::dialect) fn unify_results(values: Vec<Typed>, dialect: Dialect) -> Result<Vec<Typed>> {
+    match crowded_decimal(values.iter().map(|value| &value.data_type), dialect) {
+        Some(to) => {
+            let fitted =
+                |value: Typed| if digits(&value.data_type).is_some() { value.cast(&to, dialect) } else { Ok(value) };
+            unify(values.into_iter().map(fitted).collect::<Result<_>>()?, dialect)
+        }
+        None => unify(values, dialect),
+    }
+}
+
+/// Where decimals together need over 38 digits, DuckDB gives up places. One with none may be a `hugeint`, which does not count.
+fn crowded_decimal<'a>(types: impl Iterator<Item = &'a DataType>, dialect: Dialect) -> Option<DataType> {
+    let fractions = types.filter_map(digits).filter(|(_, scale)| *scale > 0);
+    let (whole, scale) = fractions.reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))?;
+    (dialect == DuckDb && whole + scale > MAX_DIGITS).then(|| decimal(whole, MAX_DIGITS - whole))
+}
+
 /// Among numbers, Snowflake reads `'1.5'` as `1.5`.
 pub(super) fn number_from_literal(value: Typed) -> Typed {
     value.as_text().and_then(|text| number(text.trim(), Snowflake).ok()).unwrap_or(value)
@@ -123,7 +142,8 @@ pub(in crate::sql::dialect) fn column_type(a: &DataType, b: &DataType, dialect: 
     let has = |wanted: DataType| *a == wanted || *b == wanted;
     match dialect {
         DuckDb if has(TEXT) && !has(JSON) => Ok(TEXT),
-        DuckDb => common_type(&with_texts_of(a, b), &with_texts_of(b, a), dialect),
+        DuckDb => crowded_decimal([a, b].into_iter(), dialect)
+            .map_or_else(|| common_type(&with_texts_of(a, b), &with_texts_of(b, a), dialect), Ok),
         Snowflake if has(TEXT) || has(JSON) => Ok(with_nanos(&common_type(a, b, dialect)?, true)),
         _ => common_type(a, b, dialect),
     }
@@ -154,7 +174,7 @@ pub(in crate::sql::dialect) fn case(
 ) -> Result<Typed> {
     let (tests, mut results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
     results.push(otherwise);
-    let results = unify(results, dialect)?;
+    let results = unify_results(results, dialect)?;
     let data_type = results[0].data_type.clone();
     let mut results = results.into_iter().map(|result| Box::new(result.expr));
     let branches = tests.into_iter().map(Box::new).zip(results.by_ref()).collect();
