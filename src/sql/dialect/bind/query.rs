@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use super::decorrelate::{outer_columns, subquery_of};
 use super::from::Source;
-use super::recursion::Halves;
+use super::recursion::{Halves, has_rows, needs_rows_of};
 use super::rows::Rows;
 use super::scope::{Output, Scope, same_name};
 use super::select_list::default_name;
@@ -156,9 +156,12 @@ impl Binder<'_> {
             return self.combine(vec![first, step], SetOperator::Union, quantifier);
         }
         let reads = scans(&step.plan).into_iter().filter(|scan| scan.table_name.table() == name).count();
-        if reads > 1 && self.open_steps.get() == 0 {
+        // DataFusion does not run the step after an empty start, and DuckDB does.
+        let outlives_start = self.dialect == Dialect::DuckDb && !has_rows(&start) && !needs_rows_of(&step.plan, &name);
+        if (reads > 1 || outlives_start) && self.open_steps.get() == 0 {
             return self.rounds(halves, outer);
         }
+        refuse_present(&[(outlives_start, "a nested recursive CTE whose step gives rows without reading its own")])?;
         let step = self.step_like(step, &start, quantifier)?;
         let plan = LogicalPlanBuilder::from(start).to_recursive_query(name, step, quantifier != SetQuantifier::All);
         Ok(Relation { plan: build(plan)?, names })

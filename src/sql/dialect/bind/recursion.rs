@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::TableReference;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, ident};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, SetOperator, SetQuantifier,
 };
@@ -145,6 +145,33 @@ impl Binder<'_> {
         let groups = Groups { keys, is_asked: true, sets: None };
         let grouped = Rows::new(self, &inputs, build(numbered)?).group(&groups, true, columns.iter())?;
         Ok(Keyed { given, merge: grouped.project(columns, names)?, keeps_last })
+    }
+}
+
+/// Whether a plan is sure to give a row.
+pub(super) fn has_rows(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::EmptyRelation(rows) => rows.produce_one_row,
+        LogicalPlan::Values(rows) => !rows.values.is_empty(),
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => plan.inputs().into_iter().all(has_rows),
+        _ => false,
+    }
+}
+
+/// Whether a plan is sure to give no rows when a table has none.
+pub(super) fn needs_rows_of(plan: &LogicalPlan, table: &str) -> bool {
+    let needs = |plan: &LogicalPlan| needs_rows_of(plan, table);
+    match plan {
+        LogicalPlan::TableScan(scan) => scan.table_name.table() == table,
+        LogicalPlan::Join(join) => match join.join_type {
+            JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi => needs(&join.left) || needs(&join.right),
+            JoinType::Left | JoinType::LeftAnti | JoinType::LeftMark => needs(&join.left),
+            JoinType::Right | JoinType::RightAnti | JoinType::RightMark => needs(&join.right),
+            JoinType::Full => needs(&join.left) && needs(&join.right),
+        },
+        LogicalPlan::Aggregate(total) if matches!(total.group_expr[..], [] | [Expr::GroupingSet(_)]) => false,
+        LogicalPlan::RecursiveQuery(inner) => needs(&inner.static_term),
+        other => !other.inputs().is_empty() && other.inputs().into_iter().all(needs),
     }
 }
 
