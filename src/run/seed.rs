@@ -14,7 +14,7 @@ use crate::format::DECLARED_TYPE;
 use crate::format::{ColumnType, Dialect, find_name};
 use crate::project::SeedConfig;
 use crate::scan::text::{ChosenBy, Fault, Layout, Reading, Sheet, Spelling};
-use crate::sql::dialect::{checked_into_declared, declared_name, parse_type};
+use crate::sql::dialect::{checked_into_declared, declared_name, parse_type, with_declared_fraction};
 use crate::{Error, Location, Result, Scope};
 
 /// A seed's rows, and what its author should know about how they were read.
@@ -77,10 +77,12 @@ fn parse(bytes: &Bytes, config: &SeedConfig, &Scope { dialect, time_zone, .. }: 
     let (schema, mut sheet, mut batches) = (Arc::new(Schema::new(fields)), open()?, Vec::new());
     while sheet.advance()? > 0 {
         let values = columns.iter().enumerate().map(|(at, (sql_type, name, reading))| {
-            sheet.column(at, reading, &|value| {
+            let values = sheet.column(at, reading, &|value| {
                 Error::data(format!("`{value}` in column `{name}` is not a valid {sql_type}"))
                     .with_hint("correct the value, or change the column's entry in `column_types`")
-            })
+            })?;
+            let is_declared = reading.chosen == ChosenBy::User;
+            Ok::<_, Fault>(if is_declared { with_declared_fraction(values, sql_type, dialect)? } else { values })
         });
         batches.push(RecordBatch::try_new(schema.clone(), values.try_collect()?).map_err(Error::from)?);
     }

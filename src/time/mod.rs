@@ -9,6 +9,7 @@
 //!
 //! Arrow's own casts and arithmetic know none of the three, and are not used on these types.
 
+mod amendments;
 pub mod civil;
 mod convert;
 mod interchange;

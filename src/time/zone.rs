@@ -8,6 +8,7 @@ use chrono::{Datelike, NaiveDateTime, Offset, TimeDelta, TimeZone as _};
 use chrono_tz::{TZ_VARIANTS, Tz};
 use serde::{Deserialize, Serialize};
 
+use super::amendments::amended;
 use super::civil::{date_time, new_year, weekday};
 use super::map_types;
 use crate::{Error, Result};
@@ -77,7 +78,8 @@ impl TimeZone {
         if self.is_utc() {
             return Ok(0);
         }
-        Ok(self.0.offset_from_utc_datetime(&within_table(micros)?).fix().local_minus_utc())
+        let time = within_table(micros)?;
+        Ok(amended(self.0, time).offset_from_utc_datetime(&time).fix().local_minus_utc())
     }
 }
 
@@ -89,11 +91,23 @@ impl FromStr for TimeZone {
             let mut known = TZ_VARIANTS.iter().map(|zone| (zone.name(), *zone)).chain(ABBREVIATED);
             known.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, zone)| zone)
         };
-        let zone = name.parse().ok().or_else(in_any_case).ok_or_else(|| {
+        let zone = name.parse().ok().or_else(in_any_case).or_else(|| hours_from_utc(name)).ok_or_else(|| {
             Error::query(format!("unknown time zone '{name}'")).with_hint("use a name such as 'America/New_York'")
         })?;
         Ok(Self(if NAMES_OF_UTC.contains(&zone.name().trim_start_matches("Etc/")) { Tz::UTC } else { zone }))
     }
+}
+
+/// The zone of `UTC+5`, `UTC+0500` or `UTC+05:00`. The IANA database names it with the other sign.
+fn hours_from_utc(name: &str) -> Option<Tz> {
+    let offset = name.get(..3).filter(|start| start.eq_ignore_ascii_case("UTC")).and(name.get(3..))?;
+    let digits = offset.strip_prefix(['+', '-'])?;
+    let hours = match digits {
+        "000" => "0",
+        _ if digits.len() <= 2 => digits,
+        _ => digits.strip_suffix(":00").or(digits.strip_suffix("00")).filter(|hours| hours.len() == 2)?,
+    };
+    format!("Etc/GMT{}{}", if offset.starts_with('-') { '+' } else { '-' }, hours.parse::<u8>().ok()?).parse().ok()
 }
 
 impl TryFrom<String> for TimeZone {
@@ -130,7 +144,10 @@ impl WallClock {
         if self.zone.is_utc() {
             return Ok(0);
         }
-        let (zone, time) = (self.zone.0, within_table(micros)?);
+        let time = within_table(micros)?;
+        // The one amendment that moves a clock as it starts puts it back an hour, to UTC.
+        let in_utc = time.checked_sub_signed(TimeDelta::hours(self.takes_first.into())).unwrap_or(time);
+        let zone = amended(self.zone.0, in_utc);
         let offsets = zone.offset_from_local_datetime(&time);
         let offset = if self.takes_first { offsets.earliest() } else { offsets.latest() };
         let day_before = || zone.offset_from_utc_datetime(&time.checked_sub_signed(TimeDelta::days(1)).unwrap_or(time));

@@ -43,6 +43,11 @@ impl Shape {
                 format!("the files have {} columns, and `columns` has {}", profiles.len(), options.types.len());
             return Err(Error::query(message).with_hint("list them all, or use `types`"));
         }
+        let is_geojson = found.iter().any(|file| file.written.ends_with(".geojson"));
+        if is_geojson && !options.only_typed && position(&profiles, "features").is_some() {
+            return Err(Error::query("incx does not support GeoJSON, whose features DuckDB reads as rows")
+                .with_hint("to read it as plain JSON, give its `columns`"));
+        }
         let mut readings = choose(profiles, (&options.types, options.all_text), table, spelling)?;
         if options.parser.csv.is_none() && table.is_none() {
             for (_, reading) in readings.iter_mut().filter(|(_, reading)| reading.chosen == ChosenBy::Values) {

@@ -8,7 +8,7 @@ use crate::time::civil::{new_year, timestamp};
 use crate::time::{MICROS_PER_DAY, Time};
 
 /// The spellings of a date, besides ISO 8601's, that are recognised without being asked for.
-pub const LOCAL_FORMATS: [&str; 11] = [
+pub const LOCAL_FORMATS: [&str; 14] = [
     "%d/%m/%Y",
     "%m/%d/%Y",
     "%d-%m-%Y",
@@ -20,6 +20,9 @@ pub const LOCAL_FORMATS: [&str; 11] = [
     "%d %B %Y",
     "%B %d, %Y",
     "%B %d %Y",
+    "%d-%m-%y",
+    "%m-%d-%y",
+    "%y-%m-%d",
 ];
 const CLOCK_FORMATS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
 
@@ -88,10 +91,21 @@ impl Instant {
         plain(time).and_then(|time| time.in_zone(zone.trim_start())).or_else(|| Self::local(text, "%Y-%m-%d"))
     }
 
-    /// A date with a four-digit year, and any time of day after it.
+    /// `epoch`, which DuckDB reads as the start of 1970 in UTC.
+    pub fn epoch(text: &str) -> Option<Self> {
+        (text == "epoch").then_some(Self { micros: 0, nanos: 0, offset: 0, has_time: false, has_zone: true })
+    }
+
+    /// A date whose year has four digits, or two for `%y`, and any time of day after it.
     pub fn local(text: &str, format: &str) -> Option<Self> {
         let (date, time) = date_and_time(text, format).filter(|(date, _)| (1000..=9999).contains(&date.year()))?;
-        Some(Self::naive(date, time))
+        if !format.contains("%y") {
+            return Some(Self::naive(date, time));
+        }
+        // chrono would take one digit for a year, and 69 for 2069.
+        let year = text.split(|c: char| !c.is_ascii_digit()).nth(if format.starts_with("%y") { 0 } else { 2 })?;
+        let date = if year == "69" { date.with_year(1969)? } else { date };
+        (year.len() == 2).then(|| Self::naive(date, time))
     }
 
     /// By a format that the user gave.

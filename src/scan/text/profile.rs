@@ -15,7 +15,7 @@ use crate::format::{Bound, ColumnStats, ColumnType, find_name};
 use crate::time::{MICROS_PER_DAY, TimeZone, is_finite};
 
 /// Something that all of a column's values may be.
-type Trait = u32;
+type Trait = u64;
 
 const INTEGER: Trait = 1;
 /// A number of up to 38 digits.
@@ -52,6 +52,8 @@ const ZONED: Trait = 1 << 18;
 /// The first of one for each of [`LOCAL_FORMATS`].
 const LOCAL_DATE: Trait = 1 << 19;
 const LOCAL_DATES: Trait = (LOCAL_DATE << LOCAL_FORMATS.len()) - LOCAL_DATE;
+/// A string in JSON.
+const STRING: Trait = LOCAL_DATE << LOCAL_FORMATS.len();
 
 /// A double holds every whole number of this many digits.
 const FLOAT_DIGITS: i64 = 15;
@@ -157,8 +159,12 @@ impl Profile {
             (self.blanks, self.ruled_out) = (self.blanks + 1, Trait::MAX);
             return;
         }
-        let traits = self.as_date(text, spelling);
-        self.count(traits);
+        if Instant::epoch(text).is_some() {
+            self.widen((0, 0));
+            return self.count(INSTANT | NO_TIME | IN_MICROS | NO_OFFSET | NO_ZONE | ZONED | STRING);
+        }
+        let traits = self.as_date(if text.contains(':') { text.trim_end() } else { text }, spelling);
+        self.count(traits | STRING);
     }
 
     /// Takes a value that only its own text can hold, unless all the others are arrays or objects too.
@@ -215,6 +221,7 @@ impl Profile {
     fn as_date(&mut self, text: &str, spelling: &Spelling) -> Trait {
         let precision = |time: Instant| {
             let zone = if time.has_zone { ZONED } else { NO_ZONE } | when(time.offset == 0, NO_OFFSET);
+            let zone = zone | when(!is_finite(time.micros), ZONED);
             when(!time.has_time, NO_TIME) | when(time.nanos == 0, IN_MICROS) | zone | DATE_SOMEWHERE
         };
         if let Some(time) = spelling.instant(text) {
@@ -343,7 +350,8 @@ impl Profile {
         use ColumnType::{Boolean, Date, Decimal, Float64, Int64, List, Struct, Text, Timestamp, TimestampTz};
         let ((whole, scale), is_seed) = (self.digits, spelling.is_seed);
         let is_exact = self.decimal().is_some();
-        let is_dated = self.may_be(INSTANT) || (!is_seed && self.local_format().is_some());
+        // The word `epoch` is a date only among others.
+        let is_dated = (self.may_be(INSTANT) && self.typed.1 > 0) || (!is_seed && self.local_format().is_some());
         match self.nested {
             _ if self.values == 0 && !is_seed => Text,
             _ if self.needs_json => ColumnType::Json,
@@ -358,6 +366,7 @@ impl Profile {
             _ if is_dated && self.may_be(NO_TIME) => Date,
             _ if is_seed && self.may_be(DBT_TIMESTAMP) => Timestamp,
             _ if is_dated && !is_seed && self.may_be(NO_ZONE) => Timestamp,
+            _ if self.mixes_zones() => Text,
             _ if is_dated && !is_seed => TimestampTz,
             (arrays, _) if arrays == self.values + self.blanks => {
                 List(Box::new(self.items.as_ref().map_or(Text, |items| items.part_kind(spelling))))
@@ -373,6 +382,11 @@ impl Profile {
         }
     }
 
+    /// Whether it is JSON in which only some timestamps have an offset. DuckDB gives a zone to the others only in CSV.
+    fn mixes_zones(&self) -> bool {
+        self.may_be(STRING) && self.may_be(INSTANT) && !self.may_be(ZONED | NO_ZONE)
+    }
+
     /// What its author may not expect of the type that [`Self::kind`] gives, to follow the column's name.
     pub fn remark(&self, spelling: &Spelling) -> Option<String> {
         let advice = |option: &str| if spelling.is_seed { String::new() } else { format!("; set `{option}`") };
@@ -385,6 +399,9 @@ impl Profile {
                     (spelling.is_seed && plain != *text).then(|| format!("is read as numbers, so `{text}` is {plain}"))
                 }
             };
+        }
+        if self.mixes_zones() {
+            return Some(format!("stays text, since only some of its timestamps have an offset{}", advice("columns")));
         }
         if self.values > 1 && self.may_be(INDENTED) {
             return Some("keeps the space that each of its values has after the separator".to_owned());

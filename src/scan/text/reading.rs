@@ -133,7 +133,12 @@ impl Reading {
         let read = |text: &str| {
             let time = match kind {
                 Kind::TimeOfDay => Time::of_nanos(time_of_day(text)?.into()).ok()?,
-                _ => of_kind(spelling.instant(text).or_else(|| Instant::local(text, local_format?))?)?,
+                _ => of_kind(
+                    spelling
+                        .instant(text)
+                        .or_else(|| Instant::local(text, local_format?))
+                        .or_else(|| Instant::epoch(text))?,
+                )?,
             };
             match has_nanos {
                 true => time::pack(time.micros, time.nanos).ok().map(|_| time),

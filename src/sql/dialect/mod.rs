@@ -30,7 +30,9 @@ mod syntax;
 mod tests;
 mod types;
 
-pub(crate) use bind::declared::{checked_into_declared, declared_columns, declared_name, in_stored_types};
+pub(crate) use bind::declared::{
+    checked_into_declared, declared_columns, declared_name, in_stored_types, with_declared_fraction,
+};
 pub(crate) use bind::{Bound, PivotValues, plan};
 pub(crate) use declared::defined_by;
 pub(crate) use functions::{start_of_unit, utc_date};

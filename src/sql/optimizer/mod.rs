@@ -13,9 +13,11 @@ mod unused_columns;
 
 use std::sync::Arc;
 
+use datafusion::common::ExprSchema;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
+use datafusion::optimizer::eliminate_group_by_constant::EliminateGroupByConstant;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
@@ -49,7 +51,7 @@ const LOGICAL: [Step; 16] = {
         Step::Own(Rule("push_filters", Some(TopDown), push_filters::push_down)),
         Step::Own(Rule("avoid_cross_joins", Some(TopDown), cross_joins::avoid)),
         Step::Own(Rule("push_reordered_filters", Some(TopDown), push_filters::push_down)),
-        Step::Stock("eliminate_group_by_constant"),
+        Step::Own(Rule("drop_derived_keys", Some(BottomUp), drop_derived_keys)),
         Step::Stock("common_sub_expression_eliminate"),
         Step::Own(unused_columns::RULE),
     ]
@@ -103,6 +105,15 @@ impl OptimizerRule for Rule {
     }
 }
 
+/// Equal floats can give two results, as 0.0 and -0.0 do in `signbit`, so a key that is made from one stays.
+fn drop_derived_keys(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(groups) = &plan else { return Ok(Transformed::no(plan)) };
+    let is_float = |column| groups.input.schema().data_type(column).is_ok_and(|own| own.is_floating());
+    let derived = groups.group_expr.iter().filter(|key| !matches!(key, Expr::Column(_)));
+    let reads_float = derived.flat_map(Expr::column_refs).any(is_float);
+    if reads_float { Ok(Transformed::no(plan)) } else { EliminateGroupByConstant::new().rewrite(plan, config) }
+}
+
 fn group_distinct_rows(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Distinct(Distinct::All(rows)) = plan else { return Ok(Transformed::no(plan)) };
     let keys = rows.schema().columns().into_iter().map(Expr::Column).collect();
@@ -115,7 +126,8 @@ mod tests {
 
     use super::*;
 
-    const LEFT_OUT: [(&str, &str); 22] = [
+    const LEFT_OUT: [(&str, &str); 23] = [
+        ("eliminate_group_by_constant", "it runs within `drop_derived_keys`, where no key is made from a float"),
         ("simplify_expressions", "it loses NULLs in lists, and trusts a column that an outer join can blank"),
         ("push_down_filter", "it matches columns by name, filters below a total, and moves chance across a join"),
         ("extract_equijoin_predicate", "it adds `=` to the keys of a join in which NULLs match"),

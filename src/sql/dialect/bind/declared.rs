@@ -1,9 +1,10 @@
 //! Where declared types meet tables: a scan's columns take them, and a query's result gives them up.
 
 use std::collections::HashMap;
+use std::slice::from_ref;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::metadata::FieldMetadata;
@@ -16,9 +17,12 @@ use crate::Result;
 use crate::format::{ColumnType, DECLARED_TYPE, Dialect};
 use crate::scan::Dataset;
 use crate::sql::dialect::declared::{recorded_name, stored};
+use crate::sql::dialect::kernels::Kernel;
+use crate::sql::dialect::kernels::zones::Fraction;
 use crate::sql::dialect::meaning::Typed;
 use crate::sql::dialect::refusal::rejected;
 use crate::sql::dialect::syntax::parse_cast;
+use crate::sql::dialect::types::Narrowing;
 
 /// A table's columns, each with the name of its declared type if it has one.
 pub(crate) fn declared_columns(table: &Arc<dyn TableSource>) -> SchemaRef {
@@ -41,6 +45,14 @@ pub(in crate::sql::dialect) fn declared_type(name: &str, column: &DataType) -> O
 /// The name to record for a column whose type a dialect calls `name`.
 pub(crate) fn declared_name(name: &str, dialect: Dialect) -> Option<String> {
     recorded_name(&parse_cast(name, dialect).ok()?.0)
+}
+
+/// Times that no query gave, with the digits of a second that the type called `name` keeps.
+pub(crate) fn with_declared_fraction(values: ArrayRef, name: &str, dialect: Dialect) -> Result<ArrayRef> {
+    match parse_cast(name, dialect)?.1 {
+        Some(Narrowing::Fraction(digits)) => Fraction(digits, dialect).run(from_ref(&values), values.data_type()),
+        _ => Ok(values),
+    }
 }
 
 /// Rows that no query gave, with each marked column cast to its declared type and back.

@@ -48,7 +48,12 @@ impl Binder<'_> {
             (Dialect::Snowflake, None) => Err(unsupported("an interval whose amount is not in quotes")),
             (Dialect::DuckDb, _) if amount.data_type.is_integer() => units(part, amount, self.dialect),
             (Dialect::DuckDb, _) => {
-                self.apply(&format!("to_{}s", part.name()), vec![amount.cast(&DataType::Float64, self.dialect)?])
+                let function = match part {
+                    DatePart::Century => "to_centuries".to_owned(),
+                    DatePart::Millennium => "to_millennia".to_owned(),
+                    _ => format!("to_{}s", part.name()),
+                };
+                self.apply(&function, vec![amount.cast(&DataType::Float64, self.dialect)?])
             }
         }
     }

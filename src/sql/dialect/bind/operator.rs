@@ -11,6 +11,8 @@ use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::date_part::DatePart;
 use crate::sql::dialect::kernels::arithmetic::Checked;
+use crate::sql::dialect::kernels::numbers;
+use crate::sql::dialect::kernels::per_row::{PerRow, Row};
 use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::compare::{compare, like};
 use crate::sql::dialect::meaning::declared::{all_bits, unsigned_result};
@@ -18,7 +20,7 @@ use crate::sql::dialect::meaning::unify::unify;
 use crate::sql::dialect::meaning::{Typed, chain, mismatch};
 use crate::sql::dialect::nested::list::{as_list, concat_operator};
 use crate::sql::dialect::refusal::{excerpt, unsupported};
-use crate::sql::dialect::types::{INTERVAL, TIMESTAMP};
+use crate::sql::dialect::types::{INTERVAL, MAX_DIGITS, TIMESTAMP, decimal, digits};
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -185,7 +187,7 @@ fn bitwise(left: Typed, symbol: &str, right: Typed) -> Result<Typed> {
         (None, _) => (left.undeclared(), right.undeclared()),
     };
     if ![&left, &right].iter().all(|side| side.data_type.is_integer() || side.data_type.is_null()) {
-        return Err(mismatch(symbol, [&left, &right]));
+        return wide_bitwise(left, symbol, right);
     }
     let sides = match (left.expr.as_literal().is_some(), right.expr.as_literal().is_some()) {
         (false, _) => vec![left.clone(), fitted(right, &left.data_type), Typed::literal(0_i8)],
@@ -210,6 +212,21 @@ fn bitwise(left: Typed, symbol: &str, right: Typed) -> Result<Typed> {
         }),
     };
     Ok(Typed::kernel(shift, [left.plain_cast(&Int64), right.plain_cast(&Int64)], returns))
+}
+
+/// Of a `hugeint`, which is a whole decimal here. `~` is refused, since it may have been a `uhugeint`.
+fn wide_bitwise(left: Typed, symbol: &str, right: Typed) -> Result<Typed> {
+    let is_whole = |side: &Typed| side.data_type.is_null() || matches!(digits(&side.data_type), Some((_, 0)));
+    let function: fn(Row) -> Result<i128> = match symbol {
+        _ if symbol == "~" || !is_whole(&left) || !is_whole(&right) => return Err(mismatch(symbol, [&left, &right])),
+        "&" => |row| numbers::bits(row, |a, b| a & b),
+        "|" => |row| numbers::bits(row, |a, b| a | b),
+        ">>" => |row| if (0..128).contains(&row.unscaled(1)) { numbers::shift_right(row) } else { Ok(0) },
+        _ => numbers::checked_shift_left,
+    };
+    let whole = decimal(MAX_DIGITS, 0);
+    let sides = [left, right].map(|side| side.plain_cast(&whole));
+    Ok(Typed::kernel(PerRow::new(symbol, DuckDb, function), sides, whole))
 }
 
 fn glob_as_regex(pattern: &str) -> String {

@@ -20,6 +20,7 @@ use crate::sql::dialect::kernels::arithmetic::Checked;
 use crate::sql::dialect::kernels::floats::Doubles;
 use crate::sql::dialect::kernels::intervals;
 use crate::sql::dialect::kernels::moments::Statistic;
+use crate::sql::dialect::kernels::numbers::quotient_to_even;
 use crate::sql::dialect::kernels::per_row::{PerRow, Row};
 use crate::sql::dialect::kernels::sum::EXACT_SUM;
 use crate::sql::dialect::meaning::Typed;
@@ -46,6 +47,12 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
     (BOTH, "avg", 1..=1, average),
     (DUCKDB, "mean", 1..=1, average),
+    (DUCKDB, "decimal_average", 1..=1, |call| {
+        let own @ DataType::Decimal128(..) = call.arg(0).data_type else { return Err(call.mismatch()) };
+        let count = count_of(&call, call.arg(0)).plain_cast(&decimal(19, 0));
+        let args = [total(&call, call.arg(0))?, count, Typed::literal(0_i64)];
+        Ok(Typed::kernel(PerRow::new(call.name, DuckDb, quotient_to_even), args, own))
+    }),
     (DUCKDB, "weighted_avg wavg", 2..=2, |mut call| {
         skip_nulls(&mut call, 0);
         let weighted = total(&call, arithmetic(call.number(0)?, Checked::Multiply, call.number(1)?, DuckDb)?)?;

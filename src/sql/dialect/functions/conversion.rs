@@ -32,6 +32,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "to_number to_decimal to_numeric try_to_number try_to_decimal try_to_numeric", 1..=4, to_number),
     (SNOWFLAKE, "to_char to_varchar", 1..=2, to_char),
     (DUCKDB, "strftime", 2..=2, |call| match call.args[1].data_type {
+        DataType::Null => call.text(1),
         TEXT => format(&call, 0, 1),
         _ => format(&call, 1, 0),
     }),

@@ -11,8 +11,8 @@ use crate::format::Dialect::{DuckDb, Snowflake};
 use crate::sql::dialect::date_part::DatePart::{self, *};
 use crate::sql::dialect::date_part::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::sql::dialect::kernels::arithmetic::{Checked, Rounding};
-use crate::sql::dialect::kernels::intervals::Intervals;
-use crate::sql::dialect::kernels::parts::{DateTrunc, EpochNanos, Extract, UnitsElapsed};
+use crate::sql::dialect::kernels::intervals::{self, Intervals};
+use crate::sql::dialect::kernels::parts::{DateTrunc, EpochNanos, Extract, UnitsElapsed, YearOfEra};
 use crate::sql::dialect::kernels::zones::UtcOffset;
 use crate::sql::dialect::kernels::{Fail, calendar};
 use crate::sql::dialect::meaning::Typed;
@@ -117,7 +117,7 @@ fn date_diff(call: &Call, part: DatePart) -> Result<Typed> {
                 time => time,
             };
             match part {
-                IsoYear => Ok(Typed::kernel(Extract(IsoYear, call.dialect), [time], Int64)),
+                IsoYear | Era => Ok(Typed::kernel(Extract(part, call.dialect), [time], Int64)),
                 _ => part.unit().map(|_| Typed::kernel(UnitsElapsed(part), [time], Int64)),
             }
         };
@@ -183,6 +183,9 @@ pub(super) fn extract(call: &Call, part: DatePart, index: usize) -> Result<Typed
     };
     Ok(match part {
         Epoch if call.dialect == DuckDb => fractional(MICROS_PER_SECOND),
+        Year | Decade if call.dialect == DuckDb && call.args[index].time_kind().is_some_and(Kind::is_zoned) => {
+            Typed::kernel(YearOfEra(part), [time.clone()], Int64)
+        }
         Julian => fractional(MICROS_PER_DAY).operate(Operator::Plus, Typed::literal(JULIAN_1970), Float64),
         _ => field(part),
     })
@@ -218,8 +221,10 @@ pub(crate) fn start_of_unit(unit: &str, time: Expr, data_type: DataType) -> Expr
 /// Snowflake keeps a date a date, and DuckDB makes it a timestamp.
 fn date_trunc(call: &Call, part: DatePart, index: usize) -> Result<Typed> {
     let part = part.counted_in(call.dialect);
-    if part != IsoYear {
-        part.unit()?;
+    let unit = if part == IsoYear { Year.unit()? } else { part.unit()? };
+    if call.args[index].data_type == INTERVAL && call.dialect == DuckDb {
+        let unit = Typed::literal(ScalarValue::IntervalMonthDayNano(Some(unit)));
+        return Ok(call.compute(vec![call.arg(index), unit], intervals::truncated));
     }
     let time = call.time_or_clock(index)?;
     match time.time_kind() {

@@ -3,7 +3,6 @@
 use arrow::datatypes::DataType::{self, Date32, Float64, Int32, Int64, Timestamp};
 use arrow::datatypes::TimeUnit;
 use datafusion::functions::datetime;
-use datafusion::scalar::ScalarValue;
 
 use super::conversion::since_epoch;
 use super::date_parts::extract;
@@ -17,6 +16,7 @@ use crate::sql::dialect::kernels::time_format::TimeFormat;
 use crate::sql::dialect::kernels::zones::CastInZone;
 use crate::sql::dialect::meaning::arithmetic::{arithmetic, combine, units};
 use crate::sql::dialect::meaning::time::{as_timestamp, shift};
+use crate::sql::dialect::meaning::unify::case;
 use crate::sql::dialect::meaning::{self, Typed};
 use crate::sql::dialect::types::{INTERVAL, TEXT, TIME, TIMESTAMP, decimal, timestamp_tz};
 use crate::time::{Kind, TimeZone, WITH_OFFSET, has_nanos, with_nanos};
@@ -140,7 +140,16 @@ fn time_slice(call: Call) -> Result<Typed> {
 }
 
 /// The third argument is an offset, an origin or a time zone. Without a zone, instants go by UTC whatever the session's.
-fn time_bucket(call: Call) -> Result<Typed> {
+fn time_bucket(mut call: Call) -> Result<Typed> {
+    // A time of day is one on the first day of 1970.
+    if call.args[1].time_kind() == Some(Kind::TimeOfDay) {
+        for index in 1..call.args.len() {
+            if call.args[index].data_type != INTERVAL {
+                call.args[index] = call.cast(index, &TIME)?.plain_cast(&Int64).plain_cast(&TIMESTAMP);
+            }
+        }
+        return Ok(time_bucket(call)?.plain_cast(&TIME));
+    }
     let own = call.time(1)?.instant().in_micros(call.dialect);
     let (width, time, third) = (call.cast(0, &INTERVAL)?, as_timestamp(own.clone()), call.arg(2));
     let start = match third.data_type {
@@ -151,13 +160,13 @@ fn time_bucket(call: Call) -> Result<Typed> {
             retyped(shift(bucket(&call, vec![width, earlier]), Checked::Add, third), &time.data_type)
         }
         TEXT if time.data_type != TIMESTAMP => {
-            let of_days = matches!(width.expr.as_literal(),
-                Some(ScalarValue::IntervalMonthDayNano(Some(width))) if width.nanoseconds == 0);
-            if !of_days {
-                return Err(call.not_constant(0, "whole days or months, when there is a time zone"));
-            }
+            // Days and months go by the zone's clocks. A shorter width is counted as it passes.
+            let is_short = call.compute(vec![width.clone()], |row| Ok(row.interval(0).nanoseconds != 0));
+            let origin = Typed::literal(calendar::DEFAULT_ORIGIN).plain_cast(&TIMESTAMP);
+            let origin = in_zone(&call, origin, third.clone(), Kind::Instant);
+            let passed = bucket(&call, vec![width.clone(), time.clone(), origin]);
             let local = bucket(&call, vec![width, in_zone(&call, time, third.clone(), Kind::Naive)]);
-            in_zone(&call, local, third, Kind::Instant)
+            case(None, vec![(is_short.expr, passed)], in_zone(&call, local, third, Kind::Instant), call.dialect)?
         }
         _ => bucket(&call, vec![width, time.clone(), call.cast(2, &time.data_type)?]),
     };
@@ -191,9 +200,10 @@ fn timestamp_from_parts(call: Call) -> Result<Typed> {
 
 fn make_timestamp(call: Call) -> Result<Typed> {
     let types = [Int64, Int64, Int64, Int64, Int64, Float64];
+    let build = if call.name == "make_timestamp" { calendar::make_timestamp } else { calendar::make_carried_timestamp };
     match call.args.len() {
         1 => since_epoch(&call, 6, &TIMESTAMP),
-        6 => Ok(call.per_row(&types, calendar::make_timestamp)?.plain_cast(&TIMESTAMP)),
+        6 => Ok(call.per_row(&types, build)?.plain_cast(&TIMESTAMP)),
         _ => Err(call.mismatch()),
     }
 }

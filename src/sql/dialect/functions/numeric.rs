@@ -5,9 +5,9 @@ use datafusion::functions::math;
 use datafusion::logical_expr::Operator;
 
 use super::{BOTH, Binding, Call, DUCKDB, SNOWFLAKE};
-use crate::Result;
 use crate::format::Dialect;
 use crate::sql::dialect::kernels::arithmetic::{Checked, RoundEach, Rounding};
+use crate::sql::dialect::kernels::bins::EquiWidthBins;
 use crate::sql::dialect::kernels::floats::{Doubles, Real};
 use crate::sql::dialect::kernels::numbers;
 use crate::sql::dialect::kernels::per_row::{PerRow, Row};
@@ -16,7 +16,8 @@ use crate::sql::dialect::meaning::arithmetic::arithmetic;
 use crate::sql::dialect::meaning::compare::compare;
 use crate::sql::dialect::meaning::unify::{case, unify};
 use crate::sql::dialect::refusal::unsupported;
-use crate::sql::dialect::types::{MAX_DIGITS, decimal, digits, is_date_or_timestamp};
+use crate::sql::dialect::types::{MAX_DIGITS, decimal, digits, is_date_or_timestamp, list_of};
+use crate::{Error, Result};
 
 const WHOLE: DataType = DataType::Decimal128(38, 0);
 
@@ -71,7 +72,9 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "isinf", 1..=1, |call| is_finite(&call, |row| Ok(row.double(0).is_infinite()))),
     (DUCKDB, "isfinite", 1..=1, |call| is_finite(&call, |row| Ok(row.double(0).is_finite()))),
     (DUCKDB, "signbit", 1..=1, |call| call.per_row(&[Float64], |row| Ok(row.double(0).is_sign_negative()))),
-    (DUCKDB, "nextafter", 2..=2, |call| call.per_row(&[Float64], numbers::next_after)),
+    (DUCKDB, "nextafter", 2..=2, next_after),
+    (DUCKDB, "decimal_division", 2..=3, decimal_division),
+    (DUCKDB, "equi_width_bins", 4..=4, equi_width_bins),
     (BOTH, "cot", 1..=1, |call| real(&call, |x| 1.0 / x.tan())),
     (BOTH, "sinh", 1..=1, |call| real(&call, f64::sinh)),
     (BOTH, "cosh", 1..=1, |call| real(&call, f64::cosh)),
@@ -100,6 +103,7 @@ pub(super) const BINDINGS: &[Binding] = &[
         [a, b] if a.data_type.is_integer() => {
             Ok(a.clone().operate(Operator::BitwiseXor, b.clone(), a.data_type.clone()))
         }
+        [a, _] if a.data_type == WHOLE => call.per_row(&[WHOLE], |row| numbers::bits(row, |a, b| a ^ b)),
         _ => Err(call.mismatch()),
     }),
     (DUCKDB, "bit_count", 1..=1, bit_count),
@@ -186,6 +190,51 @@ fn alike(call: &Call, count: usize) -> Result<Vec<Typed>> {
 
 fn width_bucket(call: Call) -> Result<Typed> {
     Ok(call.compute([alike(&call, 3)?, vec![call.integer(3)?]].concat(), numbers::width_bucket))
+}
+
+fn next_after(call: Call) -> Result<Typed> {
+    let has = |data_type: DataType| call.args.iter().any(|arg| arg.data_type == data_type);
+    if !has(Float32) || has(Float64) {
+        return call.per_row(&[Float64], |row| Ok(numbers::next_after(row, f64::next_up, f64::next_down)));
+    }
+    let floats = call.all_as(&Float32)?.into_iter().map(|float| float.plain_cast(&Float64)).collect();
+    let next =
+        |row: Row| Ok(numbers::next_after(row, |x| (x as f32).next_up().into(), |x| (x as f32).next_down().into()));
+    Ok(Call { name: "next_float", ..call.clone() }.compute(floats, next).plain_cast(&Float32))
+}
+
+fn decimal_division(call: Call) -> Result<Typed> {
+    let (dividend, divisor) = (call.number(0)?, call.number(1)?);
+    let ((whole, places), (divisor_whole, divisor_places)) =
+        digits(&dividend.data_type).zip(digits(&divisor.data_type)).ok_or_else(|| call.mismatch())?;
+    let scale = call.constant_integer_or(2, (places + divisor_whole + divisor_places + 1).max(6))?;
+    if scale < 0 || (whole + divisor_places).saturating_add(scale) > MAX_DIGITS {
+        return Err(Error::query("the result of `decimal_division` needs a scale of 0 or more, and at most 38 digits")
+            .with_hint("give a smaller scale as its third argument, or cast to narrower decimals"));
+    }
+    let args = [
+        dividend.plain_cast(&decimal(whole, places)),
+        divisor.plain_cast(&decimal(divisor_whole, divisor_places)),
+        Typed::literal(i64::from(divisor_places + scale - places)),
+    ];
+    let kernel = PerRow::new(call.name, call.dialect, numbers::quotient_to_even);
+    Ok(Typed::kernel(kernel, args, decimal(MAX_DIGITS, scale)).plain_cast(&decimal(whole + divisor_places, scale)))
+}
+
+/// The bounds have the type of the high end.
+fn equi_width_bins(call: Call) -> Result<Typed> {
+    let (low, high) = (call.number(0)?, call.number(1)?);
+    // The lowest bigint is a decimal when it is written as a literal.
+    let is_whole = low.data_type.is_integer()
+        || (low.expr.as_literal().is_some() && matches!(digits(&low.data_type), Some((_, 0))));
+    let (computed_as, item) = match high.data_type {
+        own if own.is_integer() && is_whole => (Int64, own),
+        Float64 | DataType::Decimal128(_, 1..) => (Float64, Float64),
+        _ => return Err(call.mismatch()),
+    };
+    let ends = [call.cast(0, &computed_as)?, call.cast(1, &computed_as)?];
+    let args = ends.into_iter().chain([call.integer(2)?, call.cast(3, &DataType::Boolean)?]);
+    Typed::kernel(EquiWidthBins, args, list_of(computed_as)).cast(&list_of(item), call.dialect)
 }
 
 /// A negative number has as many bits as its type.

@@ -9,6 +9,9 @@ use crate::sql::dialect::date_part::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::time::is_finite;
 use crate::{Error, Result};
 
+/// The start of Monday 3 January 2000.
+pub const DEFAULT_ORIGIN: i64 = 10_959 * MICROS_PER_DAY;
+
 /// An integer that is small enough for the calendar's arithmetic.
 fn count(row: Row, index: usize) -> Result<i64> {
     i32::try_from(row.integer(index)).map(i64::from).map_err(|_| out_of_range())
@@ -66,6 +69,14 @@ pub fn make_timestamp(row: Row) -> Result<i64> {
     timestamp(make_date(row)?, exact_clock(row, 3)?)
 }
 
+/// The fields of DuckDB's `make_timestamptz` carry over, and its year -1 is 1 BC.
+pub fn make_carried_timestamp(row: Row) -> Result<i64> {
+    let date = written_date(row)?;
+    let seconds = Some(row.double(5)).filter(|seconds| seconds.abs() < f64::from(i32::MAX)).ok_or_else(out_of_range)?;
+    let clock = (count(row, 3)? * 60 + count(row, 4)?) * 60 * MICROS_PER_SECOND + (seconds * 1e6).round() as i64;
+    timestamp(Civil { year: date.year + i64::from(date.year < 0), ..date }.days(), clock)
+}
+
 /// A time of day in nanoseconds, as an interval.
 pub fn since_midnight(row: Row) -> Result<IntervalMonthDayNano> {
     Ok(IntervalMonthDayNano::new(0, 0, row.integer(0)))
@@ -105,12 +116,15 @@ pub fn previous_day(row: Row) -> Result<i64> {
 }
 
 /// A width, a timestamp, and perhaps an origin. DuckDB's own is the first month of 2000, or its first Monday.
-pub fn bucket(row: Row) -> Result<i64> {
-    let (width, time) = (row.interval(0), row.integer(1));
+pub fn bucket(row: Row) -> Result<Option<i64>> {
+    let origin = row.integer_or(2, DEFAULT_ORIGIN);
+    is_finite(origin).then(|| bucket_from(row.interval(0), row.integer(1), origin)).transpose()
+}
+
+fn bucket_from(width: IntervalMonthDayNano, time: i64, origin: i64) -> Result<i64> {
     if !is_finite(time) {
         return Ok(time);
     }
-    let origin = row.integer_or(2, Civil { year: 2000, month: 1, day: 3 }.days() * MICROS_PER_DAY);
     let floor = |value: i128, origin: i128, width: i128| {
         i64::try_from(value - (value - origin).rem_euclid(width)).map_err(|_| out_of_range())
     };

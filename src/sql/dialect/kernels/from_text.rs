@@ -68,6 +68,10 @@ impl Kernel for FromText {
 
 impl FromText {
     fn times(&self, texts: &StringViewArray, kind: Kind, zone: TimeZone, returns: &DataType) -> Result<ArrayRef> {
+        let is_clock = kind == Kind::TimeOfDay && self.dialect == Dialect::DuckDb;
+        if is_clock && texts.iter().flatten().any(time_text::is_end_of_day) {
+            return Err(Error::data("incx does not support the time 24:00:00").with_hint("read it as an interval"));
+        }
         let infinite =
             |text: &str| Time::infinite(text).filter(|_| self.dialect == Dialect::DuckDb && kind >= Kind::Date);
         let moment = |text: &str| match &self.format {

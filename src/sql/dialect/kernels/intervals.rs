@@ -109,3 +109,13 @@ pub fn mean(row: Row) -> Result<IntervalMonthDayNano> {
     let fields = days.zip(i64::try_from(micros / count * 1_000).ok()).ok_or_else(|| overflow(&INTERVAL))?;
     Ok(IntervalMonthDayNano::new((months / count) as i32, fields.0, fields.1))
 }
+
+/// An interval, with what is finer than the unit in the second argument dropped.
+pub fn truncated(row: Row) -> Result<IntervalMonthDayNano> {
+    let (IntervalMonthDayNano { months, days, nanoseconds }, unit) = (row.interval(0), row.interval(1));
+    Ok(match (unit.months, unit.days) {
+        (1.., _) => IntervalMonthDayNano::new(months - months % unit.months, 0, 0),
+        (_, 1..) => IntervalMonthDayNano::new(months, days - days % unit.days, 0),
+        _ => IntervalMonthDayNano::new(months, days, nanoseconds - nanoseconds % unit.nanoseconds.max(1)),
+    })
+}

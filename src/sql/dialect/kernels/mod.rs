@@ -2,6 +2,7 @@
 
 pub(super) mod aggregate;
 pub(super) mod arithmetic;
+pub(super) mod bins;
 pub(super) mod calendar;
 pub(super) mod encoding;
 pub(super) mod floats;

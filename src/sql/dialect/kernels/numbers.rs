@@ -1,5 +1,6 @@
 //! Functions of whole numbers, and of several doubles.
 
+use std::cmp::Ordering;
 use std::f64::consts::{PI, TAU};
 
 use arrow::datatypes::{DataType, i256};
@@ -86,6 +87,15 @@ pub fn shift_right(row: Row) -> Result<i128> {
     Ok(row.unscaled(0) >> bit_number(row)?)
 }
 
+/// DuckDB's `<<` takes no negative number, and loses no bit.
+pub fn checked_shift_left(row: Row) -> Result<i128> {
+    match (row.unscaled(0), row.unscaled(1)) {
+        (0, 0..) => Ok(0),
+        (value @ 0.., by @ 0..128) if value >> (127 - by) == 0 => shift_left(row),
+        (value, by) => Err(Error::data(format!("overflow: cannot shift {value} left by {by}"))),
+    }
+}
+
 pub fn bits(row: Row, combine: fn(i128, i128) -> i128) -> Result<i128> {
     within_38_digits(Some(combine(row.unscaled(0), row.unscaled(1))))
 }
@@ -115,14 +125,30 @@ pub fn haversine(row: Row) -> Result<f64> {
     Ok(2.0 * EARTH_RADIUS_KM * central.sqrt().clamp(0.0, 1.0).asin())
 }
 
-pub fn next_after(row: Row) -> Result<f64> {
+pub fn next_after(row: Row, up: fn(f64) -> f64, down: fn(f64) -> f64) -> f64 {
     let (from, toward) = (row.double(0), row.double(1));
-    Ok(match from.partial_cmp(&toward) {
-        Some(std::cmp::Ordering::Less) => from.next_up(),
-        Some(std::cmp::Ordering::Greater) => from.next_down(),
-        Some(std::cmp::Ordering::Equal) => toward,
+    match from.partial_cmp(&toward) {
+        Some(Ordering::Less) => up(from),
+        Some(Ordering::Greater) => down(from),
+        Some(Ordering::Equal) => toward,
         None => f64::NAN,
-    })
+    }
+}
+
+/// One decimal over another, times ten to the third argument, with halves rounded to even.
+pub fn quotient_to_even(row: Row) -> Result<i128> {
+    let scaled = |index: usize, places: i64| i256::from_i128(row.unscaled(index).abs()) * power_of_ten(places);
+    let (dividend, divisor) = (scaled(0, row.integer(2)), scaled(1, -row.integer(2)));
+    let quotient = dividend.checked_div(divisor).ok_or_else(|| Error::data("division by zero"))?;
+    let (rest, is_odd) = (dividend % divisor, quotient.as_i128() % 2 != 0);
+    let rounds_up = rest > divisor - rest || (rest == divisor - rest && is_odd);
+    let size = within_38_digits((quotient + i256::from(i32::from(rounds_up))).to_i128())?;
+    Ok(size * row.unscaled(0).signum() * row.unscaled(1).signum())
+}
+
+/// 1 for a negative number of places.
+fn power_of_ten(places: i64) -> i256 {
+    i256::from(10).wrapping_pow(places.max(0) as u32)
 }
 
 /// A variance from a count, a sum, a sum of squares, what the count loses as a divisor, and the places that the result
@@ -132,9 +158,8 @@ pub fn exact_variance(row: Row) -> Result<Option<i128>> {
     if count <= row.integer(3) {
         return Ok(None);
     }
-    let power = |places: i64| i256::from(10).wrapping_pow(places.max(0) as u32);
-    let spread = (squares * i256::from(count) - sum * sum) * power(row.integer(4));
-    let divisor = i256::from(count) * i256::from(count - row.integer(3)) * power(-row.integer(4));
+    let spread = (squares * i256::from(count) - sum * sum) * power_of_ten(row.integer(4));
+    let divisor = i256::from(count) * i256::from(count - row.integer(3)) * power_of_ten(-row.integer(4));
     within_38_digits(((spread + divisor / i256::from(2)) / divisor).to_i128()).map(Some)
 }
 

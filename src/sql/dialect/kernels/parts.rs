@@ -10,10 +10,10 @@ use datafusion::scalar::ScalarValue;
 use super::civil::{Civil, iso_year_and_week, new_year, out_of_range, split, timestamp, weekday};
 use super::zones::{ordered_name, without_infinities};
 use super::{Kernel, convert, intervals, overflow};
-use crate::Result;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::sql::dialect::date_part::DatePart::{self, *};
 use crate::time::{self, Kind, MICROS_PER_DAY, MICROS_PER_SECOND, Order, Time, Times, WallClock, micros};
+use crate::{Error, Result};
 
 /// A field of a date, a timestamp, a time or an interval, as a bigint. Infinity has none.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -121,6 +121,32 @@ impl Extract {
             Nanosecond => self.of_clock(interval.nanoseconds / 1_000) + interval.nanoseconds % 1_000,
             _ => self.of_clock(interval.nanoseconds / 1_000),
         })
+    }
+}
+
+/// The year or decade of DuckDB's `timestamptz`, which counts up again before the year 1.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct YearOfEra(pub DatePart);
+
+impl Kernel for YearOfEra {
+    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
+        let years = micros(&Extract(Year, DuckDb).run(args, returns)?)?;
+        let fields: Int64Array = years.try_unary(|year| match self.0 {
+            Year if year >= 0 => Ok(year.max(1)),
+            // Scans rely on a year that never falls as the time rises.
+            Year => Err(Error::data("incx does not support the year of a `timestamptz` before 1 BC")
+                .with_hint("cast it to `timestamp`")),
+            _ => Ok(year.max(1 - year) / 10),
+        })?;
+        Ok(Arc::new(fields))
+    }
+
+    fn name(&self, returns: &DataType) -> String {
+        if self.0 == Year {
+            Order::Local.name("date_trunc(year of era)::Int64")
+        } else {
+            format!("{self:?}::{returns}")
+        }
     }
 }
 

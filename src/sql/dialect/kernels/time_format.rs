@@ -159,6 +159,9 @@ impl TimeFormat {
     }
 
     pub(super) fn read(&self, text: &str) -> Option<Moment> {
+        if self.dialect == Dialect::DuckDb && text.eq_ignore_ascii_case("epoch") {
+            return Some(Moment { utc_offset: Some(0), ..Moment::default() });
+        }
         let (fields, zone) = self.fields(text)?;
         let (first_year, last_century_from) = if self.dialect == Dialect::Snowflake { (1970, 70) } else { (1900, 69) };
         let short_year = fields.year_mod_100().map(|year| year + if year < last_century_from { 2000 } else { 1900 });
@@ -217,7 +220,7 @@ fn date_of(fields: &Parsed, year: i32) -> Option<NaiveDate> {
         .week_from_sun()
         .map(|week| (week, Weekday::Sun))
         .or(fields.week_from_mon().map(|week| (week, Weekday::Mon)));
-    let is_iso = fields.isoweek().is_some() || fields.isoyear().is_some();
+    let is_iso = fields.isoweek().is_some() || (fields.isoyear().is_some() && fields.year().is_none());
     let ways = [fields.ordinal(), fields.week_from_sun(), fields.week_from_mon()].iter().flatten().count()
         + usize::from(is_iso);
     match (fields.ordinal(), numbered) {

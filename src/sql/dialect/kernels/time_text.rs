@@ -91,7 +91,7 @@ fn numeric_moment(text: &str, dialect: Dialect) -> Option<Moment> {
         rest.0 = rest.0.trim_ascii_start();
         moment.clock = match rest.0.parse::<i64>() {
             Ok(hour @ 0..24) if dialect == Dialect::Snowflake && rest.number(2).is_some() => hour * HOUR,
-            _ => rest.clock().filter(|nanos| *nanos <= DAY)?,
+            _ => rest.clock(dialect).filter(|nanos| *nanos <= DAY)?,
         };
     }
     let utc_offset = match rest.0.trim_ascii_start() {
@@ -103,10 +103,16 @@ fn numeric_moment(text: &str, dialect: Dialect) -> Option<Moment> {
     Some(Moment { utc_offset, ..moment })
 }
 
+/// Whether it is `24:00:00`, which is a time of day in DuckDB.
+pub(super) fn is_end_of_day(text: &str) -> bool {
+    let mut rest = Rest(text.trim_ascii());
+    rest.0.starts_with("24:") && rest.clock(Dialect::DuckDb) == Some(DAY)
+}
+
 /// In nanoseconds.
 pub(super) fn time_of_day(text: &str, dialect: Dialect) -> Option<i64> {
     let mut rest = Rest(text);
-    let nanos = rest.clock().filter(|nanos| *nanos < DAY)?;
+    let nanos = rest.clock(dialect).filter(|nanos| *nanos < DAY)?;
     let of_twelve = dialect == Dialect::Snowflake && (1..=12).contains(&(nanos / HOUR));
     match rest.0.trim_ascii_start() {
         "" => Some(nanos),
@@ -143,7 +149,7 @@ pub(super) fn interval(text: &str, dialect: Dialect) -> Option<IntervalMonthDayN
         let term = match rest.take(|c| c.is_ascii_alphabetic()) {
             "" if amount.contains(':') => {
                 let mut clock = Rest(amount.strip_prefix('-').unwrap_or(amount));
-                let micros = clock.clock().filter(|_| clock.0.is_empty())? / 1_000;
+                let micros = clock.clock(dialect).filter(|_| clock.0.is_empty())? / 1_000;
                 IntervalMonthDayNano::new(0, 0, micros * if amount.starts_with('-') { -1_000 } else { 1_000 })
             }
             "" => interval_term(amount, DatePart::Second, dialect)?,
@@ -236,11 +242,16 @@ impl<'a> Rest<'a> {
     }
 
     /// `H:M[:S[.F]]` in nanoseconds. Finer digits are dropped.
-    fn clock(&mut self) -> Option<i64> {
+    fn clock(&mut self, dialect: Dialect) -> Option<i64> {
         let hours = self.number(6)?;
         self.skip(&[':']).then_some(())?;
-        let minutes = self.number(2).filter(|minutes| *minutes < 60)?;
-        let seconds = if self.skip(&[':']) { self.number(2).filter(|seconds| *seconds < 60)? } else { 0 };
+        // DuckDB lets the text end after a colon.
+        let field = |rest: &mut Self| match rest.0 {
+            "" if dialect == Dialect::DuckDb => Some(0),
+            _ => rest.number(2).filter(|count| *count < 60),
+        };
+        let minutes = field(self)?;
+        let seconds = if self.skip(&[':']) { field(self)? } else { 0 };
         let fraction = if self.skip(&['.']) { self.take(|c| c.is_ascii_digit()) } else { "" };
         let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(9);
         let nanos = digits.fold(0, |nanos, digit| nanos * 10 + i64::from(digit - b'0'));

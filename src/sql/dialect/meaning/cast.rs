@@ -25,7 +25,7 @@ use crate::sql::dialect::kernels::to_text::ToText;
 use crate::sql::dialect::kernels::{Kernel, Opaque};
 use crate::sql::dialect::refusal::{rejected, unsupported};
 use crate::sql::dialect::types::{JSON, TEXT, decimal, describe, digits, is_tuple};
-use crate::time::{Kind, WITH_OFFSET, has_nanos};
+use crate::time::{Kind, WITH_OFFSET, has_nanos, with_nanos};
 use crate::{Error, Result};
 
 impl Typed {
@@ -40,8 +40,10 @@ impl Typed {
         let value = match (from, to) {
             _ if from == to => return Ok(self),
             (Null, _) => return Ok(self.plain_cast(to)),
-            (&UUID, BinaryView | Decimal128(..)) | (BinaryView | Decimal128(..), &UUID) => {
-                return Err(unsupported("a cast between a uuid and binary or a number"));
+            (&UUID, BinaryView) => return Ok(self.uuid_as_binary()),
+            (BinaryView, &UUID) => return Ok(self.binary_as_uuid(or_null)),
+            (&UUID, Decimal128(..)) | (Decimal128(..), &UUID) => {
+                return Err(unsupported("a cast between a uuid and a number"));
             }
             _ if is_declared(from) => return self.undeclared().convert(to, dialect, or_null),
             _ if is_declared(to) => return self.declare(to, dialect, or_null),
@@ -89,6 +91,11 @@ impl Typed {
             (_, Utf8View) if is_scalar(from) => return Ok(Self::kernel(ToText(dialect), [self.labelled()], TEXT)),
             (_, Timestamp(..) | &WITH_OFFSET) if digits(from).is_some() && dialect == Dialect::Snowflake => {
                 return self.since_epoch(0, to, dialect);
+            }
+            (Date32 | Timestamp(..), Timestamp(..))
+                if or_null && dialect == Dialect::DuckDb && has_nanos(to) && !has_nanos(from) =>
+            {
+                self.plain_cast(&with_nanos(to, false)).within_nanos()?
             }
             _ if has_nanos(from) && !has_nanos(to) && is_plain(from, to) && dialect == Dialect::DuckDb => {
                 self.in_micros(dialect)

@@ -7,9 +7,11 @@ use arrow::array::{Array, ArrayRef, AsArray, Int32Array, StringViewArray, Struct
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Int32Type};
 use datafusion::scalar::ScalarValue;
+use uuid::Uuid;
 
 use super::Typed;
 use crate::format::Dialect::{self, DuckDb};
+use crate::sql::dialect::containers::each_row::{Cell, EachRow};
 use crate::sql::dialect::declared::{UUID, is_declared, is_enum, labels, largest, stored};
 use crate::sql::dialect::kernels::Kernel;
 use crate::sql::dialect::kernels::arithmetic::Rounding;
@@ -40,6 +42,23 @@ impl Typed {
             None => return Ok(Self::kernel(Place { or_null }, [value], to.clone())),
         };
         Ok(value.narrow(narrowing, dialect, or_null)?.plain_cast(to))
+    }
+
+    pub(super) fn uuid_as_binary(self) -> Self {
+        let bytes = EachRow::new("uuid_as_binary", |row| {
+            Some(Cell::Bytes(Uuid::try_parse(row.text(0)?).ok()?.as_bytes().to_vec()))
+        });
+        Self::kernel(bytes, [self.undeclared()], DataType::BinaryView)
+    }
+
+    pub(super) fn binary_as_uuid(self, or_null: bool) -> Self {
+        let text =
+            EachRow::new(format!("binary_as_uuid {or_null}"), move |row| match Uuid::from_slice(row.bytes(0)?) {
+                Ok(id) => Cell::text(id.to_string()),
+                Err(_) if or_null => None,
+                Err(_) => Cell::fail(Error::data(format!("a uuid has 16 bytes, not {}", row.bytes(0)?.len()))),
+            });
+        Self::kernel(text, [self], TEXT).plain_cast(&UUID)
     }
 
     /// A table's column in the type that it was declared with. Its values were checked when they were stored.

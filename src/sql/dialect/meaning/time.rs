@@ -8,11 +8,13 @@ use datafusion::scalar::ScalarValue;
 
 use super::Typed;
 use super::arithmetic::arithmetic;
+use super::unify::case;
 use crate::Result;
 use crate::format::Dialect::{self, DuckDb, Snowflake};
 use crate::sql::dialect::kernels::Kernel;
 use crate::sql::dialect::kernels::arithmetic::{Checked, Rounding};
 use crate::sql::dialect::kernels::parts::{EpochNanos, SinceEpoch};
+use crate::sql::dialect::kernels::per_row::{PerRow, Row};
 use crate::sql::dialect::kernels::shift::Shift;
 use crate::sql::dialect::kernels::zones::{CastTime, Extent, FiniteTime, Fraction, RangeKey, wall_clock_in};
 use crate::sql::dialect::types::{JSON, MAX_DIGITS, TEXT, TIMESTAMP, decimal, digits};
@@ -97,6 +99,13 @@ impl Typed {
     pub(in crate::sql::dialect) fn finite(self) -> Self {
         let returns = self.data_type.clone();
         self.folded(FiniteTime, returns)
+    }
+
+    /// A timestamp in microseconds, with NULL where DuckDB's count of nanoseconds has no room for it.
+    pub(super) fn within_nanos(self) -> Result<Self> {
+        let fits = |row: Row| Ok(!time::is_finite(row.integer(0)) || row.integer(0).checked_mul(1_000).is_some());
+        let fits = Self::kernel(PerRow::new("fits_nanos", DuckDb, fits), [self.clone()], Boolean);
+        case(None, vec![(fits.expr, self)], Self::null(), DuckDb)
     }
 
     /// A double that is infinite where a date or a timestamp is.

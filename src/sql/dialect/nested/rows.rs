@@ -170,7 +170,7 @@ impl<'a> Flattener<'a> {
 
 /// Whether a key needs no quotes in a path.
 fn is_plain(key: &str) -> bool {
-    key.starts_with(|c: char| !c.is_ascii_digit())
+    key.starts_with(|c: char| c.is_ascii_alphabetic())
         && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
