@@ -112,7 +112,10 @@ pub(super) fn is_tied_by_filters(plan: &LogicalPlan, is_tie: &dyn Fn(&Expr) -> b
                 let read = subquery_of(part).map(|inner| outer_columns(&inner.subquery)).unwrap_or_default();
                 Ok(read.iter().any(|column| !own.input.schema().has_column(column)))
             };
-            ties.into_iter().all(|term| is_tie(term) && !has_subquery(term))
+            // DataFusion gives the columns that ties read one qualifier, and would take `a.id` and `b.id` for the same.
+            let read = ties.clone().flat_map(Expr::column_refs).unique();
+            read.map(|column| &column.name).all_unique()
+                && ties.into_iter().all(|term| is_tie(term) && !has_subquery(term))
                 && !own.predicate.exists(reaches_past).unwrap_or(true)
                 && is_tied_by_filters(&own.input, is_tie)
         }
