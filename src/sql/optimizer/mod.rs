@@ -9,6 +9,7 @@ mod join_conditions;
 mod push_filters;
 mod repeated_keys;
 mod simplify;
+mod totals;
 mod unused_columns;
 
 use std::sync::Arc;
@@ -82,6 +83,9 @@ pub fn logical_rules() -> Vec<LogicalRule> {
 pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
     rules.retain(|rule| PHYSICAL.contains(&rule.name()));
+    for rule in rules.iter_mut().filter(|rule| rule.name() == totals::FromStatistics.name()) {
+        *rule = Arc::new(totals::FromStatistics);
+    }
     let before_sorts = rules.iter().take_while(|rule| rule.name() != "EnsureRequirements").count();
     rules.insert(before_sorts, Arc::new(barrier::AddBarriers));
     rules
