@@ -19,12 +19,16 @@ use crate::format::TableSchema;
 use crate::materialize::batch::Batch;
 use crate::materialize::job::Job;
 use crate::scan::{Dataset, Formula, Pruner, ScanFile};
+use crate::sql::any_node;
 use crate::sql::delta::{Exact, Region, Totals, ranges};
+use crate::sql::runtime::with_room;
 use crate::write::{Bag, Clustering, Conform, Key, KeySet, Keys, Stored, TableWriter, compute, in_parallel, size_of};
 
 /// A large table is rebuilt when more than this share of its inputs' rows changed, or of its own rows would.
 const MAX_INPUT_SHARE: f64 = 0.12;
 const MAX_TABLE_SHARE: f64 = 0.2;
+/// It is also rebuilt when the plan of its changes has more steps than a query may.
+const MAX_STEPS: usize = 20_000;
 const TOO_MUCH: &str = "so much changed that this is cheaper";
 
 type Staged = Result<Result<(), Reason>>;
@@ -186,6 +190,11 @@ impl<'a> Patch<'a> {
 
     /// A plan's rows, unless there are too many. They may be fitted to the table's columns.
     async fn collect(&self, plan: &LogicalPlan, most: u64, as_stored: bool) -> Result<Option<Vec<RecordBatch>>> {
+        // Each join repeats its inputs in the plan of its changes, so a few dozen can make it too large to analyse.
+        let mut steps = 0..MAX_STEPS;
+        if with_room(|| any_node(plan, &mut |_| steps.next().is_none())) {
+            return Ok(None);
+        }
         let conform = as_stored.then(|| Conform::new(plan.schema().as_arrow(), self.batch.table));
         let mut rows = self.job.session.execute(&self.job.session.state.optimize(plan)?).await?;
         let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
