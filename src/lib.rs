@@ -5,67 +5,42 @@
 // The lower layers have hooks that only `cluster` uses. The lints run with it too.
 #![cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
 
-// The modules are layers, and each imports only from those listed before it.
-
-mod error;
-
-mod tuning;
-
-mod time;
-
-mod format;
-
-mod store;
-
-mod table;
-
-mod template;
-
+// The lowest layers are the crates in `storage/` and `dbt/`. docs/architecture.md shows the rest.
+mod analysis;
+mod build;
+mod dialect;
+#[cfg(feature = "cluster")]
+mod distributed;
+mod embed;
+mod engine;
+mod export;
+pub mod generate;
 pub mod project;
-
-pub mod packages;
-
+pub mod run;
+mod scan;
+mod statement;
+mod upkeep;
+mod verify;
 #[cfg(feature = "cluster")]
 mod wire;
-
-mod scan;
-
 mod write;
-
-pub mod generate;
-
-mod sql;
 
 #[cfg(feature = "cluster")]
 pub mod cluster;
 
-mod maintain;
-
-mod export;
-
-mod materialize;
-
-mod embed;
-
-pub mod run;
-
 pub use arrow;
 pub use datafusion;
 
+pub use build::{Action, Amount, Built, Forecast, InputPlan, LateRows, Obstacle};
 pub use embed::{RowChanges, RowStream, Table, TableVersion, Write};
-pub use error::{Error, ErrorKind, Location, Position, Result};
+pub use engine::{Engine, RelationKind, Scope};
 pub use export::{ExportOptions, Exported, RowFormat, RowWriter};
-pub use format::{Cte, Dialect, Moment, Operation, Query, RelationName, RowCounts};
-pub use maintain::{Change, Checked, Compacted, Reproduced, Vacuumed};
-pub use materialize::{Action, Built, Connection, Executed, LateRows, Script, StatementText};
-pub use materialize::{Amount, Forecast, InputPlan, Obstacle};
-pub use materialize::{
-    DateDrift, DriftCounts, DriftedRow, DriftedValue, LeftOut, Repaired, Verification, VerifyOptions,
-};
-pub use materialize::{LoadOptions, LoadReport, OnChange};
-pub use project::{NullKeys, OnSchemaChange};
+pub use incx_dbt::packages;
+pub use incx_dbt::project::{NullKeys, OnSchemaChange};
+pub use incx_storage::format::{Cte, Dialect, Moment, Operation, Query, RelationName, RowCounts};
+pub use incx_storage::store::{Access, Requests};
+pub use incx_storage::{Error, ErrorKind, Location, Position, Result, TimeZone, Tuning};
 pub use scan::{FileCounts, FileFormat, Progress};
-pub use sql::{Engine, RelationKind, Scope};
-pub use store::{Access, Requests};
-pub use time::TimeZone;
-pub use tuning::Tuning;
+pub use statement::{Connection, Executed, LoadOptions, LoadReport, OnChange, Script, StatementText};
+pub use upkeep::{Change, Checked, Compacted, Reproduced, Vacuumed};
+pub use verify::{DateDrift, DriftCounts, DriftedRow, DriftedValue, LeftOut, Repaired, Verification, VerifyOptions};

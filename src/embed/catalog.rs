@@ -21,12 +21,12 @@ use itertools::Itertools;
 
 use super::RowStream;
 use super::stream::plain_times;
+use crate::engine::runtime::{roomy, with_room};
+use crate::engine::{Progress, Session};
 use crate::scan::adapt;
-use crate::sql::runtime::{roomy, with_room};
-use crate::sql::{Progress, Session};
-use crate::table::Container;
-use crate::time::{has_nanos, holds};
 use crate::{Engine, Error, RelationName, Result, Scope};
+use incx_storage::table::Container;
+use incx_storage::time::{has_nanos, holds};
 
 impl Engine {
     /// One database of the lake as a read-only catalog, for `SessionContext::register_catalog`.

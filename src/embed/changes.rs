@@ -8,9 +8,9 @@ use arrow::datatypes::{DataType, Field, Schema};
 use itertools::Itertools;
 
 use super::{RowStream, TableVersion};
-use crate::format::Version;
 use crate::write::{Bag, Resources, Rows, Spool, Stored, compute, whole_rows};
 use crate::{Error, Result};
+use incx_storage::format::Version;
 
 /// What turns one version of a table into a later one. An update is its old row removed and its new one added.
 /// No row is in both streams, and both have the later version's columns.

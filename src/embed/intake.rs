@@ -14,11 +14,11 @@ use itertools::Itertools;
 use serde::de::IgnoredAny;
 
 use super::RowStream;
-use crate::format::{ColumnType, TableSchema};
 use crate::scan::adapt;
-use crate::time::from_arrow;
 use crate::write::{BATCH_ROWS, Resources, Spool};
 use crate::{Error, Result};
+use incx_storage::format::{ColumnType, TableSchema};
+use incx_storage::time::from_arrow;
 
 /// The columns as they go to a table. Text is JSON if the table's column is, or if a new one is marked `arrow.json`.
 pub fn columns(sent: &Schema, table: &TableSchema) -> SchemaRef {

@@ -13,9 +13,9 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::{BoxStream, Fuse};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use crate::time::{map_batch, to_arrow};
 use crate::write::Spool;
 use crate::{Connection, Dialect, Engine, Error, Result, Scope};
+use incx_storage::time::{map_batch, to_arrow};
 
 /// Arrow batches of one schema, which are computed as they are read. Dropping it stops the work.
 ///

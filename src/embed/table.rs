@@ -5,11 +5,11 @@ use std::fmt;
 use arrow::datatypes::Schema;
 
 use super::{RowStream, TableVersion, Write, intake};
-use crate::format::{Moment, RelationName, TableSchema};
-use crate::materialize::{Built, Direct, columns_of};
-use crate::project::Layout;
-use crate::sql::runtime::roomy;
+use crate::build::{Built, Direct, columns_of};
+use crate::engine::runtime::roomy;
 use crate::{Engine, Result};
+use incx_dbt::project::Layout;
+use incx_storage::format::{Moment, RelationName, TableSchema};
 
 /// A table to write to, or to open a version of. It is safe beside any other writer, in this process or another.
 ///

@@ -13,14 +13,14 @@ use itertools::Itertools;
 
 use super::stream::plain_times;
 use super::{RowStream, intake};
-use crate::format::TableSchema;
-use crate::materialize::columns_of;
+use crate::build::columns_of;
+use crate::engine::{Progress, Session};
 use crate::scan::{Dataset, Pruner, ScanExec, adapt, in_step};
-use crate::sql::{Progress, Session};
-use crate::table::Snapshot;
-use crate::time::{from_arrow, map_batch, to_arrow};
 use crate::write::{Conform, Finder, Stored};
 use crate::{Engine, Error, FileCounts, Result, Scope};
+use incx_storage::format::TableSchema;
+use incx_storage::table::Snapshot;
+use incx_storage::time::{from_arrow, map_batch, to_arrow};
 
 /// A table as it was at one version. Later writes do not show in it, and it can be read until that version expires.
 ///

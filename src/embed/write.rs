@@ -1,9 +1,9 @@
 //! What a write does to the stored rows.
 
-use crate::project::{
+use crate::{Error, Result};
+use incx_dbt::project::{
     Grain, Matching, NullKeys, OnSchemaChange, PartitionField, Partitioning, Strategy, UpdateColumns,
 };
-use crate::{Error, Result};
 
 /// How [`Table::write`](super::Table::write) applies rows. Each way has the rules of the incremental strategy of its
 /// name. Keys and partitions are columns, or SQL expressions over them.

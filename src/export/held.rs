@@ -12,10 +12,10 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 
-use crate::format::{ColumnType, offsets_column};
 use crate::scan::adapt;
-use crate::time::{self, WITH_OFFSET};
 use crate::{Error, Result};
+use incx_storage::format::{ColumnType, offsets_column};
+use incx_storage::time::{self, WITH_OFFSET};
 
 pub struct Held {
     schema: SchemaRef,

@@ -20,9 +20,9 @@ use itertools::Itertools;
 use self::partition::Partitioning;
 use self::rows::Purpose;
 pub use self::rows::{RowFormat, RowWriter};
-use crate::sql::Engine;
-use crate::store::{Delivery, Existing};
+use crate::engine::Engine;
 use crate::{Error, Result};
+use incx_storage::store::{Delivery, Existing};
 
 /// How [`Engine::export`] writes.
 #[derive(Clone, Debug, Default)]

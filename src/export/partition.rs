@@ -11,9 +11,9 @@ use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::rows::texts;
-use crate::format::find_name;
-use crate::time::printed;
 use crate::{Error, Result};
+use incx_storage::format::find_name;
+use incx_storage::time::printed;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";

@@ -17,8 +17,8 @@ use parquet::file::properties::WriterProperties;
 
 use super::held::Held;
 use super::{csv, json};
-use crate::format::leaves;
-use crate::time::{map_batch, printed};
+use incx_storage::format::leaves;
+use incx_storage::time::{map_batch, printed};
 
 const TEXT: FormatOptions<'static> = FormatOptions::new().with_display_error(false);
 const SHOWN: FormatOptions<'static> = TEXT.with_null("NULL");

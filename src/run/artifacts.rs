@@ -9,8 +9,8 @@ use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
 use super::{Artifacts, Event, Listener, NodeResult, OperationResult, RunOptions, Runner};
 use crate::Result;
-use crate::project::{Manifest, NodeId, Secrets};
-use crate::template::INVOCATION;
+use incx_dbt::project::{Manifest, NodeId, Secrets};
+use incx_dbt::template::INVOCATION;
 
 pub(super) struct Recorder {
     runner: Runner,

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::{RunOptions, Runner};
 use crate::Result;
-use crate::materialize::Pass;
-use crate::project::{Materialization, NodeId, NodeKind, Rendered, Rendering};
-use crate::sql::runtime::blocking;
+use crate::build::Pass;
+use crate::engine::runtime::blocking;
+use incx_dbt::project::{Materialization, NodeId, NodeKind, Rendered, Rendering};
 
 /// A node's SQL, with its Jinja rendered.
 #[derive(Clone, Debug)]

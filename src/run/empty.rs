@@ -6,10 +6,10 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::{NodeResult, Outcome, RunOptions, Runner};
-use crate::materialize::EMPTY_FINGERPRINT;
-use crate::project::{Materialization, Node, NodeId, NodeKind};
-use crate::sql::RelationKind;
+use crate::build::EMPTY_FINGERPRINT;
+use crate::engine::RelationKind;
 use crate::{Error, Result};
+use incx_dbt::project::{Materialization, Node, NodeId, NodeKind};
 
 impl Runner {
     /// The result of a node that must not be built, because of this run's `--empty` or an earlier one's. The run

@@ -12,12 +12,12 @@ use serde_json::{Value as Json, json};
 
 use super::invocation::arguments;
 use super::{OperationResult, RunOptions, Runner};
-use crate::format::{ColumnType, Moment, Query};
-use crate::project::{Freshness, HookTime, Node, NodeId, TextOf, Threshold, Verdict, timestamp};
+use crate::engine::runtime::blocking;
 use crate::scan::FileCounts;
-use crate::sql::runtime::blocking;
-use crate::time::{date_times, is_date_or_timestamp};
 use crate::{Error, Result};
+use incx_dbt::project::{Freshness, HookTime, Node, NodeId, TextOf, Threshold, Verdict, timestamp};
+use incx_storage::format::{ColumnType, Moment, Query};
+use incx_storage::time::{date_times, is_date_or_timestamp};
 
 const SOURCES_AT_ONCE: usize = 4;
 /// What dbt reports for a source with no rows: the start of the year 1.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 use super::{Choice, Deferral, Operation, RunOptions, WarningRules, Window};
-use crate::project::{Secrets, read_artifact};
 use crate::{Error, Result};
+use incx_dbt::project::{Secrets, read_artifact};
 
 const OPERATION: &str = "run-operation";
 const UNFINISHED: [&str; 5] = ["error", "fail", "skipped", "runtime error", "partial success"];

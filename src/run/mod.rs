@@ -36,6 +36,7 @@ mod runner;
 mod schedule;
 mod seed;
 mod sql_hash;
+pub(crate) mod starter;
 mod task;
 mod verify;
 mod warehouse;
@@ -55,5 +56,5 @@ pub use runner::Runner;
 pub use verify::Verified;
 pub use warnings::WarningRules;
 
-pub use crate::format::Window;
+pub use incx_storage::format::Window;
 pub use tokio_util::sync::CancellationToken;

@@ -8,10 +8,10 @@ use serde_json::{Map, Value as Json, json};
 use super::artifacts::Recorder;
 use super::invocation::arguments;
 use super::{Event, Listener, NodeResult, OperationResult, Outcome, Report, RunOptions, Runner};
-use crate::materialize::Connection;
-use crate::project::{HookTime, Rendering, TextOf};
-use crate::sql::runtime::blocking;
+use crate::engine::runtime::blocking;
+use crate::statement::Connection;
 use crate::{Error, Result};
+use incx_dbt::project::{HookTime, Rendering, TextOf};
 
 /// A call of a macro.
 #[derive(Clone, Debug)]

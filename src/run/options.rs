@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::warnings::Treatment;
 use super::{Invocation, WarningRules, Window};
-use crate::project::{Node, NodeId, Project, Selectors, State};
 use crate::{Error, Result};
+use incx_dbt::project::{Node, NodeId, Project, Selectors, State};
 
 /// Which kinds of node run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

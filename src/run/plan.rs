@@ -8,10 +8,10 @@ use itertools::Itertools;
 
 use super::task::Task;
 use super::{RunOptions, Runner};
-use crate::materialize::{Action, Forecast};
-use crate::project::{Materialization, Node, NodeId, NodeKind};
-use crate::sql::Progress;
+use crate::build::{Action, Forecast};
+use crate::engine::Progress;
 use crate::{Error, Result};
+use incx_dbt::project::{Materialization, Node, NodeId, NodeKind};
 
 /// What a build would do with one model, seed or snapshot.
 #[derive(Clone, Debug)]

@@ -5,10 +5,10 @@ use arrow::compute::concat_batches;
 use futures::TryStreamExt;
 
 use super::{RunOptions, Runner};
-use crate::format::Query;
-use crate::project::{NodeId, Rendered, TextOf};
-use crate::sql::runtime::blocking;
+use crate::engine::runtime::blocking;
 use crate::{Error, Result};
+use incx_dbt::project::{NodeId, Rendered, TextOf};
+use incx_storage::format::Query;
 
 impl Runner {
     /// Renders SQL that may use `ref()`, `source()` and the project's macros.

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{NodeResult, Outcome, Runner};
-use crate::format::{RowCounts, envelope};
-use crate::materialize::{Action, LateRows};
-use crate::store::Place;
+use crate::build::{Action, LateRows};
 use crate::{FileCounts, Result};
+use incx_storage::format::{RowCounts, envelope};
+use incx_storage::store::Place;
 
 const RUNS_KEPT: usize = 30;
 const FILES_KEPT: usize = 10;

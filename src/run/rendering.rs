@@ -8,9 +8,9 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{Deferral, RunOptions, Runner};
 use crate::Result;
-use crate::format::RelationName;
-use crate::materialize::Connection;
-use crate::project::{Input, NodeId, Rendering, State};
+use crate::statement::Connection;
+use incx_dbt::project::{Input, NodeId, Rendering, State};
+use incx_storage::format::RelationName;
 
 /// How many tables are looked for at once.
 const LOOKUPS: usize = 32;

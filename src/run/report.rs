@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Window;
-use crate::materialize::Built;
-use crate::project::{Node, NodeId, Verdict};
+use crate::build::Built;
+use crate::engine::Progress;
 use crate::scan::FileCounts;
-use crate::sql::Progress;
 use crate::{Error, Result};
+use incx_dbt::project::{Node, NodeId, Verdict};
 
 /// Hears of each step of a run.
 pub type Listener<'a> = &'a mut (dyn FnMut(Event<'_>) + Send);

@@ -7,9 +7,9 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::{NodeResult, OperationResult, Outcome};
-use crate::materialize::{Action, Built};
-use crate::project::{Project, Verdict, timestamp};
+use crate::build::{Action, Built};
 use crate::{FileCounts, RowCounts};
+use incx_dbt::project::{Project, Verdict, timestamp};
 
 const CURRENT: &str = "current: skipped, since nothing changed";
 

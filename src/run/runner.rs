@@ -16,10 +16,10 @@ use super::schedule::{Schedule, Turn, Vertex};
 use super::task::Task;
 use super::warnings::Treatment;
 use super::{Command, Event, Listener, NodeResult, OperationResult, Outcome, Report, RunOptions};
-use crate::format::RelationName;
-use crate::project::{HookTime, Node, NodeId, Project, Target};
-use crate::sql::{Engine, Progress, Scope};
+use crate::engine::{Engine, Progress, Scope};
 use crate::{Error, ErrorKind, Result};
+use incx_dbt::project::{HookTime, Node, NodeId, Project, Target};
+use incx_storage::format::RelationName;
 
 const DEFAULT_THREADS: usize = 4;
 

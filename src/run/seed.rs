@@ -10,12 +10,11 @@ use arrow::datatypes::{DataType, Fields, Schema};
 use bytes::Bytes;
 use itertools::Itertools;
 
-use crate::format::DECLARED_TYPE;
-use crate::format::{ColumnType, Dialect, find_name};
-use crate::project::SeedConfig;
+use crate::dialect::{checked_into_declared, declared_name, parse_type, with_declared_fraction};
 use crate::scan::text::{ChosenBy, Fault, Layout, Reading, Sheet, Spelling};
-use crate::sql::dialect::{checked_into_declared, declared_name, parse_type, with_declared_fraction};
 use crate::{Error, Location, Result, Scope};
+use incx_dbt::project::SeedConfig;
+use incx_storage::format::{ColumnType, DECLARED_TYPE, Dialect, find_name};
 
 /// A seed's rows, and what its author should know about how they were read.
 pub(super) struct Seed {

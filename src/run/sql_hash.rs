@@ -1,9 +1,9 @@
 //! What an incremental model's SQL says, apart from its layout, its comments and its `is_incremental()` parts.
 
 use super::Runner;
-use crate::project::{Materialization, NodeId, NodeKind, invocation_id};
-use crate::sql::dialect::words;
-use crate::sql::label;
+use crate::analysis::label;
+use crate::dialect::words;
+use incx_dbt::project::{Materialization, NodeId, NodeKind, invocation_id};
 
 impl Runner {
     pub(super) fn sql_hash(&self, id: NodeId) -> Option<String> {

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use super::invocation::arguments;
 use super::task::Task;
 use super::{RunOptions, Runner};
-use crate::materialize::{Verification, VerifyOptions};
-use crate::project::{Materialization, NodeId, NodeKind};
-use crate::sql::runtime::roomy;
+use crate::engine::runtime::roomy;
+use crate::verify::{Verification, VerifyOptions};
 use crate::{Error, Result};
+use incx_dbt::project::{Materialization, NodeId, NodeKind};
 
 /// The outcome of verifying one model.
 #[derive(Clone, Debug)]

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow::compute::concat_batches;
 use futures::TryStreamExt;
 
-use crate::format::{Query, RelationName};
-use crate::materialize::Connection;
-use crate::sql::RelationKind;
-use crate::sql::runtime::multi_threaded;
-use crate::template::{Answer, MAX_ITEMS, Warehouse};
+use crate::engine::RelationKind;
+use crate::engine::runtime::multi_threaded;
+use crate::statement::Connection;
 use crate::{Error, Result};
+use incx_dbt::template::{Answer, MAX_ITEMS, Warehouse};
+use incx_storage::format::{Query, RelationName};
 
-/// A warehouse for renders that run in [`blocking`](crate::sql::runtime::blocking).
+/// A warehouse for renders that run in [`blocking`](crate::engine::runtime::blocking).
 pub(super) fn connect(connection: &Connection) -> Arc<dyn Warehouse> {
     Arc::new(Blocking(connection.clone()))
 }

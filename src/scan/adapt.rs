@@ -15,10 +15,10 @@ use itertools::Itertools;
 use uuid::Uuid;
 
 use super::text::is_held;
-use crate::format::{ColumnType, find_name};
-use crate::time::{cast_exactly, is_date_or_timestamp};
 use crate::{Error, Result};
 use arrow::datatypes::{Int32Type, IntervalMonthDayNanoType};
+use incx_storage::format::{ColumnType, find_name};
+use incx_storage::time::{cast_exactly, is_date_or_timestamp};
 
 /// Casts, failing on a value that does not fit.
 pub fn adapt(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

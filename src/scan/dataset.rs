@@ -17,10 +17,10 @@ use roaring::RoaringBitmap;
 use super::exec::ScanExec;
 use super::text::TextFormat;
 use super::{ParquetFile, Progress, Pruner, Spread, Zones, shares};
-use crate::format::{ColumnStats, DataFile, Deletes, Input, RelationName, TableSchema};
-use crate::store::Listed;
-use crate::table::{Folder, Part, Snapshot, read_deletes};
 use crate::{Error, Result};
+use incx_storage::format::{ColumnStats, DataFile, Deletes, Input, RelationName, TableSchema};
+use incx_storage::store::Listed;
+use incx_storage::table::{Folder, Part, Snapshot, read_deletes};
 
 /// Enough for the footer of most files that other programs write.
 pub(super) const SOURCE_FOOTER_BYTES: u64 = 64 << 10;

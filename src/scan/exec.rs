@@ -27,7 +27,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::dataset::FileKind;
-use super::sieve::Sieve;
+use super::join_filter::Sieve;
 use super::{Dataset, Formula, JoinKeys, ParquetFile, Pruner, Share};
 use crate::Result;
 

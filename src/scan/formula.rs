@@ -12,8 +12,8 @@ use itertools::Itertools;
 
 use super::{Digest, Zones};
 use crate::Result;
-use crate::format::ColumnType;
-use crate::time::{MICROS_PER_DAY, Order, Time, Times, WITH_OFFSET, is_date_or_timestamp};
+use incx_storage::format::ColumnType;
+use incx_storage::time::{MICROS_PER_DAY, Order, Time, Times, WITH_OFFSET, is_date_or_timestamp};
 
 #[derive(Clone, Debug)]
 pub struct Formula {

@@ -5,16 +5,15 @@
 mod adapt;
 mod dataset;
 mod digest;
-mod errors;
 mod exec;
 mod formula;
+mod join_filter;
 mod parquet_file;
 #[cfg(feature = "cluster")]
 mod portable;
 mod progress;
 mod prune;
 mod shares;
-mod sieve;
 mod source;
 pub mod text;
 mod zones;
@@ -24,12 +23,12 @@ pub use dataset::{Dataset, FileCounts, ScanFile};
 pub use digest::Digest;
 pub use exec::{Batches, ScanExec, properties};
 pub use formula::{Formula, is_monotone};
+pub use join_filter::JoinKeys;
 pub use parquet_file::ParquetFile;
 #[cfg(feature = "cluster")]
 pub use portable::PackedShare;
 pub use progress::Progress;
 pub use prune::{Pruner, Test};
 pub use shares::{Share, Spread, in_step};
-pub use sieve::JoinKeys;
 pub use source::{FileFormat, FileSet, Found, Source};
 pub use zones::Zones;

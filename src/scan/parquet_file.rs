@@ -33,10 +33,10 @@ use roaring::RoaringBitmap;
 use super::adapt::absent_column;
 use super::dataset::{Constants, Dataset};
 use super::{Pruner, Zones, adapt};
-use crate::format::{ColumnStats, ColumnType, PACKED_NANOS, find_name, offsets_column};
-use crate::store::Place;
-use crate::time::{self, Kind, WITH_OFFSET};
 use crate::{Error, Result};
+use incx_storage::format::{ColumnStats, ColumnType, PACKED_NANOS, find_name, offsets_column};
+use incx_storage::store::Place;
+use incx_storage::time::{self, Kind, WITH_OFFSET};
 
 const BATCH_ROWS: usize = 8192;
 const GROUPS_AT_ONCE: usize = 4;

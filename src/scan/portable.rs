@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::dataset::{Constants, FileKind};
 use super::text::{Layout, Parser, Reading, Spelling, TextFormat};
 use super::{ScanExec, ScanFile, Share};
-use crate::format::{ColumnStats, DataFile, RelationName};
-use crate::store::{Address, Listed};
-use crate::table::Lake;
 use crate::wire::Blob;
 use crate::{Error, Result};
+use incx_storage::format::{ColumnStats, DataFile, RelationName};
+use incx_storage::store::{Address, Listed};
+use incx_storage::table::Lake;
 
 const SMALL_BYTES: u64 = 1 << 20;
 

@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use super::formula::local_steps;
 use super::{Formula, Zones};
-use crate::time::WITH_OFFSET;
+use incx_storage::time::WITH_OFFSET;
 
 /// What a zone must allow. Parts of the filter that bounds cannot judge are left out.
 #[derive(Clone, Debug, Default)]

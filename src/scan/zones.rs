@@ -3,8 +3,8 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
-use crate::format::{Bound, ColumnStats};
-use crate::time::{Kind, WITH_OFFSET, cast_exactly};
+use incx_storage::format::{Bound, ColumnStats};
+use incx_storage::time::{Kind, WITH_OFFSET, cast_exactly};
 
 #[derive(Clone, Debug)]
 pub struct Zones {

@@ -5,9 +5,9 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 
 use super::Conform;
-use crate::format::TableSchema;
 use crate::scan::Formula;
 use crate::{Error, Result};
+use incx_storage::format::TableSchema;
 
 /// A message shows this many of a row's columns, and this many characters of each.
 const SHOWN: (usize, usize) = (8, 40);
@@ -30,7 +30,7 @@ impl Checks {
             let others = (0..batch.num_columns()).filter(|&at| conform.source_of(at).is_some());
             let first = condition.columns.iter().copied().chain(others).unique().take(SHOWN.0);
             let show = |at: usize| -> Result<String> {
-                let values = crate::time::printed(batch.column(at))?;
+                let values = incx_storage::time::printed(batch.column(at))?;
                 let values = ArrayFormatter::try_new(&values, &FormatOptions::new().with_null("NULL"))?;
                 let value: String = values.value(row).try_to_string()?.chars().take(SHOWN.1).collect();
                 Ok(format!("{} = {value}", self.columns.columns[at].name))

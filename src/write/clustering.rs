@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::rows::Rows;
 use crate::Result;
 use crate::scan::Formula;
-use crate::time::{MICROS_PER_DAY, days, is_date_or_timestamp, micros};
+use incx_storage::time::{MICROS_PER_DAY, days, is_date_or_timestamp, micros};
 
 /// Days since 1970. NULL is a day of its own, which infinity shares.
 pub type Day = i32;

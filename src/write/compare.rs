@@ -13,9 +13,9 @@ use itertools::Itertools;
 use super::locate::Matches;
 use super::rows::{Rows, detach};
 use crate::Result;
-use crate::format::Bound;
 use crate::scan::ScanFile;
-use crate::time::{Kind, counts};
+use incx_storage::format::Bound;
+use incx_storage::time::{Kind, counts};
 
 /// Row by row, whether two arrays hold the same value. NULL equals NULL, and floats go by their bits.
 pub fn equal(a: &ArrayRef, b: &ArrayRef) -> Result<BooleanArray> {

@@ -7,10 +7,10 @@ use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
 use super::compare::equal;
-use crate::format::{Column, ColumnType, TableSchema, find_name};
 use crate::scan::adapt;
-use crate::time::{self, WITH_OFFSET, WallClock, common_time, printed};
 use crate::{Error, Result};
+use incx_storage::format::{Column, ColumnType, TableSchema, find_name};
+use incx_storage::time::{self, WITH_OFFSET, WallClock, common_time, printed};
 
 #[derive(Clone)]
 pub struct Conform {

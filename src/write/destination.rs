@@ -8,8 +8,8 @@ use arrow::compute::filter_record_batch;
 use super::overwrite::distinct;
 use super::{AscendingKeys, Checks, Clustering, Key};
 use crate::Result;
-use crate::format::TableSchema;
 use crate::scan::Formula;
+use incx_storage::format::TableSchema;
 
 #[derive(Clone, Default)]
 pub struct Destination {

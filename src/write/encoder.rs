@@ -24,9 +24,9 @@ use super::Keys;
 use super::layout::Layout;
 use super::rows::BATCH_ROWS;
 use crate::Result;
-use crate::format::{ColumnStats, ColumnType, DataFile, PACKED_NANOS, TableSchema, Version, checksum, leaves};
 use crate::scan::ParquetFile;
-use crate::table::Folder;
+use incx_storage::format::{ColumnStats, ColumnType, DataFile, PACKED_NANOS, TableSchema, Version, checksum, leaves};
+use incx_storage::table::Folder;
 
 /// A column gets a dictionary if this many of its first values repeat enough.
 const SAMPLE_ROWS: usize = 4096;

@@ -14,10 +14,10 @@ use uuid::Uuid;
 
 use super::{Key, Resources, Stored, compute, in_parallel};
 use crate::Result;
-use crate::format::key_index::{self, Entry, Layout, MAX_ROWS, PARTS};
-use crate::format::{Bound, IndexRun, IndexedFile, checksum};
 use crate::scan::{Dataset, Formula, ScanFile};
-use crate::table::Folder;
+use incx_storage::format::key_index::{self, Entry, Layout, MAX_ROWS, PARTS};
+use incx_storage::format::{Bound, IndexRun, IndexedFile, checksum};
+use incx_storage::table::Folder;
 
 const MERGE_READ_ENTRIES: u64 = 1 << 19;
 

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::index_probe::probe_hashes;
 use super::{Key, KeySet, Stored, in_parallel};
 use crate::Result;
-use crate::format::key_index::{self, Layout, PARTS};
-use crate::store::Place;
+use incx_storage::format::key_index::{self, Layout, PARTS};
+use incx_storage::store::Place;
 
 /// Different keys share the 54 bits that the index keeps about 30 times in a billion rows.
 const MAX_CLASHES: usize = 10_000;

@@ -10,11 +10,11 @@ use rayon::slice::ParallelSliceMut;
 use roaring::RoaringBitmap;
 
 use super::{Key, KeySet, Stored, compute, in_parallel};
-use crate::format::IndexRun;
-use crate::format::key_index::{Entry, Layout};
 use crate::scan::Dataset;
-use crate::store::Place;
 use crate::{Error, Result};
+use incx_storage::format::IndexRun;
+use incx_storage::format::key_index::{Entry, Layout};
+use incx_storage::store::Place;
 
 /// One task covers this many buckets: 2 MB of tags, beside which the fixed cost of its three requests is small.
 const BUCKETS_PER_TASK: u64 = 1 << 16;

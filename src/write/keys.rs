@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::rows::Rows;
-use crate::format::{FieldId, TableSchema};
 use crate::scan::Formula;
-use crate::time::{self, Kind, WITH_OFFSET};
 use crate::{Error, Result};
+use incx_storage::format::{FieldId, TableSchema};
+use incx_storage::time::{self, Kind, WITH_OFFSET};
 
 /// A `unique_key` or a `partition_by`, over a table's columns.
 #[derive(Clone, Debug)]

@@ -12,9 +12,9 @@ use itertools::Itertools;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use crate::Result;
-use crate::format::{ColumnType, TableSchema, offsets_column};
 use crate::scan::adapt;
-use crate::time::{self, WITH_OFFSET, fits_micros};
+use incx_storage::format::{ColumnType, TableSchema, offsets_column};
+use incx_storage::time::{self, WITH_OFFSET, fits_micros};
 
 pub struct Layout {
     pub schema: SchemaRef,

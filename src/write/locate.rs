@@ -14,8 +14,8 @@ use super::index_probe::probe;
 use super::keys::KeyColumn;
 use super::{Key, KeySet, Resources, in_parallel};
 use crate::scan::{Dataset, ScanFile, Zones};
-use crate::table::Snapshot;
 use crate::{Error, Result};
+use incx_storage::table::Snapshot;
 
 /// The table that a write is made to.
 #[derive(Clone)]

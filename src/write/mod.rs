@@ -1,6 +1,5 @@
 //! Turning rows into files, and finding the stored rows that they replace. No existing data file is ever rewritten.
 
-mod bag;
 mod checks;
 mod clustering;
 mod compare;
@@ -15,17 +14,17 @@ mod keys;
 mod layout;
 mod locate;
 mod lookup;
+mod multiset;
+mod out_of_order;
 mod overwrite;
 mod predicates;
 mod resources;
 mod rows;
 mod spool;
-mod strays;
 mod survey;
 mod upsert;
 mod writer;
 
-pub use bag::{Bag, whole_rows};
 pub use checks::Checks;
 pub use clustering::{Clustering, Day, day_of, days_of};
 pub use compare::equal;
@@ -37,6 +36,7 @@ pub use key_set::KeySet;
 pub use keys::{AscendingKeys, Key, KeyColumn, Keys};
 pub use locate::Stored;
 pub use lookup::Finder;
+pub use multiset::{Bag, whole_rows};
 pub use overwrite::{Partitions, distinct};
 pub use predicates::Predicates;
 pub use resources::{Resources, compute, in_parallel};

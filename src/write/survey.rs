@@ -12,7 +12,7 @@ use roaring::RoaringBitmap;
 use super::locate::Matches;
 use super::{Key, KeySet, Keys, Rows, Spool, Stored, compute};
 use crate::Result;
-use crate::format::RowCounts;
+use incx_storage::format::RowCounts;
 
 /// What an upsert does, besides writing rows.
 #[derive(Default)]

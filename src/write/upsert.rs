@@ -18,10 +18,10 @@ use super::locate::Matches;
 use super::rows::{BATCH_ROWS, Rows};
 use super::{Changes, Key, KeySet, Predicates, Spool, Stored, TableWriter, compute, in_parallel};
 
-use crate::format::DataFile;
-use crate::project::NullKeys;
-use crate::time::WITH_OFFSET;
 use crate::{Error, Result};
+use incx_dbt::project::NullKeys;
+use incx_storage::format::DataFile;
+use incx_storage::time::WITH_OFFSET;
 
 /// Comparing a row decodes its whole page. That is worth it up to this many rows a match, and a fixed allowance.
 const ROWS_DECODED_PER_MATCH: u64 = 64;

@@ -15,13 +15,13 @@ use futures::future::{BoxFuture, try_join_all};
 
 use super::clustering::Day;
 use super::encoder::{FileEncoder, RowGroup};
+use super::out_of_order::Strays;
 use super::rows::{BATCH_ROWS, Rows, detach, size_of};
-use super::strays::Strays;
 use super::{Checks, Clustering, Resources, Spool, compute};
-use crate::format::{DataFile, TableSchema};
 use crate::scan::Progress;
-use crate::table::Folder;
 use crate::{Error, Result};
+use incx_storage::format::{DataFile, TableSchema};
+use incx_storage::table::Folder;
 
 const MAX_OPEN_DAYS: usize = 5;
 const MAX_FILE_BYTES: usize = 256 << 20;

@@ -9,13 +9,13 @@ use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 use super::{RunOptions, RunRecord, Runner};
-use crate::format::{Commit, Version};
-use crate::materialize::{Forecast, is_maintainable};
-use crate::project::{Materialization, Node, NodeId, NodeKind};
-use crate::sql::runtime::blocking;
-use crate::sql::{Progress, Session};
-use crate::table::{Snapshot, log};
+use crate::build::{Forecast, is_maintainable};
+use crate::engine::runtime::blocking;
+use crate::engine::{Progress, Session};
 use crate::{Error, Result};
+use incx_dbt::project::{Materialization, Node, NodeId, NodeKind};
+use incx_storage::format::{Commit, Version};
+use incx_storage::table::{Snapshot, log};
 
 const COMMITS_READ: u64 = 30;
 

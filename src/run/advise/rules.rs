@@ -4,9 +4,9 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::{Advice, Evidence, Topic};
-use crate::format::{Bound, ColumnStats, Operation};
-use crate::materialize::{Action, Obstacle};
-use crate::project::{Incremental, Materialization, Strategy, UpdateColumns};
+use crate::build::{Action, Obstacle};
+use incx_dbt::project::{Incremental, Materialization, Strategy, UpdateColumns};
+use incx_storage::format::{Bound, ColumnStats, Operation};
 
 const SMALL_ROWS: u64 = 1_000_000;
 const LARGE_ROWS: u64 = 100_000_000;
@@ -64,7 +64,7 @@ impl Evidence<'_> {
     fn time_column(&self) -> Option<&str> {
         let state = &self.table.state;
         let times = state.schema()?.columns.iter();
-        let times = times.filter(|column| crate::time::is_date_or_timestamp(&column.kind.arrow()));
+        let times = times.filter(|column| incx_storage::time::is_date_or_timestamp(&column.kind.arrow()));
         let spread = times.filter_map(|column| {
             let ranges = state.files.iter().filter_map(|file| match file.stats.get(&column.id)? {
                 ColumnStats { min: Some(Bound::Int(min)), max: Some(Bound::Int(max)), .. } => {

@@ -12,13 +12,13 @@ use serde::Serialize;
 pub use self::spread::{LatenessBand, Spread};
 pub use self::window::Lookback;
 use super::{RunOptions, Runner};
-use crate::format::{Query, find_name};
-use crate::materialize::{around, quoted};
-use crate::project::{Node, NodeId};
-use crate::sql::runtime::{blocking, roomy};
-use crate::sql::{Progress, Session};
-use crate::time::micros;
+use crate::build::{around, quoted};
+use crate::engine::runtime::{blocking, roomy};
+use crate::engine::{Progress, Session};
 use crate::{Error, Result};
+use incx_dbt::project::{Node, NodeId};
+use incx_storage::format::{Query, find_name};
+use incx_storage::time::micros;
 
 const ROWS: &str = "dbt_internal_rows";
 

@@ -15,14 +15,15 @@ use serde::Serialize;
 
 use super::{Sample, as_timestamp, integers, timestamp};
 use crate::Result;
-use crate::format::Query;
-use crate::materialize::quoted;
-use crate::project::{Materialization, Microbatch, Node, NodeId, NodeKind, Rendering, Strategy};
+use crate::analysis::{inline, instant, scans, under_projections};
+use crate::build::quoted;
+use crate::engine::runtime::blocking;
+use crate::engine::{Progress, Session};
 use crate::run::{RunOptions, Runner};
 use crate::scan::Dataset;
-use crate::sql::runtime::blocking;
-use crate::sql::{Progress, Session, inline, instant, scans, under_projections};
-use crate::time::{MICROS_PER_DAY, is_date_or_timestamp};
+use incx_dbt::project::{Materialization, Microbatch, Node, NodeId, NodeKind, Rendering, Strategy};
+use incx_storage::format::Query;
+use incx_storage::time::{MICROS_PER_DAY, is_date_or_timestamp};
 
 const MICROS_PER_MINUTE: f64 = 60e6;
 

@@ -16,8 +16,8 @@ use sha2::{Digest, Sha256};
 
 use super::Runner;
 use crate::Result;
-use crate::project::{NodeId, read_artifact};
-use crate::table::REQUESTS_AT_ONCE;
+use incx_dbt::project::{NodeId, read_artifact};
+use incx_storage::table::REQUESTS_AT_ONCE;
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = concat!(

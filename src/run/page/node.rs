@@ -4,11 +4,11 @@ use serde_json::{Value as Json, json};
 
 use super::partitions;
 use crate::Result;
-use crate::format::{TableSchema, find_name};
-use crate::project::{Node, Secrets};
+use crate::dialect::statement::spell_type;
+use crate::engine::{Progress, Session};
 use crate::run::{RunRecord, Runner};
-use crate::sql::dialect::statement::spell_type;
-use crate::sql::{Progress, Session};
+use incx_dbt::project::{Node, Secrets};
+use incx_storage::format::{TableSchema, find_name};
 
 impl Runner {
     pub(super) async fn page_entry(&self, node: &Node, runs: &[RunRecord], last_error: Option<&String>) -> Json {

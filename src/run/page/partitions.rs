@@ -7,12 +7,12 @@ use arrow::util::display::array_value_to_string;
 use serde_json::{Value as Json, json};
 
 use crate::Result;
-use crate::format::{Bound, Column, ColumnType, DataFile, Definition, Moment, TableState, Version};
-use crate::materialize::Action;
+use crate::build::Action;
 use crate::run::RunRecord;
-use crate::table::Snapshot;
-use crate::time::Kind;
 use crate::write::days_of;
+use incx_storage::format::{Bound, Column, ColumnType, DataFile, Definition, Moment, TableState, Version};
+use incx_storage::table::Snapshot;
+use incx_storage::time::Kind;
 
 /// A year of days fits, with a bar for each.
 const MOST_GROUPS: usize = 400;

@@ -8,15 +8,15 @@ use futures::stream;
 use super::Task;
 use super::own_macros::Creation;
 use crate::Result;
-use crate::format::Query;
-use crate::materialize::{
+use crate::build::{
     Built, Content, EMPTY_FINGERPRINT, Forecast, Model, Pass, Request, build, build_batches, rehearse, window_condition,
 };
-use crate::project::{
+use crate::run::{BatchResults, Outcome, seed};
+use incx_dbt::project::{
     BatchWindow, Incremental, Materialization, Microbatch, ModelHook, ModelHooks, NodeKind, SeedConfig, SnapshotConfig,
     Strategy, TextOf,
 };
-use crate::run::{BatchResults, Outcome, seed};
+use incx_storage::format::Query;
 
 const SEED_BATCH_ROWS: usize = 8192;
 

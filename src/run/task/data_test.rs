@@ -6,11 +6,11 @@ use arrow::datatypes::{DataType, Float64Type};
 
 use super::Task;
 use super::own_macros::Creation;
-use crate::format::Query;
-use crate::materialize::{Content, build};
-use crate::project::{Layout, Materialization, ModelHook, StoreFailures, TestConfig, Verdict};
+use crate::build::{Content, build};
 use crate::run::Outcome;
 use crate::{Error, Position, Result};
+use incx_dbt::project::{Layout, Materialization, ModelHook, StoreFailures, TestConfig, Verdict};
+use incx_storage::format::Query;
 
 impl Task {
     pub(super) async fn data_test(&self, config: &TestConfig) -> Result<Outcome> {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use crate::Result;
 use crate::scan::adapt;
-use crate::time::{has_nanos, in_file, map_batch, map_types, printed};
+use incx_storage::time::{has_nanos, in_file, map_batch, map_types, printed};
 
 const SHOWN_ROWS: usize = 20;
 

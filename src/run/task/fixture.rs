@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use serde_json::{Map, Value as Json};
 
-use crate::format::{Dialect, find_name};
-use crate::materialize::quoted;
+use crate::build::quoted;
 use crate::{Error, Result};
+use incx_storage::format::{Dialect, find_name};
 
 /// Names and SQL types.
 pub type Columns = Vec<(String, String)>;

@@ -5,6 +5,7 @@ mod data_test;
 mod difference;
 mod fixture;
 mod own_macros;
+mod test_cache;
 mod unit_test;
 mod verify;
 
@@ -19,12 +20,13 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{BatchResults, NodeResult, Outcome, RunOptions, Runner};
-use crate::format::Query;
-use crate::materialize::{Connection, Forecast};
-use crate::project::{Node, NodeId, NodeKind, Rendered, Rendering, TextOf};
-use crate::sql::runtime::{blocking, roomy};
-use crate::sql::{Progress, Scope};
+use crate::build::Forecast;
+use crate::engine::runtime::{blocking, roomy};
+use crate::engine::{Progress, Scope};
+use crate::statement::Connection;
 use crate::{Error, Result};
+use incx_dbt::project::{Node, NodeId, NodeKind, Rendered, Rendering, TextOf};
+use incx_storage::format::Query;
 
 pub(super) struct Task {
     runner: Runner,

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::Task;
-use crate::format::{Dialect, Query};
-use crate::materialize::Pass;
-use crate::project::{Materialization, NodeId, NodeKind, Rendered, Rendering, TextOf};
+use crate::build::Pass;
+use crate::dialect::statement::{Content, IfExists, Object, Statement, parse, split};
+use crate::engine::runtime::blocking;
 use crate::run::{RunOptions, Runner};
-use crate::sql::dialect::statement::{Content, IfExists, Object, Statement, parse, split};
-use crate::sql::runtime::blocking;
 use crate::{Error, Result};
+use incx_dbt::project::{Materialization, NodeId, NodeKind, Rendered, Rendering, TextOf};
+use incx_storage::format::{Dialect, Query};
 
 /// The macro that dbt makes a node's `create` statement with.
 #[derive(Clone, Copy)]

@@ -6,11 +6,13 @@ use itertools::Itertools;
 use super::Task;
 use super::difference::Difference;
 use super::fixture::{self, Columns};
-use crate::format::{Cte, Query};
-use crate::materialize::{around, quoted};
-use crate::project::{Fixture, Input, Materialization, Node, NodeId, NodeKind, Rendering, TextOf, UnitTest, Verdict};
+use crate::build::{around, quoted};
 use crate::run::Outcome;
 use crate::{Error, FileCounts, Result};
+use incx_dbt::project::{
+    Fixture, Input, Materialization, Node, NodeId, NodeKind, Rendering, TextOf, UnitTest, Verdict,
+};
+use incx_storage::format::{Cte, Query};
 
 const ACTUAL: &str = "dbt_internal_actual";
 const EXPECTED: &str = "dbt_internal_expected";

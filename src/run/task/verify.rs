@@ -8,11 +8,12 @@ use regex::RegexBuilder;
 use uuid::Uuid;
 
 use super::{Task, contain_panic};
-use crate::materialize::{Check, Pass, Verification, VerifyOptions, clock_of, verify};
-use crate::project::{Materialization, ModelHook, NodeId, NodeKind, Rendering, TextOf};
+use crate::build::Pass;
+use crate::engine::Progress;
 use crate::run::{RunOptions, Runner};
-use crate::sql::Progress;
+use crate::verify::{Check, Verification, VerifyOptions, clock_of, verify};
 use crate::{Error, Result};
+use incx_dbt::project::{Materialization, ModelHook, NodeId, NodeKind, Rendering, TextOf};
 
 /// The words by which Jinja learns of the run.
 const CLOCK_NAMES: [&str; 3] = ["run_started_at", "invocation_id", "datetime"];

@@ -11,7 +11,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataBuilder};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type};
 
-use crate::format::{ColumnType, leaves};
+use incx_storage::format::{ColumnType, leaves};
 
 /// The footer as the reader needs it, with the Arrow types to decode to.
 pub fn for_reader(metadata: ParquetMetaData) -> Result<ArrowReaderMetadata> {

@@ -13,9 +13,9 @@ use roaring::RoaringBitmap;
 
 use super::ParquetFile;
 use crate::Result;
-use crate::format::{ColumnType, leaves};
 use crate::scan::exec::Batches;
-use crate::time::{self, Time, Times};
+use incx_storage::format::{ColumnType, leaves};
+use incx_storage::time::{self, Time, Times};
 
 impl ParquetFile {
     fn has_int96(&self, name: &str) -> bool {

@@ -8,13 +8,13 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Found;
-use crate::format::{ColumnStats, ColumnType, envelope, find_name};
 use crate::scan::ParquetFile;
 use crate::scan::dataset::SOURCE_FOOTER_BYTES;
 use crate::scan::text::{Parser, Profile};
-use crate::store::{Listed, Place};
-use crate::time::common_time;
 use crate::{Error, Result};
+use incx_storage::format::{ColumnStats, ColumnType, envelope, find_name};
+use incx_storage::store::{Listed, Place};
+use incx_storage::time::common_time;
 
 const FILES_AT_ONCE: usize = 16;
 const MAX_DEPARTED: usize = 32;

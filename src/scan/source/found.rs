@@ -6,9 +6,9 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
-use crate::store::{Listed, Place};
-use crate::table::Lake;
 use crate::{Error, Result};
+use incx_storage::store::{Listed, Place};
+use incx_storage::table::Lake;
 
 const NULL_FOLDERS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 

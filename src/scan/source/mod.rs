@@ -23,11 +23,11 @@ use self::shape::Shape;
 use super::dataset::FileKind;
 use super::text::Reading;
 use super::{Dataset, Progress};
-use crate::format::{ColumnStats, ColumnType, DECLARED_TYPE, Input, TableSchema, envelope};
-use crate::store::Place;
-use crate::table::Lake;
 use crate::{Result, TimeZone, Tuning};
 pub use found::Found;
+use incx_storage::format::{ColumnStats, ColumnType, DECLARED_TYPE, Input, TableSchema, envelope};
+use incx_storage::store::Place;
+use incx_storage::table::Lake;
 
 /// What kind of file holds rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

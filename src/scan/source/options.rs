@@ -8,9 +8,9 @@ use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::Parser as SqlParser;
 
 use super::{FileFormat, FileSet};
-use crate::format::ColumnType;
 use crate::scan::text::{Layout, Parser};
 use crate::{Error, Result};
+use incx_storage::format::ColumnType;
 
 /// Types by column name. Those of a list have no name, and go by position.
 pub type Types = Vec<(Option<String>, ColumnType)>;

@@ -11,11 +11,11 @@ use itertools::Itertools;
 use super::Found;
 use super::catalog::{Catalog, Columns, Content, Description, widest};
 use super::options::{Options, Types};
-use crate::format::{Bound, ColumnStats, ColumnType, TableSchema, find_name};
 use crate::scan::ScanFile;
 use crate::scan::dataset::{Constants, FileKind};
 use crate::scan::text::{ChosenBy, Findings, Parser, Profile, Reading, Spelling, TextFormat};
 use crate::{Error, Result};
+use incx_storage::format::{Bound, ColumnStats, ColumnType, TableSchema, find_name};
 
 pub struct Shape {
     pub columns: Columns,

@@ -4,8 +4,8 @@ use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Timelike, Utc};
 
-use crate::time::civil::{new_year, timestamp};
-use crate::time::{MICROS_PER_DAY, Time};
+use incx_storage::time::civil::{new_year, timestamp};
+use incx_storage::time::{MICROS_PER_DAY, Time};
 
 /// The spellings of a date, besides ISO 8601's, that are recognised without being asked for.
 pub const LOCAL_FORMATS: [&str; 14] = [

@@ -16,7 +16,7 @@ use super::fault::Fault;
 use super::json_records::{Batch, Records, is_json};
 use super::{ChosenBy, Profile, Reading, Spelling};
 use crate::Error;
-use crate::format::{ColumnType, find_name};
+use incx_storage::format::{ColumnType, find_name};
 
 /// Objects with more keys than this between them are maps, and stay JSON.
 pub const MAX_FIELDS: usize = 200;

@@ -11,8 +11,8 @@ use super::layout::Findings;
 use super::number::{
     Number, float, has_leading_zero, is_grouped, is_number_somewhere, is_short, is_written_back, undecorated,
 };
-use crate::format::{Bound, ColumnStats, ColumnType, find_name};
-use crate::time::{MICROS_PER_DAY, TimeZone, is_finite};
+use incx_storage::format::{Bound, ColumnStats, ColumnType, find_name};
+use incx_storage::time::{MICROS_PER_DAY, TimeZone, is_finite};
 
 /// Something that all of a column's values may be.
 type Trait = u64;
@@ -462,8 +462,8 @@ fn example(text: &str) -> String {
 mod tests {
     use arrow::util::display::array_value_to_string;
 
-    use super::super::Reading;
     use super::*;
+    use crate::scan::text::Reading;
 
     fn seeded(cells: &[&str]) -> String {
         let (mut profile, spelling) = (Profile::default(), Spelling { is_seed: true, ..Spelling::default() });

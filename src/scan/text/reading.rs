@@ -13,8 +13,8 @@ use super::number::{Number, float, has_leading_zero, is_held, is_number_somewher
 use super::profile::{Profile, Spelling};
 use super::{is_json, json};
 use crate::Error;
-use crate::format::ColumnType;
-use crate::time::{self, Kind, MICROS_PER_DAY, MICROS_PER_SECOND, Time, WallClock};
+use incx_storage::format::ColumnType;
+use incx_storage::time::{self, Kind, MICROS_PER_DAY, MICROS_PER_SECOND, Time, WallClock};
 
 /// Who chose a column's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

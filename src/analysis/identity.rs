@@ -1,0 +1,77 @@
+//! The identity of a query: the one value on which skipping a table, a maintained model or a test rests.
+//!
+//! Two queries with one identity give the same rows from the same inputs, unless they [vary](Identified::varies). It
+//! covers the text, dialect and time zone of the query and of every view under it, and the plan with each value that was
+//! folded into it.
+
+use std::collections::BTreeSet;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, Volatility};
+
+use super::plans::{any_node, scans};
+use crate::Result;
+use crate::engine::runtime::with_room;
+use crate::engine::{Scope, Session};
+use crate::scan::{Dataset, Digest};
+use incx_storage::format::Query;
+
+/// What binding a query took in that its plan may not show.
+#[derive(Clone, Default)]
+pub(crate) struct Trace {
+    /// A hash of each text, with the scope that gave it its meaning.
+    texts: BTreeSet<String>,
+    read_clock: bool,
+}
+
+impl Trace {
+    pub fn add_text(&mut self, sql: &str, scope: &Scope, read_clock: bool) {
+        // The folder only picks files, which are inputs.
+        self.texts.insert(Digest::of(&(sql, Scope { base_dir: Default::default(), ..scope.clone() })).finish());
+        self.read_clock |= read_clock;
+    }
+
+    pub fn add(&mut self, view: &Self) {
+        self.texts.extend(view.texts.iter().cloned());
+        self.read_clock |= view.read_clock;
+    }
+}
+
+/// A query whose names and types are resolved.
+pub struct Identified {
+    pub plan: LogicalPlan,
+    pub identity: Digest,
+    /// Why the same inputs might not give the same rows again, if there is a reason.
+    pub varies: Option<&'static str>,
+}
+
+impl Session {
+    /// Like [`Self::resolve`], for a query whose work may be skipped.
+    pub async fn identify(&mut self, query: &Query) -> Result<Identified> {
+        self.catalog.trace = Trace::default();
+        let plan = self.resolve(query).await?;
+        let Trace { texts, read_clock } = std::mem::take(&mut self.catalog.trace);
+        let (identity, varies) = with_room(|| (Digest::of(&texts).and_plan(&plan), varies(&plan, read_clock)));
+        Ok(Identified { plan, identity, varies })
+    }
+}
+
+fn varies(plan: &LogicalPlan, read_clock: bool) -> Option<&'static str> {
+    let calls = |volatility: Volatility| {
+        let is_so = |expr: &Expr| {
+            Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == volatility))
+        };
+        any_node(plan, &mut |node| node.expressions().iter().any(|expr| expr.exists(is_so).unwrap_or(true)))
+    };
+    let is_known = |scan: &TableScan| {
+        let name = scan.table_name.table();
+        Dataset::behind(&scan.source).is_some() || name.ends_with(')') || name.starts_with("__recursion")
+    };
+    if read_clock || calls(Volatility::Stable) {
+        Some("the query depends on the clock")
+    } else if calls(Volatility::Volatile) {
+        Some("the query depends on chance")
+    } else {
+        (!scans(plan).iter().all(is_known)).then_some("the query depends on chance, or on the lake's catalog")
+    }
+}

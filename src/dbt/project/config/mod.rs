@@ -1,0 +1,222 @@
+//! A node's config: gathered from `dbt_project.yml`, properties and `config()`, in that order, and read by type.
+
+pub(crate) mod contract;
+pub(crate) mod data_test;
+pub(crate) mod dbt_snapshot;
+pub(crate) mod freshness;
+pub(crate) mod kind;
+pub(crate) mod materialization;
+pub(crate) mod microbatch;
+pub(crate) mod model_hook;
+pub(crate) mod replaced;
+pub(crate) mod strategy;
+pub(crate) mod unit_test;
+pub(crate) mod validate;
+
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::files::yaml::Yaml;
+use super::node::Node;
+use crate::template::{Jinja, Place};
+use crate::{Error, Result};
+
+pub(crate) const HOOKS: [&str; 2] = ["pre-hook", "post-hook"];
+
+const MERGED_BY_KEY: [&str; 7] = ["meta", "quoting", "column_types", "docs", "contract", "grants", "persist_docs"];
+
+/// One config key, as one place sets it.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub key: String,
+    pub value: Json,
+    /// The value before Jinja, if that is another.
+    pub written: Option<Json>,
+    pub place: Place,
+}
+
+impl Setting {
+    pub(crate) fn read(key: &str, yaml: &Yaml, jinja: &Arc<Jinja>) -> Result<Self> {
+        let key = usual_spelling(key.trim_start_matches('+').trim()).to_owned();
+        // These are SQL for a node to render.
+        let is_deferred = HOOKS.contains(&key.as_str()) || key == "sql_header" || key == "loaded_at_query";
+        let written = yaml.written();
+        let value = if is_deferred { written.clone() } else { yaml.rendered(jinja, &[])? };
+        Ok(Self { key, written: (written != value).then_some(written), value, place: yaml.place.clone() })
+    }
+
+    /// Whether it adds to what other places set.
+    pub fn adds_up(&self) -> bool {
+        self.key == "tags" || HOOKS.contains(&self.key.as_str())
+    }
+
+    /// What a properties entry sets: the `legacy` keys that may stand beside `config:`, then those under it.
+    pub(crate) fn of_entry(entry: &Yaml, legacy: &[&str], jinja: &Arc<Jinja>) -> Result<Vec<Self>> {
+        let beside = legacy.iter().filter_map(|&key| Some((key.to_owned(), entry.get(key)?)));
+        let under = entry.get("config").map(|config| config.entries("`config`")).transpose()?.unwrap_or_default();
+        beside.chain(under).map(|(key, value)| Self::read(&key, value, jinja)).collect()
+    }
+}
+
+fn usual_spelling(key: &str) -> &str {
+    match key {
+        "pre_hook" => HOOKS[0],
+        "post_hook" => HOOKS[1],
+        other => other,
+    }
+}
+
+/// A section of `dbt_project.yml`, such as `models:`, whose keys follow the project's folders.
+#[derive(Debug, Default)]
+pub(crate) struct ConfigTree {
+    settings: Vec<Setting>,
+    children: Vec<(String, Place, ConfigTree)>,
+}
+
+impl ConfigTree {
+    pub fn read(section: Option<&Yaml>, setting: &dyn Fn(&str, &Yaml) -> Result<Setting>) -> Result<Self> {
+        let mut tree = Self::default();
+        let Some(section) = section else { return Ok(tree) };
+        for (key, value) in section.entries("a section of configs")? {
+            if key.starts_with('+') || !value.is_map() {
+                tree.settings.push(setting(&key, value)?);
+            } else {
+                tree.children.push((key, value.place.clone(), Self::read(Some(value), setting)?));
+            }
+        }
+        Ok(tree)
+    }
+
+    /// The settings that apply to a node, shallowest first.
+    pub fn settings_for(&self, fqn: &[String]) -> Vec<Setting> {
+        let mut parts = fqn.iter();
+        let levels = std::iter::successors(Some(self), |level| {
+            let part = parts.next()?;
+            level.children.iter().find(|(name, ..)| name == part).map(|(.., child)| child)
+        });
+        levels.flat_map(|level| level.settings.iter().cloned()).collect()
+    }
+
+    /// Warns of each branch that leads to none of `fqns`.
+    pub fn warn_of_unused(&self, fqns: &[&[String]], warnings: &mut Vec<Error>) {
+        for (name, place, child) in &self.children {
+            let split = || fqns.iter().filter_map(|fqn| fqn.split_first());
+            let below: Vec<_> = split().filter(|(first, _)| *first == name).map(|(_, rest)| rest).collect();
+            if below.is_empty() {
+                let warning = Error::project(format!("the configs under `{name}` apply to nothing"))
+                    .at(place.location())
+                    .with_hint(format!("if it is a config and not a folder, write `+{name}`"))
+                    .with_suggestion(name, split().map(|(first, _)| first.as_str()));
+                warnings.push(warning.named("UnusedResourceConfigPath"));
+            } else {
+                child.warn_of_unused(&below, warnings);
+            }
+        }
+    }
+}
+
+pub(crate) fn is_blank_hook(hook: &Json) -> bool {
+    match hook {
+        Json::Null => true,
+        Json::String(sql) => sql.trim().is_empty(),
+        Json::Array(hooks) => hooks.iter().all(is_blank_hook),
+        _ => hook.get("sql").is_some_and(is_blank_hook),
+    }
+}
+
+pub(crate) fn into_list(value: Json) -> Vec<Json> {
+    match value {
+        Json::Null => Vec::new(),
+        Json::Array(items) => items,
+        single => vec![single],
+    }
+}
+
+impl Node {
+    /// Applies settings over the present ones: tags and hooks add up, some maps merge, and the rest are replaced.
+    #[doc(hidden)]
+    pub fn configure(&mut self, settings: impl IntoIterator<Item = Setting>) {
+        for setting in settings {
+            let setting = Setting { key: usual_spelling(&setting.key).to_owned(), ..setting };
+            let adds_up = setting.adds_up();
+            let Setting { key, value, written, place } = setting;
+            self.unrendered_config.insert(key.clone(), written.unwrap_or_else(|| value.clone()));
+            match (self.config.entry(&key).or_insert(Json::Null), value) {
+                (present, value) if adds_up => {
+                    if is_blank_hook(&value) && !present.is_null() {
+                        continue;
+                    }
+                    *present = Json::Array([into_list(present.take()), into_list(value)].concat());
+                }
+                (Json::Object(present), Json::Object(value)) if MERGED_BY_KEY.contains(&key.as_str()) => {
+                    present.extend(value);
+                }
+                (present, value) => *present = value,
+            }
+            self.origins.retain(|(name, _)| *name != key);
+            self.origins.push((key, place));
+        }
+    }
+
+    /// A fault in the config `key`, at the place that last set it.
+    pub(crate) fn config_error(&self, key: &str, message: impl Into<String>) -> Error {
+        Error::query(message).at(self.origin(key).location())
+    }
+
+    #[doc(hidden)]
+    pub fn origin(&self, key: &str) -> &Place {
+        self.origins.iter().find(|(name, _)| name == key).map_or(&self.place, |(_, place)| place)
+    }
+
+    pub(crate) fn wrong_type(&self, key: &str, expected: &str) -> Error {
+        let found = self.setting(key).unwrap_or(&Json::Null);
+        self.config_error(key, format!("`{key}` must be {expected}, not {found}"))
+    }
+
+    /// A config's value. Setting it to none unsets it.
+    #[doc(hidden)]
+    pub fn setting(&self, key: &str) -> Option<&Json> {
+        self.config.get(key).filter(|value| !value.is_null())
+    }
+
+    #[doc(hidden)]
+    pub fn text(&self, key: &str) -> Result<Option<&str>> {
+        self.setting(key).map(|value| value.as_str().ok_or_else(|| self.wrong_type(key, "text"))).transpose()
+    }
+
+    #[doc(hidden)]
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        let flag = |value: &Json| value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
+        self.setting(key).map(|value| flag(value).ok_or_else(|| self.wrong_type(key, "true or false"))).transpose()
+    }
+
+    /// A text or a list of texts, without blank ones.
+    #[doc(hidden)]
+    pub fn texts(&self, key: &str) -> Result<Vec<String>> {
+        let items = into_list(self.setting(key).cloned().unwrap_or_default());
+        let texts: Option<Vec<_>> = items.iter().map(|item| item.as_str().map(str::trim)).collect();
+        let texts = texts.ok_or_else(|| self.wrong_type(key, "text or a list of texts"))?;
+        Ok(texts.into_iter().filter(|text| !text.is_empty()).map(str::to_owned).collect())
+    }
+
+    /// The meaning of a config that is one of a few words.
+    pub(crate) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        self.text(key)?
+            .map(|word| {
+                choose(word, choices).map_err(|hint| {
+                    self.config_error(key, format!("incx does not know the `{key}` `{word}`")).with_hint(hint)
+                })
+            })
+            .transpose()
+    }
+}
+
+/// The meaning of `word`, or a hint that lists the choices.
+pub fn choose<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+    chosen.map(|&(_, meaning)| meaning).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| format!("`{name}`")).collect();
+        format!("use one of {}", names.join(", "))
+    })
+}

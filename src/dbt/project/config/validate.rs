@@ -1,0 +1,128 @@
+//! Turns a node's merged config into its kind, refusing whatever would change its result and is not built.
+
+use super::{replaced, strategy};
+use crate::project::node::{Node, Resource};
+use crate::project::{
+    Materialization, NodeKind, OnSchemaChange, SeedConfig, SnapshotConfig, Target, TestConfig, UnitTest,
+};
+use crate::template::Globals;
+use crate::{Error, Result};
+use incx_storage::format::Dialect;
+
+/// dbt-snowflake's configs that decide which rows a reader sees.
+const SNOWFLAKE_CONFIGS: [&str; 2] = ["row_access_policy", "immutable_where"];
+
+/// The kind of a node, which fails with `problem` if it has one.
+pub fn kind(node: &Node, problem: Option<Error>, target: &Target, globals: &Globals) -> NodeKind {
+    let sound = problem.map_or(Ok(()), Err);
+    let plain = |materialization, macros| {
+        sound.clone()?;
+        replaced::refuse_materialization(node, globals, materialization)?;
+        replaced::refuse(node, globals, macros)
+    };
+    match node.resource {
+        Resource::Model => NodeKind::Model(sound.and_then(|()| model(node, target, globals))),
+        Resource::Seed => NodeKind::Seed(plain("seed", replaced::SEED).and_then(|()| seed(node, target, globals))),
+        Resource::Test => NodeKind::Test(
+            plain("test", replaced::DATA_TEST)
+                .and_then(|()| refuse_header(node, globals))
+                .and_then(|()| TestConfig::read(node)),
+        ),
+        Resource::Snapshot => NodeKind::Snapshot(
+            plain("snapshot", replaced::SNAPSHOT).and_then(|()| snapshot(node, target)).map(Box::new),
+        ),
+        Resource::UnitTest => NodeKind::UnitTest(
+            plain("unit", replaced::UNIT_TEST)
+                .and_then(|()| refuse_header(node, globals))
+                .and_then(|()| UnitTest::read(node))
+                .map(Box::new),
+        ),
+        Resource::Source => NodeKind::Source,
+        _ => NodeKind::Declared,
+    }
+}
+
+/// The refusal of a config that incx cannot honour.
+pub(crate) fn refuse_config(node: &Node, key: &str, what: &str) -> Error {
+    node.config_error(key, format!("incx does not support {what} yet"))
+        .with_hint(format!("remove `{key}` if the result does not depend on it, or `--exclude {}`", node.name))
+}
+
+/// dbt runs a test's `sql_header` only under a flag.
+fn refuse_header(test: &Node, globals: &Globals) -> Result<()> {
+    match test.setting("sql_header").filter(|_| globals.flags["require_sql_header_in_test_configs"] == true) {
+        Some(_) => Err(refuse_config(test, "sql_header", "a test's `sql_header`")),
+        None => Ok(()),
+    }
+}
+
+fn model(node: &Node, target: &Target, globals: &Globals) -> Result<Materialization> {
+    if node.is_ephemeral() {
+        return Ok(Materialization::Ephemeral);
+    }
+    let name = node.text("materialized")?.unwrap_or("view");
+    replaced::refuse_materialization(node, globals, name)?;
+    check_stored(node, target.dialect)?;
+    let has_contract = node.contract(target.dialect)?.is_some();
+    let model = match name {
+        "view" => Materialization::View,
+        "table" => Materialization::Table(strategy::layout(node)?),
+        "materialized_view" | "dynamic_table" => Materialization::Maintained(strategy::layout(node)?),
+        "incremental" => incremental(node, target, globals, has_contract)?,
+        _ => {
+            return Err(node
+                .config_error("materialized", format!("incx does not support the materialization `{name}`"))
+                .with_hint("use `view`, `table`, `incremental`, `materialized_view` or `ephemeral`"));
+        }
+    };
+    replaced::refuse_for_model(node, globals, &model, target.dialect).map(|()| model)
+}
+
+/// Checks the configs that any table or view can have.
+fn check_stored(node: &Node, dialect: Dialect) -> Result<()> {
+    let is_set = |key: &&str| node.setting(key).is_some_and(|value| value != "");
+    if let Some(key) = SNOWFLAKE_CONFIGS.into_iter().find(is_set).filter(|_| dialect == Dialect::Snowflake) {
+        return Err(refuse_config(node, key, &format!("`{key}`")));
+    }
+    node.unique_indexes(dialect)?;
+    node.choice("on_error", &[("skip_children", ()), ("continue", ())]).map(drop)
+}
+
+fn incremental(node: &Node, target: &Target, globals: &Globals, has_contract: bool) -> Result<Materialization> {
+    let config = strategy::incremental(node, target.dialect, globals)?;
+    if has_contract && !matches!(config.on_schema_change, OnSchemaChange::AppendNewColumns | OnSchemaChange::Fail) {
+        let message = "with an enforced contract, `on_schema_change` must be 'append_new_columns' or 'fail'";
+        return Err(node.config_error("on_schema_change", message));
+    }
+    Ok(Materialization::Incremental(config))
+}
+
+fn snapshot(node: &Node, target: &Target) -> Result<SnapshotConfig> {
+    check_stored(node, target.dialect)?;
+    SnapshotConfig::read(node)
+}
+
+impl Node {
+    /// A config that is a whole number, not below zero.
+    #[doc(hidden)]
+    pub fn count(&self, key: &str, expected: &str) -> Result<Option<u64>> {
+        let count = |value: &serde_json::Value| value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
+        self.setting(key).map(|value| count(value).ok_or_else(|| self.wrong_type(key, expected))).transpose()
+    }
+}
+
+fn seed(node: &Node, target: &Target, globals: &Globals) -> Result<SeedConfig> {
+    check_stored(node, target.dialect)?;
+    let widens = target.dialect == Dialect::DuckDb && globals.flags["duckdb_float_as_double"] == true;
+    let meant = |sql: &str| if widens && sql.trim().eq_ignore_ascii_case("float") { "double" } else { sql }.to_owned();
+    let delimiter = match node.text("delimiter")?.map(str::as_bytes) {
+        None => b',',
+        Some(&[delimiter]) => delimiter,
+        Some(_) => return Err(node.wrong_type("delimiter", "one ASCII character")),
+    };
+    let column_types = node.setting("column_types").map_or(Some(Vec::new()), |types| {
+        types.as_object()?.iter().map(|(column, sql)| Some((column.clone(), meant(sql.as_str()?)))).collect()
+    });
+    let column_types = column_types.ok_or_else(|| node.wrong_type("column_types", "a map of columns to SQL types"))?;
+    Ok(SeedConfig { file: target.root.join(&node.path), column_types, delimiter })
+}

@@ -1,0 +1,118 @@
+//! What installing packages needs to know of a project and of each package.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::package::read_project_file;
+use super::read_optional;
+use super::settings::{PROJECT_FILE, Settings};
+use super::yaml::Yaml;
+use crate::project::{ProjectOptions, Target};
+use crate::template::{Globals, Jinja, SourceFile};
+use crate::{Error, Location, Result};
+
+pub(crate) const LOCK_FILE: &str = "package-lock.yml";
+
+/// A project, read only as far as its packages.
+pub(crate) struct Dependencies {
+    settings: Settings,
+    /// May read secrets.
+    jinja: Arc<Jinja>,
+}
+
+/// An entry under `packages:`.
+pub struct Listed {
+    pub written: Json,
+    /// After Jinja, so it may hold secrets.
+    pub rendered: Json,
+    pub location: Option<Location>,
+}
+
+impl Listed {
+    /// An entry that is in no file, and has no Jinja.
+    pub fn plain(entry: &Json) -> Self {
+        Self { written: entry.clone(), rendered: entry.clone(), location: None }
+    }
+}
+
+impl Dependencies {
+    pub fn find(options: &ProjectOptions) -> Result<Self> {
+        let settings = Settings::require(options)?;
+        // Packages are often installed before there is a usable profile.
+        let target = Target::read(&settings, options).ok().map(|target| target.to_value());
+        let jinja = Jinja::new(Globals { reads_secrets: true, target, ..Globals::clone(&settings.jinja.globals) });
+        Ok(Self { settings, jinja })
+    }
+
+    pub fn is_project(folder: &Path) -> bool {
+        folder.join(PROJECT_FILE).is_file()
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.settings.root
+    }
+
+    pub fn name(&self) -> &str {
+        &self.jinja.globals.project_name
+    }
+
+    pub fn packages_path(&self) -> Result<PathBuf> {
+        Ok(self.root().join(self.settings.packages_folder()?))
+    }
+
+    pub fn env_var(&self, name: &str) -> Result<Option<String>> {
+        self.jinja.globals.env_var(name)
+    }
+
+    /// The name of the package in a folder. It is a plain word, so it is safe as the name of a folder.
+    pub fn name_in(&self, folder: &Path) -> Result<String> {
+        if !Self::is_project(folder) {
+            return Err(Error::project(format!("it has no {PROJECT_FILE}")));
+        }
+        let name = read_project_file(folder, Path::new(""))?.name("the package", &self.settings.jinja)?;
+        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+            return Err(Error::project(format!("its name `{name}` is not made of letters, digits and `_`")));
+        }
+        Ok(name)
+    }
+
+    /// The packages that the project in a folder lists.
+    pub fn listed_in(&self, folder: &Path) -> Result<Vec<Listed>> {
+        let Some(file) = file_in(self.root(), folder)? else { return Ok(Vec::new()) };
+        let read = |entry: &Yaml| {
+            entry.entries("a package")?;
+            let (rendered, location) = (entry.rendered(&self.jinja, &[])?, Some(entry.place.location()));
+            Ok(Listed { written: entry.written(), rendered, location })
+        };
+        file.list("packages")?.iter().map(read).collect()
+    }
+
+    /// The lock file, as it is written.
+    pub fn lock(&self) -> Result<Option<Json>> {
+        Ok(private_yaml(self.root(), Path::new(LOCK_FILE))?.as_ref().map(Yaml::written))
+    }
+}
+
+/// The one of `packages.yml` and `dependencies.yml` that lists a project's packages.
+pub(crate) fn file_in(root: &Path, folder: &Path) -> Result<Option<Yaml>> {
+    let mut listing = None;
+    for name in ["packages.yml", "dependencies.yml"] {
+        let Some(file) = private_yaml(root, &folder.join(name))? else { continue };
+        file.entries(name)?;
+        if let Some(first) = file.list("packages")?.first().filter(|_| listing.is_some()) {
+            return Err(first
+                .error("packages.yml lists packages too")
+                .with_hint("list them all in one of the two files"));
+        }
+        listing = listing.or(file.list("packages")?.first().map(|_| file.clone()));
+    }
+    Ok(listing)
+}
+
+/// A file whose URLs may hold tokens.
+pub(crate) fn private_yaml(root: &Path, path: &Path) -> Result<Option<Yaml>> {
+    let parse = |file| Yaml::parse(&Arc::new(SourceFile { holds_secrets: true, ..file }));
+    read_optional(root, path)?.map(parse).transpose()
+}

@@ -1,0 +1,52 @@
+//! `on-run-start` and `on-run-end`.
+
+use super::config::{into_list, is_blank_hook};
+use super::files::package::Package;
+use crate::Result;
+
+/// When a project's hook runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookTime {
+    /// Before the first node.
+    Start,
+    /// After the last node.
+    End,
+}
+
+impl HookTime {
+    /// Its key in `dbt_project.yml`.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Start => "on-run-start",
+            Self::End => "on-run-end",
+        }
+    }
+}
+
+/// One hook of the root project or of a package.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProjectHook {
+    /// Whose it is.
+    pub package: String,
+    /// Its place in that package's list, from 0.
+    pub index: usize,
+    /// Its SQL, before Jinja.
+    pub sql: String,
+}
+
+/// The hooks of the installed packages, and then those of the root project, which is the first of `packages`.
+pub(super) fn read(packages: &[Package], time: HookTime) -> Result<Vec<ProjectHook>> {
+    let mut hooks = Vec::new();
+    for package in packages[1..].iter().chain(&packages[..1]) {
+        let Some(listed) = package.yaml.get(time.key()) else { continue };
+        for (index, hook) in into_list(listed.written()).iter().enumerate().filter(|(_, hook)| !is_blank_hook(hook)) {
+            let sql = hook.get("sql").unwrap_or(hook).as_str().ok_or_else(|| {
+                listed
+                    .error(format!("`{}` must be SQL or a list of SQL", time.key()))
+                    .with_hint("put quotes around each")
+            })?;
+            hooks.push(ProjectHook { package: package.name.clone(), index, sql: sql.to_owned() });
+        }
+    }
+    Ok(hooks)
+}

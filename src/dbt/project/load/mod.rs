@@ -1,0 +1,236 @@
+//! From files to nodes: settings and target, packages, macros and docs, drafts, the parse pass, the graph, validation.
+
+pub(crate) mod access;
+pub(crate) mod declared;
+pub(crate) mod drafts;
+pub(crate) mod generic_test;
+pub(crate) mod graph;
+pub(crate) mod overrides;
+pub(crate) mod parse;
+pub(crate) mod properties;
+pub(crate) mod sources;
+pub(crate) mod unit_test_nodes;
+pub(crate) mod versions;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_128;
+
+use self::access::Access;
+use super::config::{ConfigTree, Setting, validate};
+use super::files::package::{Holds, Package};
+use super::files::settings::Settings;
+use super::files::yaml::Yaml;
+use super::files::{Found, read};
+use super::hooks::{self, HookTime};
+use super::names::Names;
+use super::node::{Body, Draft, Node, Quoting, RESOURCES, Resource};
+use super::select::NamedSelector;
+use super::{Project, ProjectOptions, Target};
+use crate::template::{Globals, Jinja, Macros, Place, SourceFile, blocks};
+use crate::{Error, Result};
+use incx_storage::format::RelationName;
+
+/// Fewer files or nodes than this are not worth waking other threads for.
+const PARALLEL_FROM: usize = 64;
+
+type Trees = Arc<Vec<(Resource, ConfigTree)>>;
+
+/// What every stage of loading one package reads.
+pub(crate) struct Loader {
+    pub target: Target,
+    pub package: Package,
+    /// Its YAML sees the package's vars and docs.
+    pub jinja: Arc<Jinja>,
+    /// The configs in the package's `dbt_project.yml`, and in the root project's.
+    trees: Trees,
+    root_trees: Trees,
+    /// The root project's `quoting`.
+    quoting: Quoting,
+}
+
+impl Project {
+    /// Reads, parses and links a project and its installed packages.
+    pub fn load(options: &ProjectOptions) -> Result<Self> {
+        let settings = Settings::require(options)?;
+        let target = Target::read(&settings, options)?;
+        let plain = Jinja::new(Globals { target: Some(target.to_value()), ..Globals::clone(&settings.jinja.globals) });
+        let packages = Package::all(&settings, &plain)?;
+        let hooks = [hooks::read(&packages, HookTime::Start)?, hooks::read(&packages, HookTime::End)?];
+        let jinja = Jinja::new(globals(&settings, &target, &plain, &packages)?);
+        let loaders = Loader::all(&settings, &target, &jinja, packages)?;
+        let root = &loaders[0];
+        let flags = jinja.globals.flags.clone();
+
+        let mut warnings = Vec::new();
+        let (mut drafts, groups) = drafts::read_all(&loaders, &mut warnings)?;
+        map_all(drafts.iter_mut().collect(), |draft| root.parse(draft))?;
+        root.warn_of_unused_configs(&drafts, &mut warnings);
+        let own_first = flags["require_ref_searches_node_package_before_root"] == true;
+        let mut names = Names::new(&drafts, &root.package.name, own_first)?;
+        let is_restricted =
+            |package: &&Package| package.yaml.get("restrict-access").is_some_and(|is| is.written() == true);
+        let restricted = loaders.iter().map(|loader| &loader.package).filter(is_restricted);
+        let access = Access { groups: &groups, restricted: restricted.map(|package| package.name.as_str()).collect() };
+        let (linked, disabled) = graph::link(drafts, &mut names, &access, &mut warnings)?;
+
+        let target_path = settings.yaml.string("target-path", &jinja)?.unwrap_or_else(|| "target".to_owned());
+        Ok(Self {
+            target_path: settings.root.join(options.target_path.clone().unwrap_or(target_path.into())),
+            selectors: NamedSelector::read_all(&settings.root, &jinja)?,
+            nodes: root.finish(linked)?,
+            target,
+            jinja,
+            disabled,
+            names,
+            groups,
+            hooks,
+            flags,
+            warnings,
+        })
+    }
+}
+
+/// Maps `items` in order, on all cores when there are many. The error is that of the first item to have one.
+pub(crate) fn map_all<T: Send, U: Send>(items: Vec<T>, each: impl Fn(T) -> Result<U> + Send + Sync) -> Result<Vec<U>> {
+    if items.len() < PARALLEL_FROM {
+        return items.into_iter().map(each).collect();
+    }
+    items.into_par_iter().map(each).collect::<Vec<_>>().into_iter().collect()
+}
+
+/// What `plain` knows, with the macros, docs and vars of all packages.
+fn globals(settings: &Settings, target: &Target, plain: &Arc<Jinja>, packages: &[Package]) -> Result<Globals> {
+    let read_all = |files: Vec<&Found>| map_all(files, |found| read(&target.root, &found.path));
+    let mut globals = Globals::clone(&plain.globals);
+    globals.flags = settings.yaml.get("flags").map(|flags| flags.rendered(plain, &[])).transpose()?.unwrap_or_default();
+    let mut macros = Vec::new();
+    for package in packages {
+        let macro_files = package.files_in(Holds::Macros).filter(|found| found.is("sql"));
+        macros.push((package.name.clone(), read_all(macro_files.collect())?));
+        let is_root = package.name == globals.project_name;
+        let prefix = if is_root { String::new() } else { format!("{}.", package.name) };
+        let pages = package.files.iter().map(|(_, found)| found).filter(|found| found.is("md"));
+        add_docs(&read_all(pages.collect())?, &prefix, &mut globals.docs)?;
+        if !is_root {
+            let vars = settings.vars.seen_by(&package.name, package.yaml.get("vars"))?;
+            globals.package_vars.insert(package.name.clone(), vars);
+        }
+    }
+    Ok(Globals { macros: Arc::new(Macros::new(&macros, &settings.dispatch()?, target.dialect)?), ..globals })
+}
+
+fn add_docs(files: &[Arc<SourceFile>], prefix: &str, docs: &mut HashMap<String, String>) -> Result<()> {
+    for file in files {
+        for block in blocks(file, &["docs"])? {
+            if docs.insert([prefix, block.name].concat(), block.body.text().trim().to_owned()).is_some() {
+                let error = Error::project(format!("there are two docs blocks named `{}`", block.name));
+                return Err(error.at(file.at(block.definition.range.start).location()));
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Loader {
+    /// One for each package. The root project's is first.
+    fn all(settings: &Settings, target: &Target, jinja: &Arc<Jinja>, packages: Vec<Package>) -> Result<Vec<Self>> {
+        let Globals { project_name, environment, full_refresh, command, .. } = &*jinja.globals;
+        let as_in_dbt = Jinja::new(Globals {
+            vars: settings.vars.outside_project_file(project_name)?,
+            target: jinja.globals.target.clone(),
+            project_name: project_name.clone(),
+            environment: environment.clone(),
+            full_refresh: *full_refresh,
+            command: command.clone(),
+            ..Globals::default()
+        });
+        let (mut loaders, quoting) = (Vec::<Self>::new(), quoting(&settings.yaml, Quoting::default(), jinja)?);
+        for package in packages {
+            let jinja = if loaders.is_empty() { jinja.clone() } else { jinja.for_package(&package.name) };
+            // In dbt, a `dbt_project.yml` does not see its own vars: there a default wins, and no default is an error.
+            let setting = |key: &str, yaml: &Yaml| {
+                Setting::read(key, yaml, &as_in_dbt).or_else(|_| Setting::read(key, yaml, &jinja))
+            };
+            let sections = RESOURCES.iter().map(|&(resource, _, section)| (resource, section));
+            let trees = [(Resource::Test, "tests")].into_iter().chain(sections).map(|(resource, section)| {
+                let section = package.yaml.get(section).or(package.yaml.get(&section.replace('_', "-")));
+                Ok((resource, ConfigTree::read(section, &setting)?))
+            });
+            let trees: Trees = Arc::new(trees.collect::<Result<_>>()?);
+            let root_trees = loaders.first().map_or(&trees, |root| &root.trees).clone();
+            loaders.push(Self { target: target.clone(), package, jinja, trees, root_trees, quoting });
+        }
+        Ok(loaders)
+    }
+
+    /// A node with the config that `dbt_project.yml` gives it. The last of its `names` is its own.
+    pub fn draft(&self, resource: Resource, folders: &[String], names: &[&str], place: Place, body: Body) -> Draft {
+        let package = self.package.name.as_str();
+        let fqn = [package].into_iter().chain(folders.iter().map(String::as_str)).chain(names.iter().copied());
+        let name = names.last().copied().unwrap_or_default();
+        let relation = RelationName::new(&self.target.database, &self.target.schema, name);
+        let unique_id = [&[resource.name(), package], names].concat().join(".");
+        let mut draft = Draft::new(resource, unique_id, fqn.map(str::to_owned).collect(), place, body, relation);
+        let node = &mut draft.node;
+        node.quoting = self.quoting;
+        node.original_path = self.package.own_path(&node.path);
+        node.configure(settings_for(&self.trees, node));
+        // They are applied last too. This lets the node's own Jinja read them.
+        node.configure(self.root_overrides(node).into_iter().filter(|setting| !setting.adds_up()));
+        draft
+    }
+
+    /// What the root project's `dbt_project.yml` sets for a node of another package. It beats all else.
+    pub(crate) fn root_overrides(&self, node: &Node) -> Vec<Setting> {
+        if node.package() == self.jinja.globals.project_name {
+            Vec::new()
+        } else {
+            settings_for(&self.root_trees, node)
+        }
+    }
+
+    fn warn_of_unused_configs(&self, drafts: &[Draft], warnings: &mut Vec<Error>) {
+        for (resource, tree) in self.trees.iter() {
+            let nodes = drafts.iter().map(|draft| &draft.node).filter(|node| node.resource == *resource);
+            let fqns: Vec<_> = nodes.map(|node| &node.fqn[..]).collect();
+            if !fqns.is_empty() {
+                tree.warn_of_unused(&fqns, warnings);
+            }
+        }
+    }
+
+    /// Validates linked nodes.
+    fn finish(&self, drafts: Vec<Draft>) -> Result<Vec<Node>> {
+        let (nodes, notes): (Vec<_>, Vec<_>) =
+            drafts.into_iter().map(|draft| (draft.node, (draft.problem, draft.shaped_by))).unzip();
+        let sql_configs = map_all(nodes.iter().collect(), |node| Ok(self.sql_configs(node, &nodes)))?;
+        map_all(itertools::izip!(nodes, notes, sql_configs).collect(), |(mut node, (problem, shaped_by), settings)| {
+            node.configure(settings);
+            node.config.sort_keys();
+            let text = if let Body::Sql(sql) = &node.body { sql.text() } else { &node.unique_id };
+            let config = serde_json::to_string(&node.config).unwrap_or_default();
+            node.fingerprint = format!("{:032x}", xxh3_128([&config, text, &shaped_by].concat().as_bytes()));
+            node.kind = validate::kind(&node, problem, &self.target, &self.jinja.globals);
+            Ok(node)
+        })
+    }
+}
+
+/// The `quoting` of a project, a source or a table, over that which it inherits.
+pub fn quoting(entry: &Yaml, mut quoting: Quoting, jinja: &Arc<Jinja>) -> Result<Quoting> {
+    let Some(written) = entry.get("quoting") else { return Ok(quoting) };
+    for (part, key) in quoting.iter_mut().zip(["database", "schema", "identifier"]) {
+        if let Some(text) = written.string(key, jinja)? {
+            let wrong = |_| written.error(format!("`{key}` under `quoting` must be true or false"));
+            *part = Some(text.to_lowercase().parse().map_err(wrong)?);
+        }
+    }
+    Ok(quoting)
+}
+
+fn settings_for(trees: &Trees, node: &Node) -> Vec<Setting> {
+    trees.iter().filter(|(of, _)| *of == node.resource).flat_map(|(_, tree)| tree.settings_for(&node.fqn)).collect()
+}

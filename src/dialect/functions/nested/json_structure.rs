@@ -1,0 +1,62 @@
+//! The types that DuckDB sees in a JSON document, written as `from_json` reads them.
+
+use super::access::duckdb_type;
+use crate::dialect::kernels::nested::json::{Json, Shape, array, object};
+
+/// What some values have in common.
+enum Structure<'a> {
+    /// A type's name. `NULL` gives way to anything, and `JSON` stands for values of unlike types.
+    Named(&'static str),
+    Array(Box<Structure<'a>>),
+    Object(Vec<(Json<'a>, Structure<'a>)>),
+}
+
+use Structure::{Array, Named, Object};
+
+const UNKNOWN: Structure = Named("NULL");
+const MIXED: Structure = Named("JSON");
+
+pub(super) fn describe_structure(json: Json) -> String {
+    let mut structure = UNKNOWN;
+    structure.add(json);
+    structure.written()
+}
+
+impl<'a> Structure<'a> {
+    fn add(&mut self, json: Json<'a>) {
+        if let Named("NULL") = self {
+            *self = match json.shape() {
+                Shape::Array => Array(Box::new(UNKNOWN)),
+                Shape::Object => Object(Vec::new()),
+                _ => Named(duckdb_type(json)),
+            };
+        }
+        match (&mut *self, json.shape()) {
+            (_, Shape::Null) => {}
+            (Array(item), Shape::Array) => json.items().for_each(|value| item.add(value)),
+            (Object(members), Shape::Object) => {
+                for (key, value) in json.members() {
+                    let place = members.iter().position(|(own, _)| *own == key).unwrap_or_else(|| {
+                        members.push((key, UNKNOWN));
+                        members.len() - 1
+                    });
+                    members[place].1.add(value);
+                }
+            }
+            (Named(name), _) if *name == duckdb_type(json) => {}
+            (Named(name @ ("UBIGINT" | "BIGINT" | "HUGEINT" | "DOUBLE")), Shape::Number) => {
+                *name = if [*name, duckdb_type(json)].contains(&"DOUBLE") { "DOUBLE" } else { "HUGEINT" };
+            }
+            _ => *self = MIXED,
+        }
+    }
+
+    fn written(&self) -> String {
+        match self {
+            Named(name) => format!("\"{name}\""),
+            Array(item) => array([item.written()]),
+            Object(members) if members.is_empty() => MIXED.written(),
+            Object(members) => object(members.iter().map(|(key, value)| (key, value.written()))),
+        }
+    }
+}

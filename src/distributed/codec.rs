@@ -1,0 +1,232 @@
+//! Packs one fragment's operators on the caller, and unpacks them on an executor.
+//!
+//! The caller unpacks all that it packs, and sends nothing that does not come back the same.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::Schema;
+use datafusion::error::Result as DfResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
+use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
+use datafusion_proto::physical_plan::{AsExecutionPlan, PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf::PhysicalPlanNode;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use super::fidelity::{changed, check_same};
+use super::functions::{Functions, PackedBinding};
+use super::input_placeholder::{Hole, Input, knowing};
+use super::packed::{PackedFormula, PackedTest};
+use crate::engine::operators::{BarrierExec, LatestExec, Ranking};
+use crate::engine::{Binding, Function};
+use crate::scan::{Dataset, PackedShare, Progress, Pruner, ScanExec};
+use crate::wire::{Blob, from_json, garbled, to_json};
+use crate::{Engine, Error, Result};
+use incx_storage::format::Input as DatasetState;
+
+pub struct Codec {
+    engine: Engine,
+    context: Arc<TaskContext>,
+    pub functions: Functions,
+    /// On the caller, the inputs of the holes that have been packed.
+    pub inputs: Mutex<Vec<Input>>,
+    /// On an executor, what each hole is filled with.
+    arrivals: Mutex<Vec<Option<Arrival>>>,
+}
+
+pub enum Arrival {
+    Rows(SendableRecordBatchStream),
+    Shares(Vec<PackedShare>, Progress),
+}
+
+/// The nodes that DataFusion does not know.
+#[derive(Serialize, Deserialize)]
+enum Node {
+    Barrier,
+    Hole { input: usize, schema: Blob, known: Known, scan: Option<Scan> },
+    Latest { schema: Blob, key: Vec<PackedFormula>, order: Vec<(PackedFormula, bool, bool)> },
+}
+
+/// What the planner knew of some rows, and left out sorts for.
+#[derive(Serialize, Deserialize)]
+struct Known {
+    equal: Vec<Vec<Blob>>,
+    constant: Vec<Blob>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Scan {
+    name: String,
+    columns: Blob,
+    pruner: Vec<PackedTest>,
+}
+
+impl Codec {
+    fn new(engine: &Engine, functions: Functions, arrivals: Vec<Arrival>) -> Self {
+        let (context, arrivals) = (engine.state.task_ctx(), Mutex::new(arrivals.into_iter().map(Some).collect()));
+        Self { engine: engine.clone(), context, functions, inputs: Mutex::default(), arrivals }
+    }
+
+    pub fn of_caller(engine: &Engine, bindings: &[Arc<Binding>]) -> Self {
+        Self::new(engine, Functions::of_caller(engine.state.clone(), bindings.to_vec()), Vec::new())
+    }
+
+    pub fn of_task(engine: &Engine, bindings: Vec<PackedBinding>, arrivals: Vec<Arrival>) -> Result<Self> {
+        Ok(Self::new(engine, Functions::of_task(engine.state.clone(), bindings)?, arrivals))
+    }
+
+    pub fn pack_operators(&self, plan: &Plan) -> Result<Blob> {
+        let packed = Blob::of(&PhysicalPlanNode::try_from_physical_plan(plan.clone(), self)?);
+        check_same(plan, &self.operators(&packed)?)?;
+        Ok(packed)
+    }
+
+    pub fn operators(&self, packed: &Blob) -> Result<Plan> {
+        Ok(packed.message::<PhysicalPlanNode>()?.try_into_physical_plan(&self.context, self)?)
+    }
+
+    pub fn pack_expr(&self, expr: &Arc<dyn PhysicalExpr>, columns: &Schema) -> Result<Blob> {
+        let packed = Blob::of(&serialize_physical_expr(expr, self)?);
+        let is_same = super::fidelity::same_expr(expr, &self.expr(&packed, columns)?);
+        if is_same { Ok(packed) } else { Err(changed(expr)) }
+    }
+
+    pub fn expr(&self, packed: &Blob, columns: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(parse_physical_expr(&packed.message()?, &self.context, columns, self)?)
+    }
+
+    fn pack_hole(&self, hole: &Plan, input: &Input) -> Result<Node> {
+        let (schema, facts) = (hole.schema(), hole.equivalence_properties());
+        let pack = |expr: &Arc<dyn PhysicalExpr>| self.pack_expr(expr, &schema);
+        let known = Known {
+            equal: facts.eq_group().iter().map(|class| class.iter().map(pack).collect()).try_collect()?,
+            constant: facts.constants().iter().map(|constant| pack(&constant.expr)).try_collect()?,
+        };
+        let scan = input.scan.as_ref().and_then(|scan| scan.downcast_ref::<ScanExec>()).map(|scan| {
+            let Dataset { name, schema, .. } = scan.dataset();
+            let pruner = self.pack_tests(&scan.pruner().tests)?;
+            Ok::<_, Error>(Scan { name: name.clone(), columns: Blob::of_schema(schema)?, pruner })
+        });
+        let (schema, scan, mut inputs) = (Blob::of_schema(&schema)?, scan.transpose()?, self.inputs.lock());
+        inputs.push(input.clone());
+        Ok(Node::Hole { input: inputs.len() - 1, schema, known, scan })
+    }
+
+    fn fill_hole(&self, input: usize, schema: &Blob, known: &Known, scan: Option<Scan>) -> Result<Plan> {
+        let (schema, arrival) = (schema.schema()?, self.arrivals.lock().get_mut(input).and_then(Option::take));
+        let rows = match (arrival, scan) {
+            (Some(Arrival::Shares(shares, progress)), Some(scan)) => return self.scan(scan, &schema, shares, progress),
+            (Some(Arrival::Rows(rows)), _) => Some(rows),
+            _ => None,
+        };
+        let expr = |packed| self.expr(packed, &schema);
+        let classes = known.equal.iter().map(|class| class.iter().map(expr).collect()).try_collect()?;
+        let constants = known.constant.iter().map(expr).try_collect()?;
+        Ok(Hole::plan(knowing(schema, classes, constants)?, None, rows))
+    }
+
+    fn scan(&self, scan: Scan, output: &Schema, shares: Vec<PackedShare>, progress: Progress) -> Result<Plan> {
+        let schema = scan.columns.schema()?;
+        let shares = shares.into_iter().map(|share| share.unpack(&self.engine.lake, schema.fields().len()));
+        let shares: Vec<_> = shares.try_collect()?;
+        let projection: Vec<_> = output.fields().iter().map(|field| schema.index_of(field.name())).try_collect()?;
+        let (files, state) = (shares.iter().map(|share| share.file.clone()).collect(), DatasetState::Files([].into()));
+        let dataset = Dataset {
+            name: scan.name,
+            state: state.into(),
+            schema,
+            declared: Default::default(),
+            files,
+            pruning: true,
+            progress,
+        };
+        Ok(Arc::new(ScanExec::new(dataset, &projection, Pruner { tests: self.tests(scan.pruner)? }, vec![shares])?))
+    }
+
+    fn pack_latest(&self, latest: &LatestExec) -> Result<Node> {
+        let Ranking { key, order, .. } = &*latest.ranking;
+        let order =
+            order.iter().map(|(formula, how)| Ok((self.pack_formula(formula)?, how.descending, how.nulls_first)));
+        let order = order.collect::<Result<_>>()?;
+        Ok(Node::Latest { schema: Blob::of_schema(&latest.schema())?, key: self.pack_formulas(key)?, order })
+    }
+
+    fn name(&self, function: &Function, bytes: &mut Vec<u8>) -> DfResult<()> {
+        bytes.extend(to_json(&self.functions.origin(function)?)?.into_bytes());
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Codec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Codec")
+    }
+}
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Plan],
+        _: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> DfResult<Plan> {
+        Ok(match from_json(bytes)? {
+            Node::Barrier => {
+                BarrierExec::plan(inputs.first().cloned().ok_or_else(|| garbled("a barrier has no input"))?)?
+            }
+            Node::Hole { input, schema, known, scan } => self.fill_hole(input, &schema, &known, scan)?,
+            Node::Latest { schema, key, order } => {
+                let order = order.into_iter().map(|(formula, descending, nulls_first)| {
+                    Ok((self.formula(formula)?, SortOptions { descending, nulls_first }))
+                });
+                let (key, order) = (self.formulas(key)?, order.collect::<Result<_>>()?);
+                let ranking = Ranking { key, order, partitioned_by: None, resources: self.engine.resources.clone() };
+                Arc::new(LatestExec::new(inputs.to_vec(), schema.schema()?, Arc::new(ranking)))
+            }
+        })
+    }
+
+    fn try_encode(&self, plan: Plan, bytes: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> DfResult<()> {
+        let node = match (plan.downcast_ref::<Hole>(), plan.downcast_ref::<LatestExec>()) {
+            (Some(Hole { input: Some(input), .. }), _) => self.pack_hole(&plan, input)?,
+            (_, Some(latest)) => self.pack_latest(latest)?,
+            _ if plan.is::<BarrierExec>() => Node::Barrier,
+            _ => return Err(garbled(format!("`{}` has no portable form", plan.name())).into()),
+        };
+        bytes.extend(to_json(&node)?.into_bytes());
+        Ok(())
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> DfResult<()> {
+        self.name(&Function::Scalar(function.clone().into()), bytes)
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> DfResult<Arc<ScalarUDF>> {
+        Ok(self.functions.find(name, &from_json(bytes)?, Function::into_scalar)?)
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, bytes: &mut Vec<u8>) -> DfResult<()> {
+        self.name(&Function::Aggregate(function.clone().into()), bytes)
+    }
+
+    fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> DfResult<Arc<AggregateUDF>> {
+        Ok(self.functions.find(name, &from_json(bytes)?, Function::into_aggregate)?)
+    }
+
+    fn try_encode_udwf(&self, function: &WindowUDF, bytes: &mut Vec<u8>) -> DfResult<()> {
+        self.name(&Function::Window(function.clone().into()), bytes)
+    }
+
+    fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> DfResult<Arc<WindowUDF>> {
+        Ok(self.functions.find(name, &from_json(bytes)?, Function::into_window)?)
+    }
+}

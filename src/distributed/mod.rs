@@ -1,0 +1,38 @@
+//! Runs a build on a cluster: the caller, the scheduler and the executor. [`crate::cluster`] is the public part.
+//!
+//! The caller cuts its plan at every exchange of rows. Ballista sees those exchanges, and makes its stages, tasks and
+//! shuffles from them. What lies between them travels as sealed fragments: Ballista would otherwise choose other joins,
+//! and DataFusion's serialisation drops some operators' settings without a word.
+
+mod caller;
+mod client;
+mod codec;
+mod cut;
+mod executor;
+mod failure;
+mod fidelity;
+mod fragment;
+mod functions;
+mod index;
+mod input_placeholder;
+mod job;
+mod lost_tasks;
+mod packed;
+mod planning;
+mod protocol;
+mod retries;
+mod scheduler;
+mod slots;
+mod stage;
+mod task;
+mod window;
+mod write;
+
+pub(crate) use caller::Caller;
+pub use executor::Executor;
+pub use scheduler::Scheduler;
+
+type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
+
+/// The version and a hash of the source. All processes of a cluster must have the same.
+pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("INCX_SOURCE_HASH"));

@@ -1,0 +1,264 @@
+//! `information_schema`. Tables are listed by their folders, and only those whose names pass the filters are opened.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray, new_empty_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use itertools::Itertools;
+
+use super::directory::Directory;
+use crate::dialect::statement::{spell_column, spell_name, spell_type};
+use crate::engine::Scope;
+use crate::scan::Formula;
+use crate::{Error, ErrorKind, Result};
+use incx_storage::format::{Column, ColumnType, Definition, Dialect, RelationName};
+use incx_storage::table::{Container, Snapshot};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Subject {
+    Tables,
+    Views,
+    Columns,
+    Schemata,
+}
+
+const SUBJECTS: [(&str, Subject); 4] = [
+    ("tables", Subject::Tables),
+    ("views", Subject::Views),
+    ("columns", Subject::Columns),
+    ("schemata", Subject::Schemata),
+];
+const NAME_COLUMNS: [&str; 3] = ["table_catalog", "table_schema", "table_name"];
+
+pub struct Information {
+    subject: Subject,
+    directory: Directory,
+    within: Container,
+    scope: Scope,
+    schema: SchemaRef,
+}
+
+type Row = Vec<ScalarValue>;
+
+fn text(value: impl Into<Option<String>>) -> ScalarValue {
+    ScalarValue::Utf8View(value.into())
+}
+
+impl Information {
+    /// Whether a name is of something in `information_schema`.
+    pub fn is_named(parts: &[String]) -> bool {
+        matches!(parts, [.., schema, _] if schema.eq_ignore_ascii_case("information_schema"))
+    }
+
+    /// It lists the database in its name, or else the scope's.
+    pub fn new(parts: &[String], directory: Directory, scope: &Scope) -> Result<Self> {
+        let name = parts.last().map_or("", String::as_str);
+        let Some((_, subject)) = SUBJECTS.into_iter().find(|(known, _)| name.eq_ignore_ascii_case(known)) else {
+            return Err(Error::query(format!("incx does not support `information_schema.{name}`"))
+                .with_hint("it has `tables`, `views`, `columns` and `schemata`"));
+        };
+        let database = parts.first().filter(|_| parts.len() == 3).or(scope.namespace.as_ref().map(|(own, _)| own));
+        let within = Container::new(database.map(String::as_str).as_slice());
+        let (words, number) = (DataType::Utf8View, DataType::Int64);
+        let own = match subject {
+            Subject::Tables => vec![
+                ("table_type", words.clone()),
+                ("row_count", number.clone()),
+                ("bytes", number),
+                ("clustering_key", words.clone()),
+                ("last_altered", ColumnType::TimestampTz.arrow()),
+                ("comment", words.clone()),
+            ],
+            Subject::Views => vec![("view_definition", words.clone())],
+            Subject::Columns => vec![
+                ("column_name", words.clone()),
+                ("ordinal_position", number.clone()),
+                ("column_default", words.clone()),
+                ("is_nullable", words.clone()),
+                ("data_type", words.clone()),
+                ("character_maximum_length", number.clone()),
+                ("numeric_precision", number.clone()),
+                ("numeric_scale", number),
+                ("comment", words.clone()),
+            ],
+            Subject::Schemata => vec![("catalog_name", words.clone()), ("schema_name", words.clone())],
+        };
+        let names = NAME_COLUMNS.into_iter().filter(|_| subject != Subject::Schemata).map(|name| (name, words.clone()));
+        let fields = names.chain(own).map(|(name, kind)| Field::new(spell_name(name, scope.dialect), kind, true));
+        Ok(Self {
+            subject,
+            directory,
+            within,
+            scope: scope.clone(),
+            schema: Arc::new(Schema::new(fields.collect_vec())),
+        })
+    }
+
+    fn spell(&self, name: &RelationName) -> [String; 3] {
+        [&name.database, &name.schema, &name.name].map(|part| spell_name(part, self.scope.dialect))
+    }
+
+    async fn batch(&self, filters: Vec<Formula>) -> Result<RecordBatch> {
+        let mut rows: Vec<Row> = Vec::new();
+        if self.subject == Subject::Schemata {
+            let schemas = self.directory.containers(&self.within, 2, &self.scope).await?;
+            let row =
+                |schema: &Container| schema.0.iter().map(|part| text(spell_name(part, self.scope.dialect))).collect();
+            rows.extend(schemas.iter().map(row));
+        } else {
+            let names = self.passing(self.directory.names(&self.within).await?, &filters)?;
+            for relation in self.directory.open(names).await? {
+                let name = self.spell(relation.folder.name()).map(text);
+                rows.extend(self.rows_of(&relation).await?.into_iter().map(|own| [&name[..], &own].concat()));
+            }
+        }
+        let column = |(at, field): (usize, &Arc<Field>)| match rows.is_empty() {
+            true => Ok(new_empty_array(field.data_type())),
+            false => ScalarValue::iter_to_array(rows.iter().map(|row| row[at].clone())),
+        };
+        Ok(RecordBatch::try_new(
+            self.schema.clone(),
+            self.schema.fields().iter().enumerate().map(column).try_collect()?,
+        )?)
+    }
+
+    fn passing(&self, mut names: Vec<RelationName>, filters: &[Formula]) -> Result<Vec<RelationName>> {
+        for filter in filters {
+            let spelt = names.iter().map(|name| self.spell(name)).collect_vec();
+            let part =
+                |at: usize| Arc::new(StringViewArray::from_iter_values(spelt.iter().map(|name| &name[at]))) as ArrayRef;
+            let passes = filter.evaluate_with(names.len(), &part)?;
+            if let Some(passes) = passes.as_boolean_opt() {
+                names = names
+                    .into_iter()
+                    .zip(passes)
+                    .filter(|(_, passes)| *passes == Some(true))
+                    .map(|(name, _)| name)
+                    .collect();
+            }
+        }
+        Ok(names)
+    }
+
+    /// Its rows, without the columns that name it.
+    async fn rows_of(&self, relation: &Snapshot) -> Result<Vec<Row>> {
+        Ok(match (self.subject, &relation.state.definition) {
+            (Subject::Tables, _) => vec![self.table_row(relation)],
+            (Subject::Views, Definition::View(view)) => vec![vec![text(view.query.sql.trim().to_owned())]],
+            (Subject::Columns, _) => match self.directory.columns(relation, &self.scope).await {
+                Ok(schema) => {
+                    schema.columns.iter().zip(1..).map(|(column, at)| self.column_row(relation, column, at)).collect()
+                }
+                // A view whose tables are gone has no columns, which is no fault of a query that lists others'.
+                Err(error) if error.kind() == ErrorKind::Query => Vec::new(),
+                Err(error) => return Err(error),
+            },
+            _ => Vec::new(),
+        })
+    }
+
+    fn table_row(&self, relation: &Snapshot) -> Row {
+        let state = &relation.state;
+        let keys = match &state.definition {
+            Definition::Table { cluster_by, .. } => Some(cluster_by),
+            _ => None,
+        };
+        let kind = match (keys, self.directory.is_temporary(relation), self.scope.dialect) {
+            (None, ..) => "VIEW",
+            (_, false, _) => "BASE TABLE",
+            (_, true, Dialect::Snowflake) => "TEMPORARY TABLE",
+            (_, true, Dialect::DuckDb) => "LOCAL TEMPORARY",
+        };
+        vec![
+            text(kind.to_owned()),
+            keys.map(|_| state.live_rows() as i64).into(),
+            keys.map(|_| state.files.iter().map(|file| file.size).sum::<u64>() as i64).into(),
+            text(keys.filter(|keys| !keys.is_empty()).map(|keys| format!("LINEAR({})", keys.join(", ")))),
+            ScalarValue::TimestampMicrosecond(Some(state.time.timestamp_micros()), Some("UTC".into())),
+            text(None),
+        ]
+    }
+
+    fn column_row(&self, relation: &Snapshot, column: &Column, position: i64) -> Row {
+        let (dialect, kind) = (self.scope.dialect, column.kind.arrow());
+        let (spelt, is_snowflake) = (spell_type(&kind, dialect), dialect == Dialect::Snowflake);
+        let is_text = is_snowflake && column.kind == ColumnType::Text;
+        let bits = kind.primitive_width().map(|bytes| 8 * bytes as i64);
+        let (precision, scale) = match kind {
+            DataType::Decimal128(digits, scale) => (Some(digits.into()), Some(i64::from(scale))),
+            _ if kind.is_integer() => (if is_snowflake { Some(38) } else { bits }, Some(0)),
+            DataType::Float32 if !is_snowflake => (Some(24), Some(0)),
+            DataType::Float64 if !is_snowflake => (Some(53), Some(0)),
+            _ => (None, None),
+        };
+        let data_type = match spelt.split_once('(') {
+            _ if is_text => "TEXT",
+            Some((name, _)) if is_snowflake => name,
+            _ => &spelt,
+        };
+        vec![
+            text(spell_column(&column.name, &relation.state.origin.quoted, dialect)),
+            position.into(),
+            text(column.default.clone()),
+            text(if column.required { "NO" } else { "YES" }.to_owned()),
+            text(data_type.to_owned()),
+            is_text.then_some(16_777_216_i64).into(),
+            precision.into(),
+            scale.into(),
+            text(None),
+        ]
+    }
+}
+
+impl fmt::Debug for Information {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Information({:?})", self.subject)
+    }
+}
+
+impl TableProvider for Information {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
+        Ok(filters.iter().map(|_| TableProviderFilterPushDown::Inexact).collect())
+    }
+
+    fn scan<'a, 'b, 'c, 'd, 'future>(
+        &'a self,
+        session: &'b dyn Session,
+        projection: Option<&'c Vec<usize>>,
+        filters: &'d [Expr],
+        _limit: Option<usize>,
+    ) -> BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>>
+    where
+        'a: 'future,
+        'b: 'future,
+        'c: 'future,
+        'd: 'future,
+    {
+        let formula =
+            |filter: &Expr| Formula::new(session, filter, &DFSchema::try_from(self.schema.clone()).ok()?).ok();
+        let formulas = filters.iter().filter(|filter| !filter.is_volatile()).filter_map(formula);
+        let on_names = formulas.filter(|formula| formula.columns.iter().all(|&at| at < NAME_COLUMNS.len())).collect();
+        async move {
+            let batch = self.batch(on_names).await?;
+            Ok(MemorySourceConfig::try_new_exec(&[vec![batch]], self.schema.clone(), projection.cloned())? as _)
+        }
+        .boxed()
+    }
+}

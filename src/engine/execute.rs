@@ -1,0 +1,76 @@
+//! An optimised plan to a stream of rows, through the rewrites that decide how it is evaluated.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Function;
+use super::operators::{stack_guard, window};
+use super::optimizer::{distinct, drop_repeated_keys, extremes, filters, joins, latest};
+use super::runtime::roomy;
+use crate::scan::Spread;
+use crate::write::Resources;
+use crate::{Error, Result};
+
+/// Those of the engine that made the state.
+pub fn resources(state: &SessionState) -> Result<Arc<Resources>> {
+    state.config().get_extension().ok_or_else(|| Error::internal("the session belongs to no engine"))
+}
+
+pub fn execute<'a>(state: &'a SessionState, plan: &'a LogicalPlan) -> BoxFuture<'a, Result<SendableRecordBatchStream>> {
+    roomy(async move {
+        let (physical, is_deep) = physical(state, plan).await?;
+        Ok(execute_stream(fit_for_process(physical, is_deep, state)?, state.task_ctx())?)
+    })
+    .boxed()
+}
+
+/// Chooses the operators, and says whether they need more than a thread's usual stack.
+pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<dyn ExecutionPlan>, bool)> {
+    let resources = resources(state)?;
+    let plan = plan.clone().transform_up_with_subqueries(filters::compare_dates)?.data;
+    let plan = match state.config_options().optimizer.prefer_hash_join {
+        true => plan.transform_up_with_subqueries(distinct::group_twice_if_alone)?.data,
+        false => plan.transform_up_with_subqueries(distinct::group_twice)?.data,
+    };
+    let (plan, state) = joins::arrange(plan, state, &resources.tuning)?;
+    let plan = plan.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Aggregate(_) => extremes::use_statistics(node),
+        LogicalPlan::Filter(_) if resources.tuning.hash_latest => latest::replace_window(node, &state),
+        _ => Ok(Transformed::no(node)),
+    });
+    let plan = plan?.data.transform_up_with_subqueries(filters::compare_at_once)?.data;
+    let plan = plan.transform_up_with_subqueries(filters::guard_in_turn)?.data;
+    let plan = plan.transform_up_with_subqueries(drop_repeated_keys)?.data;
+    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(latest::Planner(resources))]);
+    Ok((planner.create_physical_plan(&plan, state.as_ref()).await?, stack_guard::is_deep(&plan)?))
+}
+
+/// Adds the nodes that work only among operators that share a process.
+pub fn fit_for_process(
+    plan: Arc<dyn ExecutionPlan>,
+    is_deep: bool,
+    state: &SessionState,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let Resources { tuning, .. } = &*resources(state)?;
+    let plan = plan.transform_up(window::stream_partitions)?.data;
+    let plan = if tuning.join_order && tuning.pruning { joins::pass_keys(plan, state)? } else { plan };
+    Ok(if is_deep { stack_guard::make_room(plan)? } else { plan })
+}
+
+/// The functions that these rewrites bring into a plan.
+pub fn own_functions() -> [Function; 1] {
+    [Function::Scalar(Arc::clone(&filters::ALL))]
+}
+
+/// Whether a state's plans are for a cluster.
+pub fn is_spread(config: &SessionConfig) -> bool {
+    config.get_extension::<Spread>().is_some()
+}

@@ -1,0 +1,131 @@
+//! SQL text to rows: name resolution on pinned snapshots, the optimizer and the operators.
+
+mod binding;
+pub(crate) mod catalog;
+pub(crate) mod execute;
+mod formulas;
+pub(crate) mod operators;
+pub(crate) mod optimizer;
+pub(crate) mod runtime;
+mod session;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+
+pub(crate) use self::binding::{Binding, Function};
+pub(crate) use self::catalog::recorded::Recorded;
+pub(crate) use self::formulas::Binder;
+use self::optimizer::{logical_rules, physical_rules};
+pub(crate) use self::session::{Planned, Session};
+pub use crate::scan::Progress;
+use crate::write::Resources;
+use crate::{Result, TimeZone, Tuning};
+use incx_storage::format::{Dialect, Moment, Query, RelationName};
+use incx_storage::store::{Access, Place, Requests};
+use incx_storage::table::{Lake, Snapshot};
+
+/// Runs SQL on a lake. Clones are cheap, and share one memory limit.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) lake: Lake,
+    pub(crate) resources: Arc<Resources>,
+    pub(crate) state: Arc<SessionState>,
+    /// The `host:port` of the scheduler that heavy builds go to.
+    pub(crate) cluster: Option<Arc<str>>,
+}
+
+/// What the names in a query mean.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Scope {
+    /// Whose SQL it is.
+    pub dialect: Dialect,
+    /// The database and schema of a bare table name. Without them, it means the lake's only table of that name.
+    pub namespace: Option<(String, String)>,
+    /// Where relative file paths start, also in views. By default that is the current folder, and for a view the folder
+    /// in which it was made.
+    pub base_dir: PathBuf,
+    /// Where an instant has a date and a time of day. The default is UTC.
+    pub time_zone: TimeZone,
+}
+
+/// What a name in the lake stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RelationKind {
+    /// Stored rows.
+    Table,
+    /// A stored query.
+    View,
+}
+
+impl RelationKind {
+    pub(crate) fn of(snapshot: &Snapshot) -> Self {
+        if snapshot.state.schema().is_some() { Self::Table } else { Self::View }
+    }
+}
+
+impl Engine {
+    /// Opens the lake in a folder, or at an `s3://` URL. Nothing is created until something is written.
+    pub fn open(lake: &str, tuning: Tuning) -> Result<Self> {
+        Self::open_with(lake, tuning, Access::default())
+    }
+
+    /// Opens a lake with other settings for S3, or with another store in its place.
+    pub fn open_with(lake: &str, tuning: Tuning, access: Access) -> Result<Self> {
+        Self::at(Place::lake(lake, access)?, Resources::new(tuning))
+    }
+
+    pub(crate) fn at(root: Place, resources: Resources) -> Result<Self> {
+        let lake = Lake::new(root).with_delta_logs(resources.tuning.delta_log);
+        let resources = Arc::new(resources);
+        let config = SessionConfig::new()
+            .with_extension(resources.clone())
+            .with_target_partitions(resources.cores)
+            // Scans are split across cores already, and dealing out their batches would lose the date order.
+            .with_round_robin_repartition(false)
+            // A logical plan can prove that a `case` is never NULL where the physical one cannot, which is no fault.
+            .set_bool("datafusion.execution.skip_physical_aggregate_schema_check", true)
+            // No rule of ours hands these filters to a scan.
+            .set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false)
+            .with_create_default_catalog_and_schema(false);
+        let pool = Arc::new(FairSpillPool::new(resources.query_memory()));
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(u64::MAX).build_arc()?;
+        let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+        let builder = builder.with_optimizer_rules(logical_rules()).with_physical_optimizer_rules(physical_rules());
+        let state = Arc::new(crate::generate::register(builder.build()));
+        Ok(Self { lake, resources, state, cluster: None })
+    }
+
+    /// The requests that this engine and its clones have made to S3.
+    pub fn requests(&self) -> Requests {
+        self.lake.root().requests()
+    }
+
+    /// Runs a query on the tables as they are now. The stream's errors convert to [`crate::Error`].
+    pub async fn query(&self, scope: &Scope, query: &Query) -> Result<SendableRecordBatchStream> {
+        self.query_at(scope, query, None).await
+    }
+
+    /// Runs a query on the tables and views as they were at a time, or on its one table as it was at a version.
+    /// Source files are always read as they are now.
+    pub async fn query_at(
+        &self,
+        scope: &Scope,
+        query: &Query,
+        moment: Option<Moment>,
+    ) -> Result<SendableRecordBatchStream> {
+        let mut session = Session::new(self, scope, Progress::default());
+        session.catalog.moment = moment;
+        session.stream(query).await
+    }
+
+    /// Whether the lake has a table or a view of this name.
+    pub async fn relation_kind(&self, name: &RelationName) -> Result<Option<RelationKind>> {
+        Ok(self.lake.snapshot(name).await?.as_ref().map(RelationKind::of))
+    }
+}

@@ -1,0 +1,129 @@
+//! `insert`, `delete`, `update`, `merge` and `truncate`: a query says which rows go and which come.
+
+use std::sync::Arc;
+
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::apply::Applier;
+use super::names::check_kind;
+use super::work::Work;
+use crate::dialect::statement::{Change, Lowered, Object, Step, TARGET_TABLE, cast_columns};
+use crate::engine::Session;
+use crate::scan::Dataset;
+use crate::write::TableWriter;
+use crate::{Error, Result};
+use incx_storage::format::{Definition, RowCounts, TableSchema};
+use incx_storage::table::Snapshot;
+
+impl Work<'_> {
+    pub async fn change(&mut self, change: &Change) -> Result<()> {
+        let outcome = async {
+            let Some(table) = self.find(&change.table, change.if_exists).await? else { return Ok(()) };
+            let Definition::Table { schema, cluster_by } = &table.state.definition else {
+                return check_kind(&table, Object::Table);
+            };
+            let name = table.folder.name();
+            let writer = self.writer(name, schema, cluster_by).await?;
+            let rows = self.apply(change, &table, schema, writer).await?;
+            if rows.inserted + rows.updated > 0 {
+                self.check_constraints(name).await?;
+            }
+            let deleted = if change.clears && change.reads_rows() { 0 } else { rows.deleted };
+            self.executed.rows_affected = rows.inserted + rows.updated + deleted;
+            // As in Snowflake, a table that is truncated can load its files again.
+            let forgets_loads = change.command == "TRUNCATE" && !table.state.loaded.is_empty();
+            if forgets_loads {
+                self.draft(name).await?.transaction.set_loaded(Vec::new());
+            }
+            if rows != RowCounts::default() || forgets_loads {
+                self.draft(name).await?.note(change.operation, rows);
+            }
+            Ok(())
+        };
+        outcome.await.map_err(|error| change.table.blame(error))
+    }
+
+    pub async fn explain(&mut self, change: &Change) -> Result<()> {
+        let Some(table) = self.find(&change.table, change.if_exists).await? else { return Ok(()) };
+        let Some(schema) = table.state.schema() else { return check_kind(&table, Object::Table) };
+        if !change.reads_rows() {
+            let plan = format!("Remove: {}, files={}", table.folder.name().quoted(), table.state.files.len());
+            return self.answer_with("plan_type plan", vec![vec![Some("physical_plan".to_owned()), Some(plan)]], None);
+        }
+        let dataset = self.session.catalog.table(table.folder.name(), &table).with_places();
+        let (plan, _) = self.plan(change, dataset, schema).await?;
+        let plan = self.session.prepare(LogicalPlanBuilder::from(plan).explain(false, false)?.build()?).await?.plan;
+        let rows = self.session.execute(&plan).await?;
+        self.answer(rows);
+        Ok(())
+    }
+
+    /// Stages a change to a table that is to have the columns `schema`.
+    pub async fn apply(
+        &mut self,
+        change: &Change,
+        table: &Snapshot,
+        schema: &TableSchema,
+        writer: TableWriter,
+    ) -> Result<RowCounts> {
+        let name = table.folder.name();
+        let dataset = self.session.catalog.table(name, table).with_places();
+        let mut applier = Applier::new(dataset.clone(), schema, writer, self.session.engine.resources.step_memory());
+        if change.reads_rows() {
+            let (plan, steps) = self.plan(change, dataset.clone(), schema).await?;
+            let plan = self.session.prepare(plan).await?.plan;
+            let mut rows = self.session.execute(&plan).await?;
+            applier.follow(&steps);
+            while let Some(batch) = rows.try_next().await? {
+                applier.push(&batch).await?;
+            }
+        }
+        let (files, hidden, mut rows) = applier.finish().await?;
+        (self.executed.table_files, self.executed.rows_written) = (dataset.counts(), rows.inserted + rows.updated);
+        let draft = self.draft(name).await?;
+        if change.clears && !table.state.files.is_empty() {
+            rows.deleted = draft.clear();
+        }
+        if !hidden.is_empty() || !files.is_empty() {
+            draft.transaction.hide(hidden).await?;
+            draft.add(files);
+        }
+        Ok(rows)
+    }
+
+    /// The change's query, whose values have their columns' types.
+    async fn plan(
+        &mut self,
+        change: &Change,
+        table: Dataset,
+        schema: &TableSchema,
+    ) -> Result<(LogicalPlan, Vec<Step>)> {
+        let Session { catalog, state, scope, .. } = &mut self.session;
+        let mut locals = catalog.plan_ctes(state, scope, self.ctes, Default::default()).await?;
+        let source = match change.listed_width() {
+            Some(width) => vec![String::new(); width],
+            None => match change.source(scope.dialect)? {
+                Some(source) => {
+                    let source = catalog.plan_parsed(state, scope, source, &locals).await?;
+                    source.schema().fields().iter().map(|field| field.name().clone()).collect()
+                }
+                None => Vec::new(),
+            },
+        };
+        let Lowered { query, steps } = change.lower(schema, &source, scope.dialect)?;
+        locals.insert(TARGET_TABLE.to_owned(), provider_as_source(Arc::new(table)));
+        let plan = catalog.plan_parsed(state, scope, query, &locals).await.map_err(|error| {
+            // Only an aggregate makes the query complain of a column that the user did not write.
+            match error.message().contains(&format!("`{}` is neither grouped", Dataset::PLACE_COLUMN)) {
+                true => Error::query("an aggregate cannot be used here").with_hint("compute it in a subquery"),
+                false => error,
+            }
+        })?;
+        let values = steps.iter().flat_map(|step| &step.columns).map(|&at| &schema.columns[at]);
+        let types = [None; 2].into_iter().chain(values.map(Some));
+        Ok((cast_columns(plan, &types.collect_vec(), scope)?, steps))
+    }
+}

@@ -1,0 +1,101 @@
+//! Tables as a log of commits. This layer knows nothing of the query engine.
+
+mod changes;
+mod copy;
+mod delta_lake;
+mod expiry;
+mod folder;
+pub mod log;
+mod namespaces;
+mod past;
+pub mod pins;
+#[cfg(test)]
+mod tests;
+mod transaction;
+mod vacuum;
+
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use crate::format::{Deletes, RelationName, TableState, deletion_vector};
+use crate::store::Place;
+use crate::{Error, Result};
+pub use changes::Part;
+pub use folder::{Folder, REQUESTS_AT_ONCE};
+pub use namespaces::Container;
+pub use transaction::{MAX_ATTEMPTS, Publish, Transaction, back_off, outraced};
+pub use vacuum::Vacuumed;
+
+/// Where the lake keeps its caches and records, beside the databases.
+const OWN_FOLDER: &str = "_incx";
+
+/// A folder of tables, at `<database>/<schema>/<table>/`.
+#[derive(Clone, Debug)]
+pub struct Lake {
+    root: Place,
+    has_delta_logs: bool,
+}
+
+/// A table as it was at one version. It never changes.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub folder: Folder,
+    pub state: Arc<TableState>,
+}
+
+impl Snapshot {
+    /// Whether files may have been removed since this version, which explains a missing file.
+    pub async fn has_been_vacuumed(&self) -> bool {
+        let latest = self.folder.latest().await;
+        matches!(latest, Ok(Some(latest)) if latest.state.vacuumed > self.state.version)
+    }
+}
+
+impl Lake {
+    pub fn new(root: Place) -> Self {
+        Self { root, has_delta_logs: false }
+    }
+
+    /// Sets whether commits also publish a Delta log.
+    pub fn with_delta_logs(self, has_delta_logs: bool) -> Self {
+        Self { has_delta_logs, ..self }
+    }
+
+    pub fn root(&self) -> &Place {
+        &self.root
+    }
+
+    pub fn folder(&self, name: &RelationName) -> Result<Folder> {
+        let name = name.folded();
+        if [&name.database, &name.schema, &name.name].iter().any(|part| part.is_empty()) {
+            return Err(Error::query(format!("`{name}` has an empty part")));
+        }
+        if name.database == OWN_FOLDER {
+            return Err(Error::query(format!("a database cannot be named `{OWN_FOLDER}`: the lake uses that folder")));
+        }
+        Ok(Folder::new(self.clone(), name))
+    }
+
+    /// Where a cache that can always be rebuilt is kept.
+    pub fn cache(&self, name: &str) -> Place {
+        self.root.join("_incx/cache").child(name)
+    }
+
+    /// The latest version of a table or a view, if there is one.
+    pub async fn snapshot(&self, name: &RelationName) -> Result<Option<Snapshot>> {
+        Ok(self.folder(name)?.latest().await?.filter(|table| !table.state.is_dropped()))
+    }
+
+    /// The names of all table folders. One that holds no commit yet, or ends in a drop, is not a table.
+    pub async fn names(&self) -> Result<Vec<RelationName>> {
+        self.names_in(&Container::default()).await
+    }
+}
+
+/// The positions of a file's deleted rows.
+pub async fn read_deletes(folder: &Folder, deletes: &Deletes) -> Result<RoaringBitmap> {
+    let place = folder.join(&deletes.path);
+    let framed = place.get_range(deletes.offset..deletes.offset + deletes.size + deletion_vector::FRAME).await?;
+    deletion_vector::decode(&framed).map_err(|error| error.context(format!("cannot read `{place}`")))
+}

@@ -1,0 +1,294 @@
+//! Compares a table, row for row, with what a full refresh would give on the inputs of its last build.
+//!
+//! One pass over each side finds the cells that differ, and only their rows get a close look. Nothing is written
+//! unless a repair is asked for, and that is one commit.
+
+mod checksums;
+mod drift;
+mod repair;
+mod report;
+mod sides;
+mod terms;
+mod ties;
+mod trace;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use chrono::{DateTime, NaiveDate, Utc};
+use datafusion::logical_expr::LogicalPlan;
+use futures::{FutureExt, TryStreamExt};
+
+use self::checksums::Cells;
+use self::drift::{Drift, batches};
+use self::repair::Repair;
+pub use self::report::{DateDrift, DriftCounts, DriftedRow, DriftedValue, LeftOut, Repaired, Verification};
+use self::sides::{Reader, scan};
+use self::terms::{Declared, Terms};
+use self::trace::{CLOCK, NUMBERING, Trace};
+use crate::build::job::Job;
+use crate::build::model::Attempts;
+use crate::build::{Model, Pass, around, quoted, window_condition};
+use crate::engine::{Progress, Recorded};
+use crate::scan::Dataset;
+use crate::write::Day;
+use crate::{Error, Result};
+use incx_dbt::project::{Incremental, Layout, Strategy};
+use incx_storage::format::{Operation, Query, TableSchema, TableState};
+
+/// What to compare, and what to do about drift.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct VerifyOptions {
+    /// Compares only the rows of this date and later.
+    pub since: Option<NaiveDate>,
+    /// Adds missing rows and corrects different ones.
+    pub repair: bool,
+    /// Lets a repair delete extra rows too.
+    pub delete_extra: bool,
+}
+
+/// What a verification needs to know beside the model.
+pub(crate) struct Check<'a> {
+    pub options: &'a VerifyOptions,
+    /// An incremental model's config, or a maintained one's.
+    pub config: Result<&'a Incremental, &'a Layout>,
+    pub event_time: Option<&'a str>,
+    /// A post-hook that changes the table's rows.
+    pub rewriting_hook: Option<&'a str>,
+    /// Renders the query as a run at another time would, if Jinja may tell the time.
+    pub render_later: Option<&'a (dyn Fn(Pass) -> Result<Query> + Sync)>,
+}
+
+impl Check<'_> {
+    fn strategy(&self) -> Option<&Strategy> {
+        self.config.ok().map(|config| &config.strategy)
+    }
+
+    fn layout(&self) -> &Layout {
+        self.config.map_or_else(|layout| layout, |config| &config.layout)
+    }
+}
+
+/// The time of a table's last build.
+pub(crate) fn clock_of(table: &TableState) -> DateTime<Utc> {
+    table.origin.clock.unwrap_or(table.time)
+}
+
+pub(crate) async fn verify(model: &Model<'_>, check: &Check<'_>) -> Result<Verification> {
+    let mut attempts = Attempts::default();
+    loop {
+        let (mut job, mut report) = (attempts.start(model).await?, Verification::default());
+        let staged = examine(&mut job, model, check, &mut report).boxed().await;
+        if let Ok(false) = staged {
+            job.transaction.abandon().await;
+            return Ok(report);
+        }
+        if let Some(built) = attempts.judge(model, job.finish(staged.map(|_| Operation::Repair)).await).await? {
+            report.notes.extend(built.notices);
+            report.repaired =
+                Some(Repaired { version: built.version, rows: built.rows, bytes_written: built.bytes_written });
+            return Ok(report);
+        }
+    }
+}
+
+/// Whether a repair has been staged.
+async fn examine(job: &mut Job, model: &Model<'_>, check: &Check<'_>, report: &mut Verification) -> Result<bool> {
+    let compared = Comparison::new(job, model, check, report).boxed().await?;
+    let since = check.options.since.map(|date| date.to_epoch_days());
+    if since.is_some() && compared.terms.date.is_none() {
+        return Err(Error::query("`--since` needs a date for each row, and the model has none that is compared")
+            .with_hint("make a date or a timestamp its first `cluster_by`, or its `event_time`"));
+    }
+    let drift = compared.find(job, since, report).boxed().await?;
+    if since.is_none() && compared.has_all_columns && report.drift == DriftCounts::default() {
+        crate::build::notices::vouch(job, model).await;
+    }
+    let fixable =
+        drift.missing.rows + drift.changed[0].rows + if check.options.delete_extra { drift.extra.rows } else { 0 };
+    if !check.options.repair || fixable == 0 {
+        return Ok(false);
+    }
+    report.refusal = Repair { model, check, compared: &compared, drift: &drift }.stage(job, report).boxed().await?;
+    Ok(report.refusal.is_none())
+}
+
+struct Comparison {
+    terms: Arc<Terms>,
+    /// Folded. A microbatch model has one for each batch.
+    query: Vec<LogicalPlan>,
+    stored: Dataset,
+    trace: Trace,
+    /// Whether the table has every column of the query.
+    has_all_columns: bool,
+}
+
+impl Comparison {
+    async fn new(job: &mut Job, model: &Model<'_>, check: &Check<'_>, report: &mut Verification) -> Result<Self> {
+        let Some((table, schema)) =
+            model.base(job).and_then(|table| Some((table.clone(), table.state.schema()?.clone())))
+        else {
+            return Err(Error::query("the model has no table to verify").with_hint("build it first"));
+        };
+        let clock = clock_of(&table.state);
+        report.version = table.state.version.0;
+        job.session.catalog.recorded = Some(Recorded::of(&table));
+        job.session.state.execution_props_mut().query_execution_start_time = Some(clock);
+        let passes = match check.strategy() {
+            Some(Strategy::Microbatch(batching)) => {
+                let (size, begin) = (batching.batch_size, batching.batch_size.floor(batching.begin));
+                let windows = size.windows((begin, size.ceiling(clock).max(size.shift(begin, 1))))?;
+                windows.into_iter().map(|window| Pass { is_incremental: false, window: Some(window) }).collect()
+            }
+            _ => vec![Pass::default()],
+        };
+        let (mut query, mut trace) = (Vec::new(), Trace::default());
+        model.run_hooks(job, &model.hooks.header, passes[0]).await?;
+        for &pass in &passes {
+            let rendered = model.render(job, None, pass)?;
+            let plan = resolve(job, model, check, (rendered, pass), &schema).await?;
+            if query.is_empty() {
+                trace = Trace::of(&plan);
+            }
+            query.push(job.session.fold(plan).await?);
+        }
+        if let Some(render) = check.render_later {
+            let later = Trace::of(&resolve(job, model, check, (render(passes[0])?, passes[0]), &schema).await?);
+            let columns = trace.columns.iter_mut().zip(later.columns);
+            columns
+                .filter(|(now, later)| now.constants != later.constants)
+                .for_each(|(now, _)| now.varies = Some(CLOCK));
+        }
+        job.notices.clear();
+        if job.reads_itself() {
+            report.notes.push("the query reads its own table even in a full refresh, and gets it as it is now".into());
+        }
+        let recorded = &table.state.origin.fingerprint;
+        if !recorded.is_empty() && !recorded.starts_with(model.fingerprint) {
+            report.notes.push("the model has changed since its last build, and its current SQL is used".into());
+        }
+        report.notes.extend(job.session.catalog.recorded.iter().flat_map(|inputs| inputs.notes.clone()));
+        let dates = check.layout().cluster_by.first().map(String::as_str).into_iter().chain(check.event_time);
+        let (declared, sent) =
+            (Declared { strategy: check.strategy(), dates: dates.collect() }, query[0].schema().clone());
+        let terms = Terms::new(&mut job.session, &schema, (sent.as_arrow(), &trace), &declared, report).await?;
+        let has_all_columns = sent.fields().iter().all(|field| schema.position(field.name()).is_some());
+        let stored = Dataset::of_table(job.this(), &table, model.engine.resources.tuning.pruning, Progress::default());
+        Ok(Self { terms: Arc::new(terms), query, stored, trace, has_all_columns })
+    }
+
+    async fn find(&self, job: &Job, since: Option<Day>, report: &mut Verification) -> Result<Drift> {
+        let reader = Reader { session: &job.session, terms: &self.terms };
+        let (plain, placed) = ([scan(self.stored.clone())?], [scan(self.stored.with_places())?]);
+        let bounded = since.map(|since| [since..=Day::MAX]);
+        let mut days = bounded.as_ref().map(|days| &days[..]);
+        // A row that SQL leaves open may have another date in the second pass.
+        let by_date = self.terms.date.is_some() && self.trace.open_rows.is_empty();
+        let (cells, rows) = Cells::of(reader, [&self.query, &plain], days, by_date).await?;
+        [report.rows_expected, report.rows_stored] = rows;
+        if cells.is_empty() {
+            return Ok(Drift::none(&job.session.engine.resources));
+        }
+        let (ranges, cells) = (cells.ranges(), Arc::new(cells));
+        let suspects = Arc::new({
+            let cells = cells.clone();
+            move |terms: &Terms, rows: &RecordBatch, identities: &[u64]| cells.hold(terms, rows, identities)
+        });
+        let mut drift = Drift::among(reader, [&self.query, &placed], ranges.as_deref().or(days), suspects).await?;
+        if let Some(since) = since.filter(|_| self.terms.key.is_some()) {
+            let moved = self.moved_across(reader, &plain, since, &drift).await?;
+            if !moved.is_empty() {
+                let suspects = Arc::new(move |terms: &Terms, rows: &RecordBatch, identities: &[u64]| {
+                    let (held, days) = (cells.hold(terms, rows, identities)?, terms.days(rows)?);
+                    let is_suspect = |((held, day), identity)| {
+                        (held && (since..Day::MAX).contains(&day)) || moved.binary_search(identity).is_ok()
+                    };
+                    Ok(held.into_iter().zip(days).zip(identities).map(is_suspect).collect())
+                });
+                days = None;
+                drop(drift);
+                drift = Drift::among(reader, [&self.query, &placed], days, suspects).await?;
+            }
+        }
+        let mut open = self.trace.open_rows.clone();
+        if open.contains(NUMBERING)
+            && let Some(ties) = ties::set_aside(reader, &self.query, days, &mut drift).await?
+        {
+            open.remove(NUMBERING);
+            let note =
+                format!("{ties} row(s) differ only by {NUMBERING}, which is no drift; a further key would settle them");
+            report.notes.extend((ties > 0).then_some(note));
+        }
+        report.tally(&self.terms, &drift)?;
+        if drift.at_boundary > 0 {
+            report.notes.push(format!(
+                "{} row(s) differ only by one step of a rounded floating-point aggregate, which may be no drift",
+                drift.at_boundary
+            ));
+        }
+        if !report.is_right() {
+            report
+                .notes
+                .extend(open.iter().map(|cause| format!("the differences may be no drift: rows depend on {cause}")));
+        }
+        // A value that identifies its row cannot be seen to differ: the row goes missing, and another is extra.
+        let identifying = self.terms.key.as_ref().map_or_else(|| self.terms.exact.clone(), |key| key.columns());
+        for (at, (column, cause)) in self.terms.table.names().zip(&self.terms.open).enumerate() {
+            let cause = cause
+                .filter(|_| report.columns.contains_key(column) || (identifying.contains(&at) && !report.is_right()));
+            report
+                .notes
+                .extend(cause.map(|cause| format!("`{column}` may differ with no drift: it depends on {cause}")));
+        }
+        Ok(drift)
+    }
+
+    /// The sorted identities of missing and extra rows that the other side has before `since`, or with no date. To
+    /// add or delete such a row would double or lose its key. Only keys are read.
+    async fn moved_across(
+        &self,
+        reader: Reader<'_>,
+        stored: &[LogicalPlan],
+        since: Day,
+        drift: &Drift,
+    ) -> Result<Vec<u64>> {
+        let (earlier, mut moved) = ([Day::MIN..=since - 1, Day::MAX..=Day::MAX], Vec::new());
+        for (alone, other) in [(&drift.missing, stored), (&drift.extra, &self.query[..])] {
+            let mut wanted = Vec::new();
+            for rows in batches(alone) {
+                wanted.extend(self.terms.identities(&rows?)?);
+            }
+            if wanted.is_empty() {
+                continue;
+            }
+            wanted.sort_unstable();
+            let keys = other.iter().map(|plan| reader.keys_of(plan, Some(&earlier))).collect::<Result<Vec<_>>>()?;
+            let hits = Arc::new(move |terms: &Terms, rows: RecordBatch| {
+                Ok(terms
+                    .identities(&rows)?
+                    .into_iter()
+                    .filter(|key| wanted.binary_search(key).is_ok())
+                    .collect::<Vec<_>>())
+            });
+            moved.extend(reader.each(&keys, None, hits).try_concat().await?);
+        }
+        moved.sort_unstable();
+        Ok(moved)
+    }
+}
+
+/// The plan of the rows that a full refresh would store in one pass.
+async fn resolve(
+    job: &mut Job,
+    model: &Model<'_>,
+    check: &Check<'_>,
+    (query, pass): (Query, Pass),
+    table: &TableSchema,
+) -> Result<LogicalPlan> {
+    const BATCH: &str = "dbt_internal_batch";
+    let query = model.contracted(job, query).await?;
+    let Some((window, time)) = pass.window.zip(check.event_time) else { return job.session.resolve(&query).await };
+    let time = table.position(time).map_or_else(|| time.to_owned(), |_| quoted(time));
+    let inside = around(&query, BATCH, format!("select * from {BATCH} where {}", window_condition(&time, window)));
+    job.session.resolve(&inside).await.map_err(|error| error.at_sql(None).outside_ctes())
+}
