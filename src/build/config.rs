@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, when};
 use itertools::Itertools;
 
 use crate::dialect::start_of_unit;
-use crate::engine::{Binder, Session};
+use crate::engine::{FormulaBinder, Session};
 use crate::scan::Digest;
 use crate::write::{Key, Keys, Partitions, Predicates, Rule};
 use crate::{Error, Result};
@@ -28,7 +28,7 @@ pub fn describe(config: &Incremental, key: &Key) -> Digest {
 }
 
 pub async fn bind_strategy(session: &mut Session, table: &TableSchema, strategy: &Strategy) -> Result<Plan> {
-    let binder = &mut Binder::new(session, table)?;
+    let binder = &mut FormulaBinder::new(session, table)?;
     match strategy {
         Strategy::Append => Ok(Plan::Append),
         Strategy::DeleteInsert(matching) => bind_upsert(binder, matching, Rule::DeleteInsert).await,
@@ -41,7 +41,7 @@ pub async fn bind_strategy(session: &mut Session, table: &TableSchema, strategy:
     }
 }
 
-async fn bind_upsert(binder: &mut Binder<'_>, matching: &Matching, rule: Rule) -> Result<Plan> {
+async fn bind_upsert(binder: &mut FormulaBinder<'_>, matching: &Matching, rule: Rule) -> Result<Plan> {
     let mut parts = Vec::new();
     for text in &matching.key {
         parts.extend(binder.expressions("unique_key", text).await?);
@@ -50,7 +50,7 @@ async fn bind_upsert(binder: &mut Binder<'_>, matching: &Matching, rule: Rule) -
     Ok(Plan::Upsert { key: key(binder, "unique_key", parts)?, rule, null_keys: matching.null_keys, predicates })
 }
 
-fn key(binder: &Binder<'_>, config: &str, parts: Vec<Expr>) -> Result<Key> {
+fn key(binder: &FormulaBinder<'_>, config: &str, parts: Vec<Expr>) -> Result<Key> {
     let parts = parts.into_iter().unique().collect_vec();
     let formulas: Vec<_> = parts.iter().map(|part| binder.formula(part)).try_collect()?;
     for (part, formula) in parts.iter().zip(&formulas) {
@@ -79,7 +79,7 @@ fn kept_columns(table: &TableSchema, update: &UpdateColumns) -> Result<Vec<usize
     Ok((0..table.columns.len()).filter(|column| named.contains(column) == keep_named).collect())
 }
 
-async fn bind_partitions(binder: &mut Binder<'_>, partitioning: &Partitioning) -> Result<Partitions> {
+async fn bind_partitions(binder: &mut FormulaBinder<'_>, partitioning: &Partitioning) -> Result<Partitions> {
     let mut fields = Vec::new();
     for field in &partitioning.fields {
         let mut parts = binder.expressions("partition_by", &field.field).await?;
@@ -112,14 +112,14 @@ async fn bind_partitions(binder: &mut Binder<'_>, partitioning: &Partitioning) -
 }
 
 /// The partition of `field` that holds a constant of the same type.
-pub fn one_partition(binder: &Binder<'_>, field: Expr, grain: Grain, value: Expr) -> Result<Partitions> {
+pub fn one_partition(binder: &FormulaBinder<'_>, field: Expr, grain: Grain, value: Expr) -> Result<Partitions> {
     let mut partitions =
         Partitions::new(key(binder, "event_time", vec![partition_of(field, grain, binder.schema())?])?);
     list_partition(binder, &mut partitions, value, grain)?;
     Ok(partitions)
 }
 
-fn list_partition(binder: &Binder<'_>, partitions: &mut Partitions, value: Expr, grain: Grain) -> Result<()> {
+fn list_partition(binder: &FormulaBinder<'_>, partitions: &mut Partitions, value: Expr, grain: Grain) -> Result<()> {
     let partition = binder.formula(&partition_of(value, grain, binder.schema())?)?;
     partitions.add(vec![vec![partition.evaluate_with(1, &|_| arrow::array::new_empty_array(&DataType::Null))?]]);
     Ok(())

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::job::Job;
 use super::model::Model;
 use super::repeats::unsound_keys;
-use crate::engine::Binder;
+use crate::engine::FormulaBinder;
 use crate::scan::Dataset;
 use crate::write::Checks;
 use crate::{Error, Result};
@@ -80,7 +80,7 @@ impl<'a> Constraints<'a> {
             if only.is_some() && state.files.iter().all(|file| is_proven(file)) {
                 continue;
             }
-            let (mut binder, mut parts) = (Binder::new(&mut job.session, schema)?, Vec::new());
+            let (mut binder, mut parts) = (FormulaBinder::new(&mut job.session, schema)?, Vec::new());
             for text in key {
                 parts.extend(binder.expressions(config, text).await?);
             }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::job::Job;
 use super::outer::{INNER, around, quoted};
-use crate::engine::{Binder, Session};
+use crate::engine::{FormulaBinder, Session};
 use crate::write::Checks;
 use crate::{Error, Result};
 use incx_dbt::project::Contract;
@@ -92,7 +92,7 @@ fn scale(kind: &ColumnType) -> i8 {
 }
 
 async fn bind_checks(session: &mut Session, contract: &Contract, columns: &TableSchema) -> Result<Option<Checks>> {
-    let (mut binder, mut conditions) = (Binder::new(session, columns)?, Vec::new());
+    let (mut binder, mut conditions) = (FormulaBinder::new(session, columns)?, Vec::new());
     for name in contract.unique.iter().flatten() {
         stored_name(columns, name)?;
     }

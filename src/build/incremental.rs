@@ -12,7 +12,7 @@ use super::job::Job;
 use super::schema_change::{Evolution, evolve, refuse_zone_casts};
 use super::{Model, Pass, notices, table, upsert};
 use crate::analysis::RowWise;
-use crate::engine::{Binder, Planned};
+use crate::engine::{FormulaBinder, Planned};
 use crate::write::{Clustering, Destination, Partitions, Rule, Stored, Upsert};
 use crate::{Error, Result};
 use incx_dbt::project::{Incremental, Layout, OnSchemaChange, Strategy};
@@ -110,7 +110,7 @@ pub async fn adopt_columns(
 ) -> Result<(TableSchema, Clustering)> {
     let evolution = evolve(stored, sent, rule)?;
     refuse_zone_casts(stored, &evolution.schema, sent, job.session.scope.time_zone)?;
-    let clustering = Binder::new(&mut job.session, &evolution.schema)?.clustering(&layout.cluster_by).await?;
+    let clustering = FormulaBinder::new(&mut job.session, &evolution.schema)?.clustering(&layout.cluster_by).await?;
     if evolution.schema != *stored {
         change_schema(job, &evolution, &clustering).await?;
     }

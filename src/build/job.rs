@@ -12,8 +12,8 @@ use crate::scan::{Dataset, FileCounts};
 use crate::write::{Checks, Clustering, Key, Stored, TableWriter, update_index};
 use crate::{ErrorKind, Result, upkeep};
 use incx_storage::format::{
-    Basis, Computed, Condition, Coverage, DataFile, Input, Inputs, Loaded, Operation, Origin, Query, RelationName,
-    RowCounts, TableSchema,
+    Basis, CompleteWindows, Computed, Condition, Coverage, DataFile, Input, Inputs, Operation, Origin, Query,
+    RelationName, RowCounts, TableSchema,
 };
 use incx_storage::table::{Publish, Snapshot, Transaction};
 
@@ -34,7 +34,7 @@ pub struct Job {
     /// The constraints that new rows must meet.
     pub checks: Option<Arc<Checks>>,
     /// The windows that a microbatch model has loaded.
-    pub loaded: Option<Loaded>,
+    pub loaded: Option<CompleteWindows>,
     /// The query that an incremental model's rows came from.
     pub basis: Option<Basis>,
     /// The node's query as it was last rendered.
@@ -69,7 +69,7 @@ impl Job {
             transaction: Transaction::begin(engine.lake.folder(name)?, head.as_ref()),
             session,
             checks: None,
-            loaded: existing.as_ref().and_then(|table| table.state.origin.loaded.clone()),
+            loaded: existing.as_ref().and_then(|table| table.state.origin.complete_windows.clone()),
             basis: existing.as_ref().and_then(|table| table.state.origin.basis.clone()),
             rendered: None,
             quoted: existing.as_ref().map(|table| table.state.origin.quoted.clone()).unwrap_or_default(),
@@ -203,7 +203,7 @@ impl Job {
                 fingerprint,
                 dialect,
                 coverage,
-                loaded,
+                complete_windows: loaded,
                 computed,
                 clock,
                 basis: self.basis.clone(),

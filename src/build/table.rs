@@ -11,7 +11,7 @@ use super::job::Job;
 use super::notices::floors;
 use crate::Result;
 use crate::analysis::{Identified, RowWise};
-use crate::engine::Binder;
+use crate::engine::FormulaBinder;
 use crate::write::{Conform, Destination, keys_are_distinct};
 use incx_dbt::project::{Incremental, Layout};
 use incx_storage::format::{Computed, DataFile, Definition, Operation, Query, TableSchema};
@@ -57,7 +57,7 @@ pub async fn stage_plan(
     {
         keyed = Some((RowWise::of(plan, describe(config, &key)).filter(|_| predicates.is_none()), key));
     }
-    let clustering = Binder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
+    let clustering = FormulaBinder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
     let batch = Batch::new(plan, &schema, &clustering);
     let unique_key = keyed.as_ref().filter(|(row_wise, _)| row_wise.is_some()).map(|(_, key)| key.clone());
     let (files, tally) = batch.write(job, &Destination { unique_key, ..batch.destination(job) }, 0).await?;

@@ -25,7 +25,7 @@ use crate::engine::runtime::{roomy, with_room};
 use crate::engine::{Progress, Session};
 use crate::scan::adapt;
 use crate::{Engine, Error, RelationName, Result, Scope};
-use incx_storage::table::Container;
+use incx_storage::table::Namespace;
 use incx_storage::time::{has_nanos, holds};
 
 impl Engine {
@@ -34,7 +34,7 @@ impl Engine {
     /// Each query reads the tables and views as they are when it is planned. Listings show those that exist now.
     pub async fn catalog(&self, database: &str) -> Result<Arc<dyn CatalogProvider>> {
         let (database, session) = (database.to_lowercase(), Session::new(self, &Scope::default(), Progress::default()));
-        let found = session.catalog.directory().relations(&Container::new(&[database.as_str()])).await?;
+        let found = session.catalog.directory().relations(&Namespace::new(&[database.as_str()])).await?;
         let listed = found.iter().map(|relation| relation.folder.name().clone()).collect();
         Ok(Arc::new(Listing { engine: self.clone(), database, schema: String::new(), listed }))
     }

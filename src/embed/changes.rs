@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use itertools::Itertools;
 
 use super::{RowStream, TableVersion};
-use crate::write::{Bag, Resources, Rows, Spool, Stored, compute, whole_rows};
+use crate::write::{Multiset, Resources, Rows, Spool, Stored, compute, whole_rows};
 use crate::{Error, Result};
 use incx_storage::format::Version;
 
@@ -65,7 +65,7 @@ fn net(both: Spool, resources: &Arc<Resources>) -> Result<[Spool; 2]> {
     for slice in both.into_slices(resources.step_memory(), &keys)? {
         let batches = slice.load()?.batches.iter().map(unmarked).collect_vec();
         let gone = batches.iter().map(|(rows, is_added)| filter_record_batch(rows, &not(is_added)?));
-        let mut gone = Bag::new(gone.try_collect()?)?;
+        let mut gone = Multiset::new(gone.try_collect()?)?;
         for (rows, is_added) in &batches {
             added.push(gone.unmatched(&filter_record_batch(rows, is_added)?)?)?;
         }

@@ -21,14 +21,14 @@ const TABLE: &str = "dbt_internal_dest";
 const TABLE_ALIAS: &str = "dbt_incremental_target";
 const BATCH: &str = "dbt_internal_source";
 
-pub struct Binder<'a> {
+pub struct FormulaBinder<'a> {
     session: &'a mut Session,
     table: &'a TableSchema,
     /// The table's columns, unqualified, and then the batch's.
     columns: DFSchema,
 }
 
-impl<'a> Binder<'a> {
+impl<'a> FormulaBinder<'a> {
     pub fn new(session: &'a mut Session, table: &'a TableSchema) -> Result<Self> {
         let own = DFSchema::try_from(table.arrow())?;
         let sent = table.columns.iter().map(|column| column.kind.field(&format!("{BATCH} {}", column.name)));

@@ -19,7 +19,7 @@ use datafusion::prelude::SessionConfig;
 
 pub(crate) use self::binding::{Binding, Function};
 pub(crate) use self::catalog::recorded::Recorded;
-pub(crate) use self::formulas::Binder;
+pub(crate) use self::formulas::FormulaBinder;
 use self::optimizer::{logical_rules, physical_rules};
 pub(crate) use self::session::{Planned, Session};
 pub use crate::scan::Progress;

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::Connection;
 use crate::{Error, Result, upkeep};
 use incx_storage::format::{Copied, DataFile, Dialect, Operation, Origin, RelationName, RowCounts};
-use incx_storage::table::{Container, Folder, Publish, Snapshot, Transaction, pins};
+use incx_storage::table::{Folder, Namespace, Publish, Snapshot, Transaction, pins};
 
 /// One table's staged writes. A clone is a savepoint.
 #[derive(Clone)]
@@ -123,7 +123,7 @@ impl Draft {
 pub struct Staged {
     pub drafts: IndexMap<RelationName, Draft>,
     /// Databases and schemas, and whether each is to exist.
-    pub marks: Vec<(Container, bool)>,
+    pub marks: Vec<(Namespace, bool)>,
 }
 
 impl Staged {
@@ -155,8 +155,8 @@ impl Staged {
             let error = error.context(format!("only the changes to {} were committed", done.join(", ")));
             return self.abandon_for(error.with_hint("see `incx history`; `incx restore` can undo them")).await;
         }
-        for (container, exists) in &self.marks {
-            connection.engine.lake.mark(container, *exists).await?;
+        for (namespace, exists) in &self.marks {
+            connection.engine.lake.mark(namespace, *exists).await?;
         }
         Ok(None)
     }

@@ -45,7 +45,7 @@ impl Job {
         let table = draft.transaction.snapshot();
         catalog.pin(&table);
         if matches!(operation, Operation::Replace | Operation::View | Operation::Drop | Operation::Clone) {
-            self.loaded.clone_from(&table.state.origin.loaded);
+            self.loaded.clone_from(&table.state.origin.complete_windows);
         }
         self.existing = Some(table).filter(|table| !table.state.is_dropped());
         (self.transaction, self.coverage) = (draft.transaction, None);

@@ -35,7 +35,7 @@ use crate::engine::{Engine, Progress, RelationKind, Scope, Session};
 use crate::scan::FileCounts;
 use crate::{Error, ErrorKind, Result, TimeZone};
 use incx_storage::format::{Query, RelationName};
-use incx_storage::table::{Container, Snapshot};
+use incx_storage::table::{Namespace, Snapshot};
 
 /// Runs statements on a lake. It holds temporary tables and the schema in use, which its clones share.
 #[derive(Clone)]
@@ -151,13 +151,13 @@ impl Connection {
 
     /// The tables and views of a schema, in name order.
     pub async fn relations(&self, database: &str, schema: &str) -> Result<Vec<(RelationName, RelationKind)>> {
-        let found = self.session().catalog.directory().relations(&Container::new(&[database, schema])).await?;
+        let found = self.session().catalog.directory().relations(&Namespace::new(&[database, schema])).await?;
         Ok(found.iter().map(|relation| (relation.folder.name().clone(), RelationKind::of(relation))).collect())
     }
 
     /// The names in the whole lake, and of temporary tables. None is opened, so some may have been dropped.
     pub async fn names(&self) -> Result<Vec<RelationName>> {
-        self.session().catalog.directory().names(&Container::default()).await
+        self.session().catalog.directory().names(&Namespace::default()).await
     }
 
     /// Whether there is a table or a view of this name.

@@ -8,7 +8,7 @@ use crate::dialect::statement::{Name, Object};
 use crate::engine::RelationKind;
 use crate::{Error, Result};
 use incx_storage::format::{Operation, RelationName, RowCounts};
-use incx_storage::table::{Container, Snapshot};
+use incx_storage::table::{Namespace, Snapshot};
 
 /// A project's defaults, for a scope that has none.
 const DATABASE: &str = "lake";
@@ -40,7 +40,7 @@ impl Work<'_> {
             return Ok(database.clone());
         }
         let databases =
-            self.session.catalog.directory().containers(&Container::default(), 1, &self.session.scope).await?;
+            self.session.catalog.directory().namespaces(&Namespace::default(), 1, &self.session.scope).await?;
         let only = databases.into_iter().flat_map(|database| database.0).exactly_one();
         Ok(only.unwrap_or_else(|_| DATABASE.to_owned()))
     }

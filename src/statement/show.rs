@@ -14,7 +14,7 @@ use crate::dialect::statement::{Listing, Name, Object, spell_column, spell_name,
 use crate::engine::{RelationKind, Session};
 use crate::{Error, Result};
 use incx_storage::format::{Dialect, Query, RelationName};
-use incx_storage::table::{Container, Snapshot};
+use incx_storage::table::{Namespace, Snapshot};
 
 type Cells = Vec<Option<String>>;
 
@@ -101,19 +101,19 @@ impl Work<'_> {
             return self.answer_with("table_name schema_name column_name data_type", rows, like.map(|like| (2, like)));
         }
         let object = object.unwrap_or(if listing == Listing::Schemas { Object::Database } else { Object::Schema });
-        let container = match (name, &scope.namespace) {
-            (Some(name), _) => self.existing_container(object, name).await.map_err(|error| name.blame(error))?,
-            _ if matches!(listing, Listing::Databases | Listing::AllObjects) => Container::default(),
-            (None, Some((database, _))) if object == Object::Database => Container::new(&[database]),
-            (None, Some((database, schema))) => Container::new(&[database, schema]),
-            (None, None) => Container::default(),
+        let namespace = match (name, &scope.namespace) {
+            (Some(name), _) => self.existing_namespace(object, name).await.map_err(|error| name.blame(error))?,
+            _ if matches!(listing, Listing::Databases | Listing::AllObjects) => Namespace::default(),
+            (None, Some((database, _))) if object == Object::Database => Namespace::new(&[database]),
+            (None, Some((database, schema))) => Namespace::new(&[database, schema]),
+            (None, None) => Namespace::default(),
         };
         let like = like.map(|like| (0, like));
         if matches!(listing, Listing::Databases | Listing::Schemas) {
-            let found = directory.containers(&container, 1 + usize::from(listing == Listing::Schemas), &scope).await?;
+            let found = directory.namespaces(&namespace, 1 + usize::from(listing == Listing::Schemas), &scope).await?;
             let mut rows = found
                 .iter()
-                .map(|Container(parts)| spell(&parts.iter().map(String::as_str).collect_vec()))
+                .map(|Namespace(parts)| spell(&parts.iter().map(String::as_str).collect_vec()))
                 .collect_vec();
             rows.iter_mut().filter(|_| scope.dialect == Dialect::Snowflake).for_each(|row| row.reverse());
             let header = match (listing, scope.dialect) {
@@ -142,7 +142,7 @@ impl Work<'_> {
             (_, Dialect::Snowflake) => "name database_name schema_name kind rows",
             (_, Dialect::DuckDb) => "name",
         };
-        let rows = directory.relations(&container).await?.iter().filter(is_wanted).map(row).collect();
+        let rows = directory.relations(&namespace).await?.iter().filter(is_wanted).map(row).collect();
         self.answer_with(header, rows, like)
     }
 

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::draft::{Draft, Home, Staged};
 use super::{Connection, Executed};
 use crate::dialect::statement::{Object, Statement};
-use crate::engine::{Binder, Session};
+use crate::engine::{FormulaBinder, Session};
 use crate::scan::adapt;
 use crate::write::{Clustering, TableWriter};
 use crate::{Error, Result, TimeZone};
@@ -57,7 +57,7 @@ impl<'a> Work<'a> {
                     self.create(create, sql).await.map_err(|error| create.name.blame(error))?;
                 }
                 Statement::Create(create) => {
-                    self.create_container(create).await.map_err(|error| create.name.blame(error))?
+                    self.create_namespace(create).await.map_err(|error| create.name.blame(error))?
                 }
                 Statement::Alter { object, name, if_exists, alterations } => {
                     self.alter(*object, name, *if_exists, alterations).await.map_err(|error| name.blame(error))?;
@@ -66,7 +66,7 @@ impl<'a> Work<'a> {
                     self.rename(name, *if_exists, to, *swap).await?
                 }
                 Statement::Rename { object, name, if_exists, to, swap } => {
-                    self.rename_container(*object, name, *if_exists, to, *swap)
+                    self.rename_namespace(*object, name, *if_exists, to, *swap)
                         .await
                         .map_err(|error| name.blame(error))?;
                 }
@@ -81,7 +81,7 @@ impl<'a> Work<'a> {
                     self.show(*listing, like.as_deref(), within.as_ref()).await?
                 }
                 Statement::Use(object, name) => {
-                    self.use_container(*object, name).await.map_err(|error| name.blame(error))?
+                    self.use_namespace(*object, name).await.map_err(|error| name.blame(error))?
                 }
                 Statement::SetTimeZone(zone) => {
                     let mut shared = self.connection.shared.lock();
@@ -156,7 +156,7 @@ impl<'a> Work<'a> {
         let table = self.draft(name).await?.transaction.snapshot();
         let own = std::mem::replace(&mut self.session.scope.dialect, table.state.origin.dialect);
         let clustering: Result<Clustering> =
-            async { Binder::new(&mut self.session, schema)?.clustering(cluster_by).await }.await;
+            async { FormulaBinder::new(&mut self.session, schema)?.clustering(cluster_by).await }.await;
         self.session.scope.dialect = own;
         let (resources, progress) = (self.session.engine.resources.clone(), self.session.catalog.progress.clone());
         Ok(TableWriter::new(table.folder, schema.clone(), clustering?, resources, progress))

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::choose::{Choice, Policy};
-use crate::engine::{Binder, Engine, Progress, Scope, Session};
+use crate::engine::{Engine, FormulaBinder, Progress, Scope, Session};
 use crate::scan::{Dataset, ParquetFile, ScanFile};
 use crate::write::{Clustering, TableWriter, days_of};
 use crate::{Error, ErrorKind, Result};
@@ -65,7 +65,7 @@ pub async fn step(engine: &Engine, table: &Snapshot, policy: &Policy) -> Result<
     }
     let scope = Scope { dialect: table.state.origin.dialect, ..Scope::default() };
     let mut session = Session::new(engine, &scope, Progress::default());
-    let clustering = Binder::new(&mut session, schema)?.clustering(cluster_by).await?;
+    let clustering = FormulaBinder::new(&mut session, schema)?.clustering(cluster_by).await?;
     let dataset = Dataset::of_table(String::new(), table, false, Progress::default());
     let one_date = one_date_files(&dataset, &clustering)?;
     let chosen = policy.choose(&table.state, &|file| one_date.contains(&file.path));

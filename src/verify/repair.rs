@@ -18,7 +18,7 @@ use super::{Check, Comparison, Verification};
 use crate::build::job::Job;
 use crate::build::repeats::unsound_keys;
 use crate::build::{Model, Pass};
-use crate::engine::{Binder, Progress, Session};
+use crate::engine::{FormulaBinder, Progress, Session};
 use crate::scan::Dataset;
 use crate::{Error, Result};
 use incx_dbt::project::Strategy;
@@ -102,7 +102,7 @@ impl Repair<'_> {
         else {
             return Ok(None);
         };
-        let (mut binder, mut bound) = (Binder::new(&mut job.session, &terms.table)?, Vec::new());
+        let (mut binder, mut bound) = (FormulaBinder::new(&mut job.session, &terms.table)?, Vec::new());
         for text in &matching.key {
             bound.extend(binder.expressions("unique_key", text).await?);
         }
@@ -116,7 +116,7 @@ impl Repair<'_> {
     async fn write(&self, job: &mut Job) -> Result<()> {
         let (Comparison { terms, stored, .. }, drift) = (self.compared, self.drift);
         let clustering =
-            Binder::new(&mut job.session, &terms.table)?.clustering(&self.check.layout().cluster_by).await?;
+            FormulaBinder::new(&mut job.session, &terms.table)?.clustering(&self.check.layout().cluster_by).await?;
         let (mut writer, width) = (job.writer(&terms.table, &clustering), terms.table.columns.len());
         let mut places = vec![RoaringBitmap::new(); stored.files.len()];
         let mut hide = |rows: &RecordBatch| {

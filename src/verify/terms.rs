@@ -9,7 +9,7 @@ use super::report::{LeftOut, Verification};
 use super::trace::Trace;
 use crate::Result;
 use crate::build::config::{Plan, bind_strategy};
-use crate::engine::{Binder, Session};
+use crate::engine::{FormulaBinder, Session};
 use crate::scan::Formula;
 use crate::write::{Conform, Day, Key, Keys, Rule, days_of, whole_rows};
 use incx_dbt::project::Strategy;
@@ -119,7 +119,7 @@ impl Terms {
                 _ => {}
             }
         }
-        let mut binder = Binder::new(session, table)?;
+        let mut binder = FormulaBinder::new(session, table)?;
         for text in &declared.dates {
             // An `event_time` that only other models use need not be a column of this one.
             let Some(expr) = binder.expressions("cluster_by", text).await.ok().and_then(|all| all.into_iter().next())

@@ -36,7 +36,7 @@ pub use key_set::KeySet;
 pub use keys::{AscendingKeys, Key, KeyColumn, Keys};
 pub use locate::Stored;
 pub use lookup::Finder;
-pub use multiset::{Bag, whole_rows};
+pub use multiset::{Multiset, whole_rows};
 pub use overwrite::{Partitions, distinct};
 pub use predicates::Predicates;
 pub use resources::{Resources, compute, in_parallel};

@@ -12,7 +12,7 @@ use super::{KeySet, Keys};
 use crate::Result;
 use incx_storage::time::WITH_OFFSET;
 
-pub struct Bag {
+pub struct Multiset {
     batches: Vec<RecordBatch>,
     /// `None` for no rows.
     set: Option<KeySet>,
@@ -21,7 +21,7 @@ pub struct Bag {
     pub left: u64,
 }
 
-impl Bag {
+impl Multiset {
     pub fn new(batches: Vec<RecordBatch>) -> Result<Self> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let set = (rows > 0).then(|| whole_rows(&batches).map(KeySet::new)).transpose()?;

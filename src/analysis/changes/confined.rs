@@ -4,7 +4,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, lit};
 use itertools::Itertools;
 
-use super::{Delta, is_row_wise};
+use super::{InputChanges, is_row_wise};
 use crate::analysis::plans::inline;
 use crate::scan::{Dataset, is_monotone};
 use incx_storage::format::{Bound, ColumnStats};
@@ -12,7 +12,7 @@ use incx_storage::format::{Bound, ColumnStats};
 /// For each column, constants that its values lie between, unless it is NULL.
 type Bounds = Vec<Option<(Expr, Expr)>>;
 
-impl Delta {
+impl InputChanges {
     /// A condition on these columns that holds for every row that a lost file may have given or changed.
     pub(super) fn confined(&self, plan: &LogicalPlan, columns: &[Expr]) -> Option<Expr> {
         let files = self.0.iter().flat_map(|(name, change)| change.lost.iter().map(move |stats| (name, stats)));

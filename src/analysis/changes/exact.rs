@@ -2,7 +2,7 @@
 
 use datafusion::logical_expr::{Join, JoinType, LogicalPlan};
 
-use super::{Delta, all_of, facing_left, is_row_wise, joined, over, reading};
+use super::{InputChanges, all_of, facing_left, is_row_wise, joined, over, reading};
 use crate::Result;
 
 /// The new rows are the old ones, plus `added`, minus `removed`. A row may be in both.
@@ -30,7 +30,7 @@ impl Exact {
     }
 }
 
-impl Delta {
+impl InputChanges {
     /// `None` for any other shape, or if some old rows cannot be read.
     pub fn exact(&self, plan: &LogicalPlan) -> Result<Option<Exact>> {
         match plan {

@@ -41,9 +41,9 @@ pub struct InputChange {
 
 /// The changed inputs, by their datasets' names.
 #[derive(Default)]
-pub struct Delta(pub HashMap<String, InputChange>);
+pub struct InputChanges(pub HashMap<String, InputChange>);
 
-impl Delta {
+impl InputChanges {
     fn of_scan(&self, scan: &TableScan) -> Option<&InputChange> {
         self.0.get(&Dataset::behind(&scan.source)?.name)
     }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::Delta;
+use super::InputChanges;
 use crate::Result;
 use crate::write::{KeyColumn, KeySet, Keys};
 use incx_storage::format::Bound;
@@ -45,7 +45,7 @@ impl Region {
     }
 }
 
-impl Delta {
+impl InputChanges {
     /// Whether a row of the plan, with these columns, has one of the keys or may have come from a lost file.
     pub fn stale(&self, plan: &LogicalPlan, keys: Option<&Region>, row: &[Expr]) -> Option<Expr> {
         keys.map(|keys| keys.holds(row)).into_iter().chain(self.confined(plan, row)).reduce(Expr::or)

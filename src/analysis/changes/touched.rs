@@ -6,7 +6,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Window, lit};
 use itertools::Itertools;
 
-use super::{Delta, all_of, facing_left, is_row_wise, joined, over, reading, shaped, sharing, unsupported};
+use super::{InputChanges, all_of, facing_left, is_row_wise, joined, over, reading, shaped, sharing, unsupported};
 use crate::Result;
 use crate::write::Keys;
 
@@ -27,17 +27,17 @@ impl Touched {
 }
 
 struct Search<'a> {
-    delta: &'a Delta,
+    changes: &'a InputChanges,
     /// Whether to read the other rows of a window's touched partitions, so that all their columns are known.
     reads_partitions: bool,
 }
 
-impl Delta {
+impl InputChanges {
     /// Some of the plan's columns, and their distinct values in the rows that may differ. With no columns, any row may.
     /// An error says which part of the query stands in the way.
     pub fn touched(&self, plan: &LogicalPlan) -> Result<Option<(Vec<usize>, LogicalPlan)>> {
         let keys = |reads_partitions| {
-            let Touched { rows, known } = Search { delta: self, reads_partitions }.touched(plan)?;
+            let Touched { rows, known } = Search { changes: self, reads_partitions }.touched(plan)?;
             // JSON that is equal can be spelt in several ways.
             let is_key = |&at: &usize| {
                 let kind = plan.schema().field(at).data_type();
@@ -61,9 +61,9 @@ impl Search<'_> {
     fn touched(&self, plan: &LogicalPlan) -> Result<Touched> {
         let width = plan.schema().fields().len();
         match plan {
-            _ if !self.delta.reaches(plan) => Ok(Touched { rows: None, known: vec![true; width] }),
+            _ if !self.changes.reaches(plan) => Ok(Touched { rows: None, known: vec![true; width] }),
             LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
-                let sources = self.delta.of_scan(scan).into_iter().flat_map(|at| at.added.iter().chain(&at.removed));
+                let sources = self.changes.of_scan(scan).into_iter().flat_map(|at| at.added.iter().chain(&at.removed));
                 Ok(Touched { rows: all_of(sources.map(|rows| reading(scan, rows)), plan)?, known: vec![true; width] })
             }
             LogicalPlan::Union(union) => {

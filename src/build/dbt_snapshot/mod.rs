@@ -16,7 +16,7 @@ use super::job::Job;
 use super::outer::quoted;
 use super::repeats::unsound_keys;
 use super::table;
-use crate::engine::Binder;
+use crate::engine::FormulaBinder;
 use crate::write::{Conform, Keys, Spool, TableWriter, Upsert};
 use crate::{Error, Result};
 use incx_dbt::project::{HardDeletes, Matching, NullKeys, OnSchemaChange, SnapshotConfig, Strategy, UpdateColumns};
@@ -55,7 +55,7 @@ async fn check_config(job: &mut Job, queries: &Queries<'_>) -> Result<()> {
         }
     }
     queries.checked_columns()?;
-    let mut binder = Binder::new(&mut job.session, source)?;
+    let mut binder = FormulaBinder::new(&mut job.session, source)?;
     let times = [("updated_at", &config.updated_at), ("dbt_valid_to_current", &config.valid_to_current)];
     let times = times.into_iter().filter_map(|(key, sql)| Some((key, sql.as_ref()?)));
     for (key, sql) in config.key.iter().map(|sql| ("unique_key", sql)).chain(times).collect_vec() {
@@ -141,7 +141,8 @@ struct Identity {
 
 impl Identity {
     async fn of(job: &mut Job, config: &SnapshotConfig, stored: &TableSchema) -> Result<Self> {
-        let (mut binder, mut key, mut columns) = (Binder::new(&mut job.session, stored)?, Vec::new(), Vec::new());
+        let (mut binder, mut key, mut columns) =
+            (FormulaBinder::new(&mut job.session, stored)?, Vec::new(), Vec::new());
         for sql in config.key.iter().cloned().chain([quoted(unquoted(&config.columns.scd_id))]).collect_vec() {
             let parts = binder.expressions("unique_key", &sql).await?;
             let [part] = &parts[..] else { continue };

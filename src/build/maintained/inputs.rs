@@ -12,11 +12,11 @@ use itertools::Itertools;
 
 use super::Reason;
 use crate::Result;
-use crate::analysis::changes::{Delta, InputChange};
+use crate::analysis::changes::{InputChange, InputChanges};
 use crate::analysis::scans;
 use crate::build::job::Job;
 use crate::scan::Dataset;
-use crate::write::Bag;
+use crate::write::Multiset;
 use incx_storage::format::{Input, Inputs};
 
 /// Inputs with fewer rows than this in all are always maintained.
@@ -26,7 +26,7 @@ const COMPARED_ROWS: u64 = 2_000_000;
 
 #[derive(Default)]
 pub struct Changes {
-    pub delta: Delta,
+    pub inputs: InputChanges,
     pub is_small: bool,
     /// The changed rows of each input as a share of its rows, summed.
     pub share: f64,
@@ -65,7 +65,7 @@ pub async fn changes(job: &Job, plan: &LogicalPlan, recorded: &Inputs) -> Result
         let lost = lost.unwrap_or_default();
         changes.share += count as f64 / size as f64 + lost.len() as f64 / (now.files.len() + lost.len()).max(1) as f64;
         if added.is_some() || removed.is_some() || !lost.is_empty() {
-            changes.delta.0.insert(name, InputChange { before, added, removed, lost });
+            changes.inputs.0.insert(name, InputChange { before, added, removed, lost });
         }
     }
     Ok(Ok(changes))
@@ -94,7 +94,7 @@ async fn net(job: &Job, sides: [Dataset; 2], columns: &[usize]) -> Result<[Vec<R
         let scan = LogicalPlanBuilder::scan("changes", provider_as_source(Arc::new(rows)), Some(columns.to_vec()))?;
         read.push(job.session.execute(&scan.build()?).await?.try_collect::<Vec<_>>().await?);
     }
-    let mut removed = Bag::new(read.pop().unwrap_or_default())?;
+    let mut removed = Multiset::new(read.pop().unwrap_or_default())?;
     let added = read.iter().flatten().map(|batch| removed.unmatched(batch)).collect::<Result<Vec<_>>>()?;
     let widen = |batch: RecordBatch| {
         let column = |(at, field): (usize, &arrow::datatypes::FieldRef)| match columns.iter().position(|own| *own == at)

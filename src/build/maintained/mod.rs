@@ -16,9 +16,9 @@ use super::current::{identity, is_current};
 use super::job::Job;
 use super::{Action, table};
 use crate::analysis::Identified;
-use crate::analysis::changes::{Delta, InputChange, Totals};
+use crate::analysis::changes::{InputChange, InputChanges, Totals};
 use crate::engine::runtime::with_room;
-use crate::engine::{Binder, Session};
+use crate::engine::{FormulaBinder, Session};
 use crate::scan::{Dataset, Digest};
 use crate::{ErrorKind, Result};
 use incx_dbt::project::Layout;
@@ -78,10 +78,10 @@ pub(crate) async fn is_maintainable(session: &mut Session, query: &Query, model:
         let added = Some(provider_as_source(Arc::new(input.clone())));
         (input.name.clone(), InputChange { before: input, added, removed: None, lost: Vec::new() })
     };
-    let delta = Delta(inputs.into_iter().map(grown).collect());
+    let inputs = InputChanges(inputs.into_iter().map(grown).collect());
     Ok(Totals::of(&folded).is_some()
-        || delta.exact(&plan)?.is_some()
-        || matches!(delta.touched(&plan), Ok(Some((keys, _))) if !keys.is_empty()))
+        || inputs.exact(&plan)?.is_some()
+        || matches!(inputs.touched(&plan), Ok(Some((keys, _))) if !keys.is_empty()))
 }
 
 /// Brings the totals up to date, in a commit of their own, with the inputs that the model has pinned. The model
@@ -169,7 +169,7 @@ async fn maintain(
         other => Err(other.err().unwrap_or_else(|| "its columns changed".into())),
     };
     let Ok(changes) = changes else { return Ok(changes.map(drop)) };
-    let clustering = Binder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
+    let clustering = FormulaBinder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
     Patch::new(job, plan, &schema, &clustering, &changes).stage(totals).await
 }
 

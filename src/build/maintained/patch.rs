@@ -21,7 +21,9 @@ use crate::build::batch::Batch;
 use crate::build::job::Job;
 use crate::engine::runtime::with_room;
 use crate::scan::{Dataset, Formula, Pruner, ScanFile};
-use crate::write::{Bag, Clustering, Conform, Key, KeySet, Keys, Stored, TableWriter, compute, in_parallel, size_of};
+use crate::write::{
+    Clustering, Conform, Key, KeySet, Keys, Multiset, Stored, TableWriter, compute, in_parallel, size_of,
+};
 use incx_storage::format::TableSchema;
 
 /// A large table is rebuilt when more than this share of its inputs' rows changed, or of its own rows would.
@@ -54,8 +56,8 @@ impl<'a> Patch<'a> {
     }
 
     pub async fn stage(self, totals: Option<&Totals>) -> Staged {
-        let (Changes { delta, is_small, share }, plan) = (self.changes, self.batch.plan);
-        let exact = delta.exact(plan)?;
+        let (Changes { inputs, is_small, share }, plan) = (self.changes, self.batch.plan);
+        let exact = inputs.exact(plan)?;
         let only_adds = exact.as_ref().is_some_and(|exact| exact.removed.is_none());
         if !is_small && !only_adds && *share > MAX_INPUT_SHARE {
             return Ok(Err(TOO_MUCH.into()));
@@ -67,14 +69,14 @@ impl<'a> Patch<'a> {
             return self.exactly(exact).await;
         }
         if let Some(totals) = totals
-            && let Some(change) = delta.exact(&self.job.session.state.optimize(totals.input())?)?
+            && let Some(change) = inputs.exact(&self.job.session.state.optimize(totals.input())?)?
         {
             if self.job.rehearsal.is_some() {
                 return self.rehearse([change.added, change.removed]);
             }
             return self.add_differences(totals, change).await;
         }
-        let keys = match delta.touched(plan) {
+        let keys = match inputs.touched(plan) {
             Ok(Some((columns, values))) => match self.collect(&values, self.most_rows(), false).await? {
                 Some(batches) => region(columns, &batches)?,
                 None => return Ok(Err(TOO_MUCH.into())),
@@ -82,7 +84,7 @@ impl<'a> Patch<'a> {
             Ok(None) => None,
             Err(shape) => return Ok(Err(shape.message().to_owned())),
         };
-        let Some(stale) = delta.stale(plan, keys.as_ref(), &columns_of(plan)) else { return Ok(Ok(())) };
+        let Some(stale) = inputs.stale(plan, keys.as_ref(), &columns_of(plan)) else { return Ok(Ok(())) };
         let stale = self.job.session.state.optimize(&LogicalPlanBuilder::from(plan.clone()).filter(stale)?.build()?)?;
         if !is_small && self.is_everything(keys.as_ref()) {
             return Ok(Err("the change can reach every row".into()));
@@ -100,9 +102,9 @@ impl<'a> Patch<'a> {
     }
 
     fn is_everything(&self, keys: Option<&Region>) -> bool {
-        let (delta, plan) = (&self.changes.delta, self.batch.plan);
+        let (inputs, plan) = (&self.changes.inputs, self.batch.plan);
         keys.is_some_and(|keys| keys.columns.is_empty())
-            || delta.stale(plan, None, &columns_of(plan)).is_some_and(|lost| lost.column_refs().is_empty())
+            || inputs.stale(plan, None, &columns_of(plan)).is_some_and(|lost| lost.column_refs().is_empty())
     }
 
     /// Writes the added rows that no removed row cancels, and hides a stored copy of each removed row that is left.
@@ -114,7 +116,7 @@ impl<'a> Patch<'a> {
             };
             leaving = batches;
         }
-        let (mut leaving, mut writer) = (compute(|| Bag::new(leaving)).await?, self.batch.writer(self.job));
+        let (mut leaving, mut writer) = (compute(|| Multiset::new(leaving)).await?, self.batch.writer(self.job));
         let before = leaving.left;
         if let Some(added) = added {
             let mut rows = self.batch.rows(self.job, &self.job.session.state.optimize(&added)?).await?;
@@ -152,17 +154,17 @@ impl<'a> Patch<'a> {
     async fn replace(self, keys: Option<Region>, fresh: &LogicalPlan, is_limited: bool) -> Staged {
         let most = if is_limited { self.most_rows() } else { u64::MAX };
         let Some(fresh) = self.collect(fresh, most, true).await? else { return Ok(Err(TOO_MUCH.into())) };
-        let has_lost = self.changes.delta.0.values().any(|change| !change.lost.is_empty());
+        let has_lost = self.changes.inputs.0.values().any(|change| !change.lost.is_empty());
         let (places, test) = match keys.as_ref().and_then(|keys| Some((&keys.columns, keys.set.as_ref()?))) {
             Some((columns, set)) if !has_lost => (self.locate(&self.table.dataset, columns, set).await?, None),
             _ => {
-                let stale = self.changes.delta.stale(self.batch.plan, keys.as_ref(), &self.own_columns());
+                let stale = self.changes.inputs.stale(self.batch.plan, keys.as_ref(), &self.own_columns());
                 let stale = self.job.session.simplify(stale.unwrap_or_default(), &self.own_schema()?)?;
                 let formula = Formula::new(&self.job.session.state, &stale, &self.own_schema()?)?;
                 (whole(self.pruned(&[stale])?).await?, Some(formula))
             }
         };
-        let mut fresh = compute(|| Bag::new(fresh)).await?;
+        let mut fresh = compute(|| Multiset::new(fresh)).await?;
         let before = fresh.left;
         let (_, hidden) = self.strike(places, test, &mut fresh).await?;
         let mut writer = self.batch.writer(self.job);
@@ -249,8 +251,8 @@ impl<'a> Patch<'a> {
         found.into_iter().map(|found| Ok((found.file.clone(), found.bitmap()?))).collect()
     }
 
-    /// Strikes the stored rows that pass the test off the bag. Gives those that had a copy there, and those that had not.
-    async fn strike(&self, places: Places, test: Option<Formula>, bag: &mut Bag) -> Result<(Hidden, Hidden)> {
+    /// Strikes the stored rows that pass the test off the multiset. Gives those that had a copy there, and those that had not.
+    async fn strike(&self, places: Places, test: Option<Formula>, multiset: &mut Multiset) -> Result<(Hidden, Hidden)> {
         let reads = places.into_iter().map(|(file, positions)| {
             let schema = self.table.dataset.schema.clone();
             async move {
@@ -275,7 +277,7 @@ impl<'a> Patch<'a> {
                         .collect();
                     batch = arrow::compute::filter_record_batch(&batch, passes.as_boolean())?;
                 }
-                for (at, struck) in at.into_iter().zip(bag.strike(&batch)?.values()) {
+                for (at, struck) in at.into_iter().zip(multiset.strike(&batch)?.values()) {
                     own[usize::from(!struck)].insert(at);
                 }
             }

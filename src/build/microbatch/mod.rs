@@ -14,7 +14,7 @@ use super::model::{Attempts, Model, Pass};
 use super::notices::{check_files, judge_sql};
 use crate::{Error, ErrorKind, Result};
 use incx_dbt::project::{Incremental, Microbatch};
-use incx_storage::format::{Loaded, Operation, RowCounts, Window};
+use incx_storage::format::{CompleteWindows, Operation, RowCounts, Window};
 
 /// Which batches a run is asked for.
 pub(crate) struct Request<'a> {
@@ -93,7 +93,11 @@ pub(crate) async fn build_batches(
 }
 
 /// The batches of a run, in order. `loaded` is absent when the table is built afresh.
-pub(crate) fn choose_windows(batching: &Microbatch, request: &Request, loaded: Option<&Loaded>) -> Result<Vec<Window>> {
+pub(crate) fn choose_windows(
+    batching: &Microbatch,
+    request: &Request,
+    loaded: Option<&CompleteWindows>,
+) -> Result<Vec<Window>> {
     let (size, begin) = (batching.batch_size, batching.batch_size.floor(batching.begin));
     let end = size.ceiling(request.now);
     let windows = match (request.retry, request.range, loaded) {
@@ -117,9 +121,9 @@ pub(crate) fn choose_windows(batching: &Microbatch, request: &Request, loaded: O
 }
 
 /// A table that another strategy filled is taken to be complete up to its last commit.
-pub(crate) fn loaded(job: &Job, batching: &Microbatch) -> Loaded {
+pub(crate) fn loaded(job: &Job, batching: &Microbatch) -> CompleteWindows {
     job.loaded.clone().unwrap_or_else(|| {
-        let (size, mut loaded) = (batching.batch_size, Loaded::default());
+        let (size, mut loaded) = (batching.batch_size, CompleteWindows::default());
         let filled = job.existing.as_ref().filter(|table| table.state.live_rows() > 0);
         let span = filled.map(|table| (size.floor(batching.begin), size.floor(table.state.time)));
         span.into_iter().filter(|(start, end)| start < end).for_each(|span| loaded.add(span));
@@ -177,7 +181,8 @@ impl Run<'_> {
         let model = self.model;
         let mut pass = Pass { is_incremental: !is_first || self.continues(), window: Some(window) };
         let query = model.begin(&mut self.job, if is_first { &model.hooks.before[..] } else { &[] }, &mut pass).await?;
-        let mut loaded = if pass.is_incremental { loaded(&self.job, self.batching) } else { Loaded::default() };
+        let mut loaded =
+            if pass.is_incremental { loaded(&self.job, self.batching) } else { CompleteWindows::default() };
         let job = &mut self.job;
         let query = model.contracted(job, query).await?;
         let replacement = window::Replacement { config: self.config, batching: self.batching, window };

@@ -10,7 +10,7 @@ use crate::build::config::one_partition;
 use crate::build::incremental::{adopt_columns, delete_partitions};
 use crate::build::job::Job;
 use crate::build::outer::{around, quoted};
-use crate::engine::Binder;
+use crate::engine::FormulaBinder;
 use crate::write::Destination;
 use crate::{Error, Result};
 use incx_dbt::project::{BatchSize, Grain, Incremental, Microbatch};
@@ -48,18 +48,18 @@ impl Replacement<'_> {
         };
         // A table may keep a column that the query no longer gives, and then every row would be left out.
         let sent = TableSchema::for_rows(planned.schema())?;
-        Binder::new(&mut job.session, &sent)?.expressions("event_time", event_time).await?;
+        FormulaBinder::new(&mut job.session, &sent)?.expressions("event_time", event_time).await?;
         let (schema, clustering) = match stored {
             Some(stored) => adopt_columns(job, stored, planned.schema(), self.config.on_schema_change, layout).await?,
             None => {
-                let clustering = Binder::new(&mut job.session, &sent)?.clustering(&layout.cluster_by).await?;
+                let clustering = FormulaBinder::new(&mut job.session, &sent)?.clustering(&layout.cluster_by).await?;
                 job.clear();
                 job.transaction
                     .define(Definition::Table { schema: sent.clone(), cluster_by: layout.cluster_by.clone() });
                 (sent, clustering)
             }
         };
-        let mut binder = Binder::new(&mut job.session, &schema)?;
+        let mut binder = FormulaBinder::new(&mut job.session, &schema)?;
         let time = self.event_time(&mut binder).await?;
         let [start, end] = [self.window.0, self.window.1].map(timestamp);
         let is_inside = binder.formula(&time.clone().gt_eq(start.clone()).and(time.clone().lt(end)))?;
@@ -72,7 +72,7 @@ impl Replacement<'_> {
         Ok(tally.left_out)
     }
 
-    async fn event_time(&self, binder: &mut Binder<'_>) -> Result<Expr> {
+    async fn event_time(&self, binder: &mut FormulaBinder<'_>) -> Result<Expr> {
         let text = &self.batching.event_time;
         let is_time = |kind: DataType| kind.is_string() || is_date_or_timestamp(&kind);
         match &binder.expressions("event_time", text).await?[..] {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::Result;
 use crate::engine::{Engine, Progress, Scope, Session};
 use incx_storage::format::{ColumnType, RelationName, TableSchema};
-use incx_storage::table::{Container, REQUESTS_AT_ONCE, Snapshot};
+use incx_storage::table::{Namespace, REQUESTS_AT_ONCE, Snapshot};
 
 #[derive(Clone)]
 pub struct Directory {
@@ -20,7 +20,7 @@ pub struct Directory {
 
 impl Directory {
     /// The names that may be tables' or views', in order. None is opened.
-    pub async fn names(&self, within: &Container) -> Result<Vec<RelationName>> {
+    pub async fn names(&self, within: &Namespace) -> Result<Vec<RelationName>> {
         let pinned = self.pinned.iter().filter(|(name, table)| table.is_some() && within.holds(name));
         let stored = self.engine.lake.names_in(within).await?;
         Ok(stored.into_iter().chain(pinned.map(|(name, _)| name.clone())).sorted().dedup().collect())
@@ -38,20 +38,20 @@ impl Directory {
         Ok(opened.into_iter().flatten().collect())
     }
 
-    pub async fn relations(&self, within: &Container) -> Result<Vec<Snapshot>> {
+    pub async fn relations(&self, within: &Namespace) -> Result<Vec<Snapshot>> {
         self.open(self.names(within).await?).await
     }
 
     /// The databases, for names of 1 part, or the schemas, for 2. The scope's own always exist.
-    pub async fn containers(&self, within: &Container, parts: usize, scope: &Scope) -> Result<Vec<Container>> {
+    pub async fn namespaces(&self, within: &Namespace, parts: usize, scope: &Scope) -> Result<Vec<Namespace>> {
         let mut found = Vec::new();
-        for container in self.engine.lake.containers(within, parts).await? {
-            if self.engine.lake.has(&container).await? {
-                found.push(container);
+        for namespace in self.engine.lake.namespaces(within, parts).await? {
+            if self.engine.lake.has(&namespace).await? {
+                found.push(namespace);
             }
         }
         let own =
-            scope.namespace.iter().map(|(database, schema)| Container::new(&[database.as_str(), schema][..parts]));
+            scope.namespace.iter().map(|(database, schema)| Namespace::new(&[database.as_str(), schema][..parts]));
         Ok(found.into_iter().chain(own.filter(|own| own.0.starts_with(&within.0))).sorted().dedup().collect())
     }
 

@@ -21,7 +21,7 @@ use crate::engine::Scope;
 use crate::scan::Formula;
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::{Column, ColumnType, Definition, Dialect, RelationName};
-use incx_storage::table::{Container, Snapshot};
+use incx_storage::table::{Namespace, Snapshot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Subject {
@@ -42,7 +42,7 @@ const NAME_COLUMNS: [&str; 3] = ["table_catalog", "table_schema", "table_name"];
 pub struct Information {
     subject: Subject,
     directory: Directory,
-    within: Container,
+    within: Namespace,
     scope: Scope,
     schema: SchemaRef,
 }
@@ -67,7 +67,7 @@ impl Information {
                 .with_hint("it has `tables`, `views`, `columns` and `schemata`"));
         };
         let database = parts.first().filter(|_| parts.len() == 3).or(scope.namespace.as_ref().map(|(own, _)| own));
-        let within = Container::new(database.map(String::as_str).as_slice());
+        let within = Namespace::new(database.map(String::as_str).as_slice());
         let (words, number) = (DataType::Utf8View, DataType::Int64);
         let own = match subject {
             Subject::Tables => vec![
@@ -110,9 +110,9 @@ impl Information {
     async fn batch(&self, filters: Vec<Formula>) -> Result<RecordBatch> {
         let mut rows: Vec<Row> = Vec::new();
         if self.subject == Subject::Schemata {
-            let schemas = self.directory.containers(&self.within, 2, &self.scope).await?;
+            let schemas = self.directory.namespaces(&self.within, 2, &self.scope).await?;
             let row =
-                |schema: &Container| schema.0.iter().map(|part| text(spell_name(part, self.scope.dialect))).collect();
+                |schema: &Namespace| schema.0.iter().map(|part| text(spell_name(part, self.scope.dialect))).collect();
             rows.extend(schemas.iter().map(row));
         } else {
             let names = self.passing(self.directory.names(&self.within).await?, &filters)?;

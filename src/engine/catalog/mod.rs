@@ -26,7 +26,7 @@ use crate::dialect::{self, Bound, Macro, Macros, PivotValues, TableRef};
 use crate::scan::{Dataset, FileSet, Source};
 use crate::{Error, Result};
 use incx_storage::format::{Cte, Definition, Dialect, Moment, Query, RelationName, View};
-use incx_storage::table::{Container, Snapshot};
+use incx_storage::table::{Namespace, Snapshot};
 
 const MAX_VIEW_DEPTH: usize = 100;
 
@@ -426,7 +426,7 @@ impl Catalog {
             ([name], Some((database, schema))) => vec![RelationName::new(database, schema, name).folded()],
             _ => {
                 let ends_so = |name: &RelationName| [&name.schema, &name.name].ends_with(&parts.iter().collect_vec());
-                self.directory().names(&Container::default()).await?.into_iter().filter(ends_so).collect()
+                self.directory().names(&Namespace::default()).await?.into_iter().filter(ends_so).collect()
             }
         })
     }

@@ -67,12 +67,12 @@ function family(node) {
   return node.kind === "table" ? "stored" : "virtual";
 }
 
-/** Fills a container a page at a time, and gives the button that adds the next. */
-function paged(container, items, perPage, render) {
+/** Fills a namespace a page at a time, and gives the button that adds the next. */
+function paged(namespace, items, perPage, render) {
   let shown = 0;
   const more = html("button", { class: "more", click: extend });
   function extend() {
-    container.append(...items.slice(shown, (shown += perPage)).map(render));
+    namespace.append(...items.slice(shown, (shown += perPage)).map(render));
     more.textContent = `Show more (${count(items.length - shown)} left)`;
     more.hidden = shown >= items.length;
   }

@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::analysis::plans::{under_projections, with_files};
 use crate::analysis::{Identified, RowWise};
-use crate::engine::{Binder, Engine, Progress, Scope, Session};
+use crate::engine::{Engine, FormulaBinder, Progress, Scope, Session};
 use crate::scan::{Dataset, Digest, FileCounts, ScanFile};
 use crate::write::{Key, Keys, Stored, Survey};
 use crate::{Error, ErrorKind, Result};
@@ -209,7 +209,7 @@ impl<'a> Search<'a> {
         if !Keys::supports(&field.kind.arrow()) {
             return Ok(false);
         }
-        let binder = Binder::new(session, &schema)?;
+        let binder = FormulaBinder::new(session, &schema)?;
         let formula = binder.formula(&Expr::Column(binder.schema().qualified_field(*stored).into()))?;
         let key = Key { identity: formula.identity.clone(), parts: Arc::from([formula]) };
         let resources = session.engine.resources.clone();

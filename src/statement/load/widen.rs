@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use crate::build::job::Job;
-use crate::engine::Binder;
+use crate::engine::FormulaBinder;
 use crate::scan::text::{ChosenBy, Profile, Reading, Spelling};
 use crate::{Error, Result};
 use incx_storage::format::{ColumnType, Definition, TableSchema};
@@ -49,7 +49,7 @@ pub async fn outgrown_columns(
     if widened.is_empty() {
         return Ok(None);
     }
-    let clustering = Binder::new(&mut job.session, &schema)?.clustering(cluster_by).await?;
+    let clustering = FormulaBinder::new(&mut job.session, &schema)?.clustering(cluster_by).await?;
     let (mut rows, mut writer) = (stored_rows(job, None).await?, job.writer(&schema, &clustering));
     while let Some(batch) = rows.try_next().await? {
         let mut columns = batch.columns().to_vec();

@@ -9,9 +9,9 @@ pub type Window = (DateTime<Utc>, DateTime<Utc>);
 /// The event times whose batch was loaded by a run that began after the batch's end.
 /// The windows are in order and never touch, so a table with no gap has one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Loaded(Vec<Window>);
+pub struct CompleteWindows(Vec<Window>);
 
-impl Loaded {
+impl CompleteWindows {
     pub fn covers(&self, (start, end): Window) -> bool {
         let at = self.0.partition_point(|known| known.1 < end);
         self.0.get(at).is_some_and(|known| known.0 <= start)
@@ -41,7 +41,7 @@ mod tests {
 
     #[test]
     fn windows_that_touch_become_one_and_split_again() {
-        let mut loaded = Loaded::default();
+        let mut loaded = CompleteWindows::default();
         [window(4, 5), window(0, 2), window(7, 8)].into_iter().for_each(|window| loaded.add(window));
         assert!(loaded.covers(window(1, 2)) && !loaded.covers(window(1, 5)) && !loaded.covers(window(8, 9)));
         loaded.add(window(2, 4));

@@ -19,7 +19,7 @@ mod statistics;
 pub use commit::{Commit, Copied, Definition, Oldest, Version, View};
 pub use commit::{Operation, RowCounts};
 pub use file::{DataFile, Deletes, IndexRun, IndexedFile, LoadedFile, PACKED_NANOS, checksum, offsets_column};
-pub use microbatch::Loaded;
+pub use microbatch::CompleteWindows;
 pub use microbatch::Window;
 pub use moment::Moment;
 pub use name::RelationName;

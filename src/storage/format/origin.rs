@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Bound, Dialect, Loaded, Version};
+use super::{Bound, CompleteWindows, Dialect, Version};
 
 /// The model behind a table's latest commit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,9 +17,9 @@ pub struct Origin {
     pub dialect: Dialect,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
-    /// The windows that a microbatch model has loaded.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub loaded: Option<Loaded>,
+    /// The windows that a microbatch model has loaded to their end.
+    #[serde(rename = "loaded", default, skip_serializing_if = "Option::is_none")]
+    pub complete_windows: Option<CompleteWindows>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub computed: Option<Computed>,
     /// What the clock said to the build's queries.

@@ -23,7 +23,7 @@ use crate::store::Place;
 use crate::{Error, Result};
 pub use changes::Part;
 pub use folder::{Folder, REQUESTS_AT_ONCE};
-pub use namespaces::Container;
+pub use namespaces::Namespace;
 pub use transaction::{MAX_ATTEMPTS, Publish, Transaction, back_off, outraced};
 pub use vacuum::Vacuumed;
 
@@ -89,7 +89,7 @@ impl Lake {
 
     /// The names of all table folders. One that holds no commit yet, or ends in a drop, is not a table.
     pub async fn names(&self) -> Result<Vec<RelationName>> {
-        self.names_in(&Container::default()).await
+        self.names_in(&Namespace::default()).await
     }
 }
 

@@ -12,9 +12,9 @@ const MARK: &str = "_INCX_CREATED";
 
 /// The folded name of a database, or of a schema in one. With no parts, it is the whole lake.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Container(pub Vec<String>);
+pub struct Namespace(pub Vec<String>);
 
-impl Container {
+impl Namespace {
     pub fn new(parts: &[&str]) -> Self {
         Self(parts.iter().map(|part| part.to_lowercase()).collect())
     }
@@ -25,45 +25,45 @@ impl Container {
 }
 
 impl Lake {
-    fn place_of(&self, container: &Container) -> Place {
-        container.0.iter().fold(self.root.clone(), |place, part| place.child(part))
+    fn place_of(&self, namespace: &Namespace) -> Place {
+        namespace.0.iter().fold(self.root.clone(), |place, part| place.child(part))
     }
 
     /// The folders at or below `within` whose names have this many parts: 1 for databases, and 2 for schemas.
-    pub async fn containers(&self, within: &Container, parts: usize) -> Result<Vec<Container>> {
+    pub async fn namespaces(&self, within: &Namespace, parts: usize) -> Result<Vec<Namespace>> {
         let mut found = vec![within.clone()];
         for _ in within.0.len()..parts {
-            let children = |parent: Container| async move {
+            let children = |parent: Namespace| async move {
                 let folders = self.place_of(&parent).folders().await?;
                 Ok::<Vec<_>, crate::Error>(
-                    folders.iter().map(|at| Container([&parent.0[..], &[at.name()]].concat())).collect(),
+                    folders.iter().map(|at| Namespace([&parent.0[..], &[at.name()]].concat())).collect(),
                 )
             };
             found = stream::iter(found).map(children).buffered(REQUESTS_AT_ONCE).try_concat().await?;
-            found.retain(|container| container.0[0] != OWN_FOLDER);
+            found.retain(|namespace| namespace.0[0] != OWN_FOLDER);
         }
         found.sort();
         Ok(found)
     }
 
     /// The names of the table folders in a database or a schema, in order.
-    pub async fn names_in(&self, within: &Container) -> Result<Vec<RelationName>> {
-        let folders = self.containers(within, 3).await?.into_iter();
-        let name = |Container(parts)| <[String; 3]>::try_from(parts).ok();
+    pub async fn names_in(&self, within: &Namespace) -> Result<Vec<RelationName>> {
+        let folders = self.namespaces(within, 3).await?.into_iter();
+        let name = |Namespace(parts)| <[String; 3]>::try_from(parts).ok();
         Ok(folders.filter_map(name).map(|[database, schema, name]| RelationName { database, schema, name }).collect())
     }
 
-    pub async fn has(&self, container: &Container) -> Result<bool> {
-        let mut marked = vec![container.clone()];
-        if container.0.len() < 2 {
-            marked.extend(self.containers(container, 2).await?);
+    pub async fn has(&self, namespace: &Namespace) -> Result<bool> {
+        let mut marked = vec![namespace.clone()];
+        if namespace.0.len() < 2 {
+            marked.extend(self.namespaces(namespace, 2).await?);
         }
-        for container in marked {
-            if self.place_of(&container).child(MARK).get_if_exists().await?.is_some() {
+        for namespace in marked {
+            if self.place_of(&namespace).child(MARK).get_if_exists().await?.is_some() {
                 return Ok(true);
             }
         }
-        for name in self.names_in(container).await? {
+        for name in self.names_in(namespace).await? {
             if self.snapshot(&name).await?.is_some() {
                 return Ok(true);
             }
@@ -72,8 +72,8 @@ impl Lake {
     }
 
     /// Makes a database or a schema exist, or no longer, while it is empty.
-    pub async fn mark(&self, container: &Container, exists: bool) -> Result<()> {
-        let mark = self.place_of(container).child(MARK);
+    pub async fn mark(&self, namespace: &Namespace, exists: bool) -> Result<()> {
+        let mark = self.place_of(namespace).child(MARK);
         if exists { mark.put("incx\n".into()).await } else { mark.delete().await }
     }
 }
