@@ -4,7 +4,7 @@ pub(crate) mod changes;
 pub(crate) mod identity;
 pub(crate) mod plans;
 mod row_wise;
-mod window;
+pub(crate) mod window;
 
 pub(crate) use identity::Identified;
 pub(crate) use plans::{any_node, inline, scans, under_projections};

@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::Rehearsal;
 use crate::Result;
 use crate::analysis::scans;
+use crate::analysis::window::conditions;
 use crate::build::job::Job;
-use crate::build::notices::conditions;
 use crate::engine::Session;
 use crate::scan::{Dataset, Pruner, ScanFile, is_monotone};
 

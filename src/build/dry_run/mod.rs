@@ -11,10 +11,11 @@ pub use self::inputs::{Amount, InputPlan, Obstacle};
 use super::config::{Plan, bind_strategy, describe};
 use super::job::Job;
 use super::microbatch::{self, Request};
-use super::notices::{self, Window, shown};
+use super::notices;
 use super::schema_change::evolve;
 use super::{Action, Content, Model, Pass, maintained, table};
 use crate::analysis::RowWise;
+use crate::analysis::window::{Window, shown};
 use crate::engine::Planned;
 use crate::{Error, Result};
 use incx_dbt::project::{Incremental, Materialization, Strategy};
@@ -205,7 +206,8 @@ async fn incremental(
 
 /// A batch reads its whole window, unless the old input files are known to be stored.
 async fn batch(job: &mut Job, planned: &Planned, config: &Incremental, forecast: &mut Forecast) -> Result<()> {
-    let (this, windows) = (job.this(), Window::all(job, &planned.plan));
+    let (fixed_floors, this) = (job.basis.as_ref().and_then(|basis| basis.floors.as_ref()), job.this());
+    let windows = fixed_floors.map(|fixed| Window::all(&planned.plan, fixed, &this)).unwrap_or_default();
     let watermarks: Vec<_> = planned.watermarks_over(&this).map(|watermark| &watermark.value).collect();
     forecast.watermarks = watermarks.iter().map(|value| shown(value)).collect();
     forecast.windows = windows.iter().map(ToString::to_string).collect();

@@ -8,9 +8,9 @@ use datafusion::functions_aggregate::expr_fn::{count as count_of, min};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident, lit};
 use futures::TryStreamExt;
 
-use super::Window;
 use crate::Result;
 use crate::analysis::instant;
+use crate::analysis::window::Window;
 use crate::build::LateRows;
 use crate::build::job::Job;
 use crate::build::maintained::compare;

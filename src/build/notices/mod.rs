@@ -6,17 +6,16 @@ mod late;
 mod lost_files;
 mod partition;
 mod sql_change;
-mod window;
 
 use chrono::{TimeDelta, Utc};
 use datafusion::common::ScalarValue;
 
 pub(crate) use self::lost_files::{check_files, check_files_in_full};
 pub(crate) use self::sql_change::{judge_sql, vouch};
-pub(crate) use self::window::{Window, conditions, floors, shown};
 use super::job::Job;
 use crate::Result;
 use crate::analysis::instant;
+use crate::analysis::window::{Window, shown};
 use crate::engine::Planned;
 use incx_dbt::project::{Incremental, Strategy};
 
@@ -34,7 +33,8 @@ pub(crate) async fn check_window(job: &mut Job, planned: &Planned, config: &Incr
 }
 
 async fn check(job: &mut Job, planned: &Planned, config: &Incremental, name: &str) -> Result<()> {
-    let (windows, this) = (Window::all(job, &planned.plan), job.this());
+    let (fixed_floors, this) = (job.basis.as_ref().and_then(|basis| basis.floors.as_ref()), job.this());
+    let windows = fixed_floors.map(|fixed| Window::all(&planned.plan, fixed, &this)).unwrap_or_default();
     let is_ahead = |value: &&ScalarValue| instant(value).is_some_and(|time| time > Utc::now() + ZONES_AHEAD);
     let watermarks = planned.watermarks_over(&this).map(|watermark| &watermark.value);
     if let Some(ahead) = watermarks.chain(windows.iter().map(|window| &window.floor.limit)).find(is_ahead) {

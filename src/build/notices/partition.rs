@@ -5,9 +5,9 @@ use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
 
-use super::Window;
 use super::late::tally;
 use crate::Result;
+use crate::analysis::window::Window;
 use crate::analysis::{Floor, instant};
 use crate::build::job::Job;
 use incx_dbt::project::{BatchSize, Grain, PartitionField, Partitioning};

@@ -1,5 +1,7 @@
 //! The window of a batch: a lower bound on an input that the query of the last full build did not have.
 
+mod floor;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,9 +12,9 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
 use itertools::Itertools;
 
+pub use self::floor::{Floor, instant, label};
 use crate::Result;
-use crate::analysis::{Floor, any_node, inline, instant, scans, under_projections};
-use crate::build::job::Job;
+use crate::analysis::{any_node, inline, scans, under_projections};
 use crate::engine::Session;
 use crate::scan::{Dataset, Pruner};
 use incx_storage::format::Condition;
@@ -21,7 +23,7 @@ pub struct Window {
     pub input: Dataset,
     pub floor: Floor,
     /// Whether it follows a window function, so that a row before it may never have been wanted.
-    pub(super) is_ranked: bool,
+    pub is_ranked: bool,
     /// What a row must meet to be wanted at all.
     others: Vec<Expr>,
 }
@@ -66,14 +68,13 @@ fn lowered(condition: &Expr, plan: &LogicalPlan, is_ranked: bool) -> Option<(Str
 
 impl Window {
     /// An input that is read twice has none, since one reading may take the rows that the other leaves.
-    pub fn all(job: &Job, plan: &LogicalPlan) -> Vec<Self> {
-        let Some(fixed) = job.basis.as_ref().and_then(|basis| basis.floors.as_ref()) else { return Vec::new() };
-        let (scans, this, mut windows) = (scans(plan), job.this(), Vec::new());
+    pub fn all(plan: &LogicalPlan, fixed_floors: &[Condition], this: &str) -> Vec<Self> {
+        let (scans, mut windows) = (scans(plan), Vec::new());
         let inputs = scans.iter().filter_map(|scan| Some((scan, Dataset::behind(&scan.source)?))).collect_vec();
         let ranked = after_ranking(plan);
         let readings = inputs.iter().counts_by(|(_, input)| &input.name);
         let moving = |condition: &Expr| {
-            Floor::of(condition).filter(|floor| floor.recorded().is_some_and(|own| !fixed.contains(&own)))
+            Floor::of(condition).filter(|floor| floor.recorded().is_some_and(|own| !fixed_floors.contains(&own)))
         };
         for (scan, input) in inputs.iter().filter(|(_, input)| input.name != this && readings[&input.name] == 1) {
             let mut conditions = conditions(scan);
@@ -81,7 +82,7 @@ impl Window {
             conditions.extend(ranked.iter().filter(|(of, _)| *of == input.name).map(|(_, own)| own.clone()));
             for (at, floor) in conditions.iter().enumerate().filter_map(|(at, own)| Some((at, moving(own)?))) {
                 // Of two floors on one value, planning keeps only the higher.
-                let lower = fixed.iter().filter_map(|other| Some(floor.sibling(other)?.passes()));
+                let lower = fixed_floors.iter().filter_map(|other| Some(floor.sibling(other)?.passes()));
                 let others = conditions.iter().filter(|condition| moving(condition).is_none()).cloned().chain(lower);
                 windows.push(Self {
                     input: Dataset::clone(input),
@@ -99,13 +100,13 @@ impl Window {
     }
 
     /// The files that may hold a wanted row that meets the conditions. Reads of them are in no count.
-    pub(super) fn suspects(&self, session: &Session, files: &Dataset, conditions: &[Expr]) -> Result<Dataset> {
+    pub fn suspects(&self, session: &Session, files: &Dataset, conditions: &[Expr]) -> Result<Dataset> {
         let (filters, columns) = ([&self.others, conditions].concat(), DFSchema::try_from(files.schema.clone())?);
         Ok(files.pruned(&Pruner::new(&session.state, &filters, &columns)).uncounted())
     }
 
     /// Those rows.
-    pub(super) fn rows(&self, files: Dataset, conditions: &[Expr]) -> Result<LogicalPlanBuilder> {
+    pub fn rows(&self, files: Dataset, conditions: &[Expr]) -> Result<LogicalPlanBuilder> {
         let scan = LogicalPlanBuilder::scan("landed", provider_as_source(Arc::new(files)), None)?;
         Ok(scan.filter(conjunction([&self.others, conditions].concat()).unwrap_or_default())?)
     }
