@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use super::fidelity::{changed, check_same};
 use super::functions::{Functions, PackedBinding};
-use super::input_placeholder::{Hole, Input, knowing};
+use super::input_placeholder::{Input, InputPlaceholder, equivalence_properties};
 use super::packed::{PackedFormula, PackedTest};
 use crate::engine::operators::{BarrierExec, LatestExec, Ranking};
 use crate::engine::{Binding, Function};
@@ -36,9 +36,9 @@ pub struct Codec {
     engine: Engine,
     context: Arc<TaskContext>,
     pub functions: Functions,
-    /// On the caller, the inputs of the holes that have been packed.
+    /// On the caller, the inputs of the placeholders that have been packed.
     pub inputs: Mutex<Vec<Input>>,
-    /// On an executor, what each hole is filled with.
+    /// On an executor, what each placeholder is filled with.
     arrivals: Mutex<Vec<Option<Arrival>>>,
 }
 
@@ -51,13 +51,13 @@ pub enum Arrival {
 #[derive(Serialize, Deserialize)]
 enum Node {
     Barrier,
-    Hole { input: usize, schema: Blob, known: Known, scan: Option<Scan> },
+    InputPlaceholder { input: usize, schema: Blob, equivalences: PackedEquivalences, scan: Option<Scan> },
     Latest { schema: Blob, key: Vec<PackedFormula>, order: Vec<(PackedFormula, bool, bool)> },
 }
 
 /// What the planner knew of some rows, and left out sorts for.
 #[derive(Serialize, Deserialize)]
-struct Known {
+struct PackedEquivalences {
     equal: Vec<Vec<Blob>>,
     constant: Vec<Blob>,
 }
@@ -103,10 +103,10 @@ impl Codec {
         Ok(parse_physical_expr(&packed.message()?, &self.context, columns, self)?)
     }
 
-    fn pack_hole(&self, hole: &Plan, input: &Input) -> Result<Node> {
-        let (schema, facts) = (hole.schema(), hole.equivalence_properties());
+    fn pack_placeholder(&self, placeholder: &Plan, input: &Input) -> Result<Node> {
+        let (schema, facts) = (placeholder.schema(), placeholder.equivalence_properties());
         let pack = |expr: &Arc<dyn PhysicalExpr>| self.pack_expr(expr, &schema);
-        let known = Known {
+        let equivalences = PackedEquivalences {
             equal: facts.eq_group().iter().map(|class| class.iter().map(pack).collect()).try_collect()?,
             constant: facts.constants().iter().map(|constant| pack(&constant.expr)).try_collect()?,
         };
@@ -117,10 +117,16 @@ impl Codec {
         });
         let (schema, scan, mut inputs) = (Blob::of_schema(&schema)?, scan.transpose()?, self.inputs.lock());
         inputs.push(input.clone());
-        Ok(Node::Hole { input: inputs.len() - 1, schema, known, scan })
+        Ok(Node::InputPlaceholder { input: inputs.len() - 1, schema, equivalences, scan })
     }
 
-    fn fill_hole(&self, input: usize, schema: &Blob, known: &Known, scan: Option<Scan>) -> Result<Plan> {
+    fn fill_placeholder(
+        &self,
+        input: usize,
+        schema: &Blob,
+        equivalences: &PackedEquivalences,
+        scan: Option<Scan>,
+    ) -> Result<Plan> {
         let (schema, arrival) = (schema.schema()?, self.arrivals.lock().get_mut(input).and_then(Option::take));
         let rows = match (arrival, scan) {
             (Some(Arrival::Shares(shares, progress)), Some(scan)) => return self.scan(scan, &schema, shares, progress),
@@ -128,9 +134,9 @@ impl Codec {
             _ => None,
         };
         let expr = |packed| self.expr(packed, &schema);
-        let classes = known.equal.iter().map(|class| class.iter().map(expr).collect()).try_collect()?;
-        let constants = known.constant.iter().map(expr).try_collect()?;
-        Ok(Hole::plan(knowing(schema, classes, constants)?, None, rows))
+        let classes = equivalences.equal.iter().map(|class| class.iter().map(expr).collect()).try_collect()?;
+        let constants = equivalences.constant.iter().map(expr).try_collect()?;
+        Ok(InputPlaceholder::plan(equivalence_properties(schema, classes, constants)?, None, rows))
     }
 
     fn scan(&self, scan: Scan, output: &Schema, shares: Vec<PackedShare>, progress: Progress) -> Result<Plan> {
@@ -183,7 +189,9 @@ impl PhysicalExtensionCodec for Codec {
             Node::Barrier => {
                 BarrierExec::plan(inputs.first().cloned().ok_or_else(|| garbled("a barrier has no input"))?)?
             }
-            Node::Hole { input, schema, known, scan } => self.fill_hole(input, &schema, &known, scan)?,
+            Node::InputPlaceholder { input, schema, equivalences, scan } => {
+                self.fill_placeholder(input, &schema, &equivalences, scan)?
+            }
             Node::Latest { schema, key, order } => {
                 let order = order.into_iter().map(|(formula, descending, nulls_first)| {
                     Ok((self.formula(formula)?, SortOptions { descending, nulls_first }))
@@ -196,8 +204,8 @@ impl PhysicalExtensionCodec for Codec {
     }
 
     fn try_encode(&self, plan: Plan, bytes: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> DfResult<()> {
-        let node = match (plan.downcast_ref::<Hole>(), plan.downcast_ref::<LatestExec>()) {
-            (Some(Hole { input: Some(input), .. }), _) => self.pack_hole(&plan, input)?,
+        let node = match (plan.downcast_ref::<InputPlaceholder>(), plan.downcast_ref::<LatestExec>()) {
+            (Some(InputPlaceholder { input: Some(input), .. }), _) => self.pack_placeholder(&plan, input)?,
             (_, Some(latest)) => self.pack_latest(latest)?,
             _ if plan.is::<BarrierExec>() => Node::Barrier,
             _ => return Err(garbled(format!("`{}` has no portable form", plan.name())).into()),

@@ -32,7 +32,7 @@ use itertools::Itertools;
 use super::codec::Codec;
 use super::fidelity::changed;
 use super::fragment::{FragmentExec, Sealed};
-use super::input_placeholder::{Hole, Input, knowing};
+use super::input_placeholder::{Input, InputPlaceholder, equivalence_properties};
 use super::planning::shares_matches;
 use super::task::{Body, Ending, Setting};
 use super::{BUILD, Plan};
@@ -169,7 +169,8 @@ impl Cutter<'_> {
 
     /// It is computed once, even if it is one task's work, so that all readers get the same rows.
     fn broadcast(&self, piece: &Piece) -> Result<Piece> {
-        let input = piece.operators.downcast_ref::<Hole>().and_then(|hole| hole.input.as_ref());
+        let input =
+            piece.operators.downcast_ref::<InputPlaceholder>().and_then(|placeholder| placeholder.input.as_ref());
         match input.is_some_and(|input| input.is_whole) {
             true => Ok(piece.clone()),
             false => Ok(gathered(self.seal_rows(piece)?)),
@@ -207,8 +208,9 @@ fn column(name: &str, at: usize) -> Arc<dyn PhysicalExpr> {
 
 /// A fragment that starts with the rows of a plan that Ballista can see.
 fn reading(plan: Plan, is_whole: bool) -> Piece {
-    let (tasks, known) = (plan.output_partitioning().partition_count(), EquivalenceProperties::new(plan.schema()));
-    let operators = Hole::plan(known, Some(Input { plan, is_whole, scan: None }), None);
+    let (tasks, equivalences) =
+        (plan.output_partitioning().partition_count(), EquivalenceProperties::new(plan.schema()));
+    let operators = InputPlaceholder::plan(equivalences, Some(Input { plan, is_whole, scan: None }), None);
     Piece { operators, tasks, is_shuffled: false }
 }
 
@@ -232,7 +234,7 @@ pub fn scan(node: &Plan) -> Result<Piece> {
     }
     let plan = MemorySourceConfig::try_new_exec(&lists, schema, None)?;
     let input = Input { plan, is_whole: false, scan: Some(node.clone()) };
-    let operators = Hole::plan(EquivalenceProperties::new(node.schema()), Some(input), None);
+    let operators = InputPlaceholder::plan(EquivalenceProperties::new(node.schema()), Some(input), None);
     Ok(Piece { operators, tasks: lists.len(), is_shuffled: false })
 }
 
@@ -240,13 +242,18 @@ pub fn scan(node: &Plan) -> Result<Piece> {
 fn restored(piece: Piece, node: &Plan) -> Result<Piece> {
     let planned = node.equivalence_properties();
     let classes = planned.eq_group().iter().map(|class| class.iter().cloned().collect()).collect();
-    let known =
-        knowing(node.schema(), classes, planned.constants().into_iter().map(|constant| constant.expr).collect())?;
-    let hole = piece
+    let equivalences = equivalence_properties(
+        node.schema(),
+        classes,
+        planned.constants().into_iter().map(|constant| constant.expr).collect(),
+    )?;
+    let placeholder = piece
         .operators
-        .downcast_ref::<Hole>()
-        .filter(|hole| hole.input.as_ref().is_some_and(|input| input.scan.is_none()));
-    let mut operators = hole.map_or(piece.operators.clone(), |hole| Hole::plan(known, hole.input.clone(), None));
+        .downcast_ref::<InputPlaceholder>()
+        .filter(|placeholder| placeholder.input.as_ref().is_some_and(|input| input.scan.is_none()));
+    let mut operators = placeholder.map_or(piece.operators.clone(), |placeholder| {
+        InputPlaceholder::plan(equivalences, placeholder.input.clone(), None)
+    });
     let is_exchange = node.is::<CoalescePartitionsExec>() || node.is::<SortPreservingMergeExec>();
     let limit = node.fetch().filter(|_| is_exchange);
     let merged_by = node.downcast_ref::<SortPreservingMergeExec>().map(|merge| merge.expr().clone());

@@ -27,48 +27,56 @@ pub struct Input {
     pub scan: Option<Plan>,
 }
 
-pub struct Hole {
+pub struct InputPlaceholder {
     pub input: Option<Input>,
     /// The rows, on an executor.
     rows: Mutex<Option<SendableRecordBatchStream>>,
     properties: Arc<PlanProperties>,
 }
 
-/// What may be taken as known of a hole's rows: the expressions in each class are equal, and some are constant.
-pub fn knowing(
+/// The equivalences among a placeholder's columns: the expressions in each class are equal, and some are constant.
+pub fn equivalence_properties(
     schema: SchemaRef,
     classes: Vec<Vec<Arc<dyn PhysicalExpr>>>,
     constants: Vec<Arc<dyn PhysicalExpr>>,
 ) -> Result<EquivalenceProperties> {
-    let mut known = EquivalenceProperties::new(schema);
+    let mut equivalences = EquivalenceProperties::new(schema);
     for (one, other) in classes.into_iter().flat_map(|class| class.into_iter().tuple_windows()) {
-        known.add_equal_conditions(one, other)?;
+        equivalences.add_equal_conditions(one, other)?;
     }
-    known.add_constants(constants.into_iter().map(ConstExpr::from))?;
-    Ok(known)
+    equivalences.add_constants(constants.into_iter().map(ConstExpr::from))?;
+    Ok(equivalences)
 }
 
-impl Hole {
-    pub fn plan(known: EquivalenceProperties, input: Option<Input>, rows: Option<SendableRecordBatchStream>) -> Plan {
-        Arc::new(Self { input, rows: Mutex::new(rows), properties: properties(known, 1, EmissionType::Incremental) })
+impl InputPlaceholder {
+    pub fn plan(
+        equivalences: EquivalenceProperties,
+        input: Option<Input>,
+        rows: Option<SendableRecordBatchStream>,
+    ) -> Plan {
+        Arc::new(Self {
+            input,
+            rows: Mutex::new(rows),
+            properties: properties(equivalences, 1, EmissionType::Incremental),
+        })
     }
 }
 
-impl fmt::Debug for Hole {
+impl fmt::Debug for InputPlaceholder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl DisplayAs for Hole {
+impl DisplayAs for InputPlaceholder {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for Hole {
+impl ExecutionPlan for InputPlaceholder {
     fn name(&self) -> &str {
-        "Hole"
+        "InputPlaceholder"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {

@@ -37,7 +37,7 @@ impl Busy {
 }
 
 /// A job's side: how long nothing has been heard of its tasks.
-pub struct RollCall {
+pub struct LostTasks {
     job: JobId,
     named: broadcast::Receiver<JobId>,
     patience: Duration,
@@ -45,7 +45,7 @@ pub struct RollCall {
     heard: Instant,
 }
 
-impl RollCall {
+impl LostTasks {
     pub fn new(job: JobId, named: broadcast::Receiver<JobId>, patience: Duration) -> Self {
         Self { job, named, patience, running: Vec::new(), heard: Instant::now() }
     }
@@ -98,11 +98,12 @@ mod tests {
     #[test]
     fn tasks_are_missing_only_while_unchanged_and_unnamed() {
         let (names, named) = broadcast::channel(2);
-        let mut call = RollCall::new(JobId::new("ours"), named, Duration::from_secs(1));
+        let mut lost_tasks = LostTasks::new(JobId::new("ours"), named, Duration::from_secs(1));
         let mut missing_after_a_while = |executor: &str, said: &[&str]| {
-            call.heard = Instant::now() - Duration::from_secs(2);
+            lost_tasks.heard = Instant::now() - Duration::from_secs(2);
             said.iter().for_each(|job| drop(names.send(JobId::new(*job))));
-            call.missing(vec![UpdateTaskStatusParams { executor_id: executor.to_owned(), task_status: Vec::new() }])
+            lost_tasks
+                .missing(vec![UpdateTaskStatusParams { executor_id: executor.to_owned(), task_status: Vec::new() }])
                 .len()
         };
         assert_eq!(missing_after_a_while("a", &[]), 0);

@@ -24,9 +24,9 @@ use tokio::sync::{broadcast, mpsc};
 
 use super::BUILD;
 use super::fragment::FragmentCodec;
-use super::job::{Ballista, Job};
 use super::protocol::{BUILD_HEADER, BUSY, JOBS, MAX_MESSAGE_BYTES, STATUS, Status, Update, check_build};
 use super::retries::Launcher;
+use super::scheduled_job::{Ballista, ScheduledJob};
 use super::slots::FreeSlots;
 use crate::wire::to_json;
 use crate::{Error, Result};
@@ -130,7 +130,7 @@ async fn submit(State(ballista): State<Arc<Ballista>>, headers: HeaderMap, plan:
         let build = headers.get(BUILD_HEADER).and_then(|build| build.to_str().ok()).unwrap_or_default();
         let ended = async {
             check_build("the caller", build)?;
-            Job::submit(&ballista, &plan).await?.follow(&caller).await
+            ScheduledJob::submit(&ballista, &plan).await?.follow(&caller).await
         };
         caller.send(ended.await.unwrap_or_else(|error| Update::Failed(error.into()))).await.ok();
     });

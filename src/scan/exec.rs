@@ -27,7 +27,7 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::dataset::FileKind;
-use super::join_filter::Sieve;
+use super::join_filter::JoinFilter;
 use super::{Dataset, Formula, JoinKeys, ParquetFile, Pruner, Share};
 use crate::Result;
 
@@ -48,12 +48,21 @@ struct Reader {
     dataset: Dataset,
     output: SchemaRef,
     pruner: Pruner,
-    sieves: Vec<Arc<Sieve>>,
+    join_filters: Vec<Arc<JoinFilter>>,
 }
 
 /// Those of a node whose rows end, and are divided among its partitions in no known way.
-pub fn properties(known: EquivalenceProperties, partitions: usize, emission: EmissionType) -> Arc<PlanProperties> {
-    Arc::new(PlanProperties::new(known, Partitioning::UnknownPartitioning(partitions), emission, Boundedness::Bounded))
+pub fn properties(
+    equivalences: EquivalenceProperties,
+    partitions: usize,
+    emission: EmissionType,
+) -> Arc<PlanProperties> {
+    Arc::new(PlanProperties::new(
+        equivalences,
+        Partitioning::UnknownPartitioning(partitions),
+        emission,
+        Boundedness::Bounded,
+    ))
 }
 
 impl ScanExec {
@@ -62,7 +71,11 @@ impl ScanExec {
         let output = Arc::new(dataset.schema.project(projection)?);
         let properties =
             properties(EquivalenceProperties::new(output.clone()), partitions.len(), EmissionType::Incremental);
-        Ok(Self { reader: Arc::new(Reader { dataset, output, pruner, sieves: Vec::new() }), partitions, properties })
+        Ok(Self {
+            reader: Arc::new(Reader { dataset, output, pruner, join_filters: Vec::new() }),
+            partitions,
+            properties,
+        })
     }
 
     pub fn dataset(&self) -> &Dataset {
@@ -78,11 +91,16 @@ impl ScanExec {
     }
 
     /// The same scan, which may leave out the rows whose value in a column is not one of the keys.
-    pub fn with_sieve(&self, session: &dyn Session, column: usize, keys: Arc<OnceLock<JoinKeys>>) -> Result<Self> {
+    pub fn with_join_filter(
+        &self,
+        session: &dyn Session,
+        column: usize,
+        keys: Arc<OnceLock<JoinKeys>>,
+    ) -> Result<Self> {
         let mut reader = Reader::clone(&self.reader);
         let columns = DFSchema::try_from(reader.dataset.schema.clone())?;
         let formula = Formula::new(session, &ident(reader.output.field(column).name()), &columns)?;
-        reader.sieves.push(Arc::new(Sieve::new(column, formula, keys)));
+        reader.join_filters.push(Arc::new(JoinFilter::new(column, formula, keys)));
         Ok(Self { reader: Arc::new(reader), partitions: self.partitions.clone(), properties: self.properties.clone() })
     }
 }
@@ -90,14 +108,14 @@ impl ScanExec {
 impl Reader {
     async fn read(self: Arc<Self>, share: Share) -> Result<Batches> {
         let file = share.file.clone();
-        let pruner = self.sieves.iter().try_fold(self.pruner.clone(), |pruner, sieve| sieve.narrow(pruner))?;
-        if !self.sieves.is_empty() && !self.dataset.may_match(&file, &pruner) {
+        let pruner = self.join_filters.iter().try_fold(self.pruner.clone(), |pruner, filter| filter.narrow(pruner))?;
+        if !self.join_filters.is_empty() && !self.dataset.may_match(&file, &pruner) {
             return Ok(stream::empty().boxed());
         }
         let batches = match &file.kind {
             FileKind::Source { file: listed, text: Some(format) } => {
                 file.was_read.store(true, Relaxed);
-                self.sifted(format.read(listed, self.output.clone()), None)
+                self.join_filtered(format.read(listed, self.output.clone()), None)
             }
             _ => self.read_parquet(&share, &pruner).await.unwrap_or_else(|error| stream::iter([Err(error)]).boxed()),
         };
@@ -124,38 +142,43 @@ impl Reader {
             (!field.data_type().is_floating() || file.stats[column].nans == Some(0)).then_some(field)
         };
         let mut positions = parquet.prune(&groups, pruner, &trusted) - deleted;
-        let is_fine = |sieve: &&Arc<Sieve>| sieve.share().is_some_and(|share| share < FEW_PASS);
-        let first = self.sieves.iter().find(is_fine).filter(|_| self.output.fields().len() > 1);
-        if let Some(sieve) = first {
-            positions = self.passing(&parquet, sieve, positions).await?;
+        let is_fine = |filter: &&Arc<JoinFilter>| filter.share().is_some_and(|share| share < FEW_PASS);
+        let first = self.join_filters.iter().find(is_fine).filter(|_| self.output.fields().len() > 1);
+        if let Some(filter) = first {
+            positions = self.passing(&parquet, filter, positions).await?;
         }
-        Ok(self.sifted(parquet.read(self.output.clone(), &positions)?, first))
+        Ok(self.join_filtered(parquet.read(self.output.clone(), &positions)?, first))
     }
 
-    /// Reads just a sieve's column, so that the others are decoded only for the rows that pass.
-    async fn passing(&self, parquet: &ParquetFile, sieve: &Sieve, positions: RoaringBitmap) -> Result<RoaringBitmap> {
-        let mut batches = parquet.read(Arc::new(self.output.project(&[sieve.column])?), &positions)?;
+    /// Reads just a join filter's column, so that the others are decoded only for the rows that pass.
+    async fn passing(
+        &self,
+        parquet: &ParquetFile,
+        filter: &JoinFilter,
+        positions: RoaringBitmap,
+    ) -> Result<RoaringBitmap> {
+        let mut batches = parquet.read(Arc::new(self.output.project(&[filter.column])?), &positions)?;
         let (mut unread, mut passed) = (positions.iter(), RoaringBitmap::new());
         while let Some(batch) = batches.try_next().await? {
-            let passes = sieve.test(batch.column(0))?.unwrap_or_else(|| BooleanBuffer::new_set(batch.num_rows()));
+            let passes = filter.test(batch.column(0))?.unwrap_or_else(|| BooleanBuffer::new_set(batch.num_rows()));
             let at = unread.by_ref().take(batch.num_rows()).collect_vec();
             passed.extend(passes.set_indices().map(|row| at[row]));
         }
         Ok(passed)
     }
 
-    /// The rows that pass every sieve but the one that they have `passed`.
-    fn sifted(&self, batches: Batches, passed: Option<&Arc<Sieve>>) -> Batches {
-        let is_due = |sieve: &&Arc<Sieve>| passed.is_none_or(|passed| !Arc::ptr_eq(passed, sieve));
-        let sieves = self.sieves.iter().filter(is_due).cloned().collect_vec();
-        let sift = move |batch: RecordBatch| {
-            let tests = sieves.iter().map(|sieve| sieve.test(batch.column(sieve.column)));
+    /// The rows that pass every join filter but the one that they have `passed`.
+    fn join_filtered(&self, batches: Batches, passed: Option<&Arc<JoinFilter>>) -> Batches {
+        let is_due = |filter: &&Arc<JoinFilter>| passed.is_none_or(|passed| !Arc::ptr_eq(passed, filter));
+        let join_filters = self.join_filters.iter().filter(is_due).cloned().collect_vec();
+        let keep_passing = move |batch: RecordBatch| {
+            let tests = join_filters.iter().map(|filter| filter.test(batch.column(filter.column)));
             match tests.flatten_ok().process_results(|tests| tests.reduce(|a, b| &a & &b))? {
                 Some(passes) => Ok(filter_record_batch(&batch, &BooleanArray::new(passes, None))?),
                 None => Ok(batch),
             }
         };
-        batches.map(move |batch| sift(batch?)).boxed()
+        batches.map(move |batch| keep_passing(batch?)).boxed()
     }
 }
 

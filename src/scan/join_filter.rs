@@ -14,7 +14,7 @@ use crate::Result;
 
 /// Keys that span more values than this are known only by their bounds.
 const MAX_SPAN: u64 = 1 << 28;
-/// A sieve is judged once it has seen this many rows.
+/// A join filter is judged once it has seen this many rows.
 const TRIAL_ROWS: u64 = 1 << 16;
 
 /// A set of whole numbers or dates.
@@ -51,7 +51,7 @@ fn whole_numbers(array: &ArrayRef) -> Result<Int64Array> {
 
 /// One column of a scan, and the keys that it must be among. Until they are all known, every row passes.
 #[derive(Debug)]
-pub struct Sieve {
+pub struct JoinFilter {
     /// Its place in the scan's output.
     pub(super) column: usize,
     formula: Formula,
@@ -60,7 +60,7 @@ pub struct Sieve {
     passed: AtomicU64,
 }
 
-impl Sieve {
+impl JoinFilter {
     pub(super) fn new(column: usize, formula: Formula, keys: Arc<OnceLock<JoinKeys>>) -> Self {
         Self { column, formula, keys, seen: AtomicU64::new(0), passed: AtomicU64::new(0) }
     }

@@ -16,7 +16,7 @@ use crate::Result;
 
 const MAX_UNSORTED_BYTES: usize = 256 << 20;
 
-pub struct Strays {
+pub struct OutOfOrderRows {
     clustering: Clustering,
     unsorted: Vec<RecordBatch>,
     unsorted_bytes: usize,
@@ -35,7 +35,7 @@ pub struct Piece {
     pub day: Option<Day>,
 }
 
-impl Strays {
+impl OutOfOrderRows {
     /// A date with `own_file_rows` is never put in one piece with another.
     pub fn new(clustering: Clustering, own_file_rows: usize, resources: &Arc<Resources>) -> Self {
         Self {

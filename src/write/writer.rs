@@ -15,7 +15,7 @@ use futures::future::{BoxFuture, try_join_all};
 
 use super::clustering::Day;
 use super::encoder::{FileEncoder, RowGroup};
-use super::out_of_order::Strays;
+use super::out_of_order::OutOfOrderRows;
 use super::rows::{BATCH_ROWS, Rows, detach, size_of};
 use super::{Checks, Clustering, Resources, Spool, compute};
 use crate::scan::Progress;
@@ -34,7 +34,7 @@ pub struct TableWriter {
     days: VecDeque<(Day, Lane)>,
     /// For thin dates, and for all rows of a table that is not clustered by date.
     shared: Lane,
-    strays: Strays,
+    out_of_order: OutOfOrderRows,
     checks: Option<Arc<Checks>>,
     /// Set if another writer takes the rows that would make small files. A date that was put aside needs this many.
     hands_on_below: Option<usize>,
@@ -79,8 +79,8 @@ impl TableWriter {
     ) -> Self {
         let (schema, mark, uploads) = (Arc::new(schema), Arc::default(), VecDeque::new());
         let files = Files { folder, schema, clustering, resources, progress, mark, uploads, done: Vec::new() };
-        let strays = Strays::new(files.clustering.clone(), files.own_file_rows(), &files.resources);
-        Self { files, days: VecDeque::new(), shared: Lane::default(), strays, checks: None, hands_on_below: None }
+        let out_of_order = OutOfOrderRows::new(files.clustering.clone(), files.own_file_rows(), &files.resources);
+        Self { files, days: VecDeque::new(), shared: Lane::default(), out_of_order, checks: None, hands_on_below: None }
     }
 
     /// Makes [`Self::write`] refuse rows that fail the checks.
@@ -104,7 +104,7 @@ impl TableWriter {
         if self.files.clustering.parts.is_empty() {
             return self.shared.push(batch, &mut self.files).await;
         }
-        let Some(days) = self.files.clustering.days(&batch)? else { return self.strays.push(batch) };
+        let Some(days) = self.files.clustering.days(&batch)? else { return self.out_of_order.push(batch) };
         if let Some(day) = leading_day(&days) {
             self.open(day).await?;
         }
@@ -119,7 +119,7 @@ impl TableWriter {
                 lane.push(select(&batch, mine)?, &mut self.files).await?;
             }
         }
-        if left.has_true() { self.strays.push(select(&batch, left)?) } else { Ok(()) }
+        if left.has_true() { self.out_of_order.push(select(&batch, left)?) } else { Ok(()) }
     }
 
     /// Like [`Self::write`], but holds the rows until the end, when it is known which dates can fill a file.
@@ -128,7 +128,7 @@ impl TableWriter {
             return self.write(batch).await;
         }
         self.check(&batch)?;
-        self.strays.push(batch)
+        self.out_of_order.push(batch)
     }
 
     fn check(&self, batch: &RecordBatch) -> Result<()> {
@@ -147,7 +147,7 @@ impl TableWriter {
         {
             for batch in oldest.close_unless_thin(&mut self.files).await? {
                 match self.hands_on_below {
-                    Some(_) => self.strays.push(batch)?,
+                    Some(_) => self.out_of_order.push(batch)?,
                     None => self.shared.push(batch, &mut self.files).await?,
                 }
             }
@@ -162,11 +162,11 @@ impl TableWriter {
 
     /// The same, with the rows that are handed on.
     pub async fn finish_with_rest(self) -> Result<(Vec<DataFile>, Spool)> {
-        let Self { mut files, days, mut shared, mut strays, hands_on_below, .. } = self;
+        let Self { mut files, days, mut shared, mut out_of_order, hands_on_below, .. } = self;
         for (_, lane) in days {
-            lane.close_unless_thin(&mut files).await?.into_iter().try_for_each(|batch| strays.push(batch))?;
+            lane.close_unless_thin(&mut files).await?.into_iter().try_for_each(|batch| out_of_order.push(batch))?;
         }
-        let ((pieces, mut spool), mut rest) = (strays.finish()?, Spool::new(&files.resources));
+        let ((pieces, mut spool), mut rest) = (out_of_order.finish()?, Spool::new(&files.resources));
         let hands_on_dates = hands_on_below.is_some() && files.clustering.is_by_date();
         let thick_rows = hands_on_below.unwrap_or(files.own_file_rows());
         for date in pieces.chunk_by(|a, b| a.day == b.day) {

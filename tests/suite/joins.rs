@@ -13,7 +13,7 @@ const TABLES: [(&str, u32, u32); 4] =
     [("facts", 140_000, 2_100), ("orders", 2_000, 210), ("users", 200, 22), ("regions", 20, 5)];
 
 pub fn trials() -> Vec<Trial> {
-    vec![Trial::test("joins::reordering_and_sieves_change_no_answer", compare)]
+    vec![Trial::test("joins::reordering_and_join_filters_change_no_answer", compare)]
 }
 
 /// A project whose tables are built.

@@ -48,10 +48,10 @@ pub fn pass_keys(plan: Plan, state: &SessionState) -> Result<Plan> {
             let keys = Arc::new(OnceLock::new());
             if JoinKeys::takes(&own.data_type(&hashed.schema())?)
                 && let Some(column) = place(other)
-                && let Some(sieved) = sieve(&streamed, column, &keys, state)?
+                && let Some(filtered) = filter_scans(&streamed, column, &keys, state)?
             {
                 let tap = Arc::new(Tap { key: own.clone(), keys, seen: Mutex::default() });
-                (hashed, streamed) = (Arc::new(TapExec { input: hashed, tap }), sieved);
+                (hashed, streamed) = (Arc::new(TapExec { input: hashed, tap }), filtered);
             }
         }
         replace_children_if_necessary(node, vec![hashed, streamed]).map(Transformed::yes)
@@ -70,15 +70,20 @@ fn place(expr: &Arc<dyn PhysicalExpr>) -> Option<usize> {
     expr.downcast_ref::<Column>().map(Column::index)
 }
 
-/// The plan, with a sieve on each scan that the column comes from. `None` if it comes from none.
-fn sieve(plan: &Plan, column: usize, keys: &Arc<OnceLock<JoinKeys>>, state: &SessionState) -> Result<Option<Plan>> {
+/// The plan, with a join filter on each scan that the column comes from. `None` if it comes from none.
+fn filter_scans(
+    plan: &Plan,
+    column: usize,
+    keys: &Arc<OnceLock<JoinKeys>>,
+    state: &SessionState,
+) -> Result<Option<Plan>> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
-        return Ok(Some(Arc::new(scan.with_sieve(state, column, keys.clone())?)));
+        return Ok(Some(Arc::new(scan.with_join_filter(state, column, keys.clone())?)));
     }
     let (mut children, mut found): (Vec<Plan>, _) = (plan.children().into_iter().cloned().collect(), false);
     for (child, column) in origins(plan, column).unwrap_or_default() {
-        if let Some(sieved) = sieve(&children[child], column, keys, state)? {
-            (children[child], found) = (sieved, true);
+        if let Some(filtered) = filter_scans(&children[child], column, keys, state)? {
+            (children[child], found) = (filtered, true);
         }
     }
     found.then(|| replace_children_if_necessary(plan.clone(), children)).transpose()

@@ -22,7 +22,7 @@ use tonic::Request;
 
 use super::failure::Failure;
 use super::fragment::{FragmentCodec, ROWS_READ, ROWS_WRITTEN};
-use super::lost_tasks::{RollCall, failures};
+use super::lost_tasks::{LostTasks, failures};
 use super::protocol::{MAX_MESSAGE_BYTES, Update};
 use super::retries::{Stages, fault, outputs};
 use super::stage::connect;
@@ -39,14 +39,14 @@ pub struct Ballista {
     pub named: broadcast::Sender<JobId>,
 }
 
-pub struct Job<'a> {
+pub struct ScheduledJob<'a> {
     ballista: &'a Ballista,
     id: JobId,
     /// Known once the job has been seen to run.
     graph: Option<Arc<RwLock<ExecutionGraphBox>>>,
     /// Only wakes us: Ballista drops a notice when the channel is full.
     notices: mpsc::Receiver<JobStatus>,
-    roll_call: RollCall,
+    lost_tasks: LostTasks,
 }
 
 /// Each task runs one partition of the plan as it was sent.
@@ -59,7 +59,7 @@ fn settings() -> SessionConfig {
         .set_str("ballista.client.io_retry_wait_time_ms", "500")
 }
 
-impl<'a> Job<'a> {
+impl<'a> ScheduledJob<'a> {
     pub async fn submit(ballista: &'a Ballista, plan: &[u8]) -> Result<Self> {
         let session = Arc::new(SessionContext::new_with_config(settings()));
         let plan = FragmentCodec::decode(plan)?;
@@ -68,8 +68,8 @@ impl<'a> Job<'a> {
             ballista.server.submit_physical_plan("incx", session, plan, Some(subscriber)).await.map_err(garbled)?;
         log::info!("job {id} started");
         let patience = Duration::from_secs(2 * ballista.server.state.config.executor_timeout_seconds);
-        let roll_call = RollCall::new(id.clone(), ballista.named.subscribe(), patience);
-        Ok(Self { ballista, id, graph: None, notices, roll_call })
+        let lost_tasks = LostTasks::new(id.clone(), ballista.named.subscribe(), patience);
+        Ok(Self { ballista, id, graph: None, notices, lost_tasks })
     }
 
     /// Sends the caller every update but the last, which it gives.
@@ -109,7 +109,7 @@ impl<'a> Job<'a> {
 
     async fn retry_missing_tasks(&mut self) -> Result<()> {
         let running = self.inspect(|job| failures(&self.id, job.stages())).await.unwrap_or_default();
-        for failure in self.roll_call.missing(running) {
+        for failure in self.lost_tasks.missing(running) {
             log::warn!("job {} has had no result of a task from executor {}", self.id, failure.executor_id);
             self.ballista.server.update_task_status(Request::new(failure)).await.map_err(garbled)?;
         }
