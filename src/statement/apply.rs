@@ -2,20 +2,18 @@
 //!
 //! The columns that an update leaves alone are read last, and only at the places of the rows that it changes.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::HashMap;
 
 use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type};
-use futures::TryStreamExt;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use crate::dialect::statement::{Effect, Step};
 use crate::scan::Dataset;
-use crate::write::{Conform, Rows, TableWriter};
+use crate::write::{Conform, Places, Rows, TableWriter, Update};
 use crate::{Error, Result};
 use incx_storage::format::{DataFile, RowCounts, TableSchema};
 
@@ -30,9 +28,8 @@ pub struct Applier<'a> {
     /// The bytes of updated rows that may wait for their other columns.
     memory: usize,
     lanes: Vec<Lane>,
-    /// Positions by the number of their file.
-    updated: BTreeMap<usize, RoaringBitmap>,
-    deleted: BTreeMap<usize, RoaringBitmap>,
+    updated: Places,
+    deleted: Places,
     inserted: u64,
 }
 
@@ -41,9 +38,9 @@ struct Lane {
     clause: i64,
     effect: Effect,
     conform: Conform,
-    /// The table's columns that an update has no value for.
-    kept: Vec<usize>,
-    /// Rows that lack those, with the places of the rows that they replace.
+    /// Set if the clause is an update that has no value for some of the table's columns.
+    update: Option<Update>,
+    /// Rows that lack the kept columns, with the places of the stored rows that they replace.
     waiting: Vec<RecordBatch>,
     places: Vec<i64>,
     bytes: usize,
@@ -51,26 +48,20 @@ struct Lane {
 
 impl<'a> Applier<'a> {
     pub fn new(stored: Dataset, schema: &'a TableSchema, writer: TableWriter, memory: usize) -> Self {
-        let (lanes, updated, deleted) = Default::default();
-        Self { stored, schema, writer, memory, lanes, updated, deleted, inserted: 0 }
+        let (updated, deleted) = (Places::none(&stored), Places::none(&stored));
+        Self { stored, schema, writer, memory, lanes: Vec::new(), updated, deleted, inserted: 0 }
     }
 
-    /// Learns what the query's columns are for.
+    /// Opens a lane for each clause, which takes that clause's values from the query's columns.
     pub fn follow(&mut self, steps: &[Step]) {
         let mut first = CLAUSE + 1;
         for Step { clause, effect, columns } in steps {
             let conform = Conform::placing(columns, first, self.schema);
-            let kept = (0..self.schema.columns.len()).filter(|at| *effect == Effect::Update && !columns.contains(at));
+            let kept = (0..self.schema.columns.len()).filter(|at| !columns.contains(at)).collect_vec();
+            let keeps_some = *effect == Effect::Update && !kept.is_empty();
+            let update = keeps_some.then(|| Update::keeping(&kept, self.schema.arrow()));
             let (waiting, places, bytes) = Default::default();
-            self.lanes.push(Lane {
-                clause: *clause,
-                effect: *effect,
-                conform,
-                kept: kept.collect(),
-                waiting,
-                places,
-                bytes,
-            });
+            self.lanes.push(Lane { clause: *clause, effect: *effect, conform, update, waiting, places, bytes });
             first += columns.len();
         }
     }
@@ -90,7 +81,7 @@ impl<'a> Applier<'a> {
             }
             let (share, lane) = (self.memory / self.lanes.len(), &mut self.lanes[at]);
             let new = lane.conform.apply(&rows)?;
-            if lane.kept.is_empty() {
+            if lane.update.is_none() {
                 self.inserted += if effect == Effect::Insert { new.num_rows() as u64 } else { 0 };
                 self.writer.write(new).await?;
                 continue;
@@ -107,64 +98,35 @@ impl<'a> Applier<'a> {
 
     /// A row may be deleted twice, but any other second change to it would make the result a matter of chance.
     fn hide(&mut self, places: &[i64], effect: Effect) -> Result<()> {
-        let (own, other) = match effect {
-            Effect::Delete => (&mut self.deleted, &self.updated),
-            _ => (&mut self.updated, &self.deleted),
+        let is_second_change = match effect {
+            Effect::Delete => {
+                self.deleted.insert(places);
+                self.updated.contains_any(places)
+            }
+            _ => !self.updated.insert(places) || self.deleted.contains_any(places),
         };
-        for run in places.chunk_by(|a, b| Dataset::split_place(*a).0 == Dataset::split_place(*b).0) {
-            let file = Dataset::split_place(run[0]).0;
-            let (own, other) = (own.entry(file).or_default(), other.get(&file));
-            for position in run.iter().map(|place| Dataset::split_place(*place).1) {
-                let is_second = !own.insert(position) && effect != Effect::Delete;
-                if is_second || other.is_some_and(|other| other.contains(position)) {
-                    return Err(Error::data("more than one source row would change the same row of the table")
-                        .with_hint(
-                            "keep one source row for each key, for example with `qualify row_number() ... = 1`",
-                        ));
-                }
-            }
+        if is_second_change {
+            return Err(Error::data("more than one source row would change the same row of the table")
+                .with_hint("keep one source row for each key, for example with `qualify row_number() ... = 1`"));
         }
         Ok(())
     }
 
-    /// Writes a lane's waiting rows, in the order of the rows that they replace.
+    /// Writes a lane's waiting rows, with the kept columns of the rows that they replace.
     async fn complete(&mut self, lane: usize) -> Result<()> {
-        let lane = &mut self.lanes[lane];
-        let (new, places) = (Rows::new(std::mem::take(&mut lane.waiting)), std::mem::take(&mut lane.places));
-        lane.bytes = 0;
-        let order = (0..places.len() as u32).sorted_unstable_by_key(|&row| places[row as usize]).collect_vec();
-        let place_of = |row: &u32| Dataset::split_place(places[*row as usize]);
-        let given = (0..self.schema.columns.len()).filter(|at| !lane.kept.contains(at)).collect_vec();
-        let (kept, whole) = (Arc::new(self.stored.schema.project(&lane.kept)?), self.schema.arrow());
-        for mut rows in order.chunk_by(|a, b| place_of(a).0 == place_of(b).0).collect_vec() {
-            let file = self.stored.files[place_of(&rows[0]).0].open(false).await?;
-            let positions: RoaringBitmap = rows.iter().map(|row| place_of(row).1).collect();
-            let mut stored = file.read(kept.clone(), &positions)?;
-            while let Some(old) = stored.try_next().await? {
-                let these =
-                    rows.split_off(..old.num_rows()).ok_or_else(|| Error::internal("a file gave too many rows"))?;
-                let values = given.iter().zip(new.gather(&given, these)?);
-                let columns =
-                    values.chain(lane.kept.iter().zip(old.columns().iter().cloned())).sorted_by_key(|(at, _)| **at);
-                let columns = columns.map(|(_, values)| values).collect();
-                self.writer.write(RecordBatch::try_new(whole.clone(), columns)?).await?;
-            }
-        }
-        Ok(())
+        let Lane { update: Some(update), waiting, places, bytes, .. } = &mut self.lanes[lane] else { return Ok(()) };
+        let (new, places) = (Rows::new(std::mem::take(waiting)), std::mem::take(places));
+        *bytes = 0;
+        update.write(&self.stored, &places, &new, &mut self.writer).await
     }
 
-    /// The new files, the positions that leave by their file's path, and the tally.
+    /// The new files, the positions to hide by their file's path, and the counts of rows.
     pub async fn finish(mut self) -> Result<(Vec<DataFile>, HashMap<String, RoaringBitmap>, RowCounts)> {
         for lane in 0..self.lanes.len() {
             self.complete(lane).await?;
         }
-        let [updated, deleted] = [&self.updated, &self.deleted].map(|rows| rows.values().map(RoaringBitmap::len).sum());
-        let mut hidden: HashMap<_, RoaringBitmap> = HashMap::new();
-        for (file, positions) in self.updated.into_iter().chain(self.deleted) {
-            if let Some(file) = self.stored.files[file].stored() {
-                *hidden.entry(file.path.clone()).or_default() |= positions;
-            }
-        }
+        let (updated, deleted) = (self.updated.count(), self.deleted.count());
+        let hidden = self.updated.union(self.deleted).by_path(&self.stored);
         Ok((self.writer.finish().await?, hidden, RowCounts { inserted: self.inserted, updated, deleted, unchanged: 0 }))
     }
 }

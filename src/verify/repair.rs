@@ -2,14 +2,12 @@
 //!
 //! The commit records the inputs that were compared, and no proof: the next build reads its whole window.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use futures::TryStreamExt;
-use roaring::RoaringBitmap;
 
 use super::drift::{Drift, batches};
 use super::sides::{Reader, scan};
@@ -19,7 +17,7 @@ use crate::build::job::Job;
 use crate::build::repeats::unsound_keys;
 use crate::build::{Model, Pass};
 use crate::engine::{FormulaBinder, Progress, Session};
-use crate::scan::Dataset;
+use crate::write::{Places, Update};
 use crate::{Error, Result};
 use incx_dbt::project::Strategy;
 use incx_storage::format::RowCounts;
@@ -118,21 +116,15 @@ impl Repair<'_> {
         let clustering =
             FormulaBinder::new(&mut job.session, &terms.table)?.clustering(&self.check.layout().cluster_by).await?;
         let (mut writer, width) = (job.writer(&terms.table, &clustering), terms.table.columns.len());
-        let mut places = vec![RoaringBitmap::new(); stored.files.len()];
-        let mut hide = |rows: &RecordBatch| {
-            for place in rows.column(width).as_primitive::<Int64Type>().values() {
-                let (file, position) = Dataset::split_place(*place);
-                places[file].insert(position);
-            }
-        };
+        let (update, mut places) = (Update::keeping(&terms.kept, terms.table.arrow()), Places::none(stored));
+        let mut hide = |rows: &RecordBatch| _ = places.insert(rows.column(width).as_primitive::<Int64Type>().values());
         for rows in batches(&drift.missing) {
             writer.write(RecordBatch::try_new(terms.table.arrow(), rows?.columns()[..width].to_vec())?).await?;
         }
         for pair in drift.pairs() {
             let [new, old] = pair?;
             hide(&old);
-            let columns = (0..width).map(|at| if terms.kept.contains(&at) { &old } else { &new }.column(at).clone());
-            writer.write(RecordBatch::try_new(terms.table.arrow(), columns.collect())?).await?;
+            writer.write(update.apply(&old, &new)?).await?;
         }
         let (inserted, updated) = (drift.missing.rows as u64, drift.changed[0].rows as u64);
         job.rows = RowCounts { inserted, updated, ..RowCounts::default() };
@@ -140,8 +132,7 @@ impl Repair<'_> {
             batches(&drift.extra).try_for_each(|rows| rows.map(|rows| hide(&rows)))?;
             job.rows.deleted = drift.extra.rows as u64;
         }
-        let hidden = stored.files.iter().zip(places).filter(|(_, positions)| !positions.is_empty());
-        let hidden: HashMap<_, _> = hidden.filter_map(|(file, at)| Some((file.stored()?.path.clone(), at))).collect();
+        let hidden = places.by_path(stored);
         job.transaction.hide(hidden).await?;
         job.add(writer.finish().await?);
         Ok(())

@@ -6,11 +6,10 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::{SortOptions, filter_record_batch};
-use arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
-use itertools::Itertools;
 
-use super::locate::Matches;
+use super::Update;
+use super::matches::{Matches, Pairs};
 use super::rows::{Rows, detach};
 use crate::Result;
 use crate::scan::ScanFile;
@@ -28,10 +27,9 @@ pub fn equal(a: &ArrayRef, b: &ArrayRef) -> Result<BooleanArray> {
 
 pub struct Comparison {
     batch: Arc<Rows>,
-    schema: SchemaRef,
+    update: Update,
+    /// The columns in which a batch row may differ from its match: those that the update gives, but for the key's.
     compared: Vec<usize>,
-    /// Columns whose stored value outlives an update.
-    kept: Vec<usize>,
     /// For each compared timestamp column without NULLs, its earliest value in the batch.
     earliest: Vec<(usize, Bound)>,
 }
@@ -45,7 +43,7 @@ pub struct Compared {
 }
 
 impl Comparison {
-    pub fn new(batch: Arc<Rows>, schema: SchemaRef, compared: Vec<usize>, kept: Vec<usize>) -> Self {
+    pub fn new(batch: Arc<Rows>, update: Update, compared: Vec<usize>) -> Self {
         let earliest = |&column: &usize| {
             let minima = batch.batches.iter().map(|rows| {
                 let times = Some(rows.column(column)).filter(|times| Kind::of(times.data_type()) > Some(Kind::Date))?;
@@ -53,7 +51,7 @@ impl Comparison {
             });
             Some((column, Bound::Int(minima.min()??)))
         };
-        Self { earliest: compared.iter().filter_map(earliest).collect(), batch, schema, compared, kept }
+        Self { earliest: compared.iter().filter_map(earliest).collect(), batch, update, compared }
     }
 
     /// Whether statistics show every row to differ, as they do when a column records the time of the run.
@@ -66,34 +64,24 @@ impl Comparison {
     /// Without `look_for_equal`, every match counts as changed.
     pub async fn run(&self, matches: &Matches, look_for_equal: bool) -> Result<Compared> {
         let compared = if look_for_equal { &self.compared[..] } else { &[] };
-        let read = compared.iter().chain(&self.kept).copied().collect_vec();
+        let Update { schema, kept, given } = &self.update;
+        let read = [&kept[..], compared].concat();
         if read.is_empty() {
             return Ok(Compared { changed: vec![!look_for_equal; matches.rows.len()], merged: Vec::new() });
         }
-        let from_batch = match self.kept.is_empty() {
-            true => compared.to_vec(),
-            false => (0..self.schema.fields().len()).filter(|column| !self.kept.contains(column)).collect(),
-        };
-        let parquet = matches.file.open(false).await?;
-        let mut stored = parquet.read(Arc::new(self.schema.project(&read)?), &matches.bitmap()?)?;
+        let from_batch = if kept.is_empty() { compared } else { &given[..] };
+        let mut pairs = matches.read(Arc::new(schema.project(&read)?), &self.batch, from_batch).await?;
         let mut result = Compared { changed: Vec::with_capacity(matches.rows.len()), merged: Vec::new() };
-        while let Some(old) = stored.try_next().await? {
-            let rows = &matches.rows[result.changed.len()..][..old.num_rows()];
-            let mut columns: Vec<Option<ArrayRef>> = vec![None; self.schema.fields().len()];
-            for (&column, values) in from_batch.iter().zip(self.batch.gather(&from_batch, rows)?) {
-                columns[column] = Some(values);
-            }
-            let mut same = BooleanBuffer::collect_bool(rows.len(), |_| look_for_equal);
-            for (&column, old) in read.iter().zip(old.columns()) {
-                match &columns[column] {
-                    Some(new) => same = &same & equal(old, new)?.values(),
-                    None => columns[column] = Some(old.clone()),
-                }
+        while let Some(Pairs { len, stored, new, .. }) = pairs.try_next().await? {
+            let (kept_values, compared_values) = stored.split_at(kept.len());
+            let mut same = BooleanBuffer::collect_bool(len, |_| look_for_equal);
+            for (column, old) in compared.iter().zip(compared_values) {
+                same = &same & equal(old, &new[from_batch.partition_point(|other| other < column)])?.values();
             }
             let changed = !&same;
             result.changed.extend(&changed);
-            if !self.kept.is_empty() {
-                let merged = RecordBatch::try_new(self.schema.clone(), columns.into_iter().flatten().collect())?;
+            if !kept.is_empty() {
+                let merged = self.update.join(kept_values, &new)?;
                 result.merged.push(detach(&filter_record_batch(&merged, &BooleanArray::new(changed, None))?)?);
             }
         }

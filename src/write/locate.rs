@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayAccessor, ArrayIter};
 use futures::{FutureExt, TryStreamExt};
-use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::index_probe::probe;
 use super::keys::KeyColumn;
+use super::matches::Matches;
 use super::{Key, KeySet, Resources, in_parallel};
+use crate::Result;
 use crate::scan::{Dataset, ScanFile, Zones};
-use crate::{Error, Result};
 use incx_storage::table::Snapshot;
 
 /// The table that a write is made to.
@@ -23,38 +23,6 @@ pub struct Stored {
     pub snapshot: Snapshot,
     pub dataset: Dataset,
     pub resources: Arc<Resources>,
-}
-
-/// Live rows of one file, by rising position, each with a row of the batch.
-#[derive(Clone)]
-pub struct Matches {
-    pub file: Arc<ScanFile>,
-    pub positions: Vec<u32>,
-    pub rows: Vec<u32>,
-}
-
-impl Matches {
-    pub fn none(file: Arc<ScanFile>) -> Self {
-        Self { file, positions: Vec::new(), rows: Vec::new() }
-    }
-
-    pub fn push(&mut self, position: u32, row: u32) {
-        self.positions.push(position);
-        self.rows.push(row);
-    }
-
-    pub fn pairs(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.positions.iter().copied().zip(self.rows.iter().copied())
-    }
-
-    pub fn bitmap(&self) -> Result<RoaringBitmap> {
-        let positions = RoaringBitmap::from_sorted_iter(self.positions.iter().copied().dedup());
-        positions.map_err(|error| Error::internal(error.to_string()))
-    }
-
-    pub fn path(&self) -> String {
-        self.file.stored().map(|file| file.path.clone()).unwrap_or_default()
-    }
 }
 
 impl Stored {

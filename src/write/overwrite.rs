@@ -50,7 +50,7 @@ impl Partitions {
         }
         let matches = table.locate(&files.selected(&mixed), &self.key, &set).await?;
         for found in matches {
-            rows.insert(found.path(), found.bitmap()?);
+            rows.insert(found.file.path(), found.bitmap()?);
         }
         Ok(rows)
     }

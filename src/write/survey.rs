@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
-use super::locate::Matches;
+use super::matches::Matches;
 use super::{Key, KeySet, Keys, Rows, Spool, Stored, compute};
 use crate::Result;
 use incx_storage::format::RowCounts;
@@ -36,7 +36,7 @@ impl Changes {
 
     pub fn hide(&mut self, found: &Matches, positions: RoaringBitmap) {
         if !positions.is_empty() {
-            *self.hidden.entry(found.path()).or_default() |= positions;
+            *self.hidden.entry(found.file.path()).or_default() |= positions;
         }
     }
 

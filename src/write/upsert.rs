@@ -14,9 +14,9 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::compare::{Compared, Comparison};
-use super::locate::Matches;
+use super::matches::Matches;
 use super::rows::{BATCH_ROWS, Rows};
-use super::{Changes, Key, KeySet, Predicates, Spool, Stored, TableWriter, compute, in_parallel};
+use super::{Changes, Key, KeySet, Predicates, Spool, Stored, TableWriter, Update, compute, in_parallel};
 
 use crate::{Error, Result};
 use incx_dbt::project::NullKeys;
@@ -186,11 +186,10 @@ impl Upsert {
         if matches.is_empty() {
             return Vec::new();
         }
-        let schema = self.table.dataset.schema.clone();
-        let compared =
-            (0..schema.fields().len()).filter(|column| !self.is_key(*column) && !kept.contains(column)).collect();
+        let update = Update::keeping(&kept, self.table.dataset.schema.clone());
+        let compared = update.given.iter().copied().filter(|&column| !self.is_key(column)).collect();
         let must_open = !kept.is_empty();
-        let comparison = Arc::new(Comparison::new(batch.clone(), schema, compared, kept));
+        let comparison = Arc::new(Comparison::new(batch.clone(), update, compared));
         let mut allowance = ROWS_DECODED_FREELY;
         let jobs = matches.into_iter().map(|found| {
             let mut look = self.table.resources.tuning.skip_unchanged && !comparison.all_differ(&found.file);

@@ -12,6 +12,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use datafusion::common::runtime::SpawnedTask;
 use futures::future::{BoxFuture, try_join_all};
+use futures::{Stream, StreamExt};
 
 use super::clustering::Day;
 use super::encoder::{FileEncoder, RowGroup};
@@ -120,6 +121,15 @@ impl TableWriter {
             }
         }
         if left.has_true() { self.out_of_order.push(select(&batch, left)?) } else { Ok(()) }
+    }
+
+    /// Writes every batch of a stream.
+    pub async fn write_all(&mut self, batches: impl Stream<Item = Result<RecordBatch>>) -> Result<()> {
+        let mut batches = std::pin::pin!(batches);
+        while let Some(batch) = batches.next().await {
+            self.write(batch?).await?;
+        }
+        Ok(())
     }
 
     /// Like [`Self::write`], but holds the rows until the end, when it is known which dates can fill a file.
