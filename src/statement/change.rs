@@ -10,11 +10,11 @@ use itertools::Itertools;
 use super::apply::Applier;
 use super::names::check_kind;
 use super::work::Work;
+use crate::Result;
 use crate::dialect::statement::{Change, Lowered, Object, Step, TARGET_TABLE, cast_columns};
 use crate::engine::Session;
 use crate::scan::Dataset;
 use crate::write::TableWriter;
-use crate::{Error, Result};
 use incx_storage::format::{Definition, RowCounts, TableSchema};
 use incx_storage::table::Snapshot;
 
@@ -115,13 +115,7 @@ impl Work<'_> {
         };
         let Lowered { query, steps } = change.lower(schema, &source, scope.dialect)?;
         locals.insert(TARGET_TABLE.to_owned(), provider_as_source(Arc::new(table)));
-        let plan = catalog.plan_parsed(state, scope, query, &locals).await.map_err(|error| {
-            // Only an aggregate makes the query complain of a column that the user did not write.
-            match error.message().contains(&format!("`{}` is neither grouped", Dataset::PLACE_COLUMN)) {
-                true => Error::query("an aggregate cannot be used here").with_hint("compute it in a subquery"),
-                false => error,
-            }
-        })?;
+        let plan = catalog.plan_parsed(state, scope, query, &locals).await?;
         let values = steps.iter().flat_map(|step| &step.columns).map(|&at| &schema.columns[at]);
         let types = [None; 2].into_iter().chain(values.map(Some));
         Ok((cast_columns(plan, &types.collect_vec(), scope)?, steps))

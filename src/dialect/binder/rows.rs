@@ -25,6 +25,7 @@ use crate::dialect::kernels::Marked;
 use crate::dialect::limits::check_expr;
 use crate::dialect::meaning::Typed;
 use crate::dialect::refusal::{refuse_present, rejected};
+use crate::scan::Dataset;
 use crate::{Error, Position, Result};
 use datafusion::logical_expr::ExprSchemable;
 
@@ -235,10 +236,16 @@ impl<'a> Rows<'a> {
 
     fn not_grouped(&self, column: &Column) -> Error {
         let input = self.inputs.iter().find(|input| input.value.expr.try_as_col() == Some(column));
+        let error = match input.map_or(&column.name, |input| &input.name).as_str() {
+            // The query behind an `update` or a `merge` selects each row's place, which only an aggregate can spoil.
+            Dataset::PLACE_COLUMN => {
+                Error::query("an aggregate cannot be used here").with_hint("compute it in a subquery")
+            }
+            name => Error::query(format!("`{name}` is neither grouped nor aggregated"))
+                .with_hint("add it to `group by`, or put it in an aggregate such as `any_value`"),
+        };
         let start = column.spans().first().map(|span| span.start);
-        Error::query(format!("`{}` is neither grouped nor aggregated", input.map_or(&column.name, |input| &input.name)))
-            .with_hint("add it to `group by`, or put it in an aggregate such as `any_value`")
-            .at_sql(start.map(|start| Position { line: start.line as usize, column: start.column as usize }))
+        error.at_sql(start.map(|start| Position { line: start.line as usize, column: start.column as usize }))
     }
 }
 

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, Distinct, Expr, Ident, Join, JoinOperator, SelectItem, SetExpr, TableFactor,
     TableWithJoins, VisitMut,
 };
+use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use itertools::Itertools;
 
 use super::Name;
@@ -108,7 +109,7 @@ impl Lowering<'_> {
     fn lower(&self) -> Result<Lowered> {
         let Change { rows, clauses, with, .. } = self.change;
         let is_paired = matches!(rows, Rows::Paired { .. });
-        let row = if matches!(rows, Rows::New(_)) { number(0) } else { column_of(&self.target, Dataset::PLACE_COLUMN) };
+        let row = if matches!(rows, Rows::New(_)) { number(0) } else { self.place() };
         let tests = clauses.iter().enumerate().map(|(at, clause)| (self.test(clause), number(at)));
         let chosen = if is_paired { case(tests) } else { number(0) };
         let mut items = vec![(row, "__incx_place".to_owned()), (chosen, CLAUSE_COLUMN.to_owned())];
@@ -137,6 +138,13 @@ impl Lowering<'_> {
         })?;
         query.with.clone_from(with);
         Ok(Lowered { query: Parsed::of(query, self.dialect)?, steps })
+    }
+
+    /// The stored row's place. An error about that column points at the table's name, since the user did not write it.
+    fn place(&self) -> Expr {
+        let start = self.change.table.position.map(|at| Location::new(at.line as u64, at.column as u64));
+        let span = start.map_or(Span::empty(), |start| start.span_to(start));
+        Expr::CompoundIdentifier(vec![self.target.clone(), Ident { span, ..quoted(Dataset::PLACE_COLUMN) }])
     }
 
     fn has_side(&self, side: Side) -> bool {

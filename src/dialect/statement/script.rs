@@ -5,7 +5,7 @@ use std::str::Chars;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::dialect::refusal::position;
-use crate::dialect::syntax::with_parser;
+use crate::dialect::syntax::{ends_within_token, with_parser};
 use crate::{Error, Position, Result};
 use incx_storage::format::Dialect;
 
@@ -95,6 +95,6 @@ pub(crate) fn split(text: &str, dialect: Dialect) -> Result<Vec<StatementText<'_
 pub(crate) fn is_complete(text: &str, dialect: Dialect) -> bool {
     match bounds(text, dialect) {
         Ok(bounds) => bounds.last().is_none_or(|(_, end)| end.is_some()),
-        Err(error) => !["Unterminated", "EOF"].iter().any(|open| error.message().contains(open)),
+        Err(_) => !ends_within_token(text, dialect),
     }
 }

@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast::{DescribeAlias, Query, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect as Grammar, SnowflakeDialect};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError, Whitespace};
 use itertools::Itertools;
 
 use super::limits::{MAX_BRACKETS, MAX_CHAIN, MAX_DEPTH, too_deep, with_stack};
@@ -145,11 +145,19 @@ pub(crate) fn words(sql: &str, dialect: Dialect) -> Option<Vec<String>> {
     Some(words.collect())
 }
 
+fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<TokenWithSpan>, TokenizerError> {
+    Tokenizer::new(grammar(dialect), sql).with_unescape(dialect == Dialect::DuckDb).tokenize_with_location()
+}
+
+/// Whether the text ends inside a string, a quoted name or a comment. sqlparser tells that only in its error's words.
+pub(super) fn ends_within_token(sql: &str, dialect: Dialect) -> bool {
+    tokenize(sql, dialect).is_err_and(|error| ["Unterminated", "EOF"].iter().any(|open| error.message.contains(open)))
+}
+
 /// Runs `work` on a parser of `sql`, whose nesting is bounded. Its queries must go through [`Parsed::of`].
 pub(super) fn with_parser<T>(sql: &str, dialect: Dialect, work: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     let grammar = grammar(dialect);
-    let mut tokenizer = Tokenizer::new(grammar, sql).with_unescape(dialect == Dialect::DuckDb);
-    let mut tokens = tokenizer.tokenize_with_location().map_err(|error| syntax_error(error.into(), sql))?;
+    let mut tokens = tokenize(sql, dialect).map_err(|error| syntax_error(error.into(), sql))?;
     if dialect == Dialect::DuckDb {
         spell_out(&mut tokens)?;
         operators::respell(&mut tokens);
