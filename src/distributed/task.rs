@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result as DfResult};
 use datafusion::execution::SendableRecordBatchStream;
@@ -20,7 +20,7 @@ use super::protocol::check_build;
 use super::write::Write;
 use crate::engine::execute::fit_for_process;
 use crate::engine::runtime::{roomy, with_room};
-use crate::scan::{Batches, PackedShare, Progress};
+use crate::scan::{Batches, PackedShare, Progress, batch_of};
 use crate::wire::{Blob, from_json};
 use crate::write::{Resources, detach};
 use crate::{Engine, Error, ErrorKind, Result, Tuning};
@@ -153,9 +153,7 @@ async fn shares(mut rows: SendableRecordBatchStream) -> Result<Vec<PackedShare>>
 
 /// Arrow's file format would store the text of every row that shares a buffer with these.
 fn sendable(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = detach(batch)?.columns().to_vec();
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+    batch_of(schema.clone(), detach(batch)?.columns().to_vec(), batch.num_rows())
 }
 
 /// Says whose fault it is, if it may be the executor's own.

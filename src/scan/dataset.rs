@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -49,7 +49,7 @@ pub struct Dataset {
     pub state: Arc<Input>,
     pub schema: SchemaRef,
     /// By column, the name of the type that a query reads it as, where that is not the stored one.
-    pub declared: std::collections::HashMap<String, String>,
+    pub declared: HashMap<String, String>,
     pub files: Vec<Arc<ScanFile>>,
     pub pruning: bool,
     pub progress: Progress,
@@ -83,7 +83,18 @@ pub(super) struct Only {
     whole: Option<Arc<ScanFile>>,
 }
 
+/// Every position in a range.
+pub(super) fn positions_in(range: Range<u32>) -> RoaringBitmap {
+    let mut positions = RoaringBitmap::new();
+    positions.insert_range(range);
+    positions
+}
+
 impl ScanFile {
+    pub(super) fn new(rows: u64, stats: Vec<ColumnStats>, kind: FileKind, constants: Constants) -> Arc<Self> {
+        Arc::new(Self { rows, stats, kind, constants, was_read: AtomicBool::new(false) })
+    }
+
     /// The table's record of the file, unless it is a source's.
     pub fn stored(&self) -> Option<&DataFile> {
         match &self.kind {
@@ -151,14 +162,12 @@ impl ScanFile {
             schema.columns.iter().map(|column| Some(file.stats.get(&column.id)?.clone().in_unit_of(&column.kind)));
         let stats = stats.map(|stats| stats.unwrap_or_else(|| ColumnStats::all_null(file.rows))).collect();
         let (rows, kind) = (file.rows, FileKind::Stored { folder: folder.clone(), file, only: only.map(Arc::new) });
-        Arc::new(Self { rows, stats, kind, constants: Constants::default(), was_read: AtomicBool::new(false) })
+        Self::new(rows, stats, kind, Constants::default())
     }
 
     /// Every physical position.
     pub fn positions(&self) -> RoaringBitmap {
-        let mut all = RoaringBitmap::new();
-        all.insert_range(0..self.rows as u32);
-        all
+        positions_in(0..self.rows as u32)
     }
 }
 
@@ -186,9 +195,7 @@ impl Dataset {
         let (folder, schema) = (Arc::new(table.folder.clone()), table.state.schema().cloned().unwrap_or_default());
         let now = self.by_path();
         let files = parts.into_iter().map(|Part { file, positions }| {
-            let mut left_out = RoaringBitmap::new();
-            left_out.insert_range(0..file.rows as u32);
-            left_out -= positions;
+            let left_out = positions_in(0..file.rows as u32) - positions;
             // Whoever asks the record learns that the bounds may be those of rows that are left out.
             let deletes = Deletes { path: String::new(), offset: 0, size: 0, rows: left_out.len() };
             let record =
@@ -229,14 +236,10 @@ impl Dataset {
         let place = Arc::new(Field::new(Self::PLACE_COLUMN, DataType::Int64, true));
         let fields: Vec<_> = self.schema.fields().iter().cloned().chain([place]).collect();
         let located = |(file, number): (&Arc<ScanFile>, i64)| {
-            let FileKind::Stored { folder, file: stored, only } = &file.kind else { return file.clone() };
-            Arc::new(ScanFile {
-                rows: file.rows,
-                stats: [&file.stats[..], &[ColumnStats::default()]].concat(),
-                kind: FileKind::Stored { folder: folder.clone(), file: stored.clone(), only: only.clone() },
-                constants: [(Self::PLACE_COLUMN.to_owned(), (number << 32).into())].into(),
-                was_read: AtomicBool::new(false),
-            })
+            let FileKind::Stored { .. } = &file.kind else { return file.clone() };
+            let stats = [&file.stats[..], &[ColumnStats::default()]].concat();
+            let first_place = (Self::PLACE_COLUMN.to_owned(), (number << 32).into());
+            ScanFile::new(file.rows, stats, file.kind.clone(), [first_place].into())
         };
         let files = self.files.iter().zip(0..).map(located).collect();
         Self { schema: Arc::new(Schema::new(fields)), files, ..self.clone() }
@@ -259,8 +262,7 @@ impl Dataset {
             if let FileKind::Stored { only: Some(only), .. } = &mut kind {
                 *only = Arc::new(Only { left_out: only.left_out.clone(), whole: None });
             }
-            let (rows, stats, constants) = (file.rows, file.stats.clone(), file.constants.clone());
-            Arc::new(ScanFile { rows, stats, kind, constants, was_read: AtomicBool::new(false) })
+            ScanFile::new(file.rows, file.stats.clone(), kind, file.constants.clone())
         };
         Self { files: self.files.iter().map(copy).collect(), progress: Progress::default(), ..self.clone() }
     }

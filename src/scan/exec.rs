@@ -21,17 +21,14 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::dataset::FileKind;
 use super::join_filter::JoinFilter;
-use super::{Dataset, Formula, JoinKeys, ParquetFile, Pruner, Share};
+use super::{Batches, Dataset, Formula, JoinKeys, ParquetFile, Pruner, Share};
 use crate::Result;
-
-pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Below this share, skipping a row costs less than decoding it.
 const FEW_PASS: f64 = 0.02;

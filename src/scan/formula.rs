@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
 
-use super::{Digest, Zones};
+use super::{Digest, Zones, batch_of};
 use crate::Result;
 use incx_storage::format::ColumnType;
 use incx_storage::time::{MICROS_PER_DAY, Order, Time, Times, WITH_OFFSET, is_date_or_timestamp};
@@ -61,9 +61,7 @@ impl Formula {
             return Ok(column(at));
         }
         let arrays = self.columns.iter().map(|&at| column(at)).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(self.inputs.clone(), arrays, &options)?;
-        Ok(self.physical.evaluate(&batch)?.into_array(rows)?)
+        Ok(self.physical.evaluate(&batch_of(self.inputs.clone(), arrays, rows)?)?.into_array(rows)?)
     }
 
     /// Evaluates it on rows that have all the columns.

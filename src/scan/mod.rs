@@ -3,6 +3,7 @@
 //! Statistics only ever rule rows out. The query's own filter still decides on every row that is read.
 
 mod adapt;
+mod batches;
 mod dataset;
 mod digest;
 mod exec;
@@ -19,9 +20,10 @@ pub mod text;
 mod zones;
 
 pub use adapt::adapt;
+pub use batches::{BATCH_ROWS, Batches, batch_of};
 pub use dataset::{Dataset, FileCounts, ScanFile};
 pub use digest::Digest;
-pub use exec::{Batches, ScanExec, properties};
+pub use exec::{ScanExec, properties};
 pub use formula::{Formula, is_monotone};
 pub use join_filter::JoinKeys;
 pub use parquet_file::ParquetFile;

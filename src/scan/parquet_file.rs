@@ -7,16 +7,13 @@ mod old_writers;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
-};
+use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::take;
+use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
@@ -31,14 +28,13 @@ use parquet::schema::types::SchemaDescPtr;
 use roaring::RoaringBitmap;
 
 use super::adapt::absent_column;
-use super::dataset::{Constants, Dataset};
-use super::{Pruner, Zones, adapt};
+use super::dataset::{Constants, Dataset, positions_in};
+use super::{BATCH_ROWS, Batches, Pruner, Zones, adapt, batch_of};
 use crate::{Error, Result};
 use incx_storage::format::{ColumnStats, ColumnType, PACKED_NANOS, find_name, offsets_column};
 use incx_storage::store::Place;
 use incx_storage::time::{self, Kind, WITH_OFFSET};
 
-const BATCH_ROWS: usize = 8192;
 const GROUPS_AT_ONCE: usize = 4;
 
 #[derive(Clone)]
@@ -151,11 +147,15 @@ impl ParquetFile {
         (!misordered).then(|| converter.with_missing_null_counts_as_zero(false))
     }
 
+    fn bounds(&self, decoded: ParquetResult<ArrayRef>, field: &Field) -> Option<ArrayRef> {
+        in_memory(&decoded.ok()?, None, self.is_packed, field).ok()
+    }
+
     fn row_group_zones(&self, field: &Field) -> Option<Zones> {
         let (converter, groups) = (self.statistics_of(field)?, self.metadata.metadata().row_groups());
         Some(Zones {
-            min: in_memory(&converter.row_group_mins(groups).ok()?, None, self.is_packed, field).ok()?,
-            max: in_memory(&converter.row_group_maxes(groups).ok()?, None, self.is_packed, field).ok()?,
+            min: self.bounds(converter.row_group_mins(groups), field)?,
+            max: self.bounds(converter.row_group_maxes(groups), field)?,
             nulls: converter.row_group_null_counts(groups).ok()?.iter().collect(),
             rows: groups.iter().map(|group| group.num_rows() as u64).collect(),
         })
@@ -169,10 +169,8 @@ impl ParquetFile {
             return None;
         }
         let zones = Zones {
-            min: in_memory(&converter.data_page_mins(bounds, offsets, &group).ok()?, None, self.is_packed, field)
-                .ok()?,
-            max: in_memory(&converter.data_page_maxes(bounds, offsets, &group).ok()?, None, self.is_packed, field)
-                .ok()?,
+            min: self.bounds(converter.data_page_mins(bounds, offsets, &group), field)?,
+            max: self.bounds(converter.data_page_maxes(bounds, offsets, &group), field)?,
             nulls: converter.data_page_null_counts(bounds, offsets, &group).ok()?.iter().collect(),
             rows: converter.data_page_row_counts(offsets, file.row_groups(), &group).ok()??.values().to_vec(),
         };
@@ -233,37 +231,26 @@ impl ParquetFile {
     }
 
     /// The rows at `positions`, in order, with the columns of `schema`. A column that the file lacks is NULL, or its constant.
-    pub fn read(
-        &self,
-        schema: SchemaRef,
-        positions: &RoaringBitmap,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    pub fn read(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<Batches> {
         match schema.fields().iter().any(|field| self.wants_int96_nanos(field)) {
             true => self.read_int96_nanos(schema, positions),
             false => self.read_decoded(schema, positions),
         }
     }
 
-    fn read_decoded(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<super::exec::Batches> {
+    fn read_decoded(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<Batches> {
         if !self.place.is_remote() {
             return self.read_in_turn(schema, positions);
         }
         // A reader fetches a row group only when it gets there, so each group gets its own, and several start at once.
         let groups = self.row_groups().into_iter().filter(|group| positions.range_cardinality(group.clone()) > 0);
-        let readers = groups.map(|group| {
-            let mut within = RoaringBitmap::new();
-            within.insert_range(group);
-            Ok(self.read_in_turn(schema.clone(), &(within & positions))?.into_future())
-        });
+        let readers = groups
+            .map(|group| Ok(self.read_in_turn(schema.clone(), &(positions_in(group) & positions))?.into_future()));
         let started = stream::iter(readers.collect::<Result<Vec<_>>>()?).buffered(GROUPS_AT_ONCE);
         Ok(started.flat_map(|(first, rest)| stream::iter(first).chain(rest)).boxed())
     }
 
-    fn read_in_turn(
-        &self,
-        schema: SchemaRef,
-        positions: &RoaringBitmap,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    fn read_in_turn(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<Batches> {
         let wanted: Vec<_> = schema.fields().iter().map(|field| self.position(field.name())).collect();
         let offsets = schema
             .fields()
@@ -316,8 +303,7 @@ impl ParquetFile {
             if let Some((at, places)) = &mut places {
                 columns[*at] = Arc::new(Int64Array::from(places.take(batch.num_rows()).collect_vec()));
             }
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            Ok(Some(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?))
+            batch_of(schema.clone(), columns, batch.num_rows()).map(Some)
         });
         Ok(batches.filter_map(|batch| std::future::ready(batch.transpose())).boxed())
     }
@@ -363,9 +349,8 @@ fn keep(batch: &RecordBatch, mask: &BooleanBuffer) -> Result<RecordBatch> {
     if rows.len() == batch.num_rows() {
         return Ok(batch.clone());
     }
-    let (options, rows) = (RecordBatchOptions::new().with_row_count(Some(rows.len())), UInt32Array::from(rows));
-    let columns = batch.columns().iter().map(|column| take(column, &rows, None)).try_collect()?;
-    Ok(RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
+    let rows = UInt32Array::from(rows);
+    batch_of(batch.schema(), take_arrays(batch.columns(), &rows, None)?, rows.len())
 }
 
 /// The runs of positions, counted as if the ranges were all the file's rows.
@@ -386,10 +371,9 @@ fn runs(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> Vec<Range<usize>> {
 fn mask(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> BooleanBuffer {
     let mut mask = BooleanBufferBuilder::new(0);
     for range in ranges {
-        let (mut left_out, start) = (RoaringBitmap::new(), mask.len());
-        left_out.insert_range(range.clone());
+        let (left_out, start) = (positions_in(range.clone()) - positions, mask.len());
         mask.append_n(range.len(), true);
-        (left_out - positions).iter().for_each(|at| mask.set_bit(start + (at - range.start) as usize, false));
+        left_out.iter().for_each(|at| mask.set_bit(start + (at - range.start) as usize, false));
     }
     mask.finish()
 }

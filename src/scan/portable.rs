@@ -105,6 +105,6 @@ impl PackedShare {
         };
         let stats = |at| ColumnStats { nans: without_nans.contains(&at).then_some(0), ..ColumnStats::default() };
         let stats = (0..columns).map(stats).collect();
-        Ok(Share { file: Arc::new(ScanFile { rows, stats, kind, constants, was_read: false.into() }), part, of })
+        Ok(Share { file: ScanFile::new(rows, stats, kind, constants), part, of })
     }
 }

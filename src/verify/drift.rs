@@ -16,12 +16,11 @@ use super::sides::{Days, Reader};
 use super::terms::{Terms, doubles};
 use crate::engine::runtime::blocking;
 use crate::scan::Dataset;
-use crate::write::{Keys, Resources, Rows, Spool, detach, equal};
+use crate::write::{BATCH_ROWS, Keys, Resources, Rows, Spool, detach, equal};
 use crate::{Result, Tuning};
 
 /// The most of the memory limit that staged rows are measured against.
 const MEMORY: usize = 1 << 30;
-const BATCH_ROWS: usize = 8192;
 
 /// Says which rows, given their identities, need a close look.
 pub type Suspects = Arc<dyn Fn(&Terms, &RecordBatch, &[u64]) -> Result<Vec<bool>> + Send + Sync>;

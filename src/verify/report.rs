@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::util::display::array_value_to_string;
+use arrow::array::{ArrayRef, RecordBatch};
 use chrono::NaiveDate;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::drift::{Drift, batches, differences};
 use super::terms::Terms;
-use crate::write::Day;
+use crate::write::{Day, show_value};
 use crate::{Error, Result};
 use incx_storage::format::RowCounts;
 
@@ -171,11 +170,7 @@ fn date(day: Day) -> Option<NaiveDate> {
 }
 
 fn show(values: &ArrayRef, row: usize) -> Result<String> {
-    let text = if values.is_null(row) {
-        "NULL".to_owned()
-    } else {
-        array_value_to_string(&incx_storage::time::printed(&values.slice(row, 1))?, 0)?
-    };
+    let text = show_value(values, row)?;
     Ok(text.char_indices().nth(VALUE_CHARS).map_or_else(|| text.clone(), |(end, _)| format!("{}...", &text[..end])))
 }
 

@@ -14,7 +14,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use super::terms::Terms;
 use crate::dialect::utc_date;
 use crate::engine::Session;
-use crate::scan::Dataset;
+use crate::scan::{Batches, Dataset};
 use crate::write::{Conform, Day, compute};
 use crate::{Error, Result};
 use incx_storage::format::find_name;
@@ -45,15 +45,15 @@ impl<'a> Reader<'a> {
         days: Days<'a>,
         step: Step<T>,
     ) -> BoxStream<'a, Result<T>> {
-        let jobs = stream::iter(plans).then(move |plan| self.start(plan, days).boxed()).try_flatten();
+        let batches = stream::iter(plans).then(move |plan| self.start(plan, days).boxed()).try_flatten();
         let work = move |batch| {
             let (step, terms) = (step.clone(), self.terms.clone());
             compute(move || step(&terms, batch))
         };
-        jobs.map_ok(work).try_buffered(2 * self.session.engine.resources.cores).boxed()
+        batches.map_ok(work).try_buffered(2 * self.session.engine.resources.cores).boxed()
     }
 
-    async fn start(self, plan: &LogicalPlan, days: Days<'_>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    async fn start(self, plan: &LogicalPlan, days: Days<'_>) -> Result<Batches> {
         let plan = self.session.state.optimize(&self.within(plan, days)?)?;
         let rows = self.session.execute(&plan).await?.map_err(Error::from);
         if plan.schema().has_column_with_unqualified_name(Dataset::PLACE_COLUMN) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, Int64Array, RecordBatch, new_empty_array,
+    Array, ArrayAccessor, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, Int64Array, RecordBatch, new_empty_array,
 };
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::rows::Rows;
+use crate::Result;
 use crate::scan::Formula;
-use crate::{Error, Result};
 use incx_storage::format::{FieldId, TableSchema};
 use incx_storage::time::{self, Kind, WITH_OFFSET};
 
@@ -76,11 +76,16 @@ impl Key {
 
     /// One row's key, for a message.
     pub fn show(&self, row: &RecordBatch) -> Result<String> {
-        let show =
-            |part: &ArrayRef| if part.is_null(0) { Ok("NULL".to_owned()) } else { array_value_to_string(part, 0) };
-        let parts: Vec<_> =
-            self.of(row)?.iter().map(|part| Ok::<_, Error>(show(&time::printed(part)?)?)).try_collect()?;
+        let parts: Vec<_> = self.of(row)?.iter().map(|part| show_value(part, 0)).try_collect()?;
         Ok(if parts.len() == 1 { parts.concat() } else { format!("({})", parts.join(", ")) })
+    }
+}
+
+/// One value, for a message.
+pub fn show_value(values: &ArrayRef, row: usize) -> Result<String> {
+    match values.is_null(row) {
+        true => Ok("NULL".to_owned()),
+        false => Ok(array_value_to_string(&time::printed(&values.slice(row, 1))?, 0)?),
     }
 }
 
@@ -129,16 +134,13 @@ impl Keys {
     }
 
     pub fn same(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        fn value<A: ArrayAccessor>(values: A, row: usize) -> Option<A::Item> {
+            values.is_valid(row).then(|| values.value(row))
+        }
         self.columns.iter().zip(&other.columns).all(|pair| match pair {
-            (KeyColumn::Int(a), KeyColumn::Int(b)) => {
-                a.is_valid(row).then(|| a.value(row)) == b.is_valid(other_row).then(|| b.value(other_row))
-            }
-            (KeyColumn::Wide(a), KeyColumn::Wide(b)) => {
-                a.is_valid(row).then(|| a.value(row)) == b.is_valid(other_row).then(|| b.value(other_row))
-            }
-            (KeyColumn::Bytes(a), KeyColumn::Bytes(b)) => {
-                a.is_valid(row).then(|| a.value(row)) == b.is_valid(other_row).then(|| b.value(other_row))
-            }
+            (KeyColumn::Int(a), KeyColumn::Int(b)) => value(a, row) == value(b, other_row),
+            (KeyColumn::Wide(a), KeyColumn::Wide(b)) => value(a, row) == value(b, other_row),
+            (KeyColumn::Bytes(a), KeyColumn::Bytes(b)) => value(a, row) == value(b, other_row),
             _ => false,
         })
     }

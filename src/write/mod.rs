@@ -35,7 +35,7 @@ pub use destination::{Destination, Tally};
 pub use index_build::{Indexer, unindexed, update_index};
 pub use index_distinct::keys_are_distinct;
 pub use key_set::KeySet;
-pub use keys::{AscendingKeys, Key, KeyColumn, Keys};
+pub use keys::{AscendingKeys, Key, KeyColumn, Keys, show_value};
 pub use locate::Stored;
 pub use lookup::Finder;
 pub use multiset::{Multiset, whole_rows};

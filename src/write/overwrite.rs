@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::take;
-use itertools::Itertools;
+use arrow::compute::take_arrays;
 use roaring::RoaringBitmap;
 
 use super::{Key, KeySet, Keys, Stored};
@@ -22,7 +21,7 @@ pub fn distinct(values: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
     let leaders = KeySet::new(Keys::new(values)?).leaders;
     let distinct = leaders.into_iter().zip(0..).filter(|(leader, row)| leader == row).map(|(leader, _)| leader);
     let distinct = UInt32Array::from_iter_values(distinct);
-    Ok(values.iter().map(|part| take(part, &distinct, None)).try_collect()?)
+    Ok(take_arrays(values, &distinct, None)?)
 }
 
 impl Partitions {

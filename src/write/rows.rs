@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{concat, interleave};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use crate::Result;
-
-pub const BATCH_ROWS: usize = 8192;
+pub use crate::scan::BATCH_ROWS;
+use crate::scan::batch_of;
 
 /// Batches whose rows are numbered from the first to the last.
 #[derive(Debug)]
@@ -86,6 +86,5 @@ pub fn detach(batch: &RecordBatch) -> Result<RecordBatch> {
             _ => array.clone(),
         }
     };
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(detach).collect(), &options)?)
+    batch_of(batch.schema(), batch.columns().iter().map(detach).collect(), batch.num_rows())
 }

@@ -13,7 +13,7 @@ use roaring::RoaringBitmap;
 
 use super::ParquetFile;
 use crate::Result;
-use crate::scan::exec::Batches;
+use crate::scan::Batches;
 use incx_storage::format::{ColumnType, leaves};
 use incx_storage::time::{self, Time, Times};
 

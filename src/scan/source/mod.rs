@@ -9,9 +9,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Fields, Schema};
-use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128;
@@ -22,7 +20,7 @@ use self::options::Options;
 use self::shape::Shape;
 use super::dataset::FileKind;
 use super::text::Reading;
-use super::{Dataset, Progress};
+use super::{Batches, Dataset, Progress};
 use crate::{Result, TimeZone, Tuning};
 pub use found::Found;
 use incx_storage::format::{ColumnStats, ColumnType, DECLARED_TYPE, Input, TableSchema, envelope};
@@ -175,7 +173,7 @@ impl Source {
     }
 
     /// All the rows of one of its files, in their order.
-    pub async fn rows_of(&self, file: usize) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    pub async fn rows_of(&self, file: usize) -> Result<Batches> {
         let (file, schema) = (&self.dataset.files[file], self.dataset.schema.clone());
         match &file.kind {
             FileKind::Source { file, text: Some(format) } => Ok(format.read(file, schema)),

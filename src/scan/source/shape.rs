@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use arrow::array::ArrayRef;
 use datafusion::common::ScalarValue;
@@ -180,7 +179,7 @@ impl Shape {
                 constants: constants.clone(),
             });
             let kind = FileKind::Source { file: file.clone(), text };
-            files.push(Arc::new(ScanFile { rows, stats, kind, constants, was_read: AtomicBool::new(false) }));
+            files.push(ScanFile::new(rows, stats, kind, constants));
         }
         Ok(files)
     }
