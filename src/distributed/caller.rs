@@ -28,13 +28,13 @@ use incx_storage::table::Folder;
 
 /// How long executors that are starting get to join.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// How often a job may be spoilt.
+/// How many times a job is tried, if lost executors keep spoiling it.
 const ATTEMPTS: usize = 3;
 
 pub struct Caller<'a> {
     session: &'a Session,
     scheduler: &'a str,
-    /// Of the transaction that the files are for.
+    /// The folder of the transaction that the files are for.
     folder: Folder,
 }
 
@@ -44,7 +44,7 @@ impl<'a> Caller<'a> {
         Some(Self { session, scheduler: session.engine.cluster.as_deref()?, folder })
     }
 
-    /// `None` if the plan reads under `least_rows`, or cannot be sent.
+    /// Has the executors write a plan's rows. `None` if the plan reads under `least_rows`, or cannot be sent.
     pub async fn write(
         &self,
         plan: &LogicalPlan,
@@ -80,7 +80,7 @@ impl<'a> Caller<'a> {
         Err(spoilt())
     }
 
-    /// The runs that the table's index should have. `None` if too few rows must join it.
+    /// The runs that the table's index should have. `None` if too few rows are unindexed to be worth a job.
     pub async fn index(&self, table: &Stored, key: &Key) -> Result<Option<Vec<Arc<IndexRun>>>> {
         let (mut runs, files) = unindexed(table, key);
         if files.iter().map(|file| file.rows).sum::<u64>() < table.resources.tuning.cluster_rows.max(1) {

@@ -50,7 +50,7 @@ impl Client {
         Ok(Self { address: address.to_owned(), url, http })
     }
 
-    /// The first status. Nothing has run yet, so a failure counts as a bad call.
+    /// Waits for the scheduler's first status. Nothing has run yet, so a failure counts as a wrong setting.
     pub async fn greet(&self, patience: Duration) -> Result<Status> {
         let deadline = Instant::now() + patience;
         loop {

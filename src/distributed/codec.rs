@@ -55,7 +55,7 @@ enum Node {
     Latest { schema: Blob, key: Vec<PackedFormula>, order: Vec<(PackedFormula, bool, bool)> },
 }
 
-/// What the planner knew of some rows, and left out sorts for.
+/// The expressions that the planner found to be equal or constant in an input, and so did not sort by.
 #[derive(Serialize, Deserialize)]
 struct PackedEquivalences {
     equal: Vec<Vec<Blob>>,

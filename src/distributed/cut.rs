@@ -117,7 +117,7 @@ impl Cutter<'_> {
         self.seal(piece, &piece.operators.schema(), &|_| Ok(Ending::Rows))
     }
 
-    /// Puts an operator on its inputs. One that must be a single partition, beside others, goes whole to every task.
+    /// Puts an operator on its inputs. An input that must be a single partition goes whole to every task.
     fn extend(&self, node: &Plan, mut pieces: Vec<Piece>) -> Result<Piece> {
         let (tasks, needs) =
             (pieces.iter().map(|piece| piece.tasks).max().unwrap_or(1), node.input_distribution_requirements());
@@ -141,7 +141,7 @@ impl Cutter<'_> {
         Ok(Piece { operators, tasks, is_shuffled: pieces.iter().any(|piece| piece.is_shuffled) })
     }
 
-    /// Ballista hashes only columns, since it has none of our functions.
+    /// Sends rows to tasks by a hash of their keys. Ballista has none of our functions, so each key becomes a column.
     fn shuffle(&self, piece: Piece, keys: &[Arc<dyn PhysicalExpr>], tasks: usize) -> Result<Piece> {
         let schema = piece.operators.schema();
         let own =
@@ -167,7 +167,7 @@ impl Cutter<'_> {
         if piece.tasks == 1 { Ok(piece) } else { Ok(gathered(self.seal_rows(&piece)?)) }
     }
 
-    /// It is computed once, even if it is one task's work, so that all readers get the same rows.
+    /// Sends all of a piece's rows to every task. They are computed only once, so that all readers get the same rows.
     fn broadcast(&self, piece: &Piece) -> Result<Piece> {
         let input =
             piece.operators.downcast_ref::<InputPlaceholder>().and_then(|placeholder| placeholder.input.as_ref());
@@ -223,7 +223,8 @@ pub fn by_hash(fragment: Plan, columns: Vec<Arc<dyn PhysicalExpr>>, tasks: usize
     Ok(Piece { is_shuffled: true, ..reading(Arc::new(exchange), false) })
 }
 
-/// Its input is a list of shares for each task, of which Ballista sends a task only its own.
+/// A fragment that starts with a scan. Its input is a list of shares for each task, and Ballista sends a task only its
+/// own list.
 pub fn scan(node: &Plan) -> Result<Piece> {
     let scan = node.downcast_ref::<ScanExec>().ok_or_else(|| changed(&node.name()))?;
     let schema = Arc::new(Schema::new(vec![Field::new("share", DataType::Utf8, false)]));

@@ -21,7 +21,7 @@ use crate::write::Resources;
 use crate::{Access, Error, Result, Tuning};
 use incx_storage::store::Place;
 
-/// How long it waits for a scheduler that may be starting too.
+/// How long an executor waits for a scheduler that may be starting too.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A process that scans, computes and writes for a cluster.
@@ -29,25 +29,25 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Executor {
     /// The scheduler's `host:port`.
     pub scheduler: String,
-    /// Where it listens. The default is loopback.
+    /// Where the executor listens. The default is loopback.
     pub bind: IpAddr,
-    /// Its ports for tasks and for shuffled rows. The default, 0, picks a free one.
+    /// The executor's ports for tasks and for shuffled rows. The default, 0, picks a free one.
     pub ports: (u16, u16),
-    /// The host by which others reach it. The default is `bind` or, if that is every address, the one that the
-    /// scheduler sees.
+    /// The host by which other processes reach the executor. The default is `bind` or, if that is every address, the
+    /// one that the scheduler sees.
     pub advertise: Option<String>,
-    /// How many tasks it runs at once. The default is one for each core.
+    /// How many tasks the executor runs at once. The default is one for each core.
     pub tasks: Option<usize>,
     /// The bytes that those tasks share. The default is 60% of the machine's or the container's memory.
     pub memory_limit: Option<usize>,
-    /// Where it makes a folder for shuffled rows. The default is the system's temporary folder.
+    /// Where the executor makes a folder for shuffled rows. The default is the system's temporary folder.
     pub work_dir: Option<PathBuf>,
-    /// How it reaches S3. No setting or credential ever comes with a task.
+    /// How the executor reaches S3. No setting or credential ever comes with a task.
     pub access: Access,
 }
 
 impl Executor {
-    /// One with the default settings.
+    /// An executor with the default settings.
     pub fn new(scheduler: impl Into<String>) -> Self {
         Self {
             scheduler: scheduler.into(),
@@ -113,7 +113,7 @@ impl Executor {
             task_cores: (machine.cores / tasks).max(1),
             task_memory: machine.memory_limit / tasks,
         };
-        // Both are held until both are known, so that they differ.
+        // Both ports are held at once, so that they differ.
         let (for_tasks, for_rows) = (reserve(self.bind, self.ports.0)?, reserve(self.bind, self.ports.1)?);
         let bound = if self.bind.is_ipv6() { format!("[{}]", self.bind) } else { self.bind.to_string() };
         let url = client.url.to_string();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::wire::{from_json, to_json};
 use crate::{Error, ErrorKind};
 
-/// What follows is a [`Failure`] in hexadecimal, which no quoting changes.
+/// In a task's error, this marker comes before a [`Failure`] in hexadecimal, which no quoting changes.
 const MARKER: &str = "incx-failure:";
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +31,7 @@ impl From<Failure> for Error {
 }
 
 impl Failure {
-    /// The one that a failed job's message holds, or else the message itself.
+    /// The failure that a failed job's message carries, or else one made of the message itself.
     pub fn of_job(message: &str) -> Self {
         let carried = message.split_once(MARKER).and_then(|(_, rest)| {
             let digits = rest.split(|next: char| !next.is_ascii_hexdigit()).next()?;
@@ -43,7 +43,7 @@ impl Failure {
         })
     }
 
-    /// As a task's error. Ballista tries a task again after an error of input or output.
+    /// The failure as a task's error. Ballista tries a task again after an error of input or output.
     pub fn of_task(self) -> DataFusionError {
         let text = format!("{MARKER}{}", hex::encode(to_json(&self).unwrap_or_default()));
         match self.kind {

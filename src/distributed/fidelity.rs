@@ -67,7 +67,7 @@ fn pairs_up<T>(these: &[T], those: &[T], is_same: fn(&T, &T) -> bool) -> bool {
     these.len() == those.len() && these.iter().zip(those).all(|(this, that)| is_same(this, that))
 }
 
-/// All but the bound that a sort with a limit keeps for itself.
+/// A node's expressions, but for the bound that a sort with a limit keeps for itself.
 fn expressions(plan: &Plan) -> Result<Vec<Expr>> {
     let mut found = Vec::new();
     plan.apply_expressions(&mut |expr| {
@@ -84,7 +84,7 @@ fn windows(plan: &Plan) -> &[Arc<dyn WindowExpr>] {
         .unwrap_or_default()
 }
 
-/// Only the flag, which is not sent, would put its items back in order.
+/// Serialisation drops the flag that puts a reversed aggregate's items back in order.
 fn is_reversed_aggregate(window: &Arc<dyn WindowExpr>) -> bool {
     let plain = window.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
     let aggregate =

@@ -55,10 +55,10 @@ pub struct FragmentExec {
     pub sealed: Arc<Sealed>,
     inputs: Vec<Plan>,
     properties: Arc<PlanProperties>,
-    /// Set on an executor.
+    /// The executor that runs the fragment. `None` in the caller and the scheduler.
     host: Option<Arc<Host>>,
     progress: Progress,
-    /// Ends its task, with an error.
+    /// Ends the fragment's task, with an error.
     pub stop: CancellationToken,
 }
 

@@ -16,9 +16,9 @@ use incx_storage::format::Dialect;
 
 #[derive(Serialize, Deserialize)]
 pub enum Origin {
-    /// One that every engine has under its name.
+    /// A function that every engine has under its name.
     Common,
-    /// The `nth` of one of the queries that come with the fragment.
+    /// The `nth` function of one of the queries that come with the fragment.
     Bound {
         query: usize,
         nth: usize,
@@ -45,7 +45,7 @@ pub struct Functions {
     state: Arc<SessionState>,
     /// The caller's queries, oldest first.
     bound: Vec<Arc<Binding>>,
-    /// Those that a function has been found in.
+    /// The queries that a function has been found in.
     used: Mutex<Vec<Arc<Binding>>>,
 }
 
@@ -130,7 +130,7 @@ impl Functions {
         found.ok_or_else(|| missing(name))
     }
 
-    /// At most one of each kind.
+    /// The functions of this name that every engine has: at most a scalar, an aggregate and a window function.
     fn common(&self, name: &str) -> impl Iterator<Item = Function> {
         let own = own_functions().into_iter().find(|own| own.name() == name);
         let scalar = own.or_else(|| self.state.scalar_functions().get(name).cloned().map(Function::Scalar));

@@ -17,10 +17,10 @@ use super::Plan;
 use crate::scan::properties;
 use crate::{Error, Result};
 
-/// An input, as the caller has it.
+/// An input of a fragment, as the caller has it.
 #[derive(Clone)]
 pub struct Input {
-    /// Made of fragments, exchanges and constant rows.
+    /// What gives the input's rows: a plan of fragments, exchanges and constant rows.
     pub plan: Plan,
     pub is_whole: bool,
     /// Set if the input's rows are shares of this scan, and not the rows themselves.

@@ -22,7 +22,7 @@ use super::retries::Stages;
 pub struct Busy(Mutex<Vec<Weak<JobId>>>);
 
 impl Busy {
-    /// The job is named until what this gives is dropped.
+    /// The executor counts as busy with the job until the result is dropped.
     pub fn with(&self, job: JobId) -> Arc<JobId> {
         let job = Arc::new(job);
         self.0.lock().push(Arc::downgrade(&job));
@@ -36,7 +36,7 @@ impl Busy {
     }
 }
 
-/// A job's side: how long nothing has been heard of its tasks.
+/// The scheduler's side: how long nothing has been heard of one job's tasks.
 pub struct LostTasks {
     job: JobId,
     named: broadcast::Receiver<JobId>,

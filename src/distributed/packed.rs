@@ -9,7 +9,7 @@ use crate::scan::{Formula, Test};
 use crate::wire::{Blob, garbled};
 use crate::write::Key;
 
-/// Those that can prune. A test with any other rules out nothing.
+/// The comparisons that can prune. A test with any other rules out nothing.
 const COMPARISONS: [Operator; 5] = [Operator::Eq, Operator::Gt, Operator::GtEq, Operator::Lt, Operator::LtEq];
 
 #[derive(Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct PackedFormula {
 
 #[derive(Serialize, Deserialize)]
 pub enum PackedTest {
-    /// With a place in [`COMPARISONS`].
+    /// The number is the operator's place in [`COMPARISONS`].
     Compare(PackedFormula, usize, Vec<Blob>),
     IsNull(PackedFormula),
     IsNotNull(PackedFormula),

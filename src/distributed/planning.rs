@@ -49,7 +49,7 @@ pub fn task_count(rows: u64, cores: usize, tuning: &Tuning) -> usize {
     few.max(for_cores).max(usual).min(MAX_TASKS.max(cores as u64)) as usize
 }
 
-/// The operators, and whether they are deep.
+/// A query's operators, and whether they nest so deeply that running them needs a guard on the stack.
 pub async fn plan(state: &SessionState, plan: &LogicalPlan, tasks: usize, tuning: &Tuning) -> Result<(Plan, bool)> {
     let spread = Spread { task_rows: tuning.own_file_rows() as u64 };
     let mut config = state.config().clone().with_extension(Arc::new(spread)).with_target_partitions(tasks);
@@ -83,7 +83,8 @@ pub fn shares_matches(plan: &Plan) -> bool {
     !matches!(join_type, Inner | Right | RightSemi | RightAnti | RightMark)
 }
 
-/// Gives such a join its own left rows for each partition or, failing that, one partition.
+/// Gives each partition of a join that [shares matches](shares_matches) its own left rows or, failing that, gives the
+/// join one partition.
 #[derive(Debug)]
 struct SeparateJoins;
 

@@ -17,7 +17,7 @@ pub const BUILD_HEADER: &str = "incx-build";
 /// The most bytes in a plan, or in any other message.
 pub const MAX_MESSAGE_BYTES: usize = 512 << 20;
 
-/// Its form never changes, so that any two builds can tell that they differ.
+/// The scheduler's status. Its form never changes, so that any two builds can tell that they differ.
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub build: String,

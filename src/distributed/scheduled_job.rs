@@ -42,9 +42,9 @@ pub struct Ballista {
 pub struct ScheduledJob<'a> {
     ballista: &'a Ballista,
     id: JobId,
-    /// Known once the job has been seen to run.
+    /// The job's stages and tasks. Set once the job has been seen to run.
     graph: Option<Arc<RwLock<ExecutionGraphBox>>>,
-    /// Only wakes us: Ballista drops a notice when the channel is full.
+    /// Notices of the job's status, used only to wake up: Ballista drops one when the channel is full.
     notices: mpsc::Receiver<JobStatus>,
     lost_tasks: LostTasks,
 }
@@ -72,7 +72,7 @@ impl<'a> ScheduledJob<'a> {
         Ok(Self { ballista, id, graph: None, notices, lost_tasks })
     }
 
-    /// Sends the caller every update but the last, which it gives.
+    /// Sends the caller every update but the last, which is returned.
     pub async fn follow(mut self, caller: &mpsc::Sender<Update>) -> Result<Update> {
         loop {
             tokio::select! {
@@ -116,7 +116,7 @@ impl<'a> ScheduledJob<'a> {
         Ok(())
     }
 
-    /// Looks at its stages and tasks. A short job may have ended before it was seen to run.
+    /// Looks at the job's stages and tasks. A short job may have ended before it was seen to run.
     async fn inspect<T>(&self, look: impl FnOnce(&dyn ExecutionGraph) -> T) -> Option<T> {
         if let Some(graph) = &self.graph {
             return Some(look(graph.read().await.as_ref()));

@@ -37,7 +37,7 @@ const KEEP_SECONDS: u64 = 60;
 /// The process that hands a cluster's tasks to its executors.
 #[derive(Clone, Debug)]
 pub struct Scheduler {
-    /// Where it listens. The default is port 50050 on loopback, and port 0 picks a free one.
+    /// Where the scheduler listens. The default is port 50050 on loopback, and port 0 picks a free one.
     pub address: SocketAddr,
     /// The silence after which an executor counts as lost. The default is 15 seconds, and the least is 3.
     pub executor_timeout: Duration,

@@ -53,8 +53,8 @@ impl ExecutionEngine for StageEngine {
             stops.extend(node.downcast_ref::<FragmentExec>().map(|fragment| fragment.stop.clone()));
             Ok(TreeNodeRecursion::Continue)
         })?;
-        // It names the task's files. Ballista counts from 0 in each attempt at a stage, and a reader takes a file of
-        // the right name from its own disk, whichever executor it was told of.
+        // This number names the task's files. Ballista counts from 0 in each attempt at a stage, and a reader takes a
+        // file of the right name from its own disk, whichever executor it was told of.
         let number = rand::random::<u64>() as usize;
         let _job = self.busy.with(job.clone());
         let task = self.ballista.create_query_stage_exec(job, stage, number, partitions, plan, work_dir, config)?;

@@ -42,7 +42,7 @@ pub struct Host {
 pub struct Setting {
     pub lake: Address,
     pub table: RelationName,
-    /// Its memory limit is not used.
+    /// The caller's tuning. An executor replaces its memory limit with its own.
     pub tuning: Tuning,
     pub is_deep: bool,
     /// What the names of the job's data files start with.
@@ -63,7 +63,7 @@ pub struct Body {
 /// What becomes of the operators' rows.
 #[derive(Serialize, Deserialize)]
 pub enum Ending {
-    /// They are the fragment's.
+    /// The rows are the fragment's output.
     Rows,
     Write(Box<Write>),
     /// The operators are one scan, whose files are indexed.
@@ -151,12 +151,12 @@ async fn shares(mut rows: SendableRecordBatchStream) -> Result<Vec<PackedShare>>
     Ok(shares)
 }
 
-/// Arrow's file format would store the text of every row that shares a buffer with these.
+/// A copy to shuffle. Arrow's file format would store the text of every row that shares a buffer with the batch.
 fn sendable(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     batch_of(schema.clone(), detach(batch)?.columns().to_vec(), batch.num_rows())
 }
 
-/// Says whose fault it is, if it may be the executor's own.
+/// Names the executor in an error that may be that executor's own fault.
 fn explain(error: Error, executor: &str) -> Error {
     let hint = match error.kind() {
         ErrorKind::Memory => "raise the executors' `--memory-limit`, or lower their `--tasks`",

@@ -1,5 +1,5 @@
 //! DataFusion serialises a window call without its `ignore nulls`, its `filter`, or the fact that the planner has
-//! turned it round. So each of those is first moved to where it is kept.
+//! turned it round. So each of those is first moved into the function itself, where it survives.
 
 use std::sync::{Arc, LazyLock};
 

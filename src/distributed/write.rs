@@ -32,11 +32,11 @@ const OWN_COLUMNS: usize = 2;
 /// One round's task.
 #[derive(Serialize, Deserialize)]
 pub struct Write {
-    /// Whether its rows are the query's, and not those that a round has handed on.
+    /// Whether the task's rows are the query's, and not those that a round has handed on.
     is_first: bool,
-    /// Whether its rows come in no order of date.
+    /// Whether the task's rows come in no order of date.
     is_shuffled: bool,
-    /// Absent in the last round.
+    /// A date with fewer rows than this is handed on to the next round. `None` in the last round.
     hands_on_below: Option<usize>,
     table: TableSchema,
     clustering: Vec<PackedFormula>,
@@ -194,7 +194,7 @@ impl Report {
         })
     }
 
-    /// Reads a report, and moves what it learnt from the rows to `tally`.
+    /// Reads a report, and moves what its task learnt from the rows to `tally`.
     pub fn read(json: &str, tally: &mut Tally) -> Result<Self> {
         let mut report: Self = from_json(json)?;
         tally.left_out += report.left_out;

@@ -40,7 +40,7 @@ pub struct ExportOptions {
 pub struct Exported {
     /// The rows in all files.
     pub rows: u64,
-    /// At least one, even with no rows.
+    /// The number of files: at least one, even with no rows.
     pub files: u64,
 }
 
@@ -83,7 +83,7 @@ fn is_part(name: &str) -> bool {
     stem.is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
-/// Starts a file whenever the folder changes.
+/// The files of an export. A new one starts whenever the rows' folder changes.
 struct Files {
     root: PathBuf,
     is_folder: bool,

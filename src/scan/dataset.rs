@@ -45,7 +45,7 @@ impl AddAssign for FileCounts {
 pub struct Dataset {
     /// The table's name or the source's pattern.
     pub name: String,
-    /// What a commit records of it.
+    /// What a commit records of the dataset, as one of its inputs.
     pub state: Arc<Input>,
     pub schema: SchemaRef,
     /// By column, the name of the type that a query reads it as, where that is not the stored one.
@@ -60,7 +60,7 @@ pub(super) type Constants = Arc<[(String, ScalarValue)]>;
 
 #[derive(Debug)]
 pub struct ScanFile {
-    /// Physical rows.
+    /// The rows in the file, with those that are deleted.
     pub rows: u64,
     /// One for each column of the dataset.
     pub stats: Vec<ColumnStats>,
@@ -103,7 +103,7 @@ impl ScanFile {
         }
     }
 
-    /// The table that it is a file of.
+    /// The table that the file belongs to.
     pub fn table(&self) -> Option<&RelationName> {
         match &self.kind {
             FileKind::Stored { folder, .. } => Some(folder.name()),
@@ -111,7 +111,7 @@ impl ScanFile {
         }
     }
 
-    /// As its table or its source records it.
+    /// The file's path, as its table or its source records it.
     pub fn path(&self) -> String {
         match &self.kind {
             FileKind::Stored { file, .. } => file.path.clone(),
@@ -196,7 +196,7 @@ impl Dataset {
         let now = self.by_path();
         let files = parts.into_iter().map(|Part { file, positions }| {
             let left_out = positions_in(0..file.rows as u32) - positions;
-            // Whoever asks the record learns that the bounds may be those of rows that are left out.
+            // The rows left out are recorded as deleted, so that nobody takes the file's bounds for exact.
             let deletes = Deletes { path: String::new(), offset: 0, size: 0, rows: left_out.len() };
             let record =
                 DataFile { deletes: Some(deletes).filter(|deletes| deletes.rows > 0), ..DataFile::clone(&file) };
@@ -213,7 +213,7 @@ impl Dataset {
         Self { files: files.collect(), progress: Progress::default(), ..self.clone() }
     }
 
-    /// An earlier version, whose reads of the files that have not changed count in `now`.
+    /// Makes an earlier version count its reads in `now`, for the files that have not changed since.
     pub fn counted_in(mut self, now: &Self) -> Self {
         let now = now.by_path();
         for file in &mut self.files {
@@ -231,7 +231,7 @@ impl Dataset {
         self.files.iter().map(|file| file.live_rows()).sum()
     }
 
-    /// A table with one more column, [`Self::PLACE_COLUMN`]. Reads of it count there, and not here.
+    /// The table with one more column, [`Self::PLACE_COLUMN`]. The result counts its reads apart from this dataset.
     pub fn with_places(&self) -> Self {
         let place = Arc::new(Field::new(Self::PLACE_COLUMN, DataType::Int64, true));
         let fields: Vec<_> = self.schema.fields().iter().cloned().chain([place]).collect();
@@ -267,7 +267,7 @@ impl Dataset {
         Self { files: self.files.iter().map(copy).collect(), progress: Progress::default(), ..self.clone() }
     }
 
-    /// Its name, for a message.
+    /// The dataset's name, for a message.
     pub fn label(&self) -> String {
         self.name.replace('"', "")
     }
@@ -318,7 +318,7 @@ impl Dataset {
         FileCounts { read: read as u64, total: self.files.len() as u64 }
     }
 
-    /// The files that a scan with these filters would open, and what it would prune them by.
+    /// The files that a scan with these filters would open, and the pruner that chose them.
     pub fn passing(&self, session: &dyn Session, filters: &[Expr]) -> Result<(Self, Pruner)> {
         let filters = if self.pruning { filters } else { &[] };
         let pruner = Pruner::new(session, filters, &DFSchema::try_from(self.schema.clone())?);

@@ -21,7 +21,7 @@ static BUILD: (&str, &str) = (env!("INCX_SOURCE_HASH"), datafusion::DATAFUSION_V
 pub struct Digest(Xxh3);
 
 impl Digest {
-    /// Of a value that holds no expression or plan.
+    /// Starts a digest with a value that holds no expression or plan.
     pub fn of(value: &(impl Hash + ?Sized)) -> Self {
         Self(Xxh3::new()).and(&BUILD).and(value)
     }

@@ -30,7 +30,7 @@ use super::join_filter::JoinFilter;
 use super::{Batches, Dataset, Formula, JoinKeys, ParquetFile, Pruner, Share};
 use crate::Result;
 
-/// Below this share, skipping a row costs less than decoding it.
+/// If a join filter passes less than this share of rows, skipping the others costs less than decoding them.
 const FEW_PASS: f64 = 0.02;
 
 #[derive(Debug)]
@@ -48,7 +48,7 @@ struct Reader {
     join_filters: Vec<Arc<JoinFilter>>,
 }
 
-/// Those of a node whose rows end, and are divided among its partitions in no known way.
+/// The properties of a node whose rows end, and are divided among its partitions in no known way.
 pub fn properties(
     equivalences: EquivalenceProperties,
     partitions: usize,
@@ -63,7 +63,7 @@ pub fn properties(
 }
 
 impl ScanExec {
-    /// The shares are of the dataset's files.
+    /// `partitions` holds, for each partition, the shares of the dataset's files that it reads.
     pub fn new(dataset: Dataset, projection: &[usize], pruner: Pruner, partitions: Vec<Vec<Share>>) -> Result<Self> {
         let output = Arc::new(dataset.schema.project(projection)?);
         let properties =

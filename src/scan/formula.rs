@@ -17,7 +17,7 @@ use incx_storage::time::{MICROS_PER_DAY, Order, Time, Times, WITH_OFFSET, is_dat
 
 #[derive(Clone, Debug)]
 pub struct Formula {
-    /// The columns that it reads, as positions in the schema that it was made for.
+    /// The columns that the formula reads, as positions in the schema that it was made for.
     pub columns: Vec<usize>,
     pub data_type: DataType,
     /// The column, when the expression is nothing more.
@@ -28,7 +28,7 @@ pub struct Formula {
     pub bounded_by: Option<(usize, i32)>,
     /// Differs between any two formulas whose values may differ.
     pub identity: String,
-    /// The columns that it reads, which `physical` is bound to.
+    /// The schema of `columns`, which `physical` is bound to.
     pub inputs: SchemaRef,
     pub physical: Arc<dyn PhysicalExpr>,
 }
@@ -55,7 +55,7 @@ impl Formula {
         })
     }
 
-    /// Evaluates it on `rows` rows, whose columns are given by position.
+    /// Evaluates the formula on `rows` rows, whose columns are given by position.
     pub fn evaluate_with(&self, rows: usize, column: &dyn Fn(usize) -> ArrayRef) -> Result<ArrayRef> {
         if let Some(at) = self.plain {
             return Ok(column(at));
@@ -64,12 +64,12 @@ impl Formula {
         Ok(self.physical.evaluate(&batch_of(self.inputs.clone(), arrays, rows)?)?.into_array(rows)?)
     }
 
-    /// Evaluates it on rows that have all the columns.
+    /// Evaluates the formula on rows that have all the table's columns.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         self.evaluate_with(batch.num_rows(), &|at| batch.column(at).clone())
     }
 
-    /// Bounds on its values, from bounds on its column's.
+    /// Bounds on the formula's values, from bounds on its column's.
     pub fn zones(&self, of_column: &dyn Fn(usize) -> Option<Zones>) -> Option<Zones> {
         let (column, days) = self.bounded_by?;
         let zones = of_column(column)?;
@@ -83,7 +83,7 @@ impl Formula {
     }
 }
 
-/// A plain column's is the same in every release, so that its key index outlives an upgrade.
+/// A plain column's identity is the same in every release, so that its key index outlives an upgrade.
 fn identity(expr: &Expr, inputs: &Schema) -> String {
     let types = inputs.fields().iter().filter_map(|field| ColumnType::of(field.data_type())).join(", ");
     match expr {
@@ -121,7 +121,7 @@ pub(super) fn local_steps(expr: &Expr, schema: &DFSchema) -> Option<i32> {
     }
 }
 
-/// Arrow's casts of times come from programs that embed incx.
+/// Whether a cast of Arrow's keeps order. Its casts of times come only from programs that embed incx.
 fn cast_keeps_order(from: &DataType, to: &DataType) -> bool {
     let is_utc = |kind: &DataType| match kind {
         DataType::Timestamp(_, Some(zone)) => matches!(&**zone, "UTC" | "+00:00"),

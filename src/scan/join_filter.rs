@@ -49,10 +49,10 @@ fn whole_numbers(array: &ArrayRef) -> Result<Int64Array> {
     Ok(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
-/// One column of a scan, and the keys that it must be among. Until they are all known, every row passes.
+/// One column of a scan, and the keys that it must be among. Until the join has all its keys, every row passes.
 #[derive(Debug)]
 pub struct JoinFilter {
-    /// Its place in the scan's output.
+    /// The column's number in the scan's output.
     pub(super) column: usize,
     formula: Formula,
     keys: Arc<OnceLock<JoinKeys>>,

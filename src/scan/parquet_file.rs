@@ -342,7 +342,7 @@ fn in_memory(values: &ArrayRef, offsets: Option<&ArrayRef>, is_packed: bool, fie
     }
 }
 
-/// Arrow's filter would copy each short run between deleted rows by itself.
+/// The rows whose bit is set. Arrow's filter would copy each short run between deleted rows by itself.
 fn keep(batch: &RecordBatch, mask: &BooleanBuffer) -> Result<RecordBatch> {
     let mut rows = Vec::with_capacity(mask.len());
     rows.extend(mask.set_indices_u32());
@@ -367,7 +367,7 @@ fn runs(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> Vec<Range<usize>> {
     runs
 }
 
-/// The same as a bit for each row.
+/// A bit for each row in the ranges, set if its position is wanted.
 fn mask(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> BooleanBuffer {
     let mut mask = BooleanBufferBuilder::new(0);
     for range in ranges {

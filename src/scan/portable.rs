@@ -41,8 +41,8 @@ struct Text {
 }
 
 impl ScanExec {
-    /// Whether other processes should read its files. They cannot see a temporary table, and need not see a small
-    /// file, such as one in the project's folder.
+    /// Whether other processes should read the scan's files. They cannot see a temporary table, and need not see a
+    /// small file, such as one in the project's folder.
     pub fn is_for_others(&self, lake: &Lake) -> bool {
         let files = &self.dataset().files;
         let is_small = self.partitions().len() == 1 && files.iter().map(|file| file.size()).sum::<u64>() <= SMALL_BYTES;
@@ -54,7 +54,7 @@ impl ScanExec {
 }
 
 impl PackedShare {
-    /// Of a scan that [is for others](ScanExec::is_for_others).
+    /// Packs a share of a scan that [is for others](ScanExec::is_for_others).
     pub fn new(Share { file, part, of }: &Share) -> Result<Self> {
         let packed = match &file.kind {
             FileKind::Stored { folder, file, .. } => File::Stored {

@@ -25,7 +25,7 @@ pub struct Pruner {
 
 #[derive(Clone, Debug)]
 pub enum Test {
-    /// The formula compares so with at least one of the values.
+    /// The comparison holds between the formula and at least one of the values.
     Compare(Formula, Operator, Vec<ScalarValue>),
     IsNull(Formula),
     IsNotNull(Formula),
@@ -54,7 +54,7 @@ impl Pruner {
         combine(&self.tests, true, count, zones)
     }
 
-    /// The columns that it looks at.
+    /// The columns whose bounds the pruner looks at.
     pub fn columns(&self) -> Vec<usize> {
         self.tests.iter().flat_map(Test::columns).sorted().dedup().collect()
     }
@@ -122,7 +122,7 @@ impl Test {
     }
 }
 
-/// Arrays that are true where a zone cannot hold a value that compares so.
+/// Arrays that are true where a zone cannot hold anything that passes the comparison with `value`.
 fn exclusions(zones: &Zones, op: Operator, value: &Scalar<ArrayRef>) -> Option<Vec<BooleanArray>> {
     type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>;
     // These kernels tell the two zeros apart, and a filter does not.

@@ -18,7 +18,7 @@ pub struct Share {
     pub of: u64,
 }
 
-/// In a session's config, it says that the partitions of a plan will run in different processes.
+/// Its presence in a session's config says that the partitions of a plan will run in different processes.
 #[derive(Debug)]
 pub struct Spread {
     /// The fewest rows that are worth a task.

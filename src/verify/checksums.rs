@@ -1,5 +1,5 @@
-//! The first pass. Rows fall in cells by date and identity, and each cell adds the query's hashes and takes away the
-//! table's. Whatever the order of the rows, a cell ends at zero if both sides have the same ones.
+//! The first pass of a verification. Rows fall in cells by date and identity, and each cell adds the query's hashes and
+//! takes away the table's. Whatever the order of the rows, a cell ends at zero if both sides have the same ones.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;

@@ -1,5 +1,5 @@
-//! The close look. The suspect rows of both sides are staged, cut into slices by identity, and paired slice by slice,
-//! so memory stays bounded even when every row differs.
+//! The second pass of a verification. The suspect rows of both sides are staged, cut into slices by identity, and
+//! paired slice by slice, so memory stays bounded even when every row differs.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -19,13 +19,14 @@ use crate::scan::Dataset;
 use crate::write::{BATCH_ROWS, Keys, Resources, Rows, Spool, detach, equal};
 use crate::{Result, Tuning};
 
-/// The most of the memory limit that staged rows are measured against.
+/// A verification stages rows as if the memory limit were at most this.
 const MEMORY: usize = 1 << 30;
 
-/// Says which rows, given their identities, need a close look.
+/// Says which rows, given their identities, need the second pass.
 pub type Suspects = Arc<dyn Fn(&Terms, &RecordBatch, &[u64]) -> Result<Vec<bool>> + Send + Sync>;
 
-/// Rows have the table's columns, and then their place in the table, which is NULL in the query's.
+/// The rows in which a table and its query differ. They have the table's columns, and then their place in the table,
+/// which is NULL in the query's.
 pub struct Drift {
     pub resources: Arc<Resources>,
     pub missing: Spool,

@@ -13,7 +13,7 @@ use crate::write::{Day, show_value};
 use crate::{Error, Result};
 use incx_storage::format::RowCounts;
 
-/// Of each kind of drift.
+/// How many sample rows are kept of each kind of drift.
 const SAMPLES: usize = 5;
 const VALUE_CHARS: usize = 80;
 
@@ -51,20 +51,20 @@ pub struct Verification {
 /// Rows by the way in which they have drifted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct DriftCounts {
-    /// Only a full refresh has them.
+    /// Rows that only a full refresh has.
     pub missing: u64,
-    /// Only the table has them.
+    /// Rows that only the table has.
     pub extra: u64,
-    /// Both have them, with other values.
+    /// Rows that both have, with other values.
     pub different: u64,
 }
 
 /// The drift of one date.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct DateDrift {
-    /// `None` for NULL.
+    /// The date, or `None` for NULL.
     pub date: Option<NaiveDate>,
-    /// Its rows.
+    /// The date's drifted rows.
     #[serde(flatten)]
     pub rows: DriftCounts,
 }
@@ -74,9 +74,9 @@ pub struct DateDrift {
 pub struct DriftedRow {
     /// `missing`, `extra` or `different`.
     pub kind: &'static str,
-    /// Its key or, in a model with none, its values.
+    /// The row's key or, in a model with none, its values.
     pub key: String,
-    /// Its date.
+    /// The row's date.
     pub date: Option<NaiveDate>,
     /// In a different row, the values that differ.
     pub values: Vec<DriftedValue>,
@@ -85,7 +85,7 @@ pub struct DriftedRow {
 /// One value on both sides. Long ones are cut short.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct DriftedValue {
-    /// Its column.
+    /// The value's column.
     pub column: String,
     /// What the table has.
     pub stored: String,
@@ -96,20 +96,20 @@ pub struct DriftedValue {
 /// A column that is meant to differ, or that one side lacks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct LeftOut {
-    /// Its name.
+    /// The column's name.
     pub column: String,
-    /// Why, as a clause.
+    /// Why the column was left out, as a clause.
     pub reason: String,
 }
 
 /// The commit of a repair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Repaired {
-    /// Its version.
+    /// The version that the repair made.
     pub version: u64,
-    /// What it did to rows.
+    /// What the repair did to rows.
     pub rows: RowCounts,
-    /// The size of its new data files.
+    /// The size of the repair's new data files.
     pub bytes_written: u64,
 }
 

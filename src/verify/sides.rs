@@ -22,7 +22,7 @@ use incx_storage::format::find_name;
 /// The rows to read: those of some dates, among which `Day::MAX` is NULL and infinity, or else all.
 pub type Days<'a> = Option<&'a [RangeInclusive<Day>]>;
 
-/// Work on one batch, which any core may do.
+/// Work on one batch, which may run on any core.
 pub type Step<T> = Arc<dyn Fn(&Terms, RecordBatch) -> Result<T> + Send + Sync>;
 
 #[derive(Clone, Copy)]

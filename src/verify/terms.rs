@@ -25,7 +25,7 @@ pub struct Terms {
     pub kept: Vec<usize>,
     /// The model's key, unless it differs from run to run.
     pub key: Option<Key>,
-    /// The model's key in any case.
+    /// The model's key even if it differs from run to run, since the key index goes by it.
     pub indexed: Option<Key>,
     pub date: Option<(Expr, Formula)>,
     /// For each column, what SQL leaves open about it.
@@ -38,7 +38,7 @@ pub struct Tolerance {
     relative: f64,
     /// Terms that cancel leave their errors in a result near zero.
     absolute: f64,
-    /// What it is rounded to. Two sums on either side of a boundary end up that far apart.
+    /// The step that the number is rounded to. Two sums on either side of a boundary end up that far apart.
     pub step: f64,
 }
 

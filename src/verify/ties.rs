@@ -21,7 +21,7 @@ use crate::write::Spool;
 /// The most differing rows whose hashes are held.
 const MAX_ROWS: usize = 8_000_000;
 
-/// Takes ties out of the drift, and counts them. `None` if they cannot be told from it.
+/// Takes ties out of the drift, and counts them. `None` if ties cannot be told from real drift.
 pub async fn set_aside(
     reader: Reader<'_>,
     query: &[LogicalPlan],

@@ -28,17 +28,17 @@ const RANKS: [&str; 4] = ["rank", "dense_rank", "percent_rank", "cume_dist"];
 /// What a value depends on, beside the inputs' rows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Nature {
-    /// What makes it differ from run to run.
+    /// What makes the value differ from run to run.
     pub varies: Option<&'static str>,
-    /// What SQL leaves open, so that it may differ.
+    /// What SQL leaves open, so that the value may differ.
     pub open: Option<&'static str>,
-    /// Whether it depends on the order in which floats are added.
+    /// Whether the value depends on the order in which floats are added.
     pub is_inexact: bool,
-    /// The largest float that goes into it, by the statistics.
+    /// The largest float that goes into the value, by the statistics.
     pub magnitude: f64,
     /// What an inexact value is rounded to a multiple of, or 0.
     pub step: f64,
-    /// A hash of its constants, which shows whether Jinja wrote the time into it.
+    /// A hash of the value's constants, which shows whether Jinja wrote the time into the SQL.
     pub constants: u64,
 }
 
@@ -63,7 +63,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Of a plan that is resolved, and not yet folded.
+    /// Traces a plan that is resolved, and not yet folded.
     pub fn of(plan: &LogicalPlan) -> Self {
         let mut trace = Self::default();
         trace.columns = trace.plan(plan);
@@ -178,7 +178,7 @@ fn windowed(nature: Nature, call: &WindowFunction, kind: &DataType) -> Nature {
     const TIES: Option<&str> = Some("ties in the order of a window");
     let frame = &call.params.window_frame;
     let is_whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
-    // Its order and its partitions are no part of its value.
+    // A window's order and partitions are no part of its value.
     let place = Nature { is_inexact: false, step: 0.0, ..nature };
     match (&call.fun, call.fun.name()) {
         (WindowFunctionDefinition::AggregateUDF(_), name) => {
@@ -193,12 +193,12 @@ fn windowed(nature: Nature, call: &WindowFunction, kind: &DataType) -> Nature {
     }
 }
 
-/// The places of the kernel that rounds, which its name holds.
+/// The decimal places that a function rounds to, if it is the rounding kernel, whose name holds them.
 fn places(function: &str) -> Option<i32> {
     function.strip_prefix("Round {")?.split_once("places: ")?.1.split(' ').next()?.parse().ok()
 }
 
-/// A function of an inexact value.
+/// The nature of a function of an inexact value.
 fn computed(nature: Nature, places: Option<i32>, kind: &DataType) -> Nature {
     let places = places.or(match kind {
         DataType::Decimal128(_, scale) => Some((*scale).into()),

@@ -33,7 +33,7 @@ pub fn days_of(values: &ArrayRef) -> Result<Vec<Day>> {
     Ok(days)
 }
 
-/// With no parts, rows keep their arrival order.
+/// A table's `cluster_by`. With no parts, rows keep their arrival order.
 #[derive(Clone, Debug, Default)]
 pub struct Clustering {
     pub parts: Arc<[Formula]>,
@@ -45,7 +45,7 @@ impl Clustering {
         self.parts.first().is_some_and(|part| is_date_or_timestamp(&part.data_type))
     }
 
-    /// Each row's date, if it is by date.
+    /// Each row's date, if the clustering is by date.
     pub fn days(&self, batch: &RecordBatch) -> Result<Option<Vec<Day>>> {
         self.is_by_date().then(|| days_of(&self.parts[0].evaluate(batch)?)).transpose()
     }

@@ -34,11 +34,11 @@ pub struct Comparison {
     earliest: Vec<(usize, Bound)>,
 }
 
-/// What became of one file's matches.
+/// The result of comparing one file's matches.
 pub struct Compared {
     /// For each match, whether the stored row must be replaced.
     pub changed: Vec<bool>,
-    /// When columns are kept, the rows that replace them.
+    /// The updated rows to write, if the update keeps columns. Otherwise the batch's own rows are written.
     pub merged: Vec<RecordBatch>,
 }
 

@@ -16,7 +16,7 @@ pub struct Destination {
     pub table: TableSchema,
     pub clustering: Clustering,
     pub checks: Option<Arc<Checks>>,
-    /// Rows for which it is not true are left out.
+    /// Rows for which this condition is not true are left out.
     pub condition: Option<Formula>,
     /// A key to prove distinct.
     pub unique_key: Option<Key>,
@@ -24,7 +24,7 @@ pub struct Destination {
     pub partition_by: Option<Key>,
 }
 
-/// What was learnt from the rows.
+/// What a [`Destination`] has learnt from the rows that it admitted.
 #[derive(Default)]
 pub struct Tally {
     pub left_out: u64,

@@ -55,13 +55,13 @@ fn live_rows(run: &IndexRun, live: &HashSet<&str>) -> u64 {
 pub struct Indexer<'a> {
     pub folder: &'a Folder,
     pub resources: &'a Resources,
-    /// Entries for files that it lacks are dropped.
+    /// The table's live files. Entries for any other file are dropped.
     pub dataset: &'a Dataset,
     pub key: &'a Key,
 }
 
 impl Indexer<'_> {
-    /// The runs, merged or not, and those for the files.
+    /// Indexes the files, and returns all the table's runs. Small old runs are merged into the new ones.
     pub async fn extend(&self, mut runs: Vec<Arc<IndexRun>>, files: Vec<Arc<ScanFile>>) -> Result<Vec<Arc<IndexRun>>> {
         let capacity = MAX_ROWS.min((self.resources.memory_limit / 3 / size_of::<Entry>()) as u64);
         let (live, mut files) = (paths(self.dataset), files.into_iter().peekable());

@@ -14,7 +14,7 @@ use incx_storage::store::Place;
 /// Different keys share the 54 bits that the index keeps about 30 times in a billion rows.
 const MAX_CLASHES: usize = 10_000;
 
-/// Whether the table's keys are certainly distinct and not NULL. It has no deleted rows.
+/// Whether the table's keys are certainly distinct and not NULL. The table must have no deleted rows.
 pub async fn keys_are_distinct(table: &Stored, key: &Key) -> Result<bool> {
     let (state, files) = (&table.snapshot.state, &table.dataset.files);
     let runs = state.index.iter().filter(|run| run.key == key.identity).collect_vec();

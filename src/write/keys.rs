@@ -31,12 +31,12 @@ impl Key {
         Self { identity: parts.iter().map(|part| part.identity.as_str()).join(", "), parts: parts.into() }
     }
 
-    /// The columns that it reads.
+    /// The columns that the key reads.
     pub fn columns(&self) -> Vec<usize> {
         self.parts.iter().flat_map(|part| part.columns.iter().copied()).sorted().dedup().collect()
     }
 
-    /// The column, when the key is nothing more.
+    /// The key's column, if the key is just one column.
     pub fn field(&self, table: &TableSchema) -> Option<FieldId> {
         Some(table.columns[self.parts.iter().exactly_one().ok()?.plain?].id)
     }
@@ -65,7 +65,7 @@ impl Key {
         Keys::new(&self.concat(batches)?)
     }
 
-    /// The same, as an array for each part.
+    /// The keys of several batches, as one array for each part.
     pub fn concat(&self, batches: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
         let whole = |(at, part): (usize, &Formula)| match batches {
             [] => Ok(new_empty_array(&part.data_type)),
@@ -115,7 +115,7 @@ impl Keys {
             || matches!(kind, Boolean | Binary | BinaryView)
     }
 
-    /// From at least one array, each of a supported type.
+    /// Takes at least one array, each of a [supported](Self::supports) type.
     pub fn new(parts: &[ArrayRef]) -> Result<Self> {
         Ok(Self { columns: parts.iter().map(KeyColumn::new).try_collect()?, len: parts[0].len() })
     }

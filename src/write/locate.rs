@@ -26,7 +26,7 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Searches `files`, which are some of the table's. Each match has the leader of its key.
+    /// Searches `files`, which are some of the table's. A stored row is matched with the first batch row of its key.
     pub async fn locate(&self, files: &Dataset, key: &Key, set: &Arc<KeySet>) -> Result<Vec<Matches>> {
         let files = within_range(files, key, set)?;
         let mut narrowed = probe(self, &files, key, set).await?;

@@ -22,7 +22,7 @@ const FILES_AT_ONCE: usize = 8;
 
 pub struct Finder {
     pub table: Stored,
-    /// By path.
+    /// The files that earlier lookups opened, by path.
     opened: Mutex<HashMap<String, Arc<Opened>>>,
 }
 

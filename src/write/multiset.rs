@@ -14,7 +14,7 @@ use incx_storage::time::WITH_OFFSET;
 
 pub struct Multiset {
     batches: Vec<RecordBatch>,
-    /// `None` for no rows.
+    /// Groups equal rows. `None` if there are no rows.
     set: Option<KeySet>,
     /// For the first copy of each row, how many copies are left.
     copies: Vec<u32>,

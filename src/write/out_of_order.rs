@@ -28,7 +28,7 @@ pub struct OutOfOrderRows {
 
 pub struct Piece {
     first_key: OwnedRow,
-    /// Its place in the spool.
+    /// The number of the piece's batch in the spool.
     pub at: usize,
     pub rows: usize,
     /// The date of all its rows, if they share one.

@@ -13,9 +13,9 @@ use crate::scan::{Formula, Pruner};
 
 #[derive(Clone, Debug)]
 pub struct Predicates {
-    /// Over the table's columns, followed by the batch's.
+    /// All the predicates as one formula, over the table's columns followed by the batch's.
     pub condition: Formula,
-    /// For the parts that read only the table.
+    /// Rules out files by the predicates that read only the table.
     pub pruner: Pruner,
 }
 

@@ -32,7 +32,7 @@ impl Resources {
         Self { tuning, cores, memory_limit, encoders: Arc::new(Semaphore::new(cores + 1)), staging }
     }
 
-    /// DataFusion's share. Its sorts and aggregates cannot even spill with less than the floor.
+    /// DataFusion's share of the memory. Its sorts and aggregates cannot even spill with less than the floor.
     pub fn query_memory(&self) -> usize {
         (self.memory_limit / 3).max(128 << 20)
     }

@@ -21,7 +21,7 @@ const MAX_SLICES: usize = 256;
 pub struct Spool {
     resources: Arc<Resources>,
     memory: MemoryReservation,
-    /// It has no name, so it vanishes however the process ends.
+    /// The spill file. It has no name, so it vanishes however the process ends.
     file: Option<Mutex<File>>,
     entries: Vec<Entry>,
     pub rows: usize,

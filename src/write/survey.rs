@@ -68,7 +68,7 @@ impl Changes {
     }
 }
 
-/// The key columns of a batch.
+/// Gathers a batch's key columns, to find the stored rows that the batch replaces.
 pub struct Survey {
     table: Stored,
     key: Key,

@@ -61,7 +61,8 @@ impl Upsert {
         Ok(changes)
     }
 
-    /// Marks the files that it wrote if each of their keys now has just one row, which spares `unique` tests a search.
+    /// Marks the files that the upsert wrote if each of their keys now has just one row, which spares `unique` tests a
+    /// search.
     pub fn certify(&self, files: Vec<DataFile>, changes: &Changes) -> Vec<DataFile> {
         let is_proven = self.predicates.is_none() && !changes.repeated_key && !changes.shared_key;
         let distinct = self.table.snapshot.state.schema().filter(|_| is_proven).and_then(|table| self.key.field(table));

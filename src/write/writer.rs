@@ -1,7 +1,8 @@
 //! Streams rows into clustered files, and returns only their descriptions: committing is the caller's job.
 //!
-//! Input is usually nearly in date order. So a few dates at a time have a file open, and their rows go straight to
-//! it, with no sort. Thin dates share files. Only rows of other dates are put aside, and sorted at the end.
+//! Input is usually nearly in date order. So a few dates at a time have a file open, and their rows go straight to it,
+//! with no sort. Thin dates, with too few rows for a file, share files. Only rows of other dates are put aside, and
+//! sorted at the end.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -31,13 +32,14 @@ const MAX_UPLOADS: usize = 2;
 
 pub struct TableWriter {
     files: Files,
-    /// The date that last led a batch is at the back.
+    /// The dates that have a lane of their own. The one that last led a batch is at the back.
     days: VecDeque<(Day, Lane)>,
-    /// For thin dates, and for all rows of a table that is not clustered by date.
+    /// The lane for thin dates, and for all rows of a table that is not clustered by date.
     shared: Lane,
     out_of_order: OutOfOrderRows,
     checks: Option<Arc<Checks>>,
-    /// Set if another writer takes the rows that would make small files. A date that was put aside needs this many.
+    /// Set if another writer takes the rows that would make small files. A date that came out of order is handed on
+    /// unless it has this many rows.
     hands_on_below: Option<usize>,
 }
 
@@ -89,7 +91,7 @@ impl TableWriter {
         Self { checks, ..self }
     }
 
-    /// Makes it one of many writers, whose files' names start with `mark`. With `hands_on_below`, it keeps thin dates
+    /// Makes the writer one of many, whose files' names start with `mark`. With `hands_on_below`, it keeps thin dates
     /// for [`Self::finish_with_rest`].
     pub fn among_others(mut self, mark: &str, hands_on_below: Option<usize>) -> Self {
         self.files.mark = mark.into();
@@ -170,7 +172,7 @@ impl TableWriter {
         Ok(self.finish_with_rest().await?.0)
     }
 
-    /// The same, with the rows that are handed on.
+    /// Like [`Self::finish`], but also returns the rows that are handed on to another writer.
     pub async fn finish_with_rest(self) -> Result<(Vec<DataFile>, Spool)> {
         let Self { mut files, days, mut shared, mut out_of_order, hands_on_below, .. } = self;
         for (_, lane) in days {

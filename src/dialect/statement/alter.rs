@@ -105,7 +105,7 @@ fn taken(name: &Name) -> Error {
 }
 
 impl ColumnDefinition {
-    /// Makes it a schema's last column. Without a type of its own, it takes that of the query's column.
+    /// Adds the column at the end of a schema. Without a type of its own, it takes that of the query's column.
     pub(crate) fn add_to(&self, schema: &mut TableSchema, sent: Option<&Field>) -> Result<()> {
         if schema.position(self.name.last()).is_some() {
             return Err(taken(&self.name));

@@ -28,11 +28,11 @@ pub(crate) struct Change {
 
 /// The rows that a change acts on.
 pub(super) enum Rows {
-    /// A query's.
+    /// A query's rows.
     New(Box<Query>),
-    /// The table's, joined with any others, that meet a condition.
+    /// The table's rows, joined with any others, that meet a condition.
     Stored { others: Vec<TableWithJoins>, condition: Option<Box<Expr>> },
-    /// The table's and a source's, paired.
+    /// The table's rows and a source's, paired.
     Paired { source: Box<TableFactor>, on: Box<JoinConstraint> },
 }
 

@@ -81,7 +81,7 @@ pub(super) fn default_of(column: &Column, dialect: Dialect) -> Result<Expr> {
     column.default.as_ref().map_or(Ok(Expr::value(Value::Null)), |text| expr(text, dialect))
 }
 
-/// The word `default` stands for the column's.
+/// Replaces the word `default` with the column's default.
 pub(super) fn or_default(value: Expr, column: &Column, dialect: Dialect) -> Result<Expr> {
     match &value {
         Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") => {

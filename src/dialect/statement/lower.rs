@@ -33,7 +33,7 @@ const CLAUSE_COLUMN: &str = "__incx_clause";
 
 pub(crate) struct Lowered {
     pub query: Parsed,
-    /// One for each clause that does something, in the order of their values.
+    /// A step for each clause that does something, in the order of their values.
     pub steps: Vec<Step>,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct Step {
     /// The clause's number.
     pub clause: i64,
     pub effect: Effect,
-    /// The table's columns that it has values for.
+    /// The table's columns that the clause has values for.
     pub columns: Vec<usize>,
 }
 

@@ -72,12 +72,12 @@ pub(crate) enum Statement {
     Begin,
     Commit,
     Rollback,
-    /// It has no meaning in a lake, and changes no answer.
+    /// A statement that has no meaning in a lake, and changes no answer.
     Skipped,
 }
 
 impl Statement {
-    /// Its kind, as a database reports it.
+    /// The statement's kind, as a database reports it.
     pub(crate) fn command(&self) -> &'static str {
         let of = |object: Object, commands: [&'static str; 4]| commands[object as usize];
         match self {
@@ -102,7 +102,7 @@ impl Statement {
         }
     }
 
-    /// Whether it is `create`, `alter` or `drop`.
+    /// Whether the statement is `create`, `alter` or `drop`.
     pub(crate) fn defines(&self) -> bool {
         matches!(self, Self::Create(_) | Self::Alter { .. } | Self::Rename { .. } | Self::Drop { .. })
     }
@@ -146,7 +146,7 @@ impl Name {
         error.at_sql(position)
     }
 
-    /// The place of the column that it names.
+    /// The number of the table's column that has this name.
     pub(crate) fn column_in(&self, table: &TableSchema) -> Result<usize> {
         table.position(self.last()).ok_or_else(|| {
             let error = Error::query(format!("the table has no column `{}`", self.last()));
@@ -154,7 +154,7 @@ impl Name {
         })
     }
 
-    /// Its own name, without what qualifies it.
+    /// The name's last part, without what qualifies it.
     pub(crate) fn last(&self) -> &str {
         self.parts.last().map_or("", String::as_str)
     }

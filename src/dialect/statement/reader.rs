@@ -20,7 +20,7 @@ pub(super) struct Reader<'r, 'p> {
     pub sql: &'r str,
     pub dialect: Dialect,
     pub notices: Vec<String>,
-    /// Those that have been read, until a `create table` takes them.
+    /// The constraints that have been read, until a `create table` takes them.
     pub constraints: Vec<incx_storage::format::Constraint>,
 }
 

@@ -16,7 +16,7 @@ pub(crate) enum Listing {
     Views,
     /// Tables and views.
     Objects,
-    /// Those of every schema.
+    /// The tables and views of every schema.
     AllObjects,
     Columns,
     Schemas,

@@ -28,7 +28,7 @@ impl ParquetFile {
         time::holds(field.data_type(), time::has_nanos) && self.has_int96(field.name())
     }
 
-    /// Gives the finer type to those of its columns whose INT96 values have nanoseconds, which only they can show.
+    /// Gives the finer type to the columns whose INT96 values have nanoseconds, which only reading the values can show.
     pub async fn find_int96_nanos(&self, columns: &mut [(String, ColumnType)]) {
         let mut keys = self.metadata.metadata().file_metadata().key_value_metadata().into_iter().flatten();
         // Spark has no nanoseconds to write.

@@ -27,7 +27,7 @@ pub struct Catalog {
     written_by: String,
     /// The columns of Parquet files.
     pub layouts: Vec<Columns>,
-    /// By path.
+    /// The description of each file, by path.
     pub files: IndexMap<String, Description>,
     /// The last files to be removed or rewritten, for the models that have rows from them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -60,7 +60,7 @@ impl Catalog {
             .unwrap_or_else(|| Self { written_by: version, ..Self::default() })
     }
 
-    /// Makes it describe exactly these files, in their order, and returns how many were new to it.
+    /// Makes the catalog describe exactly these files, in their order, and returns how many were new.
     pub async fn refresh(&mut self, found: &[Found], parser: Option<&Arc<Parser>>) -> Result<u64> {
         let paths = found.iter().map(|found| found.file.place.to_string()).collect_vec();
         let is_known =
@@ -133,7 +133,8 @@ impl Catalog {
     }
 }
 
-/// A file's rows, its columns if it is Parquet, and its content but for the layout's number.
+/// Opens a file to learn its number of rows, its columns if it is Parquet, and its content. The caller fills in the
+/// number of the content's layout.
 async fn describe(file: Listed, parser: Option<Arc<Parser>>) -> Result<(u64, Columns, Content)> {
     if let Some(parser) = parser {
         let (rows, profile) = tokio::task::spawn_blocking(move || parser.describe(&file)).await??;

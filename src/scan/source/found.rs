@@ -15,7 +15,7 @@ const NULL_FOLDERS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 #[derive(Clone)]
 pub struct Found {
     pub file: Listed,
-    /// Its path as the pattern spells it, so that the folders above a project add no columns.
+    /// The file's path as the pattern spells it, so that the folders above a project add no columns.
     pub written: String,
 }
 
@@ -46,7 +46,7 @@ impl Found {
         Ok(found)
     }
 
-    /// The names and values of its Hive folders, such as `day=2025-03-01`.
+    /// The names and values of the file's Hive folders, such as `day=2025-03-01`.
     pub fn partition(&self) -> impl Iterator<Item = (String, Option<String>)> {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| text.into(), String::from);
         let folders = self.written.rsplit_once('/').map_or("", |(folders, _)| folders).split('/');

@@ -55,7 +55,7 @@ impl FileFormat {
 pub struct FileSet<'a> {
     pub format: FileFormat,
     pub patterns: &'a [String],
-    /// Each has a lower-case name, and a value that is a text or the SQL of another literal.
+    /// Each option has a lower-case name, and a value that is a text or the SQL of another literal.
     pub options: &'a [(String, String)],
     /// Where relative patterns start.
     pub base_dir: &'a Path,
@@ -172,7 +172,7 @@ impl Source {
             .collect()
     }
 
-    /// All the rows of one of its files, in their order.
+    /// All the rows of one of the source's files, in their order.
     pub async fn rows_of(&self, file: usize) -> Result<Batches> {
         let (file, schema) = (&self.dataset.files[file], self.dataset.schema.clone());
         match &file.kind {
@@ -181,7 +181,7 @@ impl Source {
         }
     }
 
-    /// Saves what was learnt. Failing to costs the next run some time, and nothing else.
+    /// Caches the descriptions of the files. A failure costs the next run some time, and nothing else.
     pub async fn remember(&self) {
         let Some((place, catalog)) = self.stale_cache.clone() else { return };
         // On a task of its own, so that the commit need not wait for it to be encoded.

@@ -49,7 +49,7 @@ impl Options {
         Ok(options)
     }
 
-    /// False if the format has no such option.
+    /// Sets one option. Returns false if the format has no such option.
     fn set(&mut self, files: &FileSet<'_>, name: &str, value: &str) -> Parsed<bool> {
         let (is_text, word) = (files.format != FileFormat::Parquet, value.to_lowercase());
         match name {

@@ -19,7 +19,7 @@ use incx_storage::format::{Bound, ColumnStats, ColumnType, TableSchema, find_nam
 pub struct Shape {
     pub columns: Columns,
     pub notices: Vec<String>,
-    /// For the columns of text files.
+    /// How the columns of text files are read.
     pub readings: Arc<[(String, Reading)]>,
     /// For each column, the value that each file's path gives it, if any does.
     by_path: Vec<Option<ArrayRef>>,

@@ -135,7 +135,7 @@ struct Seen {
     ended: HashSet<usize>,
 }
 
-/// Passes its rows on, and makes their keys known when every partition has ended.
+/// Passes on a join's hashed side, and hands its keys to the join filters when every partition has ended.
 #[derive(Debug)]
 struct TapExec {
     input: Plan,
