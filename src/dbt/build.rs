@@ -1,4 +1,4 @@
-//! Tells the `incx` crate where this source is, since its hash covers it.
+//! Tells the build script of `incx`, which hashes this crate's source, where that source is.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
