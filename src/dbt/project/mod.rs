@@ -5,11 +5,11 @@
 
 mod config;
 mod files;
-mod hooks;
 mod load;
 mod manifest;
 mod names;
 mod node;
+mod project_hooks;
 mod render;
 mod select;
 mod state;
@@ -27,13 +27,13 @@ pub use config::freshness::{Freshness, Threshold};
 pub use config::kind::*;
 pub use config::materialization::*;
 pub(crate) use files::dependencies::{Dependencies, LOCK_FILE, Listed};
-pub use files::settings::ProjectOptions;
+pub use files::project_file::ProjectOptions;
 pub use files::workspace::{Cleaned, Workspace};
-pub use hooks::{HookTime, ProjectHook};
 pub use manifest::{Manifest, Secrets, invocation_id};
 pub use manifest::{read_artifact, timestamp};
 pub(crate) use node::spelled;
 pub use node::{Column, Node, NodeId};
+pub use project_hooks::{HookTime, ProjectHook};
 pub(crate) use render::Overrides;
 pub use render::Rendered;
 pub use render::{BatchWindow, Input, Rendering, TextOf};

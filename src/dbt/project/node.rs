@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json};
 
 use super::NodeKind;
 use super::load::generic_test::GenericTest;
-use crate::template::{Excerpt, Place, Reference};
+use crate::template::{Excerpt, Reference, SourcePlace};
 use crate::{Error, Result};
 use incx_storage::format::RelationName;
 
@@ -67,11 +67,11 @@ pub struct Node {
     pub unrendered_config: Map<String, Json>,
     pub(super) resource: Resource,
     pub(super) body: Body,
-    pub(super) place: Place,
+    pub(super) place: SourcePlace,
     /// The YAML file that describes it, relative to that file's package.
     pub(super) properties_path: Option<PathBuf>,
     /// Where each config key was last set.
-    pub(super) origins: Vec<(String, Place)>,
+    pub(super) origins: Vec<(String, SourcePlace)>,
     /// Whether its Jinja failed before a `config()` call, so that its tags and config may be incomplete.
     pub(super) has_unread_config: bool,
     pub(super) links: Vec<(Reference, NodeId)>,
@@ -248,7 +248,7 @@ impl Draft {
         resource: Resource,
         unique_id: String,
         fqn: Vec<String>,
-        place: Place,
+        place: SourcePlace,
         body: Body,
         relation: RelationName,
     ) -> Self {

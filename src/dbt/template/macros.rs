@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::syntax::{Routine, Statement, compile};
-use super::{Excerpt, Place, SourceFile, blocks, with_kind};
+use super::{Excerpt, SourceFile, SourcePlace, blocks, with_kind};
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::Dialect;
 
@@ -57,7 +57,7 @@ pub struct Definition<'a> {
 
 /// What a name means.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Found {
+pub(super) struct Resolved {
     pub index: usize,
     /// The built-in macro that dispatch chose this one over, whose parameters callers know.
     pub replaces: Option<usize>,
@@ -117,8 +117,8 @@ impl Macros {
     }
 
     /// The macro that a node of `package` gets in place of dbt's `name`, by that name or by dispatch, and its place.
-    pub fn replacement(&self, package: &str, name: &str) -> Option<(&str, Place)> {
-        let Found { index, .. } = self.own(package, name).or_else(|| self.dispatch(name, Some(DBT), DBT))?;
+    pub fn replacement(&self, package: &str, name: &str) -> Option<(&str, SourcePlace)> {
+        let Resolved { index, .. } = self.own(package, name).or_else(|| self.dispatch(name, Some(DBT), DBT))?;
         let Macro { name, definition, .. } = &self.all[index];
         (!self.is_built_in(index)).then(|| (name.as_str(), definition.file.at(definition.range.start)))
     }
@@ -169,26 +169,26 @@ impl Macros {
         self.packages.contains_key(name)
     }
 
-    fn exactly(&self, package: &str, name: &str) -> Option<Found> {
-        Some(Found { index: *self.packages.get(package)?.get(name)?, replaces: None })
+    fn exactly(&self, package: &str, name: &str) -> Option<Resolved> {
+        Some(Resolved { index: *self.packages.get(package)?.get(name)?, replaces: None })
     }
 
     /// A macro of `package` or of the root project.
-    pub(super) fn own(&self, package: &str, name: &str) -> Option<Found> {
+    pub(super) fn own(&self, package: &str, name: &str) -> Option<Resolved> {
         self.exactly(package, name).or_else(|| self.exactly(&self.root, name))
     }
 
     /// What `package.name` means.
-    pub(super) fn member(&self, package: &str, name: &str) -> Option<Found> {
+    pub(super) fn member(&self, package: &str, name: &str) -> Option<Resolved> {
         self.exactly(package, name).or_else(|| {
             let default = (package == DBT).then(|| self.exactly(DBT, &format!("default__{name}")))??;
-            let Found { index, .. } = self.dispatch(name, Some(DBT), DBT)?;
-            Some(Found { index, replaces: (index != default.index).then_some(default.index) })
+            let Resolved { index, .. } = self.dispatch(name, Some(DBT), DBT)?;
+            Some(Resolved { index, replaces: (index != default.index).then_some(default.index) })
         })
     }
 
     /// dbt's search: package by package, for the dialect's variant and then for the default.
-    pub(super) fn dispatch(&self, name: &str, namespace: Option<&str>, package: &str) -> Option<Found> {
+    pub(super) fn dispatch(&self, name: &str, namespace: Option<&str>, package: &str) -> Option<Resolved> {
         let variants = [format!("{}__{name}", self.prefix), format!("default__{name}")];
         let within = |package: &str| variants.iter().find_map(|variant| self.exactly(package, variant));
         match (namespace, namespace.and_then(|namespace| self.search_orders.get(namespace))) {

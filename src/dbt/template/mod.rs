@@ -29,5 +29,5 @@ pub(crate) use python::json::{from_json, python_json};
 pub(crate) use python::set_entry;
 pub(crate) use scan::{blocks, calls, references_in_code};
 pub(crate) use session::{Host, NodeContext, Observed, Overrides, Phase, Reference, Session, has_jinja, with_kind};
-pub(crate) use source::{Excerpt, Place, SourceFile, SourceMap};
+pub(crate) use source::{Excerpt, SourceFile, SourceMap, SourcePlace};
 pub use warehouse::{Answer, Warehouse};

@@ -11,7 +11,7 @@ use serde_json::{Map, Value as Json};
 use super::eval::Machine;
 use super::python::{Arguments, entries, mutable, text};
 use super::syntax::{Statement, compile};
-use super::{Excerpt, Globals, Jinja, Place, Relation, SourceFile, SourceMap, Warehouse, limits};
+use super::{Excerpt, Globals, Jinja, Relation, SourceFile, SourceMap, SourcePlace, Warehouse, limits};
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::{Dialect, RelationName};
 
@@ -160,7 +160,7 @@ impl<'a> Session<'a> {
     }
 
     /// Renders a YAML string. As in dbt, one that is a single `{{ expression }}` keeps the expression's type.
-    pub fn evaluate(&self, text: &str, place: &Place) -> Result<Value> {
+    pub fn evaluate(&self, text: &str, place: &SourcePlace) -> Result<Value> {
         let file = SourceFile::new("", text);
         self.run(&file, place, |mut machine| {
             let template = compile(&Excerpt::whole(&file), "", "")?;
@@ -177,7 +177,7 @@ impl<'a> Session<'a> {
     }
 
     /// Calls a macro by its name or by `package.name`, and gives the text of its result.
-    pub fn call(&self, name: &str, positional: Vec<Value>, named: &Value, place: &Place) -> Result<String> {
+    pub fn call(&self, name: &str, positional: Vec<Value>, named: &Value, place: &SourcePlace) -> Result<String> {
         self.run(&SourceFile::new("", ""), place, |mut machine| {
             let function = match name.split_once('.') {
                 Some((package, name)) => machine.package_member(package, name),
@@ -236,7 +236,12 @@ impl<'a> Session<'a> {
 
     /// Runs one render. An error's kind is `Project` for what stops dbt from parsing a project; any other concerns only
     /// the node. An error that is in none of the user's files is put at `place`.
-    fn run<T>(&self, file: &Arc<SourceFile>, place: &Place, work: impl FnOnce(Machine) -> Result<T>) -> Result<T> {
+    fn run<T>(
+        &self,
+        file: &Arc<SourceFile>,
+        place: &SourcePlace,
+        work: impl FnOnce(Machine) -> Result<T>,
+    ) -> Result<T> {
         limits::reset();
         work(Machine::new(self, file)).map_err(|error| {
             let is_placed = error.location().is_some_and(|location| !location.path.as_os_str().is_empty());

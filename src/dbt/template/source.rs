@@ -21,24 +21,24 @@ impl SourceFile {
     }
 
     /// The place at a byte offset.
-    pub fn at(self: &Arc<Self>, offset: usize) -> Place {
-        Place { file: self.clone(), offset: Some(offset) }
+    pub fn at(self: &Arc<Self>, offset: usize) -> SourcePlace {
+        SourcePlace { file: self.clone(), offset: Some(offset) }
     }
 
     /// The file as a whole.
-    pub fn whole(self: &Arc<Self>) -> Place {
-        Place { file: self.clone(), offset: None }
+    pub fn whole(self: &Arc<Self>) -> SourcePlace {
+        SourcePlace { file: self.clone(), offset: None }
     }
 }
 
 /// A [`Location`] whose line is counted only if an error needs it.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct SourcePlace {
     pub(crate) file: Arc<SourceFile>,
     pub offset: Option<usize>,
 }
 
-impl Place {
+impl SourcePlace {
     pub fn location(&self) -> Location {
         let SourceFile { path, text, holds_secrets } = &*self.file;
         let position = self.offset.and_then(|offset| text.get(..offset)).map(|before| Position {
@@ -90,12 +90,12 @@ impl SourceMap {
     }
 
     /// The file as a whole.
-    pub fn file(&self) -> Place {
+    pub fn file(&self) -> SourcePlace {
         self.file.whole()
     }
 
     /// The origin of a position in `rendered`: the same character for plain text, and otherwise the expression.
-    pub fn place(&self, rendered: &str, position: Position) -> Place {
+    pub fn place(&self, rendered: &str, position: Position) -> SourcePlace {
         let line_start = line_start(rendered, position.line);
         let columns = rendered[line_start..].chars().take_while(|&c| c != '\n').take(position.column.saturating_sub(1));
         let offset = line_start + columns.map(char::len_utf8).sum::<usize>();

@@ -6,7 +6,7 @@ pub use super::contract::Contract;
 pub use super::data_test::StoreFailures;
 pub use super::dbt_snapshot::{Change, HardDeletes, MetaColumns, SnapshotConfig};
 pub use super::microbatch::{BatchSize, Microbatch};
-pub use super::model_hook::{ModelHook, ModelHooks};
+pub use super::model_hooks::{ModelHook, ModelHooks};
 pub use super::unit_test::{Fixture, UnitTest};
 use crate::project::{Materialization, TestConfig};
 use crate::{Error, Result};

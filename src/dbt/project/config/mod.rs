@@ -7,8 +7,8 @@ pub(crate) mod freshness;
 pub(crate) mod kind;
 pub(crate) mod materialization;
 pub(crate) mod microbatch;
-pub(crate) mod model_hook;
-pub(crate) mod replaced;
+pub(crate) mod model_hooks;
+pub(crate) mod replaced_macros;
 pub(crate) mod strategy;
 pub(crate) mod unit_test;
 pub(crate) mod validate;
@@ -19,7 +19,7 @@ use serde_json::Value as Json;
 
 use super::files::yaml::Yaml;
 use super::node::Node;
-use crate::template::{Jinja, Place};
+use crate::template::{Jinja, SourcePlace};
 use crate::{Error, Result};
 
 pub(crate) const HOOKS: [&str; 2] = ["pre-hook", "post-hook"];
@@ -33,7 +33,7 @@ pub struct Setting {
     pub value: Json,
     /// The value before Jinja, if that is another.
     pub written: Option<Json>,
-    pub place: Place,
+    pub place: SourcePlace,
 }
 
 impl Setting {
@@ -71,7 +71,7 @@ fn usual_spelling(key: &str) -> &str {
 #[derive(Debug, Default)]
 pub(crate) struct ConfigTree {
     settings: Vec<Setting>,
-    children: Vec<(String, Place, ConfigTree)>,
+    children: Vec<(String, SourcePlace, ConfigTree)>,
 }
 
 impl ConfigTree {
@@ -165,7 +165,7 @@ impl Node {
     }
 
     #[doc(hidden)]
-    pub fn origin(&self, key: &str) -> &Place {
+    pub fn origin(&self, key: &str) -> &SourcePlace {
         self.origins.iter().find(|(name, _)| name == key).map_or(&self.place, |(_, place)| place)
     }
 

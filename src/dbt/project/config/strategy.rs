@@ -3,7 +3,7 @@
 use serde_json::{Map, Value as Json};
 
 use super::validate::refuse_config;
-use super::{choose, replaced};
+use super::{choose, replaced_macros};
 use crate::Result;
 use crate::project::node::Node;
 use crate::project::{
@@ -110,9 +110,9 @@ fn check_unchanged(node: &Node, named: Named, dialect: Dialect, globals: &Global
         return Err(refuse_config(node, key, &format!("`{key}`")));
     }
     if matches!(node.text("incremental_strategy")?, None | Some("default")) {
-        replaced::refuse(node, globals, "get_incremental_default_sql")?;
+        replaced_macros::refuse(node, globals, "get_incremental_default_sql")?;
     }
-    replaced::refuse(node, globals, macros)
+    replaced_macros::refuse(node, globals, macros)
 }
 
 fn matching(node: &Node) -> Result<Option<Matching>> {

@@ -1,6 +1,6 @@
 //! Turns a node's merged config into its kind, refusing whatever would change its result and is not built.
 
-use super::{replaced, strategy};
+use super::{replaced_macros, strategy};
 use crate::project::node::{Node, Resource};
 use crate::project::{
     Materialization, NodeKind, OnSchemaChange, SeedConfig, SnapshotConfig, Target, TestConfig, UnitTest,
@@ -17,22 +17,24 @@ pub fn kind(node: &Node, problem: Option<Error>, target: &Target, globals: &Glob
     let sound = problem.map_or(Ok(()), Err);
     let plain = |materialization, macros| {
         sound.clone()?;
-        replaced::refuse_materialization(node, globals, materialization)?;
-        replaced::refuse(node, globals, macros)
+        replaced_macros::refuse_materialization(node, globals, materialization)?;
+        replaced_macros::refuse(node, globals, macros)
     };
     match node.resource {
         Resource::Model => NodeKind::Model(sound.and_then(|()| model(node, target, globals))),
-        Resource::Seed => NodeKind::Seed(plain("seed", replaced::SEED).and_then(|()| seed(node, target, globals))),
+        Resource::Seed => {
+            NodeKind::Seed(plain("seed", replaced_macros::SEED).and_then(|()| seed(node, target, globals)))
+        }
         Resource::Test => NodeKind::Test(
-            plain("test", replaced::DATA_TEST)
+            plain("test", replaced_macros::DATA_TEST)
                 .and_then(|()| refuse_header(node, globals))
                 .and_then(|()| TestConfig::read(node)),
         ),
         Resource::Snapshot => NodeKind::Snapshot(
-            plain("snapshot", replaced::SNAPSHOT).and_then(|()| snapshot(node, target)).map(Box::new),
+            plain("snapshot", replaced_macros::SNAPSHOT).and_then(|()| snapshot(node, target)).map(Box::new),
         ),
         Resource::UnitTest => NodeKind::UnitTest(
-            plain("unit", replaced::UNIT_TEST)
+            plain("unit", replaced_macros::UNIT_TEST)
                 .and_then(|()| refuse_header(node, globals))
                 .and_then(|()| UnitTest::read(node))
                 .map(Box::new),
@@ -61,7 +63,7 @@ fn model(node: &Node, target: &Target, globals: &Globals) -> Result<Materializat
         return Ok(Materialization::Ephemeral);
     }
     let name = node.text("materialized")?.unwrap_or("view");
-    replaced::refuse_materialization(node, globals, name)?;
+    replaced_macros::refuse_materialization(node, globals, name)?;
     check_stored(node, target.dialect)?;
     let has_contract = node.contract(target.dialect)?.is_some();
     let model = match name {
@@ -75,7 +77,7 @@ fn model(node: &Node, target: &Target, globals: &Globals) -> Result<Materializat
                 .with_hint("use `view`, `table`, `incremental`, `materialized_view` or `ephemeral`"));
         }
     };
-    replaced::refuse_for_model(node, globals, &model, target.dialect).map(|()| model)
+    replaced_macros::refuse_for_model(node, globals, &model, target.dialect).map(|()| model)
 }
 
 /// Checks the configs that any table or view can have.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::package::read_project_file;
+use super::project_file::{PROJECT_FILE, ProjectFile};
 use super::read_optional;
-use super::settings::{PROJECT_FILE, Settings};
 use super::yaml::Yaml;
 use crate::project::{ProjectOptions, Target};
 use crate::template::{Globals, Jinja, SourceFile};
@@ -17,7 +17,7 @@ pub(crate) const LOCK_FILE: &str = "package-lock.yml";
 
 /// A project, read only as far as its packages.
 pub(crate) struct Dependencies {
-    settings: Settings,
+    project_file: ProjectFile,
     /// May read secrets.
     jinja: Arc<Jinja>,
 }
@@ -39,11 +39,11 @@ impl Listed {
 
 impl Dependencies {
     pub fn find(options: &ProjectOptions) -> Result<Self> {
-        let settings = Settings::require(options)?;
+        let project_file = ProjectFile::require(options)?;
         // Packages are often installed before there is a usable profile.
-        let target = Target::read(&settings, options).ok().map(|target| target.to_value());
-        let jinja = Jinja::new(Globals { reads_secrets: true, target, ..Globals::clone(&settings.jinja.globals) });
-        Ok(Self { settings, jinja })
+        let target = Target::read(&project_file, options).ok().map(|target| target.to_value());
+        let jinja = Jinja::new(Globals { reads_secrets: true, target, ..Globals::clone(&project_file.jinja.globals) });
+        Ok(Self { project_file, jinja })
     }
 
     pub fn is_project(folder: &Path) -> bool {
@@ -51,7 +51,7 @@ impl Dependencies {
     }
 
     pub fn root(&self) -> &Path {
-        &self.settings.root
+        &self.project_file.root
     }
 
     pub fn name(&self) -> &str {
@@ -59,7 +59,7 @@ impl Dependencies {
     }
 
     pub fn packages_path(&self) -> Result<PathBuf> {
-        Ok(self.root().join(self.settings.packages_folder()?))
+        Ok(self.root().join(self.project_file.packages_folder()?))
     }
 
     pub fn env_var(&self, name: &str) -> Result<Option<String>> {
@@ -71,7 +71,7 @@ impl Dependencies {
         if !Self::is_project(folder) {
             return Err(Error::project(format!("it has no {PROJECT_FILE}")));
         }
-        let name = read_project_file(folder, Path::new(""))?.name("the package", &self.settings.jinja)?;
+        let name = read_project_file(folder, Path::new(""))?.name("the package", &self.project_file.jinja)?;
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
             return Err(Error::project(format!("its name `{name}` is not made of letters, digits and `_`")));
         }

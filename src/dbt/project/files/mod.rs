@@ -2,7 +2,7 @@
 
 pub(crate) mod dependencies;
 pub(crate) mod package;
-pub(crate) mod settings;
+pub(crate) mod project_file;
 pub(crate) mod workspace;
 pub(crate) mod yaml;
 
@@ -45,14 +45,14 @@ fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {
 
 /// A file in one of the project's folders.
 #[derive(Debug)]
-pub struct Found {
+pub struct FoundFile {
     /// Relative to the root project.
     pub path: PathBuf,
     /// The folders between the one that was searched and the file.
     pub folders: Vec<String>,
 }
 
-impl Found {
+impl FoundFile {
     pub fn stem(&self) -> String {
         self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
     }
@@ -96,7 +96,7 @@ impl<'a> Finder<'a> {
     }
 
     /// The files under `folders`, in order of name. A folder need not exist.
-    pub fn find(&self, folders: &[String]) -> Result<Vec<Found>> {
+    pub fn find(&self, folders: &[String]) -> Result<Vec<FoundFile>> {
         let mut found = Vec::new();
         for top in folders.iter().map(|folder| self.root.join(folder)).filter(|top| top.is_dir()) {
             let mut walk = WalkDir::new(&top).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
@@ -115,7 +115,7 @@ impl<'a> Finder<'a> {
                     (false, false) if !self.ignores(&path) => {
                         let below = entry.path().strip_prefix(&top).unwrap_or(&path).iter().take(entry.depth() - 1);
                         let folders = below.map(|folder| folder.to_string_lossy().into_owned()).collect();
-                        found.push(Found { path: self.folder.join(path), folders });
+                        found.push(FoundFile { path: self.folder.join(path), folders });
                     }
                     _ => {}
                 }

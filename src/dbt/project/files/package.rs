@@ -7,9 +7,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::dependencies::{self, Dependencies, LOCK_FILE};
-use super::settings::{PROJECT_FILE, Settings};
+use super::project_file::{PROJECT_FILE, ProjectFile};
 use super::yaml::Yaml;
-use super::{Finder, Found, read};
+use super::{Finder, FoundFile, read};
 use crate::project::node::Resource;
 use crate::template::{Jinja, has_jinja};
 use crate::{Error, Result};
@@ -21,7 +21,7 @@ pub struct Package {
     pub folder: PathBuf,
     pub yaml: Yaml,
     /// Its files, with the kind of folder that each is in.
-    pub files: Vec<(Holds, Found)>,
+    pub files: Vec<(Holds, FoundFile)>,
 }
 
 /// What the SQL and CSV files of a folder are. Any folder can hold properties and docs blocks.
@@ -47,9 +47,9 @@ const FOLDERS: [(&[&str], &[&str], Holds); 8] = [
 
 impl Package {
     /// The root project, and then the installed packages in order of name.
-    pub fn all(settings: &Settings, jinja: &Arc<Jinja>) -> Result<Vec<Self>> {
-        let (root, home) = (&settings.root, settings.packages_folder()?);
-        let mut packages = vec![Self::new(root, PathBuf::new(), settings.yaml.clone(), jinja)?];
+    pub fn all(project_file: &ProjectFile, jinja: &Arc<Jinja>) -> Result<Vec<Self>> {
+        let (root, home) = (&project_file.root, project_file.packages_folder()?);
+        let mut packages = vec![Self::new(root, PathBuf::new(), project_file.yaml.clone(), jinja)?];
         let entries = root.join(&home).read_dir().into_iter().flatten().flatten();
         let entries = entries.filter(|entry| Dependencies::is_project(&entry.path()));
         for folder in entries.map(|entry| home.join(entry.file_name())).sorted() {
@@ -89,7 +89,7 @@ impl Package {
     }
 
     /// The files in one kind of folder.
-    pub fn files_in(&self, wanted: Holds) -> impl Iterator<Item = &Found> {
+    pub fn files_in(&self, wanted: Holds) -> impl Iterator<Item = &FoundFile> {
         self.files.iter().filter(move |(holds, _)| *holds == wanted).map(|(_, found)| found)
     }
 

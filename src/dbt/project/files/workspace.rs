@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::settings::{PROJECT_FILE, Settings};
+use super::project_file::{PROJECT_FILE, ProjectFile};
 use crate::project::ProjectOptions;
 use crate::{Error, Result};
 
@@ -38,16 +38,17 @@ pub struct Cleaned {
 impl Workspace {
     /// Reads the project that `options` name, or else the one around the current folder.
     pub fn find(options: &ProjectOptions) -> Result<Self> {
-        let settings = Settings::require(options)?;
-        let (root, jinja) = (settings.root.canonicalize().unwrap_or_else(|_| settings.root.clone()), &settings.jinja);
-        let written = settings.yaml.string("target-path", jinja)?.unwrap_or_else(|| "target".to_owned());
+        let project_file = ProjectFile::require(options)?;
+        let (root, jinja) =
+            (project_file.root.canonicalize().unwrap_or_else(|_| project_file.root.clone()), &project_file.jinja);
+        let written = project_file.yaml.string("target-path", jinja)?.unwrap_or_else(|| "target".to_owned());
         let target_path = root.join(options.target_path.as_deref().unwrap_or(written.as_ref()));
         let folders = |key: &str| -> Result<Vec<_>> {
-            settings.yaml.list(key)?.iter().map(|folder| Ok(root.join(folder.render(jinja)?.to_string()))).collect()
+            project_file.yaml.list(key)?.iter().map(|folder| Ok(root.join(folder.render(jinja)?.to_string()))).collect()
         };
         let (mut clean_targets, mut sources) =
             (vec![target_path.clone()], SOURCES.map(|name| root.join(name)).to_vec());
-        for (key, _) in settings.yaml.entries(PROJECT_FILE)? {
+        for (key, _) in project_file.yaml.entries(PROJECT_FILE)? {
             match key.as_str() {
                 "clean-targets" => clean_targets = folders(&key)?,
                 key if key.ends_with("-paths") && key != "asset-paths" => sources.extend(folders(key)?),

@@ -9,14 +9,14 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value as Json;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
-use crate::template::{Jinja, Place, Session, SourceFile, has_jinja};
+use crate::template::{Jinja, Session, SourceFile, SourcePlace, has_jinja};
 use crate::{Error, Result};
 
 /// A value in a YAML file.
 #[derive(Clone, Debug)]
 pub(crate) struct Yaml {
     shape: Shape<Yaml>,
-    pub place: Place,
+    pub place: SourcePlace,
 }
 
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ impl Yaml {
                 // The parser's message can quote the file.
                 let message =
                     if file.holds_secrets { "invalid YAML".to_owned() } else { format!("invalid YAML: {cause}") };
-                let place = Place { file: file.clone(), offset: offset.map(|(offset, _)| offset) };
+                let place = SourcePlace { file: file.clone(), offset: offset.map(|(offset, _)| offset) };
                 Err(Error::project(message).at(place.location()))
             }
         }
@@ -117,7 +117,7 @@ impl Yaml {
     }
 
     /// The value, with each string replaced by what `string` makes of it.
-    pub fn to_value(&self, string: &dyn Fn(&str, &Place) -> Result<Value>) -> Result<Value> {
+    pub fn to_value(&self, string: &dyn Fn(&str, &SourcePlace) -> Result<Value>) -> Result<Value> {
         match &self.shape {
             Shape::Scalar(Json::String(text)) => string(text, &self.place),
             Shape::Scalar(other) => Ok(Value::from(Serde(other))),

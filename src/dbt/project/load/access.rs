@@ -21,7 +21,7 @@ pub(crate) const LEVELS: [(&str, Level); 3] =
     [("private", Level::Private), ("protected", Level::Protected), ("public", Level::Public)];
 
 /// What the rules depend on.
-pub struct Access<'a> {
+pub struct AccessRules<'a> {
     pub groups: &'a [Json],
     /// The packages that have `restrict-access`.
     pub restricted: Vec<&'a str>,
@@ -43,7 +43,7 @@ impl Node {
     }
 }
 
-impl Access<'_> {
+impl AccessRules<'_> {
     /// Puts each generic test in the group of what it tests, and checks the links of drafts.
     pub fn check(&self, drafts: &mut [Draft]) -> Result<()> {
         for index in 0..drafts.len() {

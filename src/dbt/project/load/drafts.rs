@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::overrides::SourceOverrides;
 use super::properties::Patch;
+use super::source_overrides::SourceOverrides;
 use super::{Loader, map_all};
 use crate::project::files::package::Holds;
 use crate::project::files::yaml::Yaml;
-use crate::project::files::{Found, read};
+use crate::project::files::{FoundFile, read};
 use crate::project::node::{Body, Draft, Resource, spelled};
 use crate::template::{Excerpt, SourceFile, blocks, references_in_code};
 use crate::{Error, Result};
@@ -53,7 +53,7 @@ pub fn read_all(loaders: &[Loader], warnings: &mut Vec<Error>) -> Result<(Vec<Dr
 impl Loader {
     fn nodes_of_files(&self, versioned: &[&Patch]) -> Result<Vec<Draft>> {
         let models = self.package.files_in(Holds::Nodes(Resource::Model));
-        let stems: HashSet<_> = models.filter(|found| found.is("sql") || found.is("py")).map(Found::stem).collect();
+        let stems: HashSet<_> = models.filter(|found| found.is("sql") || found.is("py")).map(FoundFile::stem).collect();
         let versions = versioned.iter().filter_map(|&patch| {
             Some((patch.version.as_ref()?.stems.iter().find(|&stem| stems.contains(stem))?.as_str(), patch))
         });
@@ -65,7 +65,12 @@ impl Loader {
         Ok(defined.into_iter().flatten().collect())
     }
 
-    fn nodes_of_file(&self, resource: Resource, found: &Found, versions: &HashMap<&str, &Patch>) -> Result<Vec<Draft>> {
+    fn nodes_of_file(
+        &self,
+        resource: Resource,
+        found: &FoundFile,
+        versions: &HashMap<&str, &Patch>,
+    ) -> Result<Vec<Draft>> {
         let stem = found.stem();
         let draft = |file: &Arc<SourceFile>, body| {
             let patch = versions.get(stem.as_str()).filter(|_| resource == Resource::Model);

@@ -12,7 +12,7 @@ use super::Loader;
 use crate::project::config::Setting;
 use crate::project::files::yaml::Yaml;
 use crate::project::node::{Body, Draft, Node, Resource};
-use crate::template::{Macros, Place, Reference, Session, has_jinja};
+use crate::template::{Macros, Reference, Session, SourcePlace, has_jinja};
 use crate::{Error, Result};
 
 /// The configs that may stand among a test's arguments.
@@ -178,7 +178,7 @@ impl GenericTest {
 
     /// The macro's keyword arguments, but for `model`. As in dbt, `ref('x')` and its like need no braces.
     pub fn arguments(&self, session: &Session) -> Result<Vec<(String, Value)>> {
-        let evaluate = |text: &str, place: &Place| {
+        let evaluate = |text: &str, place: &SourcePlace| {
             let function =
                 text.trim().strip_suffix(')').and_then(|call| call.split_once('(')).map(|(name, _)| name.trim());
             match function {

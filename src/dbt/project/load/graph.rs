@@ -5,7 +5,7 @@ use std::collections::{BinaryHeap, HashMap};
 
 use itertools::Itertools;
 
-use super::access::Access;
+use super::access::AccessRules;
 use super::declared;
 use crate::project::names::{Lookup, Names, same_name};
 use crate::project::node::{Body, Draft, Node, NodeId};
@@ -16,7 +16,7 @@ use crate::{Error, Location, Result};
 pub(crate) fn link(
     mut drafts: Vec<Draft>,
     names: &mut Names,
-    access: &Access,
+    access: &AccessRules,
     warnings: &mut Vec<Error>,
 ) -> Result<(Vec<Draft>, Vec<Node>)> {
     for draft in drafts.iter_mut().filter(|draft| draft.enabled) {

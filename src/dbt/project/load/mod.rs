@@ -5,9 +5,9 @@ pub(crate) mod declared;
 pub(crate) mod drafts;
 pub(crate) mod generic_test;
 pub(crate) mod graph;
-pub(crate) mod overrides;
 pub(crate) mod parse;
 pub(crate) mod properties;
+pub(crate) mod source_overrides;
 pub(crate) mod sources;
 pub(crate) mod unit_test_nodes;
 pub(crate) mod versions;
@@ -18,18 +18,18 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_128;
 
-use self::access::Access;
+use self::access::AccessRules;
 use super::config::{ConfigTree, Setting, validate};
 use super::files::package::{Holds, Package};
-use super::files::settings::Settings;
+use super::files::project_file::ProjectFile;
 use super::files::yaml::Yaml;
-use super::files::{Found, read};
-use super::hooks::{self, HookTime};
+use super::files::{FoundFile, read};
 use super::names::Names;
 use super::node::{Body, Draft, Node, Quoting, RESOURCES, Resource};
+use super::project_hooks::{self, HookTime};
 use super::select::NamedSelector;
 use super::{Project, ProjectOptions, Target};
-use crate::template::{Globals, Jinja, Macros, Place, SourceFile, blocks};
+use crate::template::{Globals, Jinja, Macros, SourceFile, SourcePlace, blocks};
 use crate::{Error, Result};
 use incx_storage::format::RelationName;
 
@@ -54,13 +54,14 @@ pub(crate) struct Loader {
 impl Project {
     /// Reads, parses and links a project and its installed packages.
     pub fn load(options: &ProjectOptions) -> Result<Self> {
-        let settings = Settings::require(options)?;
-        let target = Target::read(&settings, options)?;
-        let plain = Jinja::new(Globals { target: Some(target.to_value()), ..Globals::clone(&settings.jinja.globals) });
-        let packages = Package::all(&settings, &plain)?;
-        let hooks = [hooks::read(&packages, HookTime::Start)?, hooks::read(&packages, HookTime::End)?];
-        let jinja = Jinja::new(globals(&settings, &target, &plain, &packages)?);
-        let loaders = Loader::all(&settings, &target, &jinja, packages)?;
+        let project_file = ProjectFile::require(options)?;
+        let target = Target::read(&project_file, options)?;
+        let plain =
+            Jinja::new(Globals { target: Some(target.to_value()), ..Globals::clone(&project_file.jinja.globals) });
+        let packages = Package::all(&project_file, &plain)?;
+        let hooks = [project_hooks::read(&packages, HookTime::Start)?, project_hooks::read(&packages, HookTime::End)?];
+        let jinja = Jinja::new(globals(&project_file, &target, &plain, &packages)?);
+        let loaders = Loader::all(&project_file, &target, &jinja, packages)?;
         let root = &loaders[0];
         let flags = jinja.globals.flags.clone();
 
@@ -73,13 +74,14 @@ impl Project {
         let is_restricted =
             |package: &&Package| package.yaml.get("restrict-access").is_some_and(|is| is.written() == true);
         let restricted = loaders.iter().map(|loader| &loader.package).filter(is_restricted);
-        let access = Access { groups: &groups, restricted: restricted.map(|package| package.name.as_str()).collect() };
+        let access =
+            AccessRules { groups: &groups, restricted: restricted.map(|package| package.name.as_str()).collect() };
         let (linked, disabled) = graph::link(drafts, &mut names, &access, &mut warnings)?;
 
-        let target_path = settings.yaml.string("target-path", &jinja)?.unwrap_or_else(|| "target".to_owned());
+        let target_path = project_file.yaml.string("target-path", &jinja)?.unwrap_or_else(|| "target".to_owned());
         Ok(Self {
-            target_path: settings.root.join(options.target_path.clone().unwrap_or(target_path.into())),
-            selectors: NamedSelector::read_all(&settings.root, &jinja)?,
+            target_path: project_file.root.join(options.target_path.clone().unwrap_or(target_path.into())),
+            selectors: NamedSelector::read_all(&project_file.root, &jinja)?,
             nodes: root.finish(linked)?,
             target,
             jinja,
@@ -102,10 +104,11 @@ pub(crate) fn map_all<T: Send, U: Send>(items: Vec<T>, each: impl Fn(T) -> Resul
 }
 
 /// What `plain` knows, with the macros, docs and vars of all packages.
-fn globals(settings: &Settings, target: &Target, plain: &Arc<Jinja>, packages: &[Package]) -> Result<Globals> {
-    let read_all = |files: Vec<&Found>| map_all(files, |found| read(&target.root, &found.path));
+fn globals(project_file: &ProjectFile, target: &Target, plain: &Arc<Jinja>, packages: &[Package]) -> Result<Globals> {
+    let read_all = |files: Vec<&FoundFile>| map_all(files, |found| read(&target.root, &found.path));
     let mut globals = Globals::clone(&plain.globals);
-    globals.flags = settings.yaml.get("flags").map(|flags| flags.rendered(plain, &[])).transpose()?.unwrap_or_default();
+    globals.flags =
+        project_file.yaml.get("flags").map(|flags| flags.rendered(plain, &[])).transpose()?.unwrap_or_default();
     let mut macros = Vec::new();
     for package in packages {
         let macro_files = package.files_in(Holds::Macros).filter(|found| found.is("sql"));
@@ -115,11 +118,11 @@ fn globals(settings: &Settings, target: &Target, plain: &Arc<Jinja>, packages: &
         let pages = package.files.iter().map(|(_, found)| found).filter(|found| found.is("md"));
         add_docs(&read_all(pages.collect())?, &prefix, &mut globals.docs)?;
         if !is_root {
-            let vars = settings.vars.seen_by(&package.name, package.yaml.get("vars"))?;
+            let vars = project_file.vars.seen_by(&package.name, package.yaml.get("vars"))?;
             globals.package_vars.insert(package.name.clone(), vars);
         }
     }
-    Ok(Globals { macros: Arc::new(Macros::new(&macros, &settings.dispatch()?, target.dialect)?), ..globals })
+    Ok(Globals { macros: Arc::new(Macros::new(&macros, &project_file.dispatch()?, target.dialect)?), ..globals })
 }
 
 fn add_docs(files: &[Arc<SourceFile>], prefix: &str, docs: &mut HashMap<String, String>) -> Result<()> {
@@ -136,10 +139,15 @@ fn add_docs(files: &[Arc<SourceFile>], prefix: &str, docs: &mut HashMap<String, 
 
 impl Loader {
     /// One for each package. The root project's is first.
-    fn all(settings: &Settings, target: &Target, jinja: &Arc<Jinja>, packages: Vec<Package>) -> Result<Vec<Self>> {
+    fn all(
+        project_file: &ProjectFile,
+        target: &Target,
+        jinja: &Arc<Jinja>,
+        packages: Vec<Package>,
+    ) -> Result<Vec<Self>> {
         let Globals { project_name, environment, full_refresh, command, .. } = &*jinja.globals;
         let as_in_dbt = Jinja::new(Globals {
-            vars: settings.vars.outside_project_file(project_name)?,
+            vars: project_file.vars.outside_project_file(project_name)?,
             target: jinja.globals.target.clone(),
             project_name: project_name.clone(),
             environment: environment.clone(),
@@ -147,7 +155,7 @@ impl Loader {
             command: command.clone(),
             ..Globals::default()
         });
-        let (mut loaders, quoting) = (Vec::<Self>::new(), quoting(&settings.yaml, Quoting::default(), jinja)?);
+        let (mut loaders, quoting) = (Vec::<Self>::new(), quoting(&project_file.yaml, Quoting::default(), jinja)?);
         for package in packages {
             let jinja = if loaders.is_empty() { jinja.clone() } else { jinja.for_package(&package.name) };
             // In dbt, a `dbt_project.yml` does not see its own vars: there a default wins, and no default is an error.
@@ -167,7 +175,14 @@ impl Loader {
     }
 
     /// A node with the config that `dbt_project.yml` gives it. The last of its `names` is its own.
-    pub fn draft(&self, resource: Resource, folders: &[String], names: &[&str], place: Place, body: Body) -> Draft {
+    pub fn draft(
+        &self,
+        resource: Resource,
+        folders: &[String],
+        names: &[&str],
+        place: SourcePlace,
+        body: Body,
+    ) -> Draft {
         let package = self.package.name.as_str();
         let fqn = [package].into_iter().chain(folders.iter().map(String::as_str)).chain(names.iter().copied());
         let name = names.last().copied().unwrap_or_default();

@@ -9,7 +9,9 @@ use crate::project::config::strategy::SQL_CONFIGS;
 use crate::project::config::{HOOKS, Setting, into_list};
 use crate::project::node::{Body, Draft, Node, Resource};
 use crate::project::render::Renderer;
-use crate::template::{Excerpt, Observed, Phase, Place, Reference, Relation, SourceFile, calls, has_jinja, with_kind};
+use crate::template::{
+    Excerpt, Observed, Phase, Reference, Relation, SourceFile, SourcePlace, calls, has_jinja, with_kind,
+};
 use crate::{Error, ErrorKind, Result};
 
 type Relations = HashMap<Reference, Result<Relation>>;
@@ -149,7 +151,7 @@ fn inline_settings(node: &Node, observed: &Observed) -> Vec<Setting> {
     written.retain(|call| call.name == "config");
     // What YAML says about one use of a generic test beats the defaults in its macro.
     let is_set_by_use = |key: &str| {
-        let is_here = |place: &Place| place.file.path == node.path;
+        let is_here = |place: &SourcePlace| place.file.path == node.path;
         matches!(node.body, Body::Generic(_))
             && key != "tags"
             && node.origins.iter().any(|(set, at)| set == key && is_here(at))

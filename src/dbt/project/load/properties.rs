@@ -7,13 +7,13 @@ use serde_json::Value as Json;
 use super::Loader;
 use super::declared::DECLARED;
 use super::generic_test::Subject;
-use super::overrides::SourceOverrides;
-use super::versions::Version;
+use super::source_overrides::SourceOverrides;
+use super::versions::ModelVersion;
 use crate::project::config::Setting;
-use crate::project::files::Found;
+use crate::project::files::FoundFile;
 use crate::project::files::yaml::Yaml;
 use crate::project::node::{Body, Column, Draft, Resource, spelled};
-use crate::template::{Excerpt, Place, Reference, SourceFile};
+use crate::template::{Excerpt, Reference, SourceFile, SourcePlace};
 use crate::{Error, Result};
 
 /// What one entry says about a node that another file defines.
@@ -22,8 +22,8 @@ pub struct Patch {
     pub resource: Resource,
     pub package: String,
     pub name: String,
-    pub version: Option<Version>,
-    pub place: Place,
+    pub version: Option<ModelVersion>,
+    pub place: SourcePlace,
     path: PathBuf,
     settings: Vec<Setting>,
     columns: Vec<Column>,
@@ -81,7 +81,7 @@ const DEFERRED: [&str; 10] = [
 
 impl Loader {
     /// Reads one YAML file, but for its unit tests, which depend on other files.
-    pub fn properties(&self, found: &Found, yaml: &Yaml, overrides: &SourceOverrides) -> Result<Properties> {
+    pub fn properties(&self, found: &FoundFile, yaml: &Yaml, overrides: &SourceOverrides) -> Result<Properties> {
         let (mut properties, folders) = (Properties::default(), &found.folders[..]);
         for (section, resource) in PATCHED {
             for entry in yaml.list(section)? {
@@ -113,10 +113,16 @@ impl Loader {
         entry.rendered(&self.jinja, &DEFERRED)
     }
 
-    fn described(&self, resource: Resource, entry: &Yaml, found: &Found, properties: &mut Properties) -> Result<()> {
+    fn described(
+        &self,
+        resource: Resource,
+        entry: &Yaml,
+        found: &FoundFile,
+        properties: &mut Properties,
+    ) -> Result<()> {
         let name = entry.name(&format!("this {}", resource.name()), &self.jinja)?;
         let versions = if resource == Resource::Model { self.versions(&name, entry)? } else { Vec::new() };
-        let mut patch = |entry: &Yaml, version: Option<Version>, replaced_columns: Option<&Yaml>| {
+        let mut patch = |entry: &Yaml, version: Option<ModelVersion>, replaced_columns: Option<&Yaml>| {
             let number = version.as_ref().map(|version| spelled(&version.number));
             let reference = Reference::Ref { package: None, name: name.clone(), version: number };
             let subject = Subject { reference: &reference, folders: &found.folders, column: None, tags: Vec::new() };

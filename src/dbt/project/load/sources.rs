@@ -38,11 +38,11 @@ impl Loader {
             let own = with_freshness(node, own);
             node.configure(own);
             node.description = entry.string("description", jinja)?.unwrap_or_default();
-            let connection = &self.target.connection;
+            let external = &self.target.external;
             let reachable = files(node, &source).and_then(|sql| {
                 let checked = match &sql {
-                    Some(sql) => connection.refuse_own_endpoint(sql),
-                    None => connection.refuse_attached(&database),
+                    Some(sql) => external.refuse_own_endpoint(sql),
+                    None => external.refuse_attached(&database),
                 };
                 checked.map(|()| sql).map_err(|error| error.context(format!("source `{source}.{table}`")))
             });

@@ -11,7 +11,7 @@ use crate::project::files::read;
 use crate::project::files::yaml::Yaml;
 use crate::project::node::{Body, Draft, Resource, spelled};
 
-use crate::template::{Place, Reference};
+use crate::template::{Reference, SourcePlace};
 use crate::{Error, Result};
 
 impl Loader {
@@ -49,7 +49,7 @@ impl Loader {
     }
 
     /// Puts the text of each `fixture` in the `rows` beside it.
-    fn read_fixtures(&self, test: &mut Json, place: &Place) -> Result<()> {
+    fn read_fixtures(&self, test: &mut Json, place: &SourcePlace) -> Result<()> {
         let parts = test.as_object_mut().into_iter().flatten().filter(|(key, _)| *key == "given" || *key == "expect");
         let tables = parts.flat_map(|(_, part)| match part {
             Json::Array(tables) => tables.as_mut_slice(),

@@ -12,7 +12,7 @@ use crate::project::node::spelled;
 
 /// One of a model's `versions`.
 #[derive(Debug)]
-pub struct Version {
+pub struct ModelVersion {
     pub number: Json,
     pub latest: Json,
     /// The stems that its file may have, the first that exists being the one.
@@ -33,7 +33,7 @@ pub fn compare(a: &Json, b: &Json) -> Ordering {
 }
 
 impl Loader {
-    pub fn versions(&self, name: &str, model: &Yaml) -> Result<Vec<(Version, Entries)>> {
+    pub fn versions(&self, name: &str, model: &Yaml) -> Result<Vec<(ModelVersion, Entries)>> {
         let listed = model.list("versions")?;
         let mut numbers = Vec::<Json>::new();
         for version in listed {
@@ -56,7 +56,7 @@ impl Loader {
             let stem = version.string("defined_in", &self.jinja)?;
             let stem = stem.unwrap_or_else(|| format!("{name}_v{}", spelled(number)));
             let stems = [stem].into_iter().chain((number == latest).then(|| name.to_owned())).collect();
-            Ok((Version { number: number.clone(), latest: latest.clone(), stems }, entries(model, version)?))
+            Ok((ModelVersion { number: number.clone(), latest: latest.clone(), stems }, entries(model, version)?))
         };
         listed.iter().zip(&numbers).map(read).collect()
     }

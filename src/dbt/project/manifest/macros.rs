@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value as Json, json};
 
 use super::properties;
-use crate::project::files::settings::PROJECT_FILE;
+use crate::project::files::project_file::PROJECT_FILE;
 use crate::project::node::Body;
 use crate::project::{HookTime, Node, Project};
 

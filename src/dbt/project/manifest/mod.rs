@@ -2,9 +2,9 @@
 //!
 //! Everything is turned to text before a run ends, so that only each node's compiled SQL is left to add.
 
+mod artifacts;
 mod config;
 mod entry;
-mod files;
 mod macros;
 mod properties;
 mod secrets;
@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 use md5::{Digest, Md5};
 use serde_json::{Map, Value as Json, json};
 
-pub use self::files::invocation_id;
-pub use self::files::{read_artifact, timestamp};
+pub use self::artifacts::invocation_id;
+pub use self::artifacts::{read_artifact, timestamp};
 pub(super) use self::macros::MacroGraph;
 pub use self::secrets::Secrets;
 use super::{HookTime, Node, NodeId, Project, ProjectHook};

@@ -220,7 +220,7 @@ impl Host for Running<'_> {
         match self.named(name).find(|node| matches!(node.body, Body::Files(_))) {
             Some(source) => Ok(Some(source.as_input(target.dialect)?.of_kind("table"))),
             None if self.project.builds_in(&name.database) => Ok(None),
-            None => target.connection.refuse_attached(&name.database).map(|()| None),
+            None => target.external.refuse_attached(&name.database).map(|()| None),
         }
     }
 }

@@ -15,7 +15,7 @@ use serde_json::{Map, Value as Json};
 use super::node::{Body, Node, NodeId};
 use super::{NodeKind, Project};
 pub(crate) use crate::template::Overrides;
-use crate::template::{Excerpt, Place, Session, SourceFile, SourceMap, Warehouse, from_json, sql_identifier};
+use crate::template::{Excerpt, Session, SourceFile, SourceMap, SourcePlace, Warehouse, from_json, sql_identifier};
 use crate::{Error, Result};
 use incx_storage::format::{Cte, Dialect, Query, RelationName};
 
@@ -72,8 +72,8 @@ pub struct Rendered {
     pub query: Query,
     /// What its Jinja printed, logged for the user or warned of.
     pub logs: Vec<String>,
-    place: Place,
-    origins: Vec<(String, Place)>,
+    place: SourcePlace,
+    origins: Vec<(String, SourcePlace)>,
     /// A generic test has none, since its text is in no file.
     map: Option<SourceMap>,
     cte_maps: Vec<Option<SourceMap>>,
@@ -138,7 +138,7 @@ impl Project {
     fn with_ephemerals(
         &self,
         outer: Running,
-        place: &Place,
+        place: &SourcePlace,
         work: &dyn Fn(&Session) -> Result<Text>,
     ) -> Result<Rendered> {
         let (mut logs, mut pending) = (Vec::new(), BTreeSet::new());
@@ -242,7 +242,7 @@ fn after_keyword<'a>(mut sql: &'a str, keyword: &str) -> Option<&'a str> {
 /// Configs that an error can name as missing.
 const REQUESTED_CONFIGS: [&str; 4] = ["partition_by", "null_keys", "on_schema_change", "unique_key"];
 
-fn locate_in_config(error: Error, origins: &[(String, Place)], file: &Place) -> Error {
+fn locate_in_config(error: Error, origins: &[(String, SourcePlace)], file: &SourcePlace) -> Error {
     if error.location().is_some() {
         return error;
     }

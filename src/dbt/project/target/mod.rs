@@ -1,6 +1,6 @@
 //! The profile. Only the few settings that incx uses are evaluated, so credentials need not even be set.
 
-mod connection;
+mod external;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 use minijinja::Value;
 
-use self::connection::Connection;
+use self::external::ExternalAccess;
+use super::files::project_file::{ProjectFile, ProjectOptions};
 use super::files::read_optional;
-use super::files::settings::{ProjectOptions, Settings};
 use super::files::yaml::Yaml;
 use crate::template::{Jinja, Record, Session, SourceFile, with_kind};
 use crate::{Error, ErrorKind, Result, TimeZone};
@@ -50,7 +50,7 @@ pub struct Target {
     /// The profile's settings that dbt's `target` would have, and this one lacks.
     withheld: Vec<&'static str>,
     #[doc(hidden)]
-    pub connection: Connection,
+    pub external: ExternalAccess,
     /// Whether its `type` is `duckdb`.
     is_dbt_duckdb: bool,
 }
@@ -58,13 +58,13 @@ pub struct Target {
 impl Target {
     /// Reads a project's target without loading its nodes. Gives `None` if no project is named or found.
     pub fn load(options: &ProjectOptions) -> Result<Option<Self>> {
-        Settings::find(options)?.map(|settings| Self::read(&settings, options)).transpose()
+        ProjectFile::find(options)?.map(|project_file| Self::read(&project_file, options)).transpose()
     }
 
-    pub(crate) fn read(settings: &Settings, options: &ProjectOptions) -> Result<Self> {
-        let jinja = &settings.jinja;
+    pub(crate) fn read(project_file: &ProjectFile, options: &ProjectOptions) -> Result<Self> {
+        let jinja = &project_file.jinja;
         let defaults = Self {
-            root: settings.root.clone(),
+            root: project_file.root.clone(),
             name: "default".to_owned(),
             profile: None,
             dialect: Dialect::default(),
@@ -72,13 +72,13 @@ impl Target {
             database: "lake".to_owned(),
             schema: "main".to_owned(),
             threads: None,
-            lake: settings.root.join("lake").display().to_string(),
+            lake: project_file.root.join("lake").display().to_string(),
             details: Vec::new(),
             withheld: Vec::new(),
-            connection: Connection::default(),
+            external: ExternalAccess::default(),
             is_dbt_duckdb: false,
         };
-        let Some((profile_name, profile)) = find_profile(settings, options)? else {
+        let Some((profile_name, profile)) = find_profile(project_file, options)? else {
             return match &options.target {
                 // Building it with the defaults would replace the tables that it was meant to leave alone.
                 Some(name) if *name != defaults.name => {
@@ -136,7 +136,7 @@ impl Target {
         let defaults = [("path", ":memory:"), ("external_root", ".")].into_iter();
         let defaults = defaults.filter(|(key, _)| self.dialect == Dialect::DuckDb && output.get(key).is_none());
         self.details.extend(defaults.map(|(key, text)| (key, text.to_owned())));
-        self.connection = Connection::read(output, jinja)?;
+        self.external = ExternalAccess::read(output, jinja)?;
         if let Some(threads) = setting("threads")? {
             let count = threads.parse().ok().filter(|&count: &usize| count > 0);
             self.threads = Some(count.ok_or_else(|| fault("threads", "`threads` must be a number above 0".into()))?);
@@ -184,40 +184,40 @@ fn duckdb_database(output: &Yaml, jinja: &Arc<Jinja>) -> Result<Option<String>> 
     Ok(Path::new(file).file_stem().filter(|stem| *stem != ":memory:").map(|stem| stem.to_string_lossy().into_owned()))
 }
 
-fn find_profile(settings: &Settings, options: &ProjectOptions) -> Result<Option<(String, Yaml)>> {
+fn find_profile(project_file: &ProjectFile, options: &ProjectOptions) -> Result<Option<(String, Yaml)>> {
     let name = match &options.profile {
         Some(name) => Some(name.clone()),
-        None => settings.yaml.string("profile", &settings.jinja)?,
+        None => project_file.yaml.string("profile", &project_file.jinja)?,
     };
     let Some(name) = name else {
-        if !options.profiles_dir.as_ref().unwrap_or(&settings.root).join(PROFILES_FILE).is_file() {
+        if !options.profiles_dir.as_ref().unwrap_or(&project_file.root).join(PROFILES_FILE).is_file() {
             return Ok(None);
         }
         let error =
-            settings.yaml.error(format!("the project names no `profile:`, so {PROFILES_FILE} would be ignored"));
+            project_file.yaml.error(format!("the project names no `profile:`, so {PROFILES_FILE} would be ignored"));
         return Err(error.with_hint("set `profile:` in dbt_project.yml, or pass `--profile`"));
     };
     let folders = match &options.profiles_dir {
         Some(folder) => vec![std::path::absolute(folder).ok()],
         None => {
-            let home = settings.jinja.globals.env_var("HOME")?.map(|home| Path::new(&home).join(".dbt"));
-            vec![Some(settings.root.clone()), std::env::current_dir().ok(), home]
+            let home = project_file.jinja.globals.env_var("HOME")?.map(|home| Path::new(&home).join(".dbt"));
+            vec![Some(project_file.root.clone()), std::env::current_dir().ok(), home]
         }
     };
     // A shared file that lacks the profile belongs to other projects, but the project's own file should have it.
     let message = format!("found no {PROFILES_FILE} with profile `{name}`, so the project's dialect is unknown");
-    let named_by = settings.yaml.get("profile").filter(|_| options.profile.is_none());
+    let named_by = project_file.yaml.get("profile").filter(|_| options.profile.is_none());
     let mut missing = named_by.map_or_else(|| Error::project(&message), |key| key.error(&message)).with_hint(format!(
         "name its folder with `--profiles-dir`, or write one beside dbt_project.yml: \
          `{name}: {{target: dev, outputs: {{dev: {{type: incx, dialect: snowflake}}}}}}`, or with `duckdb`"
     ));
     for folder in folders.into_iter().flatten() {
-        let Some(file) = read_optional(&settings.root, &folder.join(PROFILES_FILE))? else { continue };
+        let Some(file) = read_optional(&project_file.root, &folder.join(PROFILES_FILE))? else { continue };
         let profiles = Yaml::parse(&Arc::new(SourceFile { holds_secrets: true, ..file }))?;
         if let Some(profile) = profiles.get(&name) {
             return Ok(Some((name, profile.clone())));
         }
-        if folder == settings.root || options.profiles_dir.is_some() {
+        if folder == project_file.root || options.profiles_dir.is_some() {
             let error = profiles.error(format!("there is no profile `{name}`"));
             missing = error.with_hint(format!("this file has {}", key_list(&profiles)?));
         }

@@ -9,7 +9,7 @@ use super::table::{Table, TableColumn};
 use super::{Cycler, Relation, relation};
 use crate::template::eval::Machine;
 use crate::template::limits::{spend, spend_on};
-use crate::template::python::json::{Layout, to_json};
+use crate::template::python::json::{JsonStyle, to_json};
 use crate::template::python::operators::{equal, position};
 use crate::template::python::{
     Arguments, Dict, Given, Sequence, Shape, datetime, entries, items, iterators, regex, text,
@@ -100,8 +100,8 @@ impl Machine<'_> {
             }
             "tojson" | "toyaml" => {
                 let [value, _, sort_keys] = arguments.bind(["value", "default", "sort_keys"])?;
-                let layout = Layout { sort_keys: sort_keys.is_true(), indent: None };
-                Value::from(if name == "tojson" { layout.write(&value)? } else { to_yaml(&value, layout.sort_keys)? })
+                let style = JsonStyle { sort_keys: sort_keys.is_true(), indent: None };
+                Value::from(if name == "tojson" { style.write(&value)? } else { to_yaml(&value, style.sort_keys)? })
             }
             "fromjson" | "fromyaml" => {
                 let [value, default] =

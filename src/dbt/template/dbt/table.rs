@@ -17,7 +17,7 @@ use super::sql_identifier;
 use crate::template::Answer;
 use crate::template::limits::spend;
 use crate::template::python::datetime::{Temporal, Zone};
-use crate::template::python::json::Layout;
+use crate::template::python::json::JsonStyle;
 use crate::template::python::operators::whole;
 use crate::template::python::{Arguments, Decimal, Dict, Given, Sequence, Shape, entries, items, text};
 use crate::{Error, Result};
@@ -56,7 +56,7 @@ impl Table {
                 read(array).map_err(|error| Error::query(format!("cannot read column `{name}` in Jinja: {error}")))?;
             // As in dbt, a list or a struct is given as JSON.
             let as_json = |value: &Value| match value.given().filter(|_| array.data_type().is_nested()) {
-                Some(nested) => Layout { sort_keys: false, indent: None }.write(nested).map(Value::from),
+                Some(nested) => JsonStyle { sort_keys: false, indent: None }.write(nested).map(Value::from),
                 None => Ok(value.clone()),
             };
             let values = values.iter().map(as_json).collect::<Result<_>>()?;

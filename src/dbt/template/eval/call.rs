@@ -11,7 +11,7 @@ use super::Machine;
 use crate::template::dbt::Cycler;
 use crate::template::from_json;
 use crate::template::limits::{MAX_CALLS, spend, spend_on};
-use crate::template::macros::Found;
+use crate::template::macros::Resolved;
 use crate::template::python::{self, Arguments, Dict, Given, Shape, type_name};
 use crate::template::syntax::{Argument, Expr, Name, Routine, Term};
 use crate::{Error, Result};
@@ -21,7 +21,7 @@ use crate::{Error, Result};
 pub(in crate::template) enum Callee {
     /// One of dbt's functions or modules, by its dotted name.
     Function(&'static str),
-    Macro(Found),
+    Macro(Resolved),
     /// The macros of a package.
     Package(String),
     /// A macro that a unit test has replaced by its result.
@@ -140,7 +140,7 @@ impl Machine<'_> {
         result
     }
 
-    fn call_macro(&mut self, found: Found, mut arguments: Arguments) -> Result<Value> {
+    fn call_macro(&mut self, found: Resolved, mut arguments: Arguments) -> Result<Value> {
         let session = self.session;
         let macros = &session.globals().macros;
         if let Some(default) = found.replaces {

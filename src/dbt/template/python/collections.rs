@@ -55,7 +55,7 @@ impl Sequence {
     }
 
     /// A copy of its items, so that no lock is held while they are used.
-    pub fn snapshot(&self) -> Vec<Value> {
+    pub fn copied(&self) -> Vec<Value> {
         self.items.lock().clone()
     }
 }
@@ -88,7 +88,7 @@ impl Object for Sequence {
 
     fn custom_cmp(self: &Arc<Self>, other: &DynObject) -> Option<Ordering> {
         let other = other.downcast_ref::<Self>()?;
-        let sorted = |set: &Self| itertools::sorted(set.snapshot());
+        let sorted = |set: &Self| itertools::sorted(set.copied());
         match self.shape.cmp(&other.shape) {
             Ordering::Equal => (self.shape == Shape::Set).then(|| sorted(self).cmp(sorted(other))),
             unequal => Some(unequal),
@@ -171,7 +171,7 @@ pub(in crate::template) fn items(value: &Value) -> Result<Vec<Value>> {
         check_items(text.len())?;
     }
     match (value.downcast_object_ref::<Sequence>(), value.try_iter()) {
-        (Some(sequence), _) => Ok(sequence.snapshot()),
+        (Some(sequence), _) => Ok(sequence.copied()),
         (_, Ok(items)) if !value.is_none() => Ok(items.collect()),
         _ => Err(Error::query(format!("cannot loop over {}", type_name(value)))),
     }

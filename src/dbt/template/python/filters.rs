@@ -8,7 +8,7 @@ use minijinja::value::ValueKind;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::format::percent;
-use super::json::Layout;
+use super::json::JsonStyle;
 use super::operators::{binary, float, negate, order, whole};
 use super::print::repr;
 use super::strings::{LIBRARY, recase, replace};
@@ -55,10 +55,10 @@ pub(in crate::template) fn filter(name: &str, value: &Value, arguments: &Argumen
         "pprint" => repr(value)?.into(),
         "tojson" => {
             let [indent] = arguments.bind(["indent"])?;
-            let layout =
-                Layout { sort_keys: true, indent: indent.given().map(|indent| indent.size_or(0)).transpose()? };
+            let style =
+                JsonStyle { sort_keys: true, indent: indent.given().map(|indent| indent.size_or(0)).transpose()? };
             let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
-            "<>&'".chars().fold(layout.write(value)?, escape).into()
+            "<>&'".chars().fold(style.write(value)?, escape).into()
         }
         "urlencode" if matches!(value.kind(), ValueKind::Map | ValueKind::Seq) => {
             let encode = |part: &Value| {

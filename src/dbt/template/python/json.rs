@@ -47,16 +47,16 @@ pub(in crate::template) fn to_json(value: &Value) -> Result<Json> {
 /// JSON as Python's `json.dumps` writes it.
 pub(crate) fn python_json(json: &Json, sort_keys: bool) -> String {
     // Only an indent can pass a limit.
-    Layout { sort_keys, indent: None }.spell(json, 0).unwrap_or_default()
+    JsonStyle { sort_keys, indent: None }.spell(json, 0).unwrap_or_default()
 }
 
 /// How Python is to write JSON.
-pub(in crate::template) struct Layout {
+pub(in crate::template) struct JsonStyle {
     pub sort_keys: bool,
     pub indent: Option<usize>,
 }
 
-impl Layout {
+impl JsonStyle {
     pub fn write(&self, value: &Value) -> Result<String> {
         self.spell(&to_json(value)?, 0)
     }

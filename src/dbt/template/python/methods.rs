@@ -105,7 +105,7 @@ fn change_list(list: &Sequence, name: &str, arguments: &Arguments) -> Result<Opt
         "sort" => {
             let [reverse] = arguments.bind(["reverse"])?;
             let sorted =
-                sorted(list.snapshot().into_iter().map(|item| (item.clone(), item)).collect(), reverse.is_true())?;
+                sorted(list.copied().into_iter().map(|item| (item.clone(), item)).collect(), reverse.is_true())?;
             *list.items.lock() = sorted;
         }
         "reverse" => spend(len).map(|()| list.items.lock().reverse())?,
@@ -116,7 +116,7 @@ fn change_list(list: &Sequence, name: &str, arguments: &Arguments) -> Result<Opt
 }
 
 fn remove(from: &Sequence, item: &Value, must_exist: bool) -> Result<()> {
-    let mut items = from.snapshot();
+    let mut items = from.copied();
     spend(items.len())?;
     match position(&items, item)? {
         Some(index) => drop(items.remove(index)),

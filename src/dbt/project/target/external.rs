@@ -16,14 +16,14 @@ const PLUGINS: [&str; 8] = ["delta", "excel", "glue", "gsheet", "iceberg", "moth
 
 /// What the profile reaches that is not in the lake.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Connection {
+pub struct ExternalAccess {
     /// The names of attached databases, in lower case.
     attached: Vec<String>,
     /// Whether `s3://` means another server to the profile than it does to incx.
     has_own_endpoint: bool,
 }
 
-impl Connection {
+impl ExternalAccess {
     pub(crate) fn read(output: &Yaml, jinja: &Arc<Jinja>) -> Result<Self> {
         let (mut attached, mut has_endpoint) = (Vec::new(), false);
         for (key, settings) in SETTINGS.into_iter().filter_map(|key| Some((key, output.get(key)?))) {

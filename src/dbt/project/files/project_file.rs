@@ -37,7 +37,7 @@ pub struct ProjectOptions {
 }
 
 /// A project's `dbt_project.yml`.
-pub(crate) struct Settings {
+pub(crate) struct ProjectFile {
     pub root: PathBuf,
     pub yaml: Yaml,
     /// Knows the project's name and vars, but no target and no macros.
@@ -45,7 +45,7 @@ pub(crate) struct Settings {
     pub vars: Vars,
 }
 
-impl Settings {
+impl ProjectFile {
     /// Reads the project that `options` name, or else the one around the current folder, if any.
     pub fn find(options: &ProjectOptions) -> Result<Option<Self>> {
         let start = std::path::absolute(options.project_dir.as_deref().unwrap_or(Path::new(".")))
