@@ -23,7 +23,7 @@ pub(crate) struct Globals {
     pub reads_secrets: bool,
     /// The environment variables, unless they are the process's.
     pub environment: Option<HashMap<String, String>>,
-    /// Absent while the profile is being read.
+    /// Jinja's `target`, which is absent while the profile is being read.
     pub target: Option<Value>,
     pub full_refresh: bool,
     /// `flags.WHICH`, unless it is `run` or a run says otherwise.
@@ -51,8 +51,8 @@ impl Globals {
 
 /// A Jinja engine for one project.
 #[derive(Debug)]
-pub struct Jinja {
-    pub(crate) globals: Arc<Globals>,
+pub(crate) struct Jinja {
+    pub globals: Arc<Globals>,
     /// The package whose vars and docs YAML sees.
     pub(super) package: String,
     /// dbt's `graph`, once a node has read it.
@@ -60,7 +60,7 @@ pub struct Jinja {
 }
 
 impl Jinja {
-    pub(crate) fn new(globals: Globals) -> Arc<Self> {
+    pub fn new(globals: Globals) -> Arc<Self> {
         Arc::new(Self { package: globals.project_name.clone(), globals: Arc::new(globals), graph: OnceLock::new() })
     }
 

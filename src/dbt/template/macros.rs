@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use super::syntax::{Routine, Statement, compile};
+use super::parser::compile;
+use super::syntax::{Routine, Statement};
 use super::{Excerpt, SourceFile, SourcePlace, blocks, with_kind};
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::Dialect;
@@ -25,7 +26,7 @@ const MATERIALIZATIONS: [&str; 9] =
 
 /// The macros that a project can call.
 #[derive(Debug, Default)]
-pub struct Macros {
+pub(crate) struct Macros {
     all: Vec<Macro>,
     /// Each package's macros, by name.
     packages: HashMap<String, HashMap<String, usize>>,
@@ -42,20 +43,20 @@ struct Macro {
     name: String,
     package: String,
     definition: Excerpt,
-    /// Where it is in its file, tags included.
+    /// Where the macro is in its file, tags included.
     whole: Range<usize>,
     routine: OnceLock<Result<Arc<Routine>>>,
 }
 
 /// A macro as it is written.
-pub struct Definition<'a> {
+pub(crate) struct Definition<'a> {
     pub name: &'a str,
     pub package: &'a str,
     pub path: &'a Path,
     pub text: &'a str,
 }
 
-/// What a name means.
+/// The macro that a name means.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Resolved {
     pub index: usize,

@@ -3,14 +3,16 @@
 //! A node is rendered twice: once while parsing, to learn its references and config, and once to run it. Both happen
 //! in a [`Session`], which supplies dbt's names and records what the text asked for.
 //!
-//! Stock minijinja parses templates and supplies the values. Its virtual machine has no `return`, no `kwargs` and no
-//! way to change an operator, so `eval` walks the parsed tree, with the meanings in `python` and the names in `dbt`.
+//! Stock minijinja supplies the values, and `parser` has it parse templates into the trees of `syntax`. Its virtual
+//! machine has no `return`, no `kwargs` and no way to change an operator, so `eval` walks those trees, with the
+//! meanings in `python` and the names in `dbt`.
 
 mod dbt;
 mod environment;
 mod eval;
 mod limits;
 mod macros;
+mod parser;
 mod python;
 mod scan;
 mod session;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use minijinja::machinery::{Token, tokenize};
-
+use super::parser::tokenize;
+use super::syntax::Token::{Str, Symbol, Word};
 use super::{Excerpt, Reference, SourceFile};
 use crate::{Error, Result};
 
@@ -24,7 +24,7 @@ pub(crate) struct Block<'a> {
 
 /// Splits a file into its blocks of the given keywords. As in dbt, text between blocks means nothing, and since no
 /// block is parsed here, a fault in one cannot stop the others from being used.
-pub fn blocks<'a>(file: &'a Arc<SourceFile>, keywords: &[&str]) -> Result<Vec<Block<'a>>> {
+pub(crate) fn blocks<'a>(file: &'a Arc<SourceFile>, keywords: &[&str]) -> Result<Vec<Block<'a>>> {
     let text = &*file.text;
     let excerpt = |range| Excerpt { file: file.clone(), range };
     let mut tags = Tags { text, next: 0 };
@@ -125,7 +125,7 @@ fn find_unquoted(text: &str, from: usize, closing: &[u8]) -> Option<usize> {
 }
 
 /// A call of a plain name, as it is written.
-pub struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub name: &'a str,
     /// Where the name is in the file.
     pub offset: usize,
@@ -143,26 +143,26 @@ impl Call<'_> {
 }
 
 /// The calls in a template, whether or not they would run, up to its first lexical error.
-pub fn calls(excerpt: &Excerpt) -> Vec<Call<'_>> {
-    let tokens: Vec<_> = tokenize(excerpt.text(), false, Default::default()).map_while(|token| token.ok()).collect();
+pub(crate) fn calls(excerpt: &Excerpt) -> Vec<Call<'_>> {
+    let tokens: Vec<_> = tokenize(excerpt.text()).collect();
     let mut calls = Vec::<Call>::new();
     // For each open bracket, the call whose arguments it holds.
     let mut open = Vec::<Option<usize>>::new();
     for window in tokens.windows(3) {
         let [(before, span), (token, _), (after, _)] = window else { continue };
-        let offset = excerpt.range.start + span.start_offset as usize;
+        let offset = excerpt.range.start + span.start;
         let innermost = open.last().copied().flatten().map(|index| &mut calls[index]);
         match (before, token, after, innermost) {
-            (Token::Ident(name), Token::ParenOpen, ..) => {
+            (Word(name), Symbol("("), ..) => {
                 open.push(Some(calls.len()));
                 calls.push(Call { name, offset, strings: Vec::new(), keywords: Vec::new() });
             }
-            (_, Token::ParenOpen | Token::BracketOpen | Token::BraceOpen, ..) => open.push(None),
-            (_, Token::ParenClose | Token::BracketClose | Token::BraceClose, ..) => {
+            (_, Symbol("(" | "[" | "{"), ..) => open.push(None),
+            (_, Symbol(")" | "]" | "}"), ..) => {
                 open.pop();
             }
-            (Token::Ident(name), Token::Assign, _, Some(call)) => call.keywords.push((name, offset)),
-            (Token::ParenOpen | Token::Comma, Token::Str(text), Token::ParenClose | Token::Comma, Some(call)) => {
+            (Word(name), Symbol("="), _, Some(call)) => call.keywords.push((name, offset)),
+            (Symbol("(" | ","), Str(text), Symbol(")" | ","), Some(call)) => {
                 call.strings.push(text);
             }
             _ => {}

@@ -9,8 +9,9 @@ use minijinja::Value;
 use serde_json::{Map, Value as Json};
 
 use super::eval::Machine;
+use super::parser::compile;
 use super::python::{Arguments, entries, mutable, text};
-use super::syntax::{Statement, compile};
+use super::syntax::Statement;
 use super::{Excerpt, Globals, Jinja, Relation, SourceFile, SourceMap, SourcePlace, Warehouse, limits};
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::{Dialect, RelationName};
@@ -61,9 +62,9 @@ impl fmt::Display for Reference {
 /// Why a node is being rendered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// To learn its references and config. `execute` is false.
+    /// To learn the node's references and config. `execute` is false.
     Parse,
-    /// To get its SQL.
+    /// To get the node's SQL.
     Run,
 }
 
@@ -77,7 +78,7 @@ pub struct Overrides {
 }
 
 /// What only the project knows. Each answer is worked out when a template asks for it.
-pub trait Host {
+pub(crate) trait Host {
     fn relation(&self, reference: &Reference) -> Result<Relation>;
 
     /// dbt's `this`, which only a node has.
@@ -104,7 +105,7 @@ pub(crate) struct NodeContext<'a> {
     pub host: Box<dyn Host + 'a>,
     pub warehouse: Option<&'a dyn Warehouse>,
     pub overrides: Option<&'a Overrides>,
-    /// Further names.
+    /// Further names that templates can read, such as `results`.
     pub extra: Option<&'a Map<String, Json>>,
 }
 
@@ -138,9 +139,9 @@ pub(super) struct Memory {
 }
 
 /// Renders texts in one context.
-pub struct Session<'a> {
+pub(crate) struct Session<'a> {
     pub(super) jinja: &'a Jinja,
-    /// Absent for YAML.
+    /// The node that is being rendered, which YAML has none of.
     pub(super) node: Option<NodeContext<'a>>,
     pub(super) observed: RefCell<Observed>,
     pub(super) memory: RefCell<Memory>,
@@ -214,7 +215,7 @@ impl<'a> Session<'a> {
         self.observed.take()
     }
 
-    /// The node, which `user` needs.
+    /// The session's node, or an error which says that `user` cannot be used without one.
     pub(super) fn node(&self, user: impl fmt::Display) -> Result<&NodeContext<'a>> {
         self.node.as_ref().ok_or_else(|| {
             Error::query(format!("`{user}` cannot be used here")).with_hint("use it in a model's or a test's own file")
@@ -225,7 +226,7 @@ impl<'a> Session<'a> {
         &self.jinja.globals
     }
 
-    /// Whose macros, vars and docs come first.
+    /// The package whose macros, vars and docs come first.
     pub(super) fn package(&self) -> &'a str {
         self.node.as_ref().map_or(&self.jinja.package, |node| node.package)
     }
@@ -261,7 +262,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// The same error, for someone else to act on.
+/// A copy of an error, with another kind.
 pub(crate) fn with_kind(error: &Error, kind: ErrorKind) -> Error {
     reword(error, kind, error.message().to_owned())
 }

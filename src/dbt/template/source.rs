@@ -33,8 +33,8 @@ impl SourceFile {
 
 /// A [`Location`] whose line is counted only if an error needs it.
 #[derive(Clone, Debug)]
-pub struct SourcePlace {
-    pub(crate) file: Arc<SourceFile>,
+pub(crate) struct SourcePlace {
+    pub file: Arc<SourceFile>,
     pub offset: Option<usize>,
 }
 

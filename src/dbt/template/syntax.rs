@@ -1,25 +1,59 @@
-//! Templates as trees that own their text, so that a macro is parsed once for all threads. minijinja does the parsing.
+//! Jinja's tokens, and templates as trees that own their text, so that a macro is parsed once for all threads.
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use minijinja::Value;
-use minijinja::machinery::ast::{self, BinOpKind, CompareOpKind};
-use minijinja::machinery::parse;
 
-use super::tokens::{check_chains, reread_escapes, respell};
-use super::{Excerpt, SourceFile};
-use crate::{Error, Result};
+use super::SourceFile;
 
-/// Stack for each byte of a template, which bounds how deep its parser can recurse, and the most that is ever needed.
-const STACK_PER_BYTE: usize = 1 << 10;
-const MAX_STACK: usize = 64 << 20;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Token<'a> {
+    /// Text between tags.
+    Text,
+    /// `{{` and `}}`.
+    PrintStart,
+    PrintEnd,
+    /// `{%` and `%}`.
+    BlockStart,
+    BlockEnd,
+    /// A name or a keyword.
+    Word(&'a str),
+    /// The content of a string literal that has no escapes.
+    Str(&'a str),
+    /// An operator, a bracket or any other literal, as it is written.
+    Symbol(&'a str),
+}
+
+/// A token, and its bytes in the template.
+pub(super) type Spanned<'a> = (Token<'a>, Range<usize>);
+
+#[derive(Clone, Copy)]
+pub(super) enum Operator {
+    Eq,
+    Ne,
+    Lt,
+    Lte,
+    Gt,
+    Gte,
+    And,
+    Or,
+    Add,
+    Sub,
+    Mul,
+    Div,
+    FloorDiv,
+    Rem,
+    Pow,
+    Concat,
+    In,
+}
 
 pub(super) type Name = Arc<str>;
 
 pub(super) struct Expr {
-    /// Where it is in its file.
+    /// Where the expression starts in its file.
     pub at: usize,
     pub term: Box<Term>,
 }
@@ -32,15 +66,15 @@ pub(super) enum Term {
     Slice(Expr, [Option<Expr>; 3]),
     Not(Expr),
     Negate(Expr),
-    Binary(BinOpKind, Expr, Expr),
+    Binary(Operator, Expr, Expr),
     /// `a < b < c`. Each link has its operator, whether that is negated, and its right side.
-    Chain(Expr, Vec<(BinOpKind, bool, Expr)>),
+    Chain(Expr, Vec<(Operator, bool, Expr)>),
     Conditional {
         test: Expr,
         then: Expr,
         otherwise: Option<Expr>,
     },
-    /// With no input, it filters the text of a block.
+    /// A filter. With no input, it filters the text of a block.
     Filter(Name, Option<Expr>, Vec<Argument>),
     Test(Name, Expr, Vec<Argument>),
     Call(Expr, Vec<Argument>),
@@ -96,7 +130,7 @@ pub(super) struct Routine {
     pub name: Name,
     pub file: Arc<SourceFile>,
     pub parameters: Vec<(Name, Option<Expr>)>,
-    /// As in Jinja, it takes further arguments only if it mentions `varargs` or `kwargs`.
+    /// As in Jinja, a macro takes further arguments only if it mentions `varargs` or `kwargs`.
     pub takes_varargs: bool,
     pub takes_kwargs: bool,
     pub body: Vec<Statement>,
@@ -109,7 +143,7 @@ impl fmt::Debug for Routine {
 }
 
 impl Expr {
-    /// The `a.b` that it is, for messages.
+    /// The expression as `a.b`, for messages.
     pub fn spelling(&self) -> Option<String> {
         match &*self.term {
             Term::Name(name) => Some(name.to_string()),
@@ -120,201 +154,5 @@ impl Expr {
             },
             _ => None,
         }
-    }
-}
-
-/// Parses an excerpt, between a `prefix` and a `suffix` that are in no file.
-pub(super) fn compile(excerpt: &Excerpt, prefix: &str, suffix: &str) -> Result<Vec<Statement>> {
-    let source = [prefix, excerpt.text(), suffix].concat();
-    let stack = ((source.len() + 256) * STACK_PER_BYTE).min(MAX_STACK);
-    stacker::maybe_grow(stack, stack, || {
-        check_chains(&source).map_err(|error| error.at(excerpt.file.at(excerpt.range.start).location()))?;
-        let lower = |source: &str, discarded| {
-            let mut lowering = Lowering { excerpt, prefix: prefix.len(), source, discarded, mentions: [0; 2] };
-            match parse(source, "", Default::default()) {
-                Ok(ast::Stmt::Template(template)) => Ok(lowering.block(&template.children)),
-                Ok(other) => Ok(lowering.block(&[other])),
-                Err(error) => Err(lowering.syntax_error(&error)),
-            }
-        };
-        lower(&source, Vec::new()).or_else(|_| {
-            let (respelt, discarded) = respell(&source);
-            lower(&respelt, discarded)
-        })?
-    })
-}
-
-struct Lowering<'a> {
-    excerpt: &'a Excerpt,
-    prefix: usize,
-    source: &'a str,
-    discarded: Vec<Range<usize>>,
-    /// How often `varargs` and `kwargs` have been read.
-    mentions: [usize; 2],
-}
-
-impl Lowering<'_> {
-    fn offset(&self, in_source: usize) -> usize {
-        (self.excerpt.range.start + in_source.saturating_sub(self.prefix)).min(self.excerpt.range.end)
-    }
-
-    fn syntax_error(&self, error: &minijinja::Error) -> Error {
-        let place = self.excerpt.file.at(self.offset(error.range().map_or(0, |range| range.start)));
-        let detail = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
-        Error::project(format!("Jinja syntax error: {detail}")).at(place.location())
-    }
-
-    fn block(&mut self, statements: &[ast::Stmt]) -> Result<Vec<Statement>> {
-        statements.iter().map(|statement| self.statement(statement)).collect()
-    }
-
-    fn statement(&mut self, statement: &ast::Stmt) -> Result<Statement> {
-        Ok(match statement {
-            ast::Stmt::EmitRaw(raw) => {
-                let at = raw.raw.as_ptr().addr().saturating_sub(self.source.as_ptr().addr());
-                Statement::Text { at: self.offset(at), text: raw.raw.into() }
-            }
-            ast::Stmt::EmitExpr(emit)
-                if self.discarded.iter().any(|tag| tag.contains(&(emit.span().start_offset as usize))) =>
-            {
-                Statement::Do(self.expr(&emit.expr))
-            }
-            ast::Stmt::EmitExpr(emit) => Statement::Print(self.expr(&emit.expr)),
-            ast::Stmt::Do(action) => Statement::Do(self.call(&action.call)),
-            ast::Stmt::IfCond(it) => {
-                Statement::If(self.expr(&it.expr), self.block(&it.true_body)?, self.block(&it.false_body)?)
-            }
-            ast::Stmt::ForLoop(it) => Statement::For(Arc::new(Loop {
-                target: self.expr(&it.target),
-                items: self.expr(&it.iter),
-                filter: self.optional(&it.filter_expr),
-                body: self.block(&it.body)?,
-                otherwise: self.block(&it.else_body)?,
-            })),
-            ast::Stmt::WithBlock(it) => Statement::With(
-                it.assignments.iter().map(|(target, value)| (self.expr(target), self.expr(value))).collect(),
-                self.block(&it.body)?,
-            ),
-            ast::Stmt::Set(it) => Statement::Set(self.expr(&it.target), self.expr(&it.expr)),
-            ast::Stmt::SetBlock(it) => Statement::Capture {
-                target: Some(self.expr(&it.target)),
-                filter: self.optional(&it.filter),
-                body: self.block(&it.body)?,
-            },
-            ast::Stmt::FilterBlock(it) => {
-                Statement::Capture { target: None, filter: Some(self.expr(&it.filter)), body: self.block(&it.body)? }
-            }
-            ast::Stmt::Block(it) => Statement::With(Vec::new(), self.block(&it.body)?),
-            ast::Stmt::Macro(it) => Statement::Macro(self.routine(it)?),
-            ast::Stmt::CallBlock(it) => Statement::CallBlock {
-                callee: self.expr(&it.call.expr),
-                arguments: self.arguments(&it.call.args),
-                caller: self.routine(&it.macro_decl)?,
-            },
-            ast::Stmt::Break(_) => Statement::Break,
-            ast::Stmt::Continue(_) => Statement::Continue,
-            _ => {
-                let message = "Jinja's `include`, `import`, `extends` and `autoescape` tags have no meaning in dbt";
-                let place = self.excerpt.file.at(self.excerpt.range.start);
-                return Err(Error::query(message).with_hint("share SQL through a macro").at(place.location()));
-            }
-        })
-    }
-
-    fn routine(&mut self, routine: &ast::Macro) -> Result<Arc<Routine>> {
-        let before = self.mentions;
-        let required = routine.args.len() - routine.defaults.len();
-        let parameters = routine.args.iter().enumerate().filter_map(|(index, parameter)| {
-            let ast::Expr::Var(name) = parameter else { return None };
-            Some((name.id.into(), index.checked_sub(required).map(|index| self.expr(&routine.defaults[index]))))
-        });
-        Ok(Arc::new(Routine {
-            parameters: parameters.collect(),
-            name: routine.name.into(),
-            file: self.excerpt.file.clone(),
-            body: self.block(&routine.body)?,
-            takes_varargs: self.mentions[0] > before[0],
-            takes_kwargs: self.mentions[1] > before[1],
-        }))
-    }
-
-    fn optional(&mut self, expr: &Option<ast::Expr>) -> Option<Expr> {
-        expr.as_ref().map(|expr| self.expr(expr))
-    }
-
-    fn exprs(&mut self, exprs: &[ast::Expr]) -> Vec<Expr> {
-        exprs.iter().map(|expr| self.expr(expr)).collect()
-    }
-
-    fn arguments(&mut self, arguments: &[ast::CallArg]) -> Vec<Argument> {
-        let lowered = arguments.iter().map(|argument| match argument {
-            ast::CallArg::Pos(value) => Argument::Positional(self.expr(value)),
-            ast::CallArg::Kwarg(name, value) => Argument::Named((*name).into(), self.expr(value)),
-            ast::CallArg::PosSplat(value) => Argument::Spread(self.expr(value)),
-            ast::CallArg::KwargSplat(value) => Argument::SpreadNamed(self.expr(value)),
-        });
-        lowered.collect()
-    }
-
-    fn call(&mut self, call: &ast::Call) -> Expr {
-        let callee = self.expr(&call.expr);
-        Expr { at: callee.at, term: Box::new(Term::Call(callee, self.arguments(&call.args))) }
-    }
-
-    fn expr(&mut self, expr: &ast::Expr) -> Expr {
-        let term = match expr {
-            ast::Expr::Call(call) => return self.call(call),
-            ast::Expr::Const(constant) => {
-                let written = self.source.get(expr.span().start_offset as usize..expr.span().end_offset as usize);
-                Term::Constant(written.and_then(reread_escapes).unwrap_or_else(|| constant.value.clone()))
-            }
-            ast::Expr::Var(name) => {
-                self.mentions[0] += usize::from(name.id == "varargs");
-                self.mentions[1] += usize::from(name.id == "kwargs");
-                Term::Name(name.id.into())
-            }
-            ast::Expr::GetAttr(it) => Term::Attribute(self.expr(&it.expr), it.name.into()),
-            ast::Expr::GetItem(it) => Term::Item(self.expr(&it.expr), self.expr(&it.subscript_expr)),
-            ast::Expr::Slice(it) => {
-                Term::Slice(self.expr(&it.expr), [&it.start, &it.stop, &it.step].map(|bound| self.optional(bound)))
-            }
-            ast::Expr::UnaryOp(it) => match it.op {
-                ast::UnaryOpKind::Not => Term::Not(self.expr(&it.expr)),
-                ast::UnaryOpKind::Neg => Term::Negate(self.expr(&it.expr)),
-            },
-            ast::Expr::BinOp(it) => Term::Binary(it.op, self.expr(&it.left), self.expr(&it.right)),
-            ast::Expr::Compare(it) => Term::Chain(self.expr(&it.expr), it.ops.iter().map(|op| self.link(op)).collect()),
-            ast::Expr::IfExpr(it) => Term::Conditional {
-                test: self.expr(&it.test_expr),
-                then: self.expr(&it.true_expr),
-                otherwise: self.optional(&it.false_expr),
-            },
-            ast::Expr::Filter(it) => Term::Filter(it.name.into(), self.optional(&it.expr), self.arguments(&it.args)),
-            ast::Expr::Test(it) => Term::Test(it.name.into(), self.expr(&it.expr), self.arguments(&it.args)),
-            ast::Expr::List(it) => Term::List(self.exprs(&it.items)),
-            ast::Expr::Tuple(it) => Term::Tuple(self.exprs(&it.items)),
-            ast::Expr::Map(it) => Term::Dict(self.exprs(&it.keys).into_iter().zip(self.exprs(&it.values)).collect()),
-        };
-        let at = match &term {
-            Term::Attribute(first, _) | Term::Item(first, _) | Term::Slice(first, _) | Term::Chain(first, _) => {
-                first.at
-            }
-            Term::Binary(_, first, _) | Term::Conditional { then: first, .. } => first.at,
-            _ => self.offset(expr.span().start_offset as usize),
-        };
-        Expr { at, term: Box::new(term) }
-    }
-
-    fn link(&mut self, link: &ast::CompareOp) -> (BinOpKind, bool, Expr) {
-        let operator = match link.op {
-            CompareOpKind::Eq => BinOpKind::Eq,
-            CompareOpKind::Ne => BinOpKind::Ne,
-            CompareOpKind::Lt => BinOpKind::Lt,
-            CompareOpKind::Lte => BinOpKind::Lte,
-            CompareOpKind::Gt => BinOpKind::Gt,
-            CompareOpKind::Gte => BinOpKind::Gte,
-            CompareOpKind::In | CompareOpKind::NotIn => BinOpKind::In,
-        };
-        (operator, matches!(link.op, CompareOpKind::NotIn), self.expr(&link.expr))
     }
 }

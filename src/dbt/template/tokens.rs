@@ -2,30 +2,29 @@
 
 use std::ops::Range;
 
-use minijinja::Value;
-use minijinja::machinery::{Span, Token, parse_expr, tokenize};
-
+use super::syntax::Spanned;
+use super::syntax::Token::{BlockEnd, BlockStart, PrintEnd, PrintStart, Symbol, Text, Word};
 use crate::{Error, Result};
 
 /// How many tokens an expression may have between commas, and how many `elif`s a template may have.
 const MAX_CHAIN: usize = 2_000;
 
 /// Refuses `a ~ b ~ ...` that is so long that its tree could overflow the stack.
-pub(super) fn check_chains(source: &str) -> Result<()> {
+pub(super) fn check_chains<'a>(source: &str, tokens: impl Iterator<Item = Spanned<'a>>) -> Result<()> {
     if source.len() <= MAX_CHAIN {
         return Ok(());
     }
     // For each open bracket, the length of the chain that it interrupts.
     let (mut length, mut interrupted, mut branches) = (0, vec![0], 0);
-    for (token, _) in tokenize(source, false, Default::default()).map_while(|token| token.ok()) {
+    for (token, _) in tokens {
         match token {
-            Token::VariableEnd | Token::BlockEnd => length = 0,
-            Token::Comma => length = interrupted.last().copied().unwrap_or_default(),
-            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => interrupted.push(length),
-            Token::ParenClose | Token::BracketClose | Token::BraceClose => {
+            PrintEnd | BlockEnd => length = 0,
+            Symbol(",") => length = interrupted.last().copied().unwrap_or_default(),
+            Symbol("(" | "[" | "{") => interrupted.push(length),
+            Symbol(")" | "]" | "}") => {
                 length = interrupted.pop().unwrap_or_default() + 1;
             }
-            Token::Ident("elif") => branches += 1,
+            Word("elif") => branches += 1,
             _ => length += 1,
         }
         if length > MAX_CHAIN {
@@ -42,25 +41,25 @@ pub(super) fn check_chains(source: &str) -> Result<()> {
 
 /// Rewrites what Jinja allows and minijinja does not, moving no byte: `do` with any expression, a colon that ends a
 /// tag, a unary plus and a tuple with no brackets. Each `{% do x %}` becomes `{{ x }}`, and their ranges are returned.
-pub(super) fn respell(source: &str) -> (String, Vec<Range<usize>>) {
-    let tokens: Vec<_> = tokenize(source, false, Default::default()).map_while(|token| token.ok()).collect();
+pub(super) fn respell(source: &str, tokens: &[Spanned]) -> (String, Vec<Range<usize>>) {
     let (mut text, mut discarded) = (source.to_owned(), Vec::new());
     let mut put = |at: usize, new: &str| text.replace_range(at..at + new.len(), new);
-    let start = |span: &Span| span.start_offset as usize;
-    for tag in tokens.split_inclusive(|(token, _)| matches!(token, Token::BlockEnd | Token::VariableEnd)) {
-        let tag = &tag[tag.iter().take_while(|(token, _)| matches!(token, Token::TemplateData(_))).count()..];
-        if let [(Token::BlockStart, open), (Token::Ident("do"), keyword), .., (Token::BlockEnd, close)] = tag {
-            put(start(open), "{{");
-            put(start(keyword), "  ");
-            put(close.end_offset as usize - 2, "}}");
-            discarded.push(start(open)..close.end_offset as usize);
+    for tag in tokens.split_inclusive(|(token, _)| matches!(token, BlockEnd | PrintEnd)) {
+        let tag = &tag[tag.iter().take_while(|(token, _)| matches!(token, Text)).count()..];
+        if let [(BlockStart, open), (Word("do"), keyword), .., (BlockEnd, close)] = tag {
+            put(open.start, "{{");
+            put(keyword.start, "  ");
+            put(close.end - 2, "}}");
+            discarded.push(open.start..close.end);
         }
-        if let [.., (Token::Colon, colon), (Token::BlockEnd, _)] = tag {
-            put(start(colon), " ");
+        if let [.., (Symbol(":"), colon), (BlockEnd, _)] = tag {
+            put(colon.start, " ");
         }
         for [(before, _), (token, span)] in tag.array_windows() {
-            if matches!(token, Token::Plus) && awaits_operand(before) {
-                put(start(span), " ");
+            let is_unary =
+                matches!(before, PrintStart | Symbol("(" | "[" | "," | "=" | ":" | "+" | "-" | "*" | "~" | "=="));
+            if *token == Symbol("+") && is_unary {
+                put(span.start, " ");
             }
         }
         if let Some([open, close]) =
@@ -73,8 +72,8 @@ pub(super) fn respell(source: &str) -> (String, Vec<Range<usize>>) {
     (text, discarded)
 }
 
-/// The value of a string literal with an escape that Python reads differently from minijinja.
-pub(super) fn reread_escapes(literal: &str) -> Option<Value> {
+/// Rewrites a string literal that has escapes, so that minijinja reads them as Python does.
+pub(super) fn respell_escapes(literal: &str) -> Option<String> {
     let respell = |part: &str| {
         let mut pieces = part.split(r"\U");
         let first = pieces.next().unwrap_or_default().to_owned();
@@ -84,30 +83,24 @@ pub(super) fn reread_escapes(literal: &str) -> Option<Value> {
         let whole = pieces.fold(first, |whole, piece| whole + &wide(piece).unwrap_or_else(|| format!(r"\U{piece}")));
         whole.replace(r"\a", r"\x07").replace(r"\v", r"\x0b").replace(r"\/", r"\\/")
     };
-    let respelt = literal.contains('\\').then(|| literal.split(r"\\").map(respell).collect::<Vec<_>>().join(r"\\"))?;
-    parse_expr(&respelt).ok()?.as_const()
-}
-
-fn awaits_operand(token: &Token) -> bool {
-    use Token::*;
-    matches!(token, VariableStart | ParenOpen | BracketOpen | Comma | Assign | Colon | Plus | Minus | Mul | Tilde | Eq)
+    literal.contains('\\').then(|| literal.split(r"\\").map(respell).collect::<Vec<_>>().join(r"\\"))
 }
 
 /// The offsets just outside the `a, b` of `{{ a, b }}`, `{% do a, b %}` or `{% for x in a, b %}`.
-fn bare_tuple(tag: &[(Token, Span)]) -> Option<[usize; 2]> {
+fn bare_tuple(tag: &[Spanned]) -> Option<[usize; 2]> {
     let inner = match tag {
-        [(Token::VariableStart, _), inner @ .., _] | [_, (Token::Ident("do"), _), inner @ .., _] => inner,
-        [_, (Token::Ident("for"), _), inner @ .., _] => {
-            inner.split(|(token, _)| matches!(token, Token::Ident("in" | "if" | "recursive"))).nth(1)?
+        [(PrintStart, _), inner @ .., _] | [_, (Word("do"), _), inner @ .., _] => inner,
+        [_, (Word("for"), _), inner @ .., _] => {
+            inner.split(|(token, _)| matches!(token, Word("in" | "if" | "recursive"))).nth(1)?
         }
         _ => return None,
     };
     let mut depth = 0;
     let has_comma = inner.iter().any(|(token, _)| {
-        depth += i32::from(matches!(token, Token::ParenOpen | Token::BracketOpen | Token::BraceOpen));
-        depth -= i32::from(matches!(token, Token::ParenClose | Token::BracketClose | Token::BraceClose));
-        depth == 0 && matches!(token, Token::Comma)
+        depth += i32::from(matches!(token, Symbol("(" | "[" | "{")));
+        depth -= i32::from(matches!(token, Symbol(")" | "]" | "}")));
+        depth == 0 && matches!(token, Symbol(","))
     });
-    let ends = [inner.first()?.1.start_offset as usize - 1, inner.last()?.1.end_offset as usize];
+    let ends = [inner.first()?.1.start - 1, inner.last()?.1.end];
     (has_comma && depth == 0).then_some(ends)
 }

@@ -1,4 +1,4 @@
-//! dbt's and Jinja's global functions, and the way to the others.
+//! dbt's and Jinja's global functions, and the dispatch of calls to dbt's objects.
 
 use md5::{Digest, Md5};
 use minijinja::Value;

@@ -15,7 +15,7 @@ const PROFILE_KEYS: [&str; 2] = ["user", "account"];
 
 /// dbt's `target`, whose fields cannot be changed.
 #[derive(Debug)]
-pub struct Record {
+pub(crate) struct Record {
     fields: Vec<(&'static str, Value)>,
     /// The fields that dbt would have had.
     withheld: Vec<&'static str>,

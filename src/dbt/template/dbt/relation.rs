@@ -27,16 +27,16 @@ pub(super) fn quoted(name: &str) -> String {
 
 /// What `ref()`, `source()` and `this` give.
 #[derive(Clone, Debug)]
-pub struct Relation {
+pub(crate) struct Relation {
     parts: [Option<String>; 3],
     included: [bool; 3],
     /// Whether each part is quoted, where a macro has said.
     quoting: [Option<bool>; 3],
     kind: Option<String>,
     dialect: Dialect,
-    /// The SQL that reads it, where its name does not.
+    /// The SQL that reads the relation, where its name does not.
     reading: Option<String>,
-    /// What it prints as, where that is only some of its rows.
+    /// What the relation prints as, where that is only some of its rows.
     narrowed: Option<String>,
 }
 
@@ -70,7 +70,7 @@ impl Relation {
         Self { narrowed: Some(format!("(select * from {} {clauses})", self.rendered())), ..self }
     }
 
-    /// What it prints as.
+    /// The SQL that the relation prints as.
     pub fn sql(&self) -> String {
         self.narrowed.clone().unwrap_or_else(|| self.rendered())
     }
@@ -88,7 +88,7 @@ impl Relation {
         self.reading.clone().unwrap_or_else(|| (0..3).filter_map(spell).join("."))
     }
 
-    /// Its database, schema and identifier.
+    /// The relation's database, schema and identifier.
     pub(super) fn parts(&self) -> [Option<String>; 3] {
         self.parts.each_ref().map(|part| part.as_deref().map(unquoted))
     }
@@ -178,7 +178,7 @@ pub(super) fn call(name: &str, arguments: &Arguments, dialect: Dialect) -> Resul
     Ok(Value::from_object(relation))
 }
 
-/// As in dbt, it is a mapping whose `metadata` says that it is a relation.
+/// As in dbt, a relation is a mapping whose `metadata` says that it is a relation.
 impl Object for Relation {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         let by_part = |value: &dyn Fn(usize) -> Value| Dict::of((0..3).map(|at| (PARTS[at], value(at))));

@@ -7,9 +7,9 @@ use serde_json::Value as Json;
 use crate::template::environment::SECRET_PREFIX;
 use crate::template::eval::Machine;
 use crate::template::limits::spend;
+use crate::template::parser::compile;
 use crate::template::python::json::to_json;
 use crate::template::python::{Arguments, Given, mutable, text};
-use crate::template::syntax::compile;
 use crate::template::{Excerpt, SourceFile, from_json, has_jinja};
 use crate::{Error, Result};
 

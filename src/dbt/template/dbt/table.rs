@@ -33,7 +33,7 @@ pub(super) struct Table {
 #[derive(Debug)]
 pub(super) struct TableColumn {
     name: Value,
-    /// agate's name for its type.
+    /// agate's name for the column's type.
     data_type: &'static str,
     values: Arc<[Value]>,
 }

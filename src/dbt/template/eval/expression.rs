@@ -1,14 +1,13 @@
 //! Evaluates expressions.
 
 use minijinja::Value;
-use minijinja::machinery::ast::BinOpKind;
 
 use super::{Callee, Machine};
 use crate::template::Record;
 use crate::template::limits::{spend, spend_bytes, with_stack};
 use crate::template::python::operators::{binary, negate, slice};
 use crate::template::python::{Arguments, Dict, Given, Shape, entries, filter, has_method, items, test};
-use crate::template::syntax::{Argument, Expr, Term};
+use crate::template::syntax::{Argument, Expr, Operator, Term};
 use crate::{Error, Result};
 
 impl Machine<'_> {
@@ -38,9 +37,9 @@ impl Machine<'_> {
             }
             Term::Not(operand) => Ok((!self.evaluate(operand)?.is_true()).into()),
             Term::Negate(operand) => negate(&self.evaluate(operand)?),
-            Term::Binary(operator @ (BinOpKind::ScAnd | BinOpKind::ScOr), left, right) => {
+            Term::Binary(operator @ (Operator::And | Operator::Or), left, right) => {
                 let left = self.evaluate(left)?;
-                if left.is_true() == matches!(operator, BinOpKind::ScOr) { Ok(left) } else { self.evaluate(right) }
+                if left.is_true() == matches!(operator, Operator::Or) { Ok(left) } else { self.evaluate(right) }
             }
             Term::Binary(operator, left, right) => {
                 let values = [self.evaluate(left)?, self.evaluate(right)?];
@@ -81,9 +80,9 @@ impl Machine<'_> {
         }
     }
 
-    fn operate(&mut self, operator: BinOpKind, left: &Value, right: &Value) -> Result<Value> {
+    fn operate(&mut self, operator: Operator, left: &Value, right: &Value) -> Result<Value> {
         match (operator, right.downcast_object_ref::<Callee>()) {
-            (BinOpKind::In, Some(_)) => Ok((!self.member(right, left)?.is_undefined()).into()),
+            (Operator::In, Some(_)) => Ok((!self.member(right, left)?.is_undefined()).into()),
             _ => binary(operator, left, right),
         }
     }

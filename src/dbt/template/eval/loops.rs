@@ -15,14 +15,14 @@ use crate::{Error, Result};
 /// A loop that is running.
 pub(super) struct Cursor {
     code: Arc<Loop>,
-    /// The scope around it.
+    /// The scope around the loop.
     scope: usize,
-    /// How many times it has called itself.
+    /// How many times the loop has called itself.
     depth: usize,
     source: Value,
     /// How many items of the source have been read.
     read: usize,
-    /// Those that passed the filter.
+    /// The items that passed the filter.
     accepted: Vec<Value>,
     index: usize,
     /// What `loop.changed()` was last given.

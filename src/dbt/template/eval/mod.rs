@@ -19,7 +19,7 @@ use crate::{Error, Result};
 
 /// The names that a template, a macro call or one round of a loop has set.
 struct Scope {
-    /// Tells it from later scopes at the same depth.
+    /// Tells this scope from later ones at the same depth.
     serial: usize,
     names: Vec<(Name, Value)>,
     /// Where to look next. A macro of the project sees no scope but its own.

@@ -34,7 +34,7 @@ impl Shape {
 pub(in crate::template) struct Sequence {
     pub shape: Shape,
     pub items: Mutex<Vec<Value>>,
-    /// What its items can also be looked up by, as those of a query's row can.
+    /// What the items can also be looked up by, as those of a query's row can.
     pub names: Option<Arc<[Value]>>,
 }
 
@@ -54,7 +54,7 @@ impl Sequence {
         value.downcast_object_ref::<Self>().map(|sequence| sequence.shape).or(other)
     }
 
-    /// A copy of its items, so that no lock is held while they are used.
+    /// A copy of the items, so that no lock is held while they are used.
     pub fn copied(&self) -> Vec<Value> {
         self.items.lock().clone()
     }
@@ -111,7 +111,7 @@ impl Drop for Sequence {
 pub(in crate::template) struct Dict(pub Mutex<IndexMap<Value, Value>>);
 
 impl Dict {
-    /// The keys must be ones that [`check_key`] allows.
+    /// A dict of these entries. The keys must be ones that [`check_key`] allows.
     pub fn of(entries: impl IntoIterator<Item = (impl Into<Value>, impl Into<Value>)>) -> Value {
         Value::from_object(Self(Mutex::new(entries.into_iter().map(|(key, item)| (key.into(), item.into())).collect())))
     }

@@ -10,12 +10,12 @@ use chrono::{
 };
 use chrono_tz::Tz;
 use minijinja::Value;
-use minijinja::machinery::ast::BinOpKind as Operator;
 use minijinja::value::{DynObject, Object, ObjectRepr};
 
 use super::operators::float;
 use super::strftime::{days_and_rest, from_iso, strptime};
 use super::{Arguments, Given, Sequence, type_name};
+use crate::template::syntax::Operator;
 use crate::{Error, Result};
 
 const FIELDS: [&str; 8] = ["year", "month", "day", "hour", "minute", "second", "microsecond", "tzinfo"];
@@ -40,7 +40,7 @@ impl Zone {
         }
     }
 
-    /// The time here, at a time in UTC.
+    /// The time in this zone, at a time in UTC.
     pub fn at(self, utc: NaiveDateTime) -> Temporal {
         let offset = match self {
             Self::Named(zone) => zone.offset_from_utc_datetime(&utc).fix(),
@@ -49,7 +49,7 @@ impl Zone {
         Temporal::Moment(utc.checked_add_offset(offset).unwrap_or(utc), Some((offset, self)))
     }
 
-    /// A time on the clocks here. As in pytz, one that is repeated or skipped is taken as standard time.
+    /// A time on this zone's clocks. As in pytz, one that is repeated or skipped is taken as standard time.
     fn localize(self, local: NaiveDateTime) -> Temporal {
         let offset = match self {
             Self::Named(zone) => {
@@ -202,7 +202,7 @@ impl Temporal {
         }
     }
 
-    /// Only its date or its time, if `class` is one of those.
+    /// Only the date or the time, if `class` is one of those.
     fn narrowed(self, class: &str) -> Self {
         match (class, self) {
             ("date", Self::Moment(at, _)) => Self::Date(at.date()),

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::template::syntax::Operator;
 use minijinja::Value;
-use minijinja::machinery::ast::BinOpKind;
 use minijinja::value::{DynObject, Object, ObjectRepr};
 
 /// How many digits Python gives a quotient.
@@ -29,7 +29,7 @@ impl Decimal {
         format!("{}e-{}", self.units, self.scale).parse().unwrap_or_default()
     }
 
-    /// Its whole part.
+    /// The number's whole part.
     pub fn truncated(self) -> i128 {
         10_i128.checked_pow(self.scale).map_or(0, |unit| self.units / unit)
     }
@@ -46,22 +46,22 @@ impl Decimal {
     }
 
     pub fn compare(self, other: Self) -> Ordering {
-        let difference = self.apply(BinOpKind::Sub, other);
+        let difference = self.apply(Operator::Sub, other);
         difference.map_or_else(|| self.to_float().total_cmp(&other.to_float()), |difference| difference.units.cmp(&0))
     }
 
-    /// Nothing for an overflow or a division by zero.
-    pub fn apply(self, operator: BinOpKind, other: Self) -> Option<Self> {
+    /// Applies an operator. Gives nothing for an overflow or a division by zero.
+    pub fn apply(self, operator: Operator, other: Self) -> Option<Self> {
         let scale = self.scale.max(other.scale);
         let aligned = || Some((self.rescaled(scale)?.units, other.rescaled(scale)?.units));
         let (units, scale) = match operator {
-            BinOpKind::Add => (aligned().and_then(|(a, b)| a.checked_add(b))?, scale),
-            BinOpKind::Sub => (aligned().and_then(|(a, b)| a.checked_sub(b))?, scale),
-            BinOpKind::Rem => (aligned().and_then(|(a, b)| a.checked_rem(b))?, scale),
-            BinOpKind::FloorDiv => (aligned().and_then(|(a, b)| a.checked_div(b))?, 0),
-            BinOpKind::Mul => (self.units.checked_mul(other.units)?, self.scale.checked_add(other.scale)?),
-            BinOpKind::Div => return aligned().and_then(|(a, b)| divide(a, b, self.scale.saturating_sub(other.scale))),
-            BinOpKind::Pow if other.scale == 0 => {
+            Operator::Add => (aligned().and_then(|(a, b)| a.checked_add(b))?, scale),
+            Operator::Sub => (aligned().and_then(|(a, b)| a.checked_sub(b))?, scale),
+            Operator::Rem => (aligned().and_then(|(a, b)| a.checked_rem(b))?, scale),
+            Operator::FloorDiv => (aligned().and_then(|(a, b)| a.checked_div(b))?, 0),
+            Operator::Mul => (self.units.checked_mul(other.units)?, self.scale.checked_add(other.scale)?),
+            Operator::Div => return aligned().and_then(|(a, b)| divide(a, b, self.scale.saturating_sub(other.scale))),
+            Operator::Pow if other.scale == 0 => {
                 let power = u32::try_from(other.units).ok()?;
                 (self.units.checked_pow(power)?, self.scale.checked_mul(power)?)
             }

@@ -2,8 +2,6 @@
 
 use itertools::Itertools;
 use minijinja::Value;
-use minijinja::machinery::ast::{self, BinOpKind, UnaryOpKind};
-use minijinja::machinery::parse_expr;
 use minijinja::value::ValueKind;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -16,6 +14,8 @@ use super::{
     Arguments, Decimal, Dict, Given, Sequence, Shape, entries, from_library, method, sequence_filters, text, type_name,
 };
 use crate::template::limits::{check_text, spend_on};
+use crate::template::parser::parse_literal;
+use crate::template::syntax::Operator;
 use crate::{Error, Result};
 
 pub(super) const FILTERS: &str = "abs as_bool as_native as_number as_text attr batch capitalize center count d default \
@@ -48,7 +48,7 @@ pub(in crate::template) fn filter(name: &str, value: &Value, arguments: &Argumen
             let number = float(defined(value)?).or_else(|| value.as_str()?.trim().parse().ok());
             number.map_or_else(|| if default.is_undefined() { 0.0.into() } else { default }, Value::from)
         }
-        "abs" if order(value, &binary(BinOpKind::Sub, value, value)?)?.is_lt() => negate(value)?,
+        "abs" if order(value, &binary(Operator::Sub, value, value)?)?.is_lt() => negate(value)?,
         "abs" => value.clone(),
         "round" => round(value, arguments)?,
         "filesizeformat" => file_size(value, arguments.bind(["binary"])?[0].is_true())?.into(),
@@ -138,7 +138,7 @@ fn indent(this: &str, arguments: &Arguments) -> Result<String> {
     let [width, first, blank] = arguments.bind(["width", "first", "blank"])?;
     let margin = match width.as_str() {
         Some(_) => width,
-        None => binary(BinOpKind::Mul, &" ".into(), &width.integer_or(4)?.into())?,
+        None => binary(Operator::Mul, &" ".into(), &width.integer_or(4)?.into())?,
     };
     let margin = margin.string()?;
     check_text(margin.len().saturating_mul(this.split('\n').count()))?;
@@ -228,18 +228,5 @@ fn file_size(value: &Value, binary: bool) -> Result<String> {
 /// Text that spells a literal becomes that value.
 fn as_native(value: &Value) -> Value {
     let text = value.as_str().map(str::trim).filter(|text| text.len() <= MAX_LITERAL);
-    let read = |text| stacker::maybe_grow(32 << 20, 32 << 20, || literal(&parse_expr(text).ok()?));
-    text.and_then(read).unwrap_or_else(|| value.clone())
-}
-
-fn literal(expr: &ast::Expr) -> Option<Value> {
-    let all = |items: &[ast::Expr]| items.iter().map(literal).collect::<Option<Vec<_>>>();
-    match expr {
-        ast::Expr::Const(constant) => Some(constant.value.clone()),
-        ast::Expr::UnaryOp(unary) if matches!(unary.op, UnaryOpKind::Neg) => negate(&literal(&unary.expr)?).ok(),
-        ast::Expr::List(list) => Some(Shape::List.of(all(&list.items)?)),
-        ast::Expr::Tuple(tuple) => Some(Shape::Tuple.of(all(&tuple.items)?)),
-        ast::Expr::Map(map) => Dict::checked(all(&map.keys)?.into_iter().zip(all(&map.values)?).collect()).ok(),
-        _ => None,
-    }
+    text.and_then(parse_literal).unwrap_or_else(|| value.clone())
 }

@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 use minijinja::Value;
-use minijinja::machinery::ast::BinOpKind;
 
 use super::operators::{binary, slice};
 use super::{Arguments, Given, Shape, items};
 use crate::template::MAX_ITEMS;
 use crate::template::limits::{check_items, spend};
+use crate::template::syntax::Operator;
 use crate::{Error, Result};
 
 fn tuples(rows: impl Iterator<Item = Vec<Value>>) -> Result<Value> {
@@ -58,7 +58,7 @@ pub(in crate::template) fn call(name: &str, arguments: &Arguments) -> Result<Val
         "accumulate" => {
             let mut sums = Vec::new();
             for item in items(&arguments.bind(["iterable"])?[0])? {
-                sums.push(sums.last().map_or(Ok(item.clone()), |sum| binary(BinOpKind::Add, sum, &item))?);
+                sums.push(sums.last().map_or(Ok(item.clone()), |sum| binary(Operator::Add, sum, &item))?);
             }
             Ok(Shape::Generator.of(sums))
         }
@@ -74,11 +74,11 @@ pub(in crate::template) fn call(name: &str, arguments: &Arguments) -> Result<Val
         }
         "repeat" if arguments.get(1, "times").is_some() => {
             let [item, times] = arguments.bind(["object", "times"])?;
-            binary(BinOpKind::Mul, &Shape::Generator.of([item]), &times)
+            binary(Operator::Mul, &Shape::Generator.of([item]), &times)
         }
         "tee" => {
             let copies = Shape::Tuple.of([Shape::Generator.of(first()?)]);
-            binary(BinOpKind::Mul, &copies, arguments.get(1, "n").unwrap_or(&2.into()))
+            binary(Operator::Mul, &copies, arguments.get(1, "n").unwrap_or(&2.into()))
         }
         _ => Err(Error::query(format!("incx does not support this use of `itertools.{name}`"))
             .with_hint("loop over a `range()`, and use `loop.index` or `loop.cycle()`")),

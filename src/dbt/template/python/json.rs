@@ -11,7 +11,7 @@ use crate::Result;
 use crate::template::limits::{check_text, spend_deeply};
 
 /// A value whose lists and dicts can be changed.
-pub fn from_json(json: &Json) -> Value {
+pub(crate) fn from_json(json: &Json) -> Value {
     match json {
         Json::Null => ().into(),
         Json::Bool(flag) => (*flag).into(),

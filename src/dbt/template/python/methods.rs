@@ -1,4 +1,4 @@
-//! The methods of Python's lists, sets and dicts, and the way to those of its other types.
+//! The methods of Python's lists, sets and dicts, and the dispatch of calls to those of its other types.
 
 use minijinja::Value;
 use minijinja::value::ValueKind;

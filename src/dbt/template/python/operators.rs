@@ -3,13 +3,13 @@
 use std::cmp::Ordering;
 
 use minijinja::Value;
-use minijinja::machinery::ast::BinOpKind as Operator;
 use minijinja::value::ValueKind;
 
 use super::datetime::Temporal;
 use super::format::percent;
 use super::{Decimal, Given, Sequence, Shape, items, text, type_name};
 use crate::template::limits::{check_items, check_text, spend, spend_deeply, spend_on};
+use crate::template::syntax::Operator;
 use crate::{Error, Result};
 
 /// Applies an operator to two values, of which both have been evaluated.

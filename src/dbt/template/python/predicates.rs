@@ -1,11 +1,11 @@
 //! Jinja's tests, such as `is defined`.
 
 use minijinja::Value;
-use minijinja::machinery::ast::BinOpKind as Operator;
 use minijinja::value::ValueKind;
 
 use super::operators::{binary, float};
 use super::{Arguments, Sequence, Shape, filters, strings, text};
+use crate::template::syntax::Operator;
 use crate::{Error, Result};
 
 pub(super) const TESTS: &str = "boolean callable defined divisibleby eq equalto escaped even false filter float ge \

@@ -23,7 +23,7 @@ const FLAGS: [([&str; 2], i64, &str); 5] = [
     (["X", "VERBOSE"], 64, "x"),
 ];
 
-/// Compiling costs far more than matching, and macros use the same few patterns for every column.
+/// The patterns compiled so far. Compiling costs far more than matching, and macros reuse a few for every column.
 static COMPILED: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
 const MAX_COMPILED: usize = 256;
 

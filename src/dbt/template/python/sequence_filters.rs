@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use minijinja::Value;
-use minijinja::machinery::ast::BinOpKind;
 use rand::seq::IndexedRandom;
 
 use super::collections::check_key;
@@ -12,6 +11,7 @@ use super::operators::{binary, equal, order, sorted};
 use super::strings::{LIBRARY, join};
 use super::{Arguments, Given, Sequence, Shape, entries, from_library, items, test, text, type_name};
 use crate::template::limits::{check_items, spend_on, with_stack};
+use crate::template::syntax::Operator;
 use crate::{Error, Result};
 
 /// Applies a filter, if it is one of these.
@@ -39,7 +39,7 @@ pub(super) fn filter(name: &str, value: &Value, arguments: &Arguments) -> Result
         "sum" => {
             let [attribute, start] = arguments.bind(["attribute", "start"])?;
             let start = start.given().cloned().unwrap_or(0.into());
-            members(value, &attribute)?.iter().try_fold(start, |sum, item| binary(BinOpKind::Add, &sum, item))?
+            members(value, &attribute)?.iter().try_fold(start, |sum, item| binary(Operator::Add, &sum, item))?
         }
         "min" | "max" => {
             let [case_sensitive, attribute] = arguments.bind(["case_sensitive", "attribute"])?;

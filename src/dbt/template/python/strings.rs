@@ -100,7 +100,7 @@ pub(super) fn join(items: &[Value], separator: &str) -> Result<Value> {
     Ok(joined.into())
 }
 
-/// A negative `count` replaces all.
+/// Python's `str.replace`. A negative `count` replaces all.
 pub(super) fn replace(this: &str, old: &str, new: &str, count: i64) -> Result<Value> {
     let count = this.matches(old).take(usize::try_from(count).unwrap_or(usize::MAX)).count();
     check_text(count.saturating_mul(new.len()))?;
