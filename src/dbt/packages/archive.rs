@@ -51,7 +51,7 @@ struct Unpacker<'a> {
     folder: &'a Path,
     bytes: u64,
     files: u64,
-    /// Each link, and what it names if that is in the archive.
+    /// Each link, with its target if that is in the archive.
     links: Vec<(PathBuf, Option<PathBuf>)>,
 }
 

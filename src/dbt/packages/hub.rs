@@ -24,9 +24,9 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1
 
 /// What the hub says about a package.
 pub(super) struct Listing {
-    /// Oldest first.
+    /// The package's releases, oldest first.
     pub releases: Vec<Release>,
-    /// The name that it has moved to.
+    /// The package's new name, if it has been renamed.
     pub renamed: Option<String>,
 }
 
@@ -35,9 +35,9 @@ pub(super) struct Release {
     /// The version, as the hub spells it.
     pub label: String,
     pub tarball: String,
-    /// The entries of its `packages.yml`.
+    /// The entries of the release's `packages.yml`.
     pub packages: Vec<Json>,
-    /// Whether its `require-dbt-version` allows [`DBT_VERSION`].
+    /// Whether the release's `require-dbt-version` allows [`DBT_VERSION`].
     pub is_compatible: bool,
 }
 
@@ -59,7 +59,7 @@ impl Hub {
         })
     }
 
-    /// A package's releases. Under a name that it has left, those are the old name's and then the new one's.
+    /// A package's releases. For a renamed package, those of the old name come before those of the new one.
     pub fn listing(&mut self, name: &str) -> Result<Rc<Listing>> {
         if let Some(listing) = self.listings.get(name) {
             return Ok(listing.clone());
@@ -116,7 +116,7 @@ impl Hub {
         }
     }
 
-    /// `None` if it is past the limit of size.
+    /// The body at a URL, or `None` if the body is too large.
     async fn body(&self, url: &str) -> reqwest::Result<Option<Vec<u8>>> {
         let mut response = self.client.get(url).send().await?.error_for_status()?;
         let (declared, mut body) = (response.content_length().unwrap_or(0), Vec::new());
@@ -130,7 +130,7 @@ impl Hub {
     }
 }
 
-/// Names only the host, since the rest of a URL can hold a token.
+/// The error of a failed download. It names only the host, since the rest of a URL can hold a token.
 fn failed(error: reqwest::Error) -> Error {
     let host = error.url().and_then(|url| url.host_str()).map(|host| format!(" from {host}")).unwrap_or_default();
     let error = error.without_url();

@@ -56,7 +56,7 @@ impl Lock {
         self.entries.iter().find(is_same)?.get(pin_key(requirement)).map(String::as_str)
     }
 
-    /// Whether the two make the same choices, however they spell and order them.
+    /// Whether two lock files make the same choices, however they spell and order them.
     pub fn pins_as(&self, other: &Self) -> bool {
         let pins = |lock: &Self| {
             let pin = |entry: &Entry| entry.get("version").or(entry.get("revision")).cloned();

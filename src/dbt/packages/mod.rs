@@ -50,11 +50,11 @@ pub struct Installed {
 /// A package, at the version that was chosen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Package {
-    /// The `name` in its `dbt_project.yml`.
+    /// The `name` in the package's `dbt_project.yml`.
     pub name: String,
-    /// Its name on the hub, its URL without credentials, or its path.
+    /// The package's name on the hub, its URL without credentials, or its path.
     pub source: String,
-    /// Its version on the hub, or its commit.
+    /// The package's version on the hub, or its commit.
     pub version: Option<String>,
 }
 
@@ -98,7 +98,7 @@ fn install_blocking(
     Ok(Installed { packages: chosen.into_iter().map(|chosen| chosen.package).collect(), wrote_lock, warnings })
 }
 
-/// Says what the disk failed to do.
+/// Turns an I/O error into one that says what was being done.
 fn disk(doing: impl Display) -> impl FnOnce(io::Error) -> Error {
     move |error| Error::storage(format!("cannot {doing}: {error}"))
 }

@@ -13,9 +13,9 @@ use crate::{Error, Location, Result};
 #[derive(Clone, Debug)]
 pub(super) struct Requirement {
     pub source: Source,
-    /// Its name, URL or path as written, less any credentials. Only this is ever shown or recorded.
+    /// The package's name, URL or path as written, less any credentials. Only this is ever shown or recorded.
     pub shown: String,
-    /// The project that asks.
+    /// The project that asks for the package.
     pub by: String,
     location: Option<Location>,
 }
@@ -105,7 +105,7 @@ impl Source {
         if url.starts_with('-') {
             return Err(Error::project("the URL of a git package cannot start with `-`"));
         }
-        // `git fetch` reads these as an option or as a refspec.
+        // `git fetch` would read any other name as an option or as a refspec.
         let is_plain = |name: &str| !name.starts_with(['-', '+', '^']) && !name.contains([':', '*', ' ', '\n']);
         if let Some(revision) = revision.as_deref().filter(|revision| !is_plain(revision)) {
             return Err(Error::project(format!("the `revision` `{revision}` is not a branch, a tag or a commit")));

@@ -18,7 +18,7 @@ use super::{Package, archive};
 use crate::project::{Dependencies, Listed};
 use crate::{Error, Result};
 
-/// Also the longest chain of packages that need each other.
+/// The most rounds of choosing, and so the longest chain of packages that need each other.
 const MAX_ROUNDS: usize = 32;
 
 /// A package whose files are at hand.
@@ -154,7 +154,7 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// As in dbt, the path starts from the root project. Failing that, it starts from the package that asks.
+    /// A local package's folder. As in dbt, its path starts from the root project, or else from the package that asks.
     fn local(&self, path: &str, by: &str) -> Result<PathBuf> {
         let askers = self.fetched.values().filter(|chosen| chosen.package.name == by && chosen.is_local());
         let mut bases = [self.project.root()].into_iter().chain(askers.map(|chosen| chosen.folder.as_path()));

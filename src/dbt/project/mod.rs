@@ -2,6 +2,9 @@
 //!
 //! Loading fails for what leaves the graph in doubt, such as bad YAML, an unknown `ref` or a cycle. A fault that
 //! concerns one node, or a feature that incx lacks, is kept in that node and fails it only when it is selected.
+//!
+//! `load` builds a [`Project`] from `files` for a `target`, and validates each node's `config`. After that, `render`
+//! gives a node's SQL, `select` picks nodes, `manifest` writes dbt's artifacts and `state` reads earlier ones.
 
 mod config;
 mod files;
@@ -22,21 +25,15 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-pub use config::data_test::{TestConfig, Verdict};
-pub use config::freshness::{Freshness, Threshold};
-pub use config::kind::*;
-pub use config::materialization::*;
+pub use config::*;
 pub(crate) use files::dependencies::{Dependencies, LOCK_FILE, Listed};
 pub use files::project_file::ProjectOptions;
 pub use files::workspace::{Cleaned, Workspace};
-pub use manifest::{Manifest, Secrets, invocation_id};
-pub use manifest::{read_artifact, timestamp};
+pub use manifest::{Manifest, Secrets, invocation_id, read_artifact, timestamp};
 pub(crate) use node::spelled;
 pub use node::{Column, Node, NodeId};
 pub use project_hooks::{HookTime, ProjectHook};
-pub(crate) use render::Overrides;
-pub use render::Rendered;
-pub use render::{BatchWindow, Input, Rendering, TextOf};
+pub use render::{BatchWindow, Input, Rendered, Rendering, TextOf};
 pub use select::{Indirect, Selection, Selectors};
 pub use state::State;
 pub use target::Target;
@@ -58,11 +55,9 @@ pub struct Project {
     disabled: Vec<Node>,
     names: Names,
     groups: Vec<Json>,
-    /// By [`HookTime`].
+    /// The `on-run-start` and `on-run-end` hooks, indexed by [`HookTime`].
     hooks: [Vec<ProjectHook>; 2],
     selectors: Vec<NamedSelector>,
-    /// The `flags` of `dbt_project.yml`.
-    flags: Json,
 }
 
 impl Project {
@@ -71,7 +66,7 @@ impl Project {
         &self.jinja.globals.project_name
     }
 
-    /// Where and how it is built.
+    /// Where and how the project is built.
     pub fn target(&self) -> &Target {
         &self.target
     }
@@ -91,7 +86,7 @@ impl Project {
         &self.hooks[time as usize]
     }
 
-    /// The nodes that are disabled, or that test or show one that is. They have no ids or edges.
+    /// The nodes that are disabled, with the tests and exposures of such nodes. They have no ids or edges.
     pub fn disabled(&self) -> &[Node] {
         &self.disabled
     }

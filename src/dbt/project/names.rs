@@ -21,7 +21,7 @@ pub(super) struct Names {
 #[derive(Debug)]
 struct Holder {
     package: String,
-    /// Absent if it is disabled.
+    /// The package's node of that name, unless the node is disabled.
     node: Option<NodeId>,
 }
 
@@ -30,12 +30,12 @@ pub(super) enum Lookup {
     Found(NodeId),
     Disabled,
     Unknown,
-    /// These packages all have it.
+    /// These packages all have a node of that name.
     Ambiguous(Vec<String>),
 }
 
 impl Names {
-    /// Until [`Self::renumber`], an id is an index of `drafts`.
+    /// Indexes the nodes by name. Until [`Self::renumber`], an id is an index of `drafts`.
     pub fn new(drafts: &[Draft], root: &str, own_first: bool) -> Result<Self> {
         let mut holders = HashMap::<_, Vec<Holder>>::new();
         for (index, Draft { node, enabled, .. }) in drafts.iter().enumerate() {
@@ -109,7 +109,7 @@ impl Project {
 }
 
 impl Node {
-    /// The references, without a package, that can mean it.
+    /// The references, without a package, that can mean this node.
     fn references_to_it(&self) -> Vec<Reference> {
         let model = |version| Reference::Ref { package: None, name: self.name.clone(), version };
         match (self.resource, &self.fqn[..]) {

@@ -25,7 +25,7 @@ impl NodeId {
 /// A model, a seed, a test, a source, or any other resource of dbt's graph.
 #[derive(Debug)]
 pub struct Node {
-    /// Its place in the project.
+    /// The node's position in the project.
     pub id: NodeId,
     /// dbt's id, such as `model.shop.orders`.
     pub unique_id: String,
@@ -33,46 +33,46 @@ pub struct Node {
     pub name: String,
     /// The package, the folders and the name, and then any version.
     pub fqn: Vec<String>,
-    /// The file that defines it, relative to the root project.
+    /// The file that defines the node, relative to the root project.
     pub path: PathBuf,
     /// That file, relative to the node's own package.
     pub original_path: PathBuf,
-    /// Its version, if it is a model that has versions or a unit test of one: a number or a text.
+    /// The node's version, if it is a model that has versions or a unit test of one: a number or a text.
     pub version: Option<Json>,
     /// The version that a `ref()` of its model means by default.
     pub latest_version: Option<Json>,
-    /// Its YAML entry, or null. Jinja is rendered, except in its tests and hooks.
+    /// The node's YAML entry, or null. Jinja is rendered, except in its tests and hooks.
     pub properties: Json,
-    /// What it is, with its validated config.
+    /// What the node is, with its validated config.
     pub kind: NodeKind,
-    /// Where it is in the lake. Tests and ephemeral models are not stored.
+    /// The node's name in the lake. Tests and ephemeral models are not stored.
     pub relation: RelationName,
-    /// The nodes that it refers to, in ascending order.
+    /// The nodes that this one refers to, in ascending order.
     pub parents: Vec<NodeId>,
-    /// The nodes that refer to it, in ascending order.
+    /// The nodes that refer to this one, in ascending order.
     pub children: Vec<NodeId>,
-    /// Its tags.
+    /// The node's tags.
     pub tags: Vec<String>,
-    /// Its description, with docs blocks filled in.
+    /// The node's description, with docs blocks filled in.
     pub description: String,
-    /// The columns that its properties describe.
+    /// The columns that the node's properties describe.
     pub columns: Vec<Column>,
-    /// A hash of its text, its config, and the macros and vars that parsing it used.
+    /// A hash of the node's text, its config, and the macros and vars that parsing it used.
     pub fingerprint: String,
-    /// Whether its Jinja asks `is_incremental()`.
+    /// Whether the node's Jinja asks `is_incremental()`.
     pub calls_is_incremental: bool,
-    /// Its merged config, unknown keys included.
+    /// The node's merged config, unknown keys included.
     pub config: Map<String, Json>,
     /// The last value that each config was given, with YAML's Jinja as it is written.
     pub unrendered_config: Map<String, Json>,
     pub(super) resource: Resource,
     pub(super) body: Body,
     pub(super) place: SourcePlace,
-    /// The YAML file that describes it, relative to that file's package.
+    /// The YAML file that describes the node, relative to that file's package.
     pub(super) properties_path: Option<PathBuf>,
     /// Where each config key was last set.
     pub(super) origins: Vec<(String, SourcePlace)>,
-    /// Whether its Jinja failed before a `config()` call, so that its tags and config may be incomplete.
+    /// Whether the node's Jinja failed before a `config()` call, so that its tags and config may be incomplete.
     pub(super) has_unread_config: bool,
     pub(super) links: Vec<(Reference, NodeId)>,
     pub(super) quoting: Quoting,
@@ -84,9 +84,9 @@ pub(super) type Quoting = [Option<bool>; 3];
 /// A column, as properties describe it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Column {
-    /// Its name.
+    /// The column's name.
     pub name: String,
-    /// Its description, with docs blocks filled in.
+    /// The column's description, with docs blocks filled in.
     pub description: String,
 }
 
@@ -136,7 +136,7 @@ impl Resource {
         matches!(self, Self::Test | Self::UnitTest)
     }
 
-    /// Whether `ref()` can name it.
+    /// Whether `ref()` can name a resource of this type.
     pub fn is_refable(self) -> bool {
         matches!(self, Self::Seed | Self::Snapshot | Self::Model)
     }
@@ -145,7 +145,7 @@ impl Resource {
 /// Where a node's SQL comes from.
 #[derive(Debug)]
 pub(super) enum Body {
-    /// It has none.
+    /// The node has no SQL.
     Nothing,
     Sql(Excerpt),
     Generic(Arc<GenericTest>),
@@ -154,17 +154,17 @@ pub(super) enum Body {
 }
 
 impl Node {
-    /// dbt's word for its kind, such as `model`, `unit_test` or `exposure`.
+    /// dbt's word for the node's kind, such as `model`, `unit_test` or `exposure`.
     pub fn resource_type(&self) -> &str {
         self.resource.name()
     }
 
-    /// The package that defines it, which may be the root project.
+    /// The package that defines the node, which may be the root project.
     pub fn package(&self) -> &str {
         &self.fqn[0]
     }
 
-    /// A selector that names it.
+    /// A selector that names the node.
     pub fn selector(&self) -> String {
         use Resource::*;
         let named = |name: &str| format!("{}:{}.{name}", self.resource.name(), self.package());
@@ -175,7 +175,7 @@ impl Node {
         }
     }
 
-    /// Its name, after its source's or before its version.
+    /// The node's name in a listing: `source.table` for a source, and `model.v2` for a model with versions.
     pub fn listed_name(&self) -> String {
         match (self.resource, &self.version) {
             (Resource::Source, _) | (Resource::Model, Some(_)) => self.fqn[self.fqn.len() - 2..].join("."),
@@ -183,7 +183,7 @@ impl Node {
         }
     }
 
-    /// Its name and any version, as in `orders_v2`.
+    /// The node's name and any version, as in `orders_v2`.
     pub(super) fn versioned_name(&self) -> String {
         match &self.version {
             Some(version) => format!("{}_v{}", self.name, spelled(version)),
@@ -191,12 +191,12 @@ impl Node {
         }
     }
 
-    /// Whether its file is blank. dbt lists such a node, but does not run it.
+    /// Whether the node's file is blank. dbt lists such a node, but does not run it.
     pub fn is_blank(&self) -> bool {
         matches!(&self.body, Body::Sql(sql) if sql.text().trim().is_empty())
     }
 
-    /// Where its SQL goes under `target/compiled/<package>/`.
+    /// Where the node's SQL goes under `target/compiled/<package>/`.
     pub fn compiled_path(&self) -> PathBuf {
         // A model folder outside the project must not lead outside the target folder.
         let path: PathBuf =
@@ -207,7 +207,7 @@ impl Node {
         }
     }
 
-    /// Whether it is a model that its readers inline.
+    /// Whether the node is a model that its readers inline.
     pub fn is_ephemeral(&self) -> bool {
         self.resource == Resource::Model && self.setting("materialized").is_some_and(|kind| kind == "ephemeral")
     }
@@ -224,11 +224,11 @@ pub(super) struct Draft {
     pub node: Node,
     pub enabled: bool,
     pub references: Vec<Reference>,
-    /// Calls of `ref()` and `source()` in its YAML, without braces.
+    /// Calls of `ref()` and `source()` in the node's YAML, without braces.
     pub calls: Vec<String>,
     /// The parents that no `ref()` can name, such as metrics.
     pub needs: Vec<Need>,
-    /// The texts of the macros and vars that shape its SQL.
+    /// The texts of the macros and vars that shape the node's SQL.
     pub shaped_by: String,
     /// Why the node cannot run. Its references are then only as good as could be found out.
     pub problem: Option<Error>,

@@ -1,4 +1,4 @@
-//! `on-run-start` and `on-run-end`.
+//! The hooks around a whole run: `on-run-start` and `on-run-end`. Those around one node are in `config::model_hooks`.
 
 use super::config::{into_list, is_blank_hook};
 use super::files::package::Package;
@@ -14,7 +14,7 @@ pub enum HookTime {
 }
 
 impl HookTime {
-    /// Its key in `dbt_project.yml`.
+    /// The key for these hooks in `dbt_project.yml`.
     pub fn key(self) -> &'static str {
         match self {
             Self::Start => "on-run-start",
@@ -26,11 +26,11 @@ impl HookTime {
 /// One hook of the root project or of a package.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProjectHook {
-    /// Whose it is.
+    /// The package that lists the hook.
     pub package: String,
-    /// Its place in that package's list, from 0.
+    /// The hook's position in that package's list, from 0.
     pub index: usize,
-    /// Its SQL, before Jinja.
+    /// The hook's SQL, before Jinja.
     pub sql: String,
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use crate::project::node::Node;
+use crate::project::node::{Node, spelled};
 use crate::template::sql_identifier;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
@@ -54,8 +54,7 @@ impl Contract {
         let mut contract = Self::default();
         let constraints = |entry| list(entry, "constraints").iter().filter(|_| is_table);
         for column in list(properties, "columns") {
-            let name = column["name"].as_str().map_or_else(|| column["name"].to_string(), str::to_owned);
-            let name = name.trim_matches('"').to_owned();
+            let name = spelled(&column["name"]).trim_matches('"').to_owned();
             let data_type = column["data_type"].as_str().ok_or_else(|| {
                 Error::query(format!("the contract is enforced, and column `{name}` has no `data_type`"))
             })?;

@@ -6,7 +6,7 @@ use crate::project::node::{Body, Node};
 /// The config of a generic or a singular test.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TestConfig {
-    /// The generic test that it applies, such as `unique`. A singular test has none.
+    /// The generic test that the node applies, such as `unique`. A singular test has none.
     pub generic: Option<String>,
     /// The SQL aggregate that counts failures.
     #[doc(hidden)]
@@ -16,11 +16,10 @@ pub struct TestConfig {
     pub error_if: Option<String>,
     #[doc(hidden)]
     pub warn_if: String,
-    /// When set, this beats `--store-failures`.
+    /// The test's own choice of whether to store failures, which beats `--store-failures`.
     #[doc(hidden)]
     pub store_failures: Option<StoreFailures>,
-    #[doc(hidden)]
-    pub limit: Option<u64>,
+    pub(crate) limit: Option<u64>,
 }
 
 /// What becomes of a test's failing rows.
@@ -47,8 +46,7 @@ impl TestConfig {
     #[doc(hidden)]
     pub const ANY_FAILURE: &str = "!= 0";
 
-    #[doc(hidden)]
-    pub fn read(node: &Node) -> Result<Self> {
+    pub(super) fn read(node: &Node) -> Result<Self> {
         use StoreFailures::{AsTable, AsView, No};
         node.text("where")?;
         let sql = |key, default: &str| node.text(key).map(|sql| sql.unwrap_or(default).trim().to_owned());

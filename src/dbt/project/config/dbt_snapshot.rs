@@ -1,4 +1,4 @@
-//! A snapshot's config.
+//! The config of a dbt snapshot, which keeps the history of a query's rows.
 
 use super::strategy;
 use crate::Result;
@@ -29,7 +29,7 @@ pub struct SnapshotConfig {
 /// What makes a row a new version.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Its `updated_at` is later than the start of the current version.
+    /// The row's `updated_at` is later than the start of the current version.
     Timestamp,
     /// One of these columns differs.
     Columns(Vec<String>),
@@ -40,11 +40,11 @@ pub enum Change {
 /// What becomes of a key that leaves a snapshot's query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HardDeletes {
-    /// Its version stays current.
+    /// The key's version stays current.
     Ignore,
-    /// Its version ends.
+    /// The key's version ends.
     Invalidate,
-    /// Its version ends, and one that is marked as deleted begins.
+    /// The key's version ends, and one that is marked as deleted begins.
     NewRecord,
 }
 
@@ -66,8 +66,7 @@ pub struct MetaColumns {
 const META_COLUMNS: [&str; 5] = ["dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "dbt_is_deleted"];
 
 impl SnapshotConfig {
-    #[doc(hidden)]
-    pub fn read(node: &Node) -> Result<Self> {
+    pub(super) fn read(node: &Node) -> Result<Self> {
         let missing = |key: &str| node.config_error("strategy", format!("the snapshot needs the config `{key}`"));
         let sql = |key| node.text(key).map(|sql| sql.filter(|sql| !sql.trim().is_empty()).map(str::to_owned));
         let is_timed = node.choice("strategy", &[("timestamp", true), ("check", false)])?;

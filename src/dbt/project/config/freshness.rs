@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
+use super::as_count;
 use crate::Result;
 use crate::project::node::Node;
 
@@ -29,7 +30,7 @@ pub struct Threshold {
 const PERIODS: [(&str, u64); 3] = [("minute", 60), ("hour", 3600), ("day", 86_400)];
 
 impl Node {
-    /// `None` unless it is a source with a threshold.
+    /// The node's `freshness`, if it is a source with a threshold.
     #[doc(hidden)]
     pub fn freshness(&self) -> Result<Option<Freshness>> {
         let Some(written) = self.setting("freshness").filter(|_| self.resource_type() == "source") else {
@@ -64,8 +65,7 @@ impl Node {
 
 impl Threshold {
     fn read(written: &Json) -> Option<Self> {
-        let count = &written["count"];
-        let count = count.as_u64().or_else(|| count.as_str()?.trim().parse().ok())?;
+        let count = as_count(&written["count"])?;
         let (period, seconds) = PERIODS.into_iter().find(|(name, _)| written["period"] == *name)?;
         Some(Self { count: count.try_into().ok()?, period, age: Duration::from_secs(count.checked_mul(seconds)?) })
     }

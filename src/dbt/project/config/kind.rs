@@ -2,13 +2,7 @@
 
 use std::path::PathBuf;
 
-pub use super::contract::Contract;
-pub use super::data_test::StoreFailures;
-pub use super::dbt_snapshot::{Change, HardDeletes, MetaColumns, SnapshotConfig};
-pub use super::microbatch::{BatchSize, Microbatch};
-pub use super::model_hooks::{ModelHook, ModelHooks};
-pub use super::unit_test::{Fixture, UnitTest};
-use crate::project::{Materialization, TestConfig};
+use super::{Materialization, SnapshotConfig, TestConfig, UnitTest};
 use crate::{Error, Result};
 
 /// What a node is. An error is a bad config, or something that incx cannot do: the node fails with it when selected.

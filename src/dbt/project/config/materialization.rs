@@ -33,14 +33,14 @@ pub struct Incremental {
     pub strategy: Strategy,
     /// What happens when the batch's columns differ from the table's.
     pub on_schema_change: OnSchemaChange,
-    /// When set, this beats `--full-refresh`.
+    /// The model's own `full_refresh`, which beats `--full-refresh`.
     pub full_refresh: Option<bool>,
 }
 
 /// Which stored rows a batch replaces.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Strategy {
-    /// None. `merge` and `delete+insert` without a key are this too.
+    /// No row. `merge` and `delete+insert` without a key are this too.
     Append,
     /// Every row whose key is in the batch.
     DeleteInsert(Matching),
@@ -82,7 +82,7 @@ pub enum NullKeys {
     /// The run fails.
     #[default]
     Refuse,
-    /// They are the same key.
+    /// The two NULL keys count as equal.
     Match,
     /// The batch's rows are added.
     Insert,
@@ -91,7 +91,7 @@ pub enum NullKeys {
 /// The columns that a merge changes in a stored row.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum UpdateColumns {
-    /// All that the batch has.
+    /// Every column that the batch has.
     All,
     /// `merge_update_columns`.
     Only(Vec<String>),

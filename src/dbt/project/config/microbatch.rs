@@ -40,8 +40,7 @@ const SIZES: [(&str, BatchSize); 4] =
     [("hour", BatchSize::Hour), ("day", BatchSize::Day), ("month", BatchSize::Month), ("year", BatchSize::Year)];
 
 impl Microbatch {
-    #[doc(hidden)]
-    pub fn read(node: &Node) -> Result<Self> {
+    pub(super) fn read(node: &Node) -> Result<Self> {
         let missing = |key: &str| {
             node.config_error("incremental_strategy", format!("a microbatch model needs the config `{key}`"))
                 .with_hint("set `event_time`, `begin` and `batch_size`")
@@ -64,14 +63,14 @@ impl Microbatch {
 }
 
 impl Node {
-    /// The column that microbatch models filter it by.
+    /// The column that microbatch models filter this node's rows by.
     #[doc(hidden)]
     pub fn event_time(&self) -> Result<Option<&str>> {
         Ok(self.text("event_time")?.map(str::trim).filter(|column| !column.is_empty()))
     }
 }
 
-/// As in dbt, a time zone is dropped and not converted.
+/// Reads `begin`. As in dbt, a time zone is dropped and not converted.
 fn parse_time(text: &str) -> Option<DateTime<Utc>> {
     let text = text.trim().replacen('T', " ", 1);
     let with_time = |format| NaiveDateTime::parse_and_remainder(&text, format).ok();

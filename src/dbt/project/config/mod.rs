@@ -1,37 +1,48 @@
 //! A node's config: gathered from `dbt_project.yml`, properties and `config()`, in that order, and read by type.
+//!
+//! `validate` then turns the config into a [`NodeKind`]. Each other file has the config of one kind of node or feature.
 
-pub(crate) mod contract;
-pub(crate) mod data_test;
-pub(crate) mod dbt_snapshot;
-pub(crate) mod freshness;
-pub(crate) mod kind;
-pub(crate) mod materialization;
-pub(crate) mod microbatch;
-pub(crate) mod model_hooks;
-pub(crate) mod replaced_macros;
-pub(crate) mod strategy;
-pub(crate) mod unit_test;
-pub(crate) mod validate;
+mod contract;
+mod data_test;
+mod dbt_snapshot;
+mod freshness;
+mod kind;
+mod materialization;
+mod microbatch;
+mod model_hooks;
+mod replaced_macros;
+pub(super) mod strategy;
+mod unit_test;
+pub(super) mod validate;
 
 use std::sync::Arc;
 
 use serde_json::Value as Json;
 
+pub use self::contract::Contract;
+pub use self::data_test::{StoreFailures, TestConfig, Verdict};
+pub use self::dbt_snapshot::{Change, HardDeletes, MetaColumns, SnapshotConfig};
+pub use self::freshness::{Freshness, Threshold};
+pub use self::kind::{NodeKind, SeedConfig};
+pub use self::materialization::*;
+pub use self::microbatch::{BatchSize, Microbatch};
+pub use self::model_hooks::{ModelHook, ModelHooks};
+pub use self::unit_test::{Fixture, UnitTest};
 use super::files::yaml::Yaml;
 use super::node::Node;
 use crate::template::{Jinja, SourcePlace};
 use crate::{Error, Result};
 
-pub(crate) const HOOKS: [&str; 2] = ["pre-hook", "post-hook"];
+pub(super) const HOOKS: [&str; 2] = ["pre-hook", "post-hook"];
 
 const MERGED_BY_KEY: [&str; 7] = ["meta", "quoting", "column_types", "docs", "contract", "grants", "persist_docs"];
 
 /// One config key, as one place sets it.
 #[derive(Clone, Debug)]
-pub struct Setting {
+pub(super) struct Setting {
     pub key: String,
     pub value: Json,
-    /// The value before Jinja, if that is another.
+    /// The value before Jinja, if Jinja changed it.
     pub written: Option<Json>,
     pub place: SourcePlace,
 }
@@ -39,14 +50,14 @@ pub struct Setting {
 impl Setting {
     pub(crate) fn read(key: &str, yaml: &Yaml, jinja: &Arc<Jinja>) -> Result<Self> {
         let key = usual_spelling(key.trim_start_matches('+').trim()).to_owned();
-        // These are SQL for a node to render.
+        // These configs hold SQL, whose Jinja is rendered only when the node runs.
         let is_deferred = HOOKS.contains(&key.as_str()) || key == "sql_header" || key == "loaded_at_query";
         let written = yaml.written();
         let value = if is_deferred { written.clone() } else { yaml.rendered(jinja, &[])? };
         Ok(Self { key, written: (written != value).then_some(written), value, place: yaml.place.clone() })
     }
 
-    /// Whether it adds to what other places set.
+    /// Whether this setting adds to, and does not replace, what other places set.
     pub fn adds_up(&self) -> bool {
         self.key == "tags" || HOOKS.contains(&self.key.as_str())
     }
@@ -69,7 +80,7 @@ fn usual_spelling(key: &str) -> &str {
 
 /// A section of `dbt_project.yml`, such as `models:`, whose keys follow the project's folders.
 #[derive(Debug, Default)]
-pub(crate) struct ConfigTree {
+pub(super) struct ConfigTree {
     settings: Vec<Setting>,
     children: Vec<(String, SourcePlace, ConfigTree)>,
 }
@@ -116,7 +127,7 @@ impl ConfigTree {
     }
 }
 
-pub(crate) fn is_blank_hook(hook: &Json) -> bool {
+pub(super) fn is_blank_hook(hook: &Json) -> bool {
     match hook {
         Json::Null => true,
         Json::String(sql) => sql.trim().is_empty(),
@@ -125,7 +136,7 @@ pub(crate) fn is_blank_hook(hook: &Json) -> bool {
     }
 }
 
-pub(crate) fn into_list(value: Json) -> Vec<Json> {
+pub(super) fn into_list(value: Json) -> Vec<Json> {
     match value {
         Json::Null => Vec::new(),
         Json::Array(items) => items,
@@ -133,10 +144,14 @@ pub(crate) fn into_list(value: Json) -> Vec<Json> {
     }
 }
 
+/// A whole number, which Jinja may have given as text.
+fn as_count(value: &Json) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
 impl Node {
     /// Applies settings over the present ones: tags and hooks add up, some maps merge, and the rest are replaced.
-    #[doc(hidden)]
-    pub fn configure(&mut self, settings: impl IntoIterator<Item = Setting>) {
+    pub(super) fn configure(&mut self, settings: impl IntoIterator<Item = Setting>) {
         for setting in settings {
             let setting = Setting { key: usual_spelling(&setting.key).to_owned(), ..setting };
             let adds_up = setting.adds_up();
@@ -164,8 +179,7 @@ impl Node {
         Error::query(message).at(self.origin(key).location())
     }
 
-    #[doc(hidden)]
-    pub fn origin(&self, key: &str) -> &SourcePlace {
+    pub(crate) fn origin(&self, key: &str) -> &SourcePlace {
         self.origins.iter().find(|(name, _)| name == key).map_or(&self.place, |(_, place)| place)
     }
 
@@ -175,25 +189,26 @@ impl Node {
     }
 
     /// A config's value. Setting it to none unsets it.
-    #[doc(hidden)]
-    pub fn setting(&self, key: &str) -> Option<&Json> {
+    pub(crate) fn setting(&self, key: &str) -> Option<&Json> {
         self.config.get(key).filter(|value| !value.is_null())
     }
 
-    #[doc(hidden)]
-    pub fn text(&self, key: &str) -> Result<Option<&str>> {
+    pub(crate) fn text(&self, key: &str) -> Result<Option<&str>> {
         self.setting(key).map(|value| value.as_str().ok_or_else(|| self.wrong_type(key, "text"))).transpose()
     }
 
-    #[doc(hidden)]
-    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+    pub(crate) fn flag(&self, key: &str) -> Result<Option<bool>> {
         let flag = |value: &Json| value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
         self.setting(key).map(|value| flag(value).ok_or_else(|| self.wrong_type(key, "true or false"))).transpose()
     }
 
+    /// A config that is a whole number, not below zero.
+    fn count(&self, key: &str, expected: &str) -> Result<Option<u64>> {
+        self.setting(key).map(|value| as_count(value).ok_or_else(|| self.wrong_type(key, expected))).transpose()
+    }
+
     /// A text or a list of texts, without blank ones.
-    #[doc(hidden)]
-    pub fn texts(&self, key: &str) -> Result<Vec<String>> {
+    pub(crate) fn texts(&self, key: &str) -> Result<Vec<String>> {
         let items = into_list(self.setting(key).cloned().unwrap_or_default());
         let texts: Option<Vec<_>> = items.iter().map(|item| item.as_str().map(str::trim)).collect();
         let texts = texts.ok_or_else(|| self.wrong_type(key, "text or a list of texts"))?;
@@ -213,7 +228,7 @@ impl Node {
 }
 
 /// The meaning of `word`, or a hint that lists the choices.
-pub fn choose<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(super) fn choose<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
     chosen.map(|&(_, meaning)| meaning).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| format!("`{name}`")).collect();

@@ -1,4 +1,4 @@
-//! The SQL that runs around the building of a model, a seed or a snapshot.
+//! The hooks around one node: the SQL that runs before and after the building of a model, a seed or a snapshot.
 
 use serde_json::Value as Json;
 
@@ -26,9 +26,9 @@ impl ModelHooks {
 
 #[derive(Clone, Debug)]
 pub struct ModelHook {
-    /// The config that it is part of.
+    /// The config that lists the hook.
     pub config: &'static str,
-    /// Its SQL, with the Jinja not yet rendered.
+    /// The hook's SQL, with the Jinja not yet rendered.
     pub text: String,
 }
 

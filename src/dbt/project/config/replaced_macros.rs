@@ -7,9 +7,9 @@ use crate::template::Globals;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
-pub(crate) const SEED: &str = "create_csv_table load_csv_rows reset_csv_table get_binding_char truncate_relation";
-pub(crate) const DATA_TEST: &str = "get_test_sql";
-pub(crate) const UNIT_TEST: &str = "get_unit_test_sql get_fixture_sql get_expected_sql format_row";
+pub(super) const SEED: &str = "create_csv_table load_csv_rows reset_csv_table get_binding_char truncate_relation";
+pub(super) const DATA_TEST: &str = "get_test_sql";
+pub(super) const UNIT_TEST: &str = "get_unit_test_sql get_fixture_sql get_expected_sql format_row";
 pub(crate) const SNAPSHOT: &str = "strategy_dispatch snapshot_timestamp_strategy snapshot_check_strategy \
     snapshot_check_all_get_existing_columns snapshot_hash_arguments snapshot_staging_table build_snapshot_staging_table \
     build_snapshot_table snapshot_merge_sql post_snapshot get_snapshot_table_column_names get_dbt_valid_to_current \
@@ -31,7 +31,7 @@ const CONTRACT: &str =
     "get_select_subquery get_column_names get_table_columns_and_constraints table_columns_and_constraints";
 
 /// Fails if the node would get another macro for one of `names`, which have spaces between them.
-pub fn refuse(node: &Node, globals: &Globals, names: &str) -> Result<()> {
+pub(super) fn refuse(node: &Node, globals: &Globals, names: &str) -> Result<()> {
     let Some((name, place)) =
         names.split_whitespace().find_map(|name| globals.macros.replacement(node.package(), name))
     else {
@@ -46,7 +46,7 @@ pub fn refuse(node: &Node, globals: &Globals, names: &str) -> Result<()> {
 }
 
 /// Refuses a custom materialization, and the macros that every materialization runs its SQL with.
-pub(crate) fn refuse_materialization(node: &Node, globals: &Globals, name: &str) -> Result<()> {
+pub(super) fn refuse_materialization(node: &Node, globals: &Globals, name: &str) -> Result<()> {
     let lets_packages = globals.flags["require_explicit_package_overrides_for_builtin_materializations"] == false;
     if globals.macros.defines_materialization(name, lets_packages) {
         let message = format!("incx does not run custom materializations, and the project defines `{name}`");
@@ -58,7 +58,7 @@ pub(crate) fn refuse_materialization(node: &Node, globals: &Globals, name: &str)
 }
 
 /// Refuses the macros of a model's materialization. Those of each strategy are in `strategy`.
-pub(crate) fn refuse_for_model(
+pub(super) fn refuse_for_model(
     node: &Node,
     globals: &Globals,
     model: &Materialization,

@@ -52,7 +52,7 @@ const MERGE_CLAUSES: [&str; 5] = [
 /// The configs that hold SQL, in which `this` and `ref()` can appear.
 pub(crate) const SQL_CONFIGS: [&str; 3] = ["incremental_predicates", "predicates", "partitions"];
 
-pub fn layout(node: &Node) -> Result<Layout> {
+pub(super) fn layout(node: &Node) -> Result<Layout> {
     let mut cluster_by = expressions(node, "cluster_by")?;
     let partition_by = partition_fields(node)?;
     if cluster_by.is_empty() {
@@ -61,7 +61,7 @@ pub fn layout(node: &Node) -> Result<Layout> {
     Ok(Layout { cluster_by })
 }
 
-pub fn incremental(node: &Node, dialect: Dialect, globals: &Globals) -> Result<Incremental> {
+pub(super) fn incremental(node: &Node, dialect: Dialect, globals: &Globals) -> Result<Incremental> {
     let named = match (node.text("incremental_strategy")?, dialect) {
         (None | Some("default"), Dialect::Snowflake) => Named::Merge,
         (None | Some("default"), Dialect::DuckDb) => Named::DeleteInsert,
@@ -186,7 +186,7 @@ fn partition_dict(node: &Node, dict: &Map<String, Json>) -> Result<PartitionFiel
 }
 
 /// A list of SQL expressions, any item of which may itself be a comma list.
-pub fn expressions(node: &Node, key: &str) -> Result<Vec<String>> {
+pub(super) fn expressions(node: &Node, key: &str) -> Result<Vec<String>> {
     let mut found = Vec::new();
     for text in node.texts(key)? {
         let (mut depth, mut quote) = (0, None);

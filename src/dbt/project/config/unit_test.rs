@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value as Json};
 
-use crate::project::Overrides;
 use crate::project::node::Node;
+use crate::template::Overrides;
 use crate::{Error, Result};
 
 /// The fixtures and overrides of a unit test. Its node's parent is the model.
@@ -28,8 +28,7 @@ pub enum Fixture {
 }
 
 impl UnitTest {
-    #[doc(hidden)]
-    pub fn read(node: &Node) -> Result<Self> {
+    pub(super) fn read(node: &Node) -> Result<Self> {
         Self::from_entry(&node.properties).map_err(|error| error.at(node.place.location()))
     }
 

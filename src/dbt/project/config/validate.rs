@@ -13,7 +13,7 @@ use incx_storage::format::Dialect;
 const SNOWFLAKE_CONFIGS: [&str; 2] = ["row_access_policy", "immutable_where"];
 
 /// The kind of a node, which fails with `problem` if it has one.
-pub fn kind(node: &Node, problem: Option<Error>, target: &Target, globals: &Globals) -> NodeKind {
+pub(crate) fn kind(node: &Node, problem: Option<Error>, target: &Target, globals: &Globals) -> NodeKind {
     let sound = problem.map_or(Ok(()), Err);
     let plain = |materialization, macros| {
         sound.clone()?;
@@ -45,7 +45,7 @@ pub fn kind(node: &Node, problem: Option<Error>, target: &Target, globals: &Glob
 }
 
 /// The refusal of a config that incx cannot honour.
-pub(crate) fn refuse_config(node: &Node, key: &str, what: &str) -> Error {
+pub(super) fn refuse_config(node: &Node, key: &str, what: &str) -> Error {
     node.config_error(key, format!("incx does not support {what} yet"))
         .with_hint(format!("remove `{key}` if the result does not depend on it, or `--exclude {}`", node.name))
 }
@@ -102,15 +102,6 @@ fn incremental(node: &Node, target: &Target, globals: &Globals, has_contract: bo
 fn snapshot(node: &Node, target: &Target) -> Result<SnapshotConfig> {
     check_stored(node, target.dialect)?;
     SnapshotConfig::read(node)
-}
-
-impl Node {
-    /// A config that is a whole number, not below zero.
-    #[doc(hidden)]
-    pub fn count(&self, key: &str, expected: &str) -> Result<Option<u64>> {
-        let count = |value: &serde_json::Value| value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
-        self.setting(key).map(|value| count(value).ok_or_else(|| self.wrong_type(key, expected))).transpose()
-    }
 }
 
 fn seed(node: &Node, target: &Target, globals: &Globals) -> Result<SeedConfig> {

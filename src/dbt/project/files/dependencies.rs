@@ -18,14 +18,14 @@ pub(crate) const LOCK_FILE: &str = "package-lock.yml";
 /// A project, read only as far as its packages.
 pub(crate) struct Dependencies {
     project_file: ProjectFile,
-    /// May read secrets.
+    /// Renders `packages.yml`, and so may read secrets.
     jinja: Arc<Jinja>,
 }
 
 /// An entry under `packages:`.
-pub struct Listed {
+pub(crate) struct Listed {
     pub written: Json,
-    /// After Jinja, so it may hold secrets.
+    /// The entry after Jinja, so it may hold secrets.
     pub rendered: Json,
     pub location: Option<Location>,
 }
@@ -96,7 +96,7 @@ impl Dependencies {
 }
 
 /// The one of `packages.yml` and `dependencies.yml` that lists a project's packages.
-pub(crate) fn file_in(root: &Path, folder: &Path) -> Result<Option<Yaml>> {
+pub(super) fn file_in(root: &Path, folder: &Path) -> Result<Option<Yaml>> {
     let mut listing = None;
     for name in ["packages.yml", "dependencies.yml"] {
         let Some(file) = private_yaml(root, &folder.join(name))? else { continue };
@@ -111,8 +111,8 @@ pub(crate) fn file_in(root: &Path, folder: &Path) -> Result<Option<Yaml>> {
     Ok(listing)
 }
 
-/// A file whose URLs may hold tokens.
-pub(crate) fn private_yaml(root: &Path, path: &Path) -> Result<Option<Yaml>> {
+/// Reads a YAML file that messages must not quote, since its URLs may hold tokens.
+pub(super) fn private_yaml(root: &Path, path: &Path) -> Result<Option<Yaml>> {
     let parse = |file| Yaml::parse(&Arc::new(SourceFile { holds_secrets: true, ..file }));
     read_optional(root, path)?.map(parse).transpose()
 }

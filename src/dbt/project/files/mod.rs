@@ -1,10 +1,10 @@
-//! Finds and reads a project's files.
+//! Finds and reads a project's files: `dbt_project.yml`, the folders of its packages, and YAML. No node is made here.
 
-pub(crate) mod dependencies;
-pub(crate) mod package;
-pub(crate) mod project_file;
-pub(crate) mod workspace;
-pub(crate) mod yaml;
+pub(super) mod dependencies;
+pub(super) mod package;
+pub(super) mod project_file;
+pub(super) mod workspace;
+pub(super) mod yaml;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ use crate::template::SourceFile;
 use crate::{Error, Result};
 
 /// Reads a text file, if it exists. Its path in messages is relative to `root` where it is inside it.
-pub(crate) fn read_optional(root: &Path, path: &Path) -> Result<Option<SourceFile>> {
+pub(super) fn read_optional(root: &Path, path: &Path) -> Result<Option<SourceFile>> {
     let shown = path.strip_prefix(root).unwrap_or(path);
     let bytes = match std::fs::read(root.join(path)) {
         Ok(bytes) => bytes,
@@ -35,7 +35,7 @@ pub(crate) fn read_optional(root: &Path, path: &Path) -> Result<Option<SourceFil
     }))
 }
 
-pub fn read(root: &Path, path: &Path) -> Result<Arc<SourceFile>> {
+pub(super) fn read(root: &Path, path: &Path) -> Result<Arc<SourceFile>> {
     read_optional(root, path)?.map(Arc::new).ok_or_else(|| unreadable(path, "there is no such file"))
 }
 
@@ -45,7 +45,7 @@ fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {
 
 /// A file in one of the project's folders.
 #[derive(Debug)]
-pub struct FoundFile {
+pub(super) struct FoundFile {
     /// Relative to the root project.
     pub path: PathBuf,
     /// The folders between the one that was searched and the file.
@@ -67,7 +67,7 @@ impl FoundFile {
 }
 
 /// Lists files, leaving out hidden ones and those that `.dbtignore` names.
-pub struct Finder<'a> {
+struct Finder<'a> {
     /// The package's folder, as an absolute path and from the root project.
     root: PathBuf,
     folder: &'a Path,

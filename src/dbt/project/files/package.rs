@@ -15,18 +15,18 @@ use crate::template::{Jinja, has_jinja};
 use crate::{Error, Result};
 
 /// A folder with a `dbt_project.yml`.
-pub struct Package {
+pub(crate) struct Package {
     pub name: String,
-    /// From the root project, whose own is empty.
+    /// The package's folder, relative to the root project. The root project's own is empty.
     pub folder: PathBuf,
     pub yaml: Yaml,
-    /// Its files, with the kind of folder that each is in.
+    /// The package's files, with the kind of folder that each is in.
     pub files: Vec<(Holds, FoundFile)>,
 }
 
 /// What the SQL and CSV files of a folder are. Any folder can hold properties and docs blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holds {
+pub(crate) enum Holds {
     Nodes(Resource),
     Macros,
     Fixtures,
@@ -99,7 +99,7 @@ impl Package {
     }
 }
 
-pub(crate) fn read_project_file(root: &Path, folder: &Path) -> Result<Yaml> {
+pub(super) fn read_project_file(root: &Path, folder: &Path) -> Result<Yaml> {
     let yaml = Yaml::parse(&read(root, &folder.join(PROJECT_FILE))?)?;
     yaml.entries(PROJECT_FILE)?;
     Ok(yaml)

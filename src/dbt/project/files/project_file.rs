@@ -40,7 +40,7 @@ pub struct ProjectOptions {
 pub(crate) struct ProjectFile {
     pub root: PathBuf,
     pub yaml: Yaml,
-    /// Knows the project's name and vars, but no target and no macros.
+    /// A Jinja engine that knows the project's name and vars, but no target and no macros.
     pub jinja: Arc<Jinja>,
     pub vars: Vars,
 }
@@ -72,12 +72,18 @@ impl ProjectFile {
         Ok(Some(Self { root: root.to_owned(), yaml, jinja: Jinja::new(globals), vars }))
     }
 
-    /// The same, for a command that needs a project.
+    /// Like [`Self::find`], for a command that needs a project.
     pub fn require(options: &ProjectOptions) -> Result<Self> {
         Self::find(options)?.ok_or_else(|| {
             Error::project("there is no dbt_project.yml in this folder or above it")
                 .with_hint("run incx in a project's folder, or name one with `--project-dir`")
         })
+    }
+
+    /// The folder for compiled SQL and artifacts, from the project's folder.
+    pub fn target_path(&self, options: &ProjectOptions, jinja: &Arc<Jinja>) -> Result<PathBuf> {
+        let written = self.yaml.string("target-path", jinja)?.unwrap_or_else(|| "target".to_owned());
+        Ok(options.target_path.clone().unwrap_or(written.into()))
     }
 
     /// Where packages are installed, from the project's folder.
@@ -125,7 +131,7 @@ impl Vars {
         self.merged(root_name, &[self.in_own_file.as_ref()])
     }
 
-    /// In each place, the vars under the package's name beat the others.
+    /// A package's vars from all places. In each place, the vars under the package's name beat the others.
     fn merged(&self, package: &str, declared: &[Option<&Yaml>]) -> Result<HashMap<String, Value>> {
         let scoped = |vars: &&Yaml| vars.is_map();
         let layers = declared.iter().flatten().flat_map(|&vars| [Some(vars), vars.get(package).filter(scoped)]);

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// The folder that every table has, whichever lake it is in.
 const TABLE_METADATA: &str = "_incx";
 
-/// What is a project's own, with the folders that its `...-paths` name.
+/// The files and folders that `clean` must never remove, besides those that the project's `...-paths` name.
 const SOURCES: [&str; 9] =
     [".git", PROJECT_FILE, "profiles.yml", "models", "macros", "seeds", "snapshots", "tests", "analyses"];
 
@@ -29,9 +29,9 @@ pub struct Workspace {
 /// A folder or a file that `clean` found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cleaned {
-    /// Its path in the project.
+    /// The path, relative to the project.
     pub path: PathBuf,
-    /// Whether it holds a lake or is in one, so that part of it or all of it stays.
+    /// Whether the path holds a lake or is in one, so that part of it or all of it stays.
     pub holds_lake: bool,
 }
 
@@ -41,8 +41,7 @@ impl Workspace {
         let project_file = ProjectFile::require(options)?;
         let (root, jinja) =
             (project_file.root.canonicalize().unwrap_or_else(|_| project_file.root.clone()), &project_file.jinja);
-        let written = project_file.yaml.string("target-path", jinja)?.unwrap_or_else(|| "target".to_owned());
-        let target_path = root.join(options.target_path.as_deref().unwrap_or(written.as_ref()));
+        let target_path = root.join(project_file.target_path(options, jinja)?);
         let folders = |key: &str| -> Result<Vec<_>> {
             project_file.yaml.list(key)?.iter().map(|folder| Ok(root.join(folder.render(jinja)?.to_string()))).collect()
         };

@@ -9,10 +9,10 @@ use crate::{Error, ErrorKind, Result};
 
 /// Who may refer to a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
-    /// Its group.
+pub(crate) enum Level {
+    /// Only the model's group.
     Private,
-    /// Its package, and others unless that has `restrict-access`.
+    /// The model's package, and other packages unless that one has `restrict-access`.
     Protected,
     Public,
 }
@@ -20,25 +20,23 @@ pub enum Level {
 pub(crate) const LEVELS: [(&str, Level); 3] =
     [("private", Level::Private), ("protected", Level::Protected), ("public", Level::Public)];
 
-/// What the rules depend on.
-pub struct AccessRules<'a> {
+/// What the rules of access depend on.
+pub(super) struct AccessRules<'a> {
     pub groups: &'a [Json],
     /// The packages that have `restrict-access`.
     pub restricted: Vec<&'a str>,
 }
 
 impl Node {
-    /// Absent unless it is a model.
-    #[doc(hidden)]
-    pub fn access(&self) -> Result<Option<Level>> {
+    /// The node's `access`, if it is a model.
+    pub(crate) fn access(&self) -> Result<Option<Level>> {
         if self.resource != Resource::Model {
             return Ok(None);
         }
         Ok(Some(self.choice("access", &LEVELS)?.unwrap_or(Level::Protected)))
     }
 
-    #[doc(hidden)]
-    pub fn group(&self) -> Option<&str> {
+    pub(crate) fn group(&self) -> Option<&str> {
         self.setting("group")?.as_str()
     }
 }

@@ -10,11 +10,11 @@ use crate::project::config::{Setting, into_list};
 use crate::project::files::yaml::Yaml;
 use crate::project::node::{Body, Draft, Need, NodeId, Resource};
 
-pub(crate) const DECLARED: [Resource; 4] =
+pub(super) const DECLARED: [Resource; 4] =
     [Resource::Exposure, Resource::SemanticModel, Resource::Metric, Resource::SavedQuery];
 
 impl Loader {
-    pub fn declared(&self, resource: Resource, entry: &Yaml, folders: &[String]) -> Result<Draft> {
+    pub(super) fn declared(&self, resource: Resource, entry: &Yaml, folders: &[String]) -> Result<Draft> {
         let name = entry.name(&format!("this {}", resource.name()), &self.jinja)?;
         let mut draft = self.draft(resource, folders, &[&name], entry.place.clone(), Body::Nothing);
         let node = &mut draft.node;
@@ -50,7 +50,7 @@ fn add_needs(parameters: &Json, needs: &mut Vec<Need>) {
 }
 
 /// Adds the parents that drafts need, as indexes of drafts. One that is not there is passed over.
-pub(crate) fn link_needs(drafts: &mut [Draft]) {
+pub(super) fn link_needs(drafts: &mut [Draft]) {
     let mut providers = HashMap::new();
     for (index, Draft { node, .. }) in drafts.iter().enumerate().filter(|(_, draft)| draft.enabled) {
         match node.resource {

@@ -16,7 +16,7 @@ use crate::template::{Excerpt, SourceFile, blocks, references_in_code};
 use crate::{Error, Result};
 
 /// Every node, disabled ones included, and every group.
-pub fn read_all(loaders: &[Loader], warnings: &mut Vec<Error>) -> Result<(Vec<Draft>, Vec<Json>)> {
+pub(super) fn read_all(loaders: &[Loader], warnings: &mut Vec<Error>) -> Result<(Vec<Draft>, Vec<Json>)> {
     let files = loaders.iter().flat_map(|loader| loader.package.files.iter().map(move |(_, found)| (loader, found)));
     let documents = map_all(files.filter(|(_, found)| found.is_yaml()).collect(), |(loader, found)| {
         let yaml = Yaml::parse(&read(&loader.target.root, &found.path)?)?;

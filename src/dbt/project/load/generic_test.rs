@@ -47,19 +47,19 @@ pub(crate) struct GenericTest {
 }
 
 /// What a list of tests is attached to.
-pub struct Subject<'a> {
+pub(super) struct Subject<'a> {
     pub reference: &'a Reference,
     /// The folders of the YAML file.
     pub folders: &'a [String],
     /// The column, as SQL.
     pub column: Option<String>,
-    /// The tags that its tests inherit.
+    /// The tags that the tests inherit.
     pub tags: Vec<Setting>,
 }
 
 impl Loader {
     /// The tests that a model's, a source's or a column's `entry` lists.
-    pub(crate) fn generic_tests(&self, entry: &Yaml, subject: &Subject) -> Result<Vec<Draft>> {
+    pub(super) fn generic_tests(&self, entry: &Yaml, subject: &Subject) -> Result<Vec<Draft>> {
         if let (Some(_), Some(second)) = (entry.get("tests"), entry.get("data_tests")) {
             return Err(second
                 .error("`tests` and `data_tests` are both set")

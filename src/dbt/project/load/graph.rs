@@ -13,7 +13,7 @@ use crate::template::{Reference, calls};
 use crate::{Error, Location, Result};
 
 /// The enabled nodes, parents first and with their ids and edges set, and the disabled ones. `names` is renumbered.
-pub(crate) fn link(
+pub(super) fn link(
     mut drafts: Vec<Draft>,
     names: &mut Names,
     access: &AccessRules,
@@ -67,7 +67,7 @@ fn resolve(draft: &mut Draft, names: &Names, warnings: &mut Vec<Error>) -> Resul
             names.explain(&subject, &reference, &missing).at(place_of(node, &reference))
         };
         match missing {
-            // Its references were read off its text, and may be in a branch that never runs.
+            // The node's references were read off its text, and may be in a branch that never runs.
             _ if is_needed && draft.problem.is_some() => {}
             _ if is_needed => return Err(fault()),
             Lookup::Disabled if node.resource.is_test() => draft.enabled = false,
@@ -81,7 +81,7 @@ fn resolve(draft: &mut Draft, names: &Names, warnings: &mut Vec<Error>) -> Resul
 }
 
 /// Where a node's text makes a reference, if it spells it out.
-pub fn place_of(node: &Node, reference: &Reference) -> Location {
+pub(super) fn place_of(node: &Node, reference: &Reference) -> Location {
     let Body::Sql(sql) = &node.body else { return node.place.location() };
     let calls = calls(sql);
     let call = calls.iter().find(|call| call.reference().as_ref() == Some(reference));
@@ -137,7 +137,7 @@ fn order(drafts: &[Draft]) -> Result<Vec<usize>> {
     }
 }
 
-/// Every stuck node has a stuck parent, so following them comes round.
+/// The error for a cycle. Every stuck node has a stuck parent, so following them comes round.
 fn cycle(drafts: &[Draft], waiting: &[usize], stuck: usize) -> Error {
     let stuck_parent = |index: usize| drafts[index].node.parents.iter().map(|id| id.0).find(|&id| waiting[id] > 0);
     let walk = |start| std::iter::successors(Some(start), |&index| stuck_parent(index));

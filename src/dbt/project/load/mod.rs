@@ -1,16 +1,19 @@
-//! From files to nodes: settings and target, packages, macros and docs, drafts, the parse pass, the graph, validation.
+//! Turns a project's files into its graph of nodes.
+//!
+//! `drafts` makes a node of each file and YAML entry, `parse` runs its Jinja to learn its references and config, and
+//! `graph` links and orders the nodes. Each other file reads one kind of YAML entry.
 
-pub(crate) mod access;
-pub(crate) mod declared;
-pub(crate) mod drafts;
-pub(crate) mod generic_test;
-pub(crate) mod graph;
-pub(crate) mod parse;
-pub(crate) mod properties;
-pub(crate) mod source_overrides;
-pub(crate) mod sources;
-pub(crate) mod unit_test_nodes;
-pub(crate) mod versions;
+pub(super) mod access;
+mod declared;
+mod drafts;
+pub(super) mod generic_test;
+mod graph;
+mod parse;
+mod properties;
+mod source_overrides;
+mod sources;
+mod unit_test_nodes;
+pub(super) mod versions;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -39,10 +42,10 @@ const PARALLEL_FROM: usize = 64;
 type Trees = Arc<Vec<(Resource, ConfigTree)>>;
 
 /// What every stage of loading one package reads.
-pub(crate) struct Loader {
+struct Loader {
     pub target: Target,
     pub package: Package,
-    /// Its YAML sees the package's vars and docs.
+    /// The Jinja engine for the package's YAML, which sees the package's vars and docs.
     pub jinja: Arc<Jinja>,
     /// The configs in the package's `dbt_project.yml`, and in the root project's.
     trees: Trees,
@@ -63,13 +66,12 @@ impl Project {
         let jinja = Jinja::new(globals(&project_file, &target, &plain, &packages)?);
         let loaders = Loader::all(&project_file, &target, &jinja, packages)?;
         let root = &loaders[0];
-        let flags = jinja.globals.flags.clone();
 
         let mut warnings = Vec::new();
         let (mut drafts, groups) = drafts::read_all(&loaders, &mut warnings)?;
         map_all(drafts.iter_mut().collect(), |draft| root.parse(draft))?;
         root.warn_of_unused_configs(&drafts, &mut warnings);
-        let own_first = flags["require_ref_searches_node_package_before_root"] == true;
+        let own_first = jinja.globals.flags["require_ref_searches_node_package_before_root"] == true;
         let mut names = Names::new(&drafts, &root.package.name, own_first)?;
         let is_restricted =
             |package: &&Package| package.yaml.get("restrict-access").is_some_and(|is| is.written() == true);
@@ -78,9 +80,8 @@ impl Project {
             AccessRules { groups: &groups, restricted: restricted.map(|package| package.name.as_str()).collect() };
         let (linked, disabled) = graph::link(drafts, &mut names, &access, &mut warnings)?;
 
-        let target_path = project_file.yaml.string("target-path", &jinja)?.unwrap_or_else(|| "target".to_owned());
         Ok(Self {
-            target_path: project_file.root.join(options.target_path.clone().unwrap_or(target_path.into())),
+            target_path: project_file.root.join(project_file.target_path(options, &jinja)?),
             selectors: NamedSelector::read_all(&project_file.root, &jinja)?,
             nodes: root.finish(linked)?,
             target,
@@ -89,14 +90,13 @@ impl Project {
             names,
             groups,
             hooks,
-            flags,
             warnings,
         })
     }
 }
 
 /// Maps `items` in order, on all cores when there are many. The error is that of the first item to have one.
-pub(crate) fn map_all<T: Send, U: Send>(items: Vec<T>, each: impl Fn(T) -> Result<U> + Send + Sync) -> Result<Vec<U>> {
+fn map_all<T: Send, U: Send>(items: Vec<T>, each: impl Fn(T) -> Result<U> + Send + Sync) -> Result<Vec<U>> {
     if items.len() < PARALLEL_FROM {
         return items.into_iter().map(each).collect();
     }
@@ -138,7 +138,7 @@ fn add_docs(files: &[Arc<SourceFile>], prefix: &str, docs: &mut HashMap<String, 
 }
 
 impl Loader {
-    /// One for each package. The root project's is first.
+    /// A loader for each package. The root project's is first.
     fn all(
         project_file: &ProjectFile,
         target: &Target,
@@ -175,14 +175,7 @@ impl Loader {
     }
 
     /// A node with the config that `dbt_project.yml` gives it. The last of its `names` is its own.
-    pub fn draft(
-        &self,
-        resource: Resource,
-        folders: &[String],
-        names: &[&str],
-        place: SourcePlace,
-        body: Body,
-    ) -> Draft {
+    fn draft(&self, resource: Resource, folders: &[String], names: &[&str], place: SourcePlace, body: Body) -> Draft {
         let package = self.package.name.as_str();
         let fqn = [package].into_iter().chain(folders.iter().map(String::as_str)).chain(names.iter().copied());
         let name = names.last().copied().unwrap_or_default();
@@ -193,13 +186,13 @@ impl Loader {
         node.quoting = self.quoting;
         node.original_path = self.package.own_path(&node.path);
         node.configure(settings_for(&self.trees, node));
-        // They are applied last too. This lets the node's own Jinja read them.
+        // The root project's configs are applied again last. Applying them here lets the node's own Jinja read them.
         node.configure(self.root_overrides(node).into_iter().filter(|setting| !setting.adds_up()));
         draft
     }
 
     /// What the root project's `dbt_project.yml` sets for a node of another package. It beats all else.
-    pub(crate) fn root_overrides(&self, node: &Node) -> Vec<Setting> {
+    fn root_overrides(&self, node: &Node) -> Vec<Setting> {
         if node.package() == self.jinja.globals.project_name {
             Vec::new()
         } else {
@@ -235,7 +228,7 @@ impl Loader {
 }
 
 /// The `quoting` of a project, a source or a table, over that which it inherits.
-pub fn quoting(entry: &Yaml, mut quoting: Quoting, jinja: &Arc<Jinja>) -> Result<Quoting> {
+fn quoting(entry: &Yaml, mut quoting: Quoting, jinja: &Arc<Jinja>) -> Result<Quoting> {
     let Some(written) = entry.get("quoting") else { return Ok(quoting) };
     for (part, key) in quoting.iter_mut().zip(["database", "schema", "identifier"]) {
         if let Some(text) = written.string(key, jinja)? {

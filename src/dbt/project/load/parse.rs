@@ -18,7 +18,7 @@ type Relations = HashMap<Reference, Result<Relation>>;
 
 impl Loader {
     /// Completes a draft. An error is one that stops the whole project from loading.
-    pub fn parse(&self, draft: &mut Draft) -> Result<()> {
+    pub(super) fn parse(&self, draft: &mut Draft) -> Result<()> {
         let (observed, outcome) = self.observe(&draft.node, false, Relations::new());
         draft.node.configure(inline_settings(&draft.node, &observed));
         draft.node.configure(self.root_overrides(&draft.node));
@@ -44,7 +44,7 @@ impl Loader {
             }
             Err(error) => {
                 if let Body::Sql(sql) = &node.body {
-                    // So that selecting a parent's descendants reaches the node, and reports the error.
+                    // Read the references off the text, so that selecting a parent's descendants reports the error.
                     let calls = calls(sql);
                     draft.references.extend(calls.iter().filter_map(|call| call.reference()));
                     let mut keywords =
@@ -100,7 +100,7 @@ impl Loader {
     }
 
     /// The configs that hold SQL, once `this` and `ref()` mean what they will when the node runs.
-    pub(crate) fn sql_configs(&self, node: &Node, nodes: &[Node]) -> Vec<Setting> {
+    pub(super) fn sql_configs(&self, node: &Node, nodes: &[Node]) -> Vec<Setting> {
         if !SQL_CONFIGS.iter().any(|key| node.config.contains_key(*key)) {
             return Vec::new();
         }

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 
 /// What one entry says about a node that another file defines.
 #[derive(Debug)]
-pub struct Patch {
+pub(super) struct Patch {
     pub resource: Resource,
     pub package: String,
     pub name: String,
@@ -49,7 +49,7 @@ impl Patch {
 
 /// The content of a properties file.
 #[derive(Debug, Default)]
-pub struct Properties {
+pub(super) struct Properties {
     pub patches: Vec<Patch>,
     pub drafts: Vec<Draft>,
     pub groups: Vec<Json>,
@@ -81,7 +81,7 @@ const DEFERRED: [&str; 10] = [
 
 impl Loader {
     /// Reads one YAML file, but for its unit tests, which depend on other files.
-    pub fn properties(&self, found: &FoundFile, yaml: &Yaml, overrides: &SourceOverrides) -> Result<Properties> {
+    pub(super) fn properties(&self, found: &FoundFile, yaml: &Yaml, overrides: &SourceOverrides) -> Result<Properties> {
         let (mut properties, folders) = (Properties::default(), &found.folders[..]);
         for (section, resource) in PATCHED {
             for entry in yaml.list(section)? {
@@ -109,7 +109,7 @@ impl Loader {
     }
 
     /// An entry, as [`Node::properties`](crate::project::Node::properties) has it.
-    pub(crate) fn properties_of(&self, entry: &Yaml) -> Result<Json> {
+    pub(super) fn properties_of(&self, entry: &Yaml) -> Result<Json> {
         entry.rendered(&self.jinja, &DEFERRED)
     }
 
@@ -175,7 +175,7 @@ impl Loader {
     }
 
     /// The columns of a model's or a source table's entry. Its tests, and theirs, are added to `tests`.
-    pub(crate) fn columns_and_tests(
+    pub(super) fn columns_and_tests(
         &self,
         entry: &Yaml,
         table: &Subject,

@@ -10,10 +10,10 @@ use crate::{Error, Result};
 
 /// By package and source: the entry, and whether it has found its source.
 #[derive(Default)]
-pub(crate) struct SourceOverrides<'a>(HashMap<(String, String), (&'a Yaml, AtomicBool)>);
+pub(super) struct SourceOverrides<'a>(HashMap<(String, String), (&'a Yaml, AtomicBool)>);
 
 impl<'a> SourceOverrides<'a> {
-    /// Adds those of a properties file.
+    /// Adds the overrides of a properties file.
     pub fn add(&mut self, loader: &Loader, file: &'a Yaml) -> Result<()> {
         for entry in file.list("sources")? {
             let Some(package) = entry.string("overrides", &loader.jinja)? else { continue };
@@ -45,7 +45,7 @@ impl<'a> SourceOverrides<'a> {
         Ok(Some(Cow::Owned(source.overlaid(changes).with_list("tables", tables))))
     }
 
-    /// A warning for each that has found no source.
+    /// A warning for each override that has found no source.
     pub fn unused(&self) -> impl Iterator<Item = Error> {
         let unused = self.0.iter().filter(|(_, (_, is_used))| !is_used.load(Ordering::Relaxed));
         unused.map(|((package, source), (entry, _))| {

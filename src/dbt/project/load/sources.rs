@@ -7,7 +7,7 @@ use super::{Loader, quoting};
 use crate::Result;
 use crate::project::config::Setting;
 use crate::project::files::yaml::Yaml;
-use crate::project::node::{Body, Draft, Node, Quoting, Resource};
+use crate::project::node::{Body, Draft, Node, Quoting, Resource, spelled};
 use crate::template::Reference;
 use incx_storage::format::RelationName;
 
@@ -18,7 +18,7 @@ const FRESHNESS: [&str; 3] = ["freshness", FIELD, QUERY];
 
 impl Loader {
     /// Adds a source's tables, and their tests, to `drafts`.
-    pub fn source(&self, entry: &Yaml, folders: &[String], drafts: &mut Vec<Draft>) -> Result<()> {
+    pub(super) fn source(&self, entry: &Yaml, folders: &[String], drafts: &mut Vec<Draft>) -> Result<()> {
         let jinja = &self.jinja;
         let source = entry.name("this source", jinja)?;
         let database = entry.string("database", jinja)?.unwrap_or_else(|| self.target.database.clone());
@@ -67,7 +67,7 @@ fn settings(entry: &Yaml, loader: &Loader) -> Result<Vec<Setting>> {
     if is_set(FIELD) && is_set(QUERY) {
         return Err(entry.error(format!("`{FIELD}` and `{QUERY}` are both set")).with_hint("keep one"));
     }
-    // Either one replaces both of those that are inherited.
+    // Setting `loaded_at_field` or `loaded_at_query` replaces both of those that are inherited.
     if let Some(own) = settings.iter().find(|setting| [FIELD, QUERY].contains(&setting.key.as_str())).cloned() {
         settings.splice(0..0, [FIELD, QUERY].map(|key| Setting { key: key.into(), value: Json::Null, ..own.clone() }));
     }
@@ -97,7 +97,7 @@ impl Node {
         self.fqn.iter().rev().nth(1).map_or("", String::as_str)
     }
 
-    /// Whether it is a source with an `external_location`.
+    /// Whether the node is a source with an `external_location`.
     #[doc(hidden)]
     pub fn reads_files(&self) -> bool {
         matches!(self.body, Body::Files(_))
@@ -120,7 +120,7 @@ fn files(node: &Node, source: &str) -> Result<Option<String>> {
             "identifier" => node.relation.name.clone(),
             "schema" => node.relation.schema.clone(),
             "database" => node.relation.database.clone(),
-            _ => option(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))?,
+            _ => option(name).map(spelled)?,
         };
         Some(if is_sql { text.replace('\'', "''") } else { text })
     };

@@ -15,7 +15,7 @@ use crate::template::{Reference, SourcePlace};
 use crate::{Error, Result};
 
 impl Loader {
-    /// `versioned` holds the patches of the package's models that have versions.
+    /// The nodes of one unit test. `versioned` holds the patches of the package's models that have versions.
     pub(crate) fn unit_tests(&self, entry: &Yaml, folders: &[String], versioned: &[&Patch]) -> Result<Vec<Draft>> {
         let name = entry.name("this unit test", &self.jinja)?;
         let model =

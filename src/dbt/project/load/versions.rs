@@ -12,28 +12,28 @@ use crate::project::node::spelled;
 
 /// One of a model's `versions`.
 #[derive(Debug)]
-pub struct ModelVersion {
+pub(super) struct ModelVersion {
     pub number: Json,
     pub latest: Json,
-    /// The stems that its file may have, the first that exists being the one.
+    /// The stems that the version's file may have. The first that exists is used.
     pub stems: Vec<String>,
 }
 
 /// A version's YAML.
-pub struct Entries {
+pub(super) struct Entries {
     pub own: Yaml,
     /// An entry with just the model's columns that the version describes anew. Their tests still apply.
     pub replaced_columns: Yaml,
 }
 
-/// As numbers if both are, and otherwise as text.
-pub fn compare(a: &Json, b: &Json) -> Ordering {
+/// Compares two versions: as numbers if both are, and otherwise as text.
+pub(crate) fn compare(a: &Json, b: &Json) -> Ordering {
     let (a, b) = (spelled(a), spelled(b));
     a.parse::<f64>().ok().zip(b.parse().ok()).map_or_else(|| a.cmp(&b), |(a, b)| a.total_cmp(&b))
 }
 
 impl Loader {
-    pub fn versions(&self, name: &str, model: &Yaml) -> Result<Vec<(ModelVersion, Entries)>> {
+    pub(super) fn versions(&self, name: &str, model: &Yaml) -> Result<Vec<(ModelVersion, Entries)>> {
         let listed = model.list("versions")?;
         let mut numbers = Vec::<Json>::new();
         for version in listed {
@@ -89,7 +89,7 @@ fn entries(model: &Yaml, version: &Yaml) -> Result<Entries> {
 }
 
 /// Whether an item passes a map's `include` and `exclude`. An `include` that is no list, such as `all`, takes any.
-pub(crate) fn is_included(filter: &Json, item: &str) -> bool {
+pub(super) fn is_included(filter: &Json, item: &str) -> bool {
     let lists = |key: &str| filter[key].as_array().map(|items| items.iter().any(|listed| spelled(listed) == item));
     lists("include").unwrap_or(true) && !lists("exclude").unwrap_or(false)
 }

@@ -70,7 +70,7 @@ impl Project {
         self.replace_artifact(relative.as_ref(), &mut |out| out.write_all(text.as_bytes()))
     }
 
-    /// The same for JSON.
+    /// Like [`Self::write_artifact`], for JSON.
     #[doc(hidden)]
     pub fn write_json(&self, relative: impl AsRef<Path>, value: &Json) -> Result<PathBuf> {
         let mut value = value.clone();

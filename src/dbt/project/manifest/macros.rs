@@ -21,7 +21,7 @@ pub(in crate::project) struct Macro<'a> {
 /// The macros of a project and its packages, which it names by their index.
 pub(in crate::project) struct MacroGraph<'a> {
     pub macros: Vec<Macro<'a>>,
-    /// By name, and also by the name that `adapter.dispatch()` finds them under.
+    /// The macros by name, and also by the name that `adapter.dispatch()` finds them under.
     by_name: HashMap<&'a str, Vec<usize>>,
     packages: BTreeSet<&'a str>,
 }

@@ -16,8 +16,7 @@ use std::path::{Path, PathBuf};
 use md5::{Digest, Md5};
 use serde_json::{Map, Value as Json, json};
 
-pub use self::artifacts::invocation_id;
-pub use self::artifacts::{read_artifact, timestamp};
+pub use self::artifacts::{invocation_id, read_artifact, timestamp};
 pub(super) use self::macros::MacroGraph;
 pub use self::secrets::Secrets;
 use super::{HookTime, Node, NodeId, Project, ProjectHook};
@@ -89,7 +88,7 @@ impl Manifest {
         Self { nodes, rest: rest.to_string() }
     }
 
-    /// Saves it in the project's target folder, with the SQL of the nodes that were compiled, and gives its path.
+    /// Saves the manifest in the target folder, with the SQL of the nodes that were compiled, and gives its path.
     pub fn write(&self, project: &Project, compiled: &HashMap<NodeId, String>) -> Result<PathBuf> {
         let mut metadata = project.artifact_metadata("manifest/v12");
         metadata["project_name"] = project.name().into();
@@ -118,7 +117,7 @@ impl Manifest {
 }
 
 impl Node {
-    /// Where its SQL goes in the target folder, under `compiled` or `run`.
+    /// Where the node's SQL goes in the target folder, under `compiled` or `run`.
     #[doc(hidden)]
     pub fn sql_file(&self, folder: &str) -> PathBuf {
         Path::new(folder).join(self.package()).join(self.compiled_path())
@@ -126,7 +125,7 @@ impl Node {
 }
 
 impl ProjectHook {
-    /// dbt's name for it.
+    /// dbt's name for the hook.
     #[doc(hidden)]
     pub fn name(&self, time: HookTime) -> String {
         format!("{}-{}-{}", self.package, time.key(), self.index)
@@ -141,7 +140,7 @@ impl ProjectHook {
 impl Project {
     /// One of the `flags` in `dbt_project.yml`, or null.
     pub fn flag(&self, name: &str) -> &Json {
-        &self.flags[name]
+        &self.jinja.globals.flags[name]
     }
 
     fn edges(&self, ends: fn(&Node) -> &Vec<NodeId>) -> Map<String, Json> {
@@ -149,7 +148,7 @@ impl Project {
         listed.map(|node| (node.unique_id.clone(), json!(self.listed_ids(ends(node))))).collect()
     }
 
-    /// The unique ids of those of these nodes that the manifest holds.
+    /// The unique ids of these nodes, but for any that the manifest leaves out.
     fn listed_ids(&self, ids: &[NodeId]) -> Vec<&str> {
         let listed = ids.iter().map(|&id| self.node(id)).filter(|node| section(node).is_some());
         listed.map(|node| node.unique_id.as_str()).collect()

@@ -17,21 +17,20 @@ impl Secrets {
     #[doc(hidden)]
     pub const MASK: &str = "*****";
 
-    /// Those in this process's environment.
+    /// The secrets in this process's environment.
     pub fn of_process() -> Self {
         Self::among(
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())),
         )
     }
 
-    /// Those among these variables.
-    #[doc(hidden)]
-    pub fn among(named: impl Iterator<Item = (String, String)>) -> Self {
+    /// The secrets among these variables.
+    pub(crate) fn among(named: impl Iterator<Item = (String, String)>) -> Self {
         let secret = named.filter(|(name, value)| name.to_uppercase().starts_with(PREFIX) && !value.trim().is_empty());
         Self(secret.map(|(_, value)| value).collect()).longest_first()
     }
 
-    /// One secret may be part of another.
+    /// Puts the longest secrets first, since one may be part of another.
     fn longest_first(mut self) -> Self {
         self.0.sort_by_key(|secret| Reverse(secret.len()));
         self

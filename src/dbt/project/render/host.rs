@@ -27,7 +27,7 @@ pub(crate) struct Renderer<'a> {
 }
 
 impl<'a> Renderer<'a> {
-    /// A reference that is not among `relations` stands for the node itself, as in dbt.
+    /// A session for a node. A reference that is not among `relations` stands for the node itself, as in dbt.
     pub fn session(&self, node: &'a Node, phase: Phase, is_incremental: bool, relations: Relations) -> Session<'a> {
         let context = NodeContext {
             phase,
@@ -117,7 +117,7 @@ pub(super) struct Running<'a> {
     pub package: &'a str,
     pub node: Option<&'a Node>,
     pub rendering: &'a Rendering,
-    /// Whether it is an ephemeral model within another node.
+    /// Whether the node is an ephemeral model within another node.
     pub is_inlined: bool,
 }
 
@@ -209,8 +209,7 @@ impl Host for Running<'_> {
             if let Some(called) = entry.pointer_mut("/depends_on/macros") {
                 *called = called_macros(node, &macros).into();
             }
-            let declared = || format!("{}s", node.resource_type().replace("query", "querie"));
-            graph[section(node).map_or_else(declared, str::to_owned)][&node.unique_id] = entry;
+            graph[section(node).unwrap_or(node.resource.section())][&node.unique_id] = entry;
         }
         Some(from_json(&graph))
     }
@@ -246,12 +245,12 @@ impl Project {
 }
 
 impl Node {
-    /// The relation of its name in the lake.
+    /// The node's relation in the lake.
     pub(super) fn stored(&self, dialect: Dialect) -> Relation {
         Relation::stored(&self.relation, dialect).with_quoting(self.quoting)
     }
 
-    /// The relation that others read it by.
+    /// The relation that other nodes read this one by.
     fn as_input(&self, dialect: Dialect) -> Result<Relation> {
         let stored = self.stored(dialect);
         match &self.body {

@@ -1,4 +1,4 @@
-//! A node's SQL, and the way back from a place in it to the user's file.
+//! Renders a node's Jinja to SQL, and maps a place in that SQL back to the user's file.
 
 mod host;
 mod outline;
@@ -7,15 +7,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-pub(crate) use host::Renderer;
+pub(super) use host::Renderer;
 use host::Running;
 use itertools::Itertools;
 use serde_json::{Map, Value as Json};
 
 use super::node::{Body, Node, NodeId};
 use super::{NodeKind, Project};
-pub(crate) use crate::template::Overrides;
-use crate::template::{Excerpt, Session, SourceFile, SourceMap, SourcePlace, Warehouse, from_json, sql_identifier};
+use crate::template::{
+    Excerpt, Overrides, Session, SourceFile, SourceMap, SourcePlace, Warehouse, from_json, sql_identifier,
+};
 use crate::{Error, Result};
 use incx_storage::format::{Cte, Dialect, Query, RelationName};
 
@@ -38,9 +39,9 @@ pub struct Rendering {
 /// What stands in for a node that another one reads.
 #[derive(Clone, Debug)]
 pub enum Input {
-    /// Its rows that meet a condition. `.render()` gives all of them.
+    /// The node's rows that meet a condition. `.render()` gives all of them.
     Where(String),
-    /// Its columns, with no rows.
+    /// The node's columns, with no rows.
     Empty,
     /// Any SQL that can follow `from`.
     Sql(String),
@@ -70,11 +71,11 @@ pub enum TextOf<'a> {
 pub struct Rendered {
     /// The query, with the ephemeral models that it reads.
     pub query: Query,
-    /// What its Jinja printed, logged for the user or warned of.
+    /// What the Jinja printed, logged for the user or warned of.
     pub logs: Vec<String>,
     place: SourcePlace,
     origins: Vec<(String, SourcePlace)>,
-    /// A generic test has none, since its text is in no file.
+    /// Where each part of the SQL came from. A generic test has no map, since its text is in no file.
     map: Option<SourceMap>,
     cte_maps: Vec<Option<SourceMap>>,
 }

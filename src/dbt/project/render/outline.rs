@@ -10,9 +10,9 @@ use crate::template::Phase;
 pub struct Outline<'a> {
     /// The model's file.
     pub written: &'a str,
-    /// Every `ref()` and `source()` in it is one word, so that it is the same on every target.
+    /// The query, with one word for every `ref()` and `source()`, so that it is the same on every target.
     pub sql: String,
-    /// What those refer to, in order.
+    /// What the `ref()` and `source()` calls refer to, in order.
     pub references: String,
 }
 

@@ -10,14 +10,14 @@ use crate::{Error, Result};
 /// Which tests come with the nodes that a criterion picks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Indirect {
-    /// Those that read any of them.
+    /// The tests that read any picked node.
     #[default]
     Eager,
-    /// Those that read nothing else.
+    /// The tests that read only picked nodes.
     Cautious,
-    /// Those that read nothing else but their ancestors and sources.
+    /// The tests that read only picked nodes, their ancestors and sources.
     Buildable,
-    /// None.
+    /// No tests.
     Empty,
 }
 
@@ -53,16 +53,16 @@ pub(super) enum Operator {
 /// A pattern with its graph operators.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Criterion {
-    /// How messages name it.
+    /// How messages name the criterion.
     pub text: String,
     pub method: String,
     pub value: String,
-    /// How many edges up and down it reaches.
+    /// How many edges up and down the criterion reaches.
     pub parents: usize,
     pub children: usize,
     /// `@`: also the descendants, and all their ancestors.
     pub with_inputs: bool,
-    /// In place of the command's.
+    /// The criterion's own indirect selection, in place of the command's.
     pub indirect: Option<Indirect>,
 }
 

@@ -45,13 +45,13 @@ pub struct Selection {
     pub unmatched: Vec<Error>,
 }
 
-/// Whether each of the project's nodes is in.
+/// Whether each of the project's nodes is in the set.
 type Set = Vec<bool>;
 
 #[derive(Clone)]
 struct Picked {
     nodes: Set,
-    /// Those, and the tests that read any of them.
+    /// The picked nodes, and the tests that read any of them.
     candidates: Set,
 }
 
@@ -63,7 +63,7 @@ impl Project {
             // An unset shell variable must not turn a narrow run into a full one.
             return Err(Error::project("the selector is empty").with_hint("leave `--select` out to select everything"));
         }
-        let by_default = self.flags["indirect_selection"].as_str().map(str::parse).transpose()?;
+        let by_default = self.flag("indirect_selection").as_str().map(str::parse).transpose()?;
         let indirect = selectors.indirect.or(by_default).unwrap_or_default();
         let mut picker =
             Picker { project: self, state: selectors.state, indirect, named: HashMap::new(), warnings: Vec::new() };

@@ -1,4 +1,4 @@
-//! `selectors.yml`.
+//! The named selectors of `selectors.yml`.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub(in crate::project) struct NamedSelector {
     pub name: String,
-    /// Its whole entry, after Jinja.
+    /// The selector's whole entry, after Jinja.
     pub entry: Json,
     pub(super) expression: Expression,
 }
@@ -43,7 +43,7 @@ impl NamedSelector {
         Ok(selectors)
     }
 
-    /// Whether it applies when a command has no selectors of its own.
+    /// Whether the selector applies when a command has no selectors of its own.
     pub(super) fn is_default(&self) -> bool {
         is_true(&self.entry["default"])
     }

@@ -25,7 +25,7 @@ pub(super) const ASPECTS: [(&str, Aspect); 5] = [
 ];
 
 const NAME_CONFIGS: [&str; 3] = ["database", "schema", "alias"];
-/// As in dbt, these say how a node is found and not what it holds. The rest are compared as the node's own keys.
+/// Configs that say how a node is found and not what it holds. The rest are compared as the node's own keys.
 const IDLE_CONFIGS: [&str; 6] = ["tags", "group", "enabled", "freshness", "loaded_at_field", "loaded_at_query"];
 
 pub(super) fn anything(pair: &Pair) -> bool {
@@ -54,7 +54,7 @@ fn body(Pair { old, new, is_by_incx }: &Pair) -> bool {
             ["model", "given", "expect", "overrides"].iter().any(|key| !same(&old[key], &new[key]))
         }
         Some("seed" | "unit_test") => old["checksum"] != new["checksum"],
-        // Its arguments are in its id.
+        // A generic test's arguments are in its id.
         _ if new.get("test_metadata").is_some() => false,
         _ => !same_text(&code(old), &code(new)),
     }
@@ -89,7 +89,7 @@ fn persisted_descriptions(Pair { old, new, .. }: &Pair) -> bool {
         || (persists("columns") && !same_columns(old, new, &["description"]))
 }
 
-/// The configs that name it. Its name itself differs from target to target.
+/// Whether the configs that name the node differ. The name itself differs from target to target.
 fn relation(pair: &Pair) -> bool {
     match pair.new["resource_type"].as_str() {
         Some("source") => pair.old["identifier"] != pair.new["identifier"] || pair.old["schema"] != pair.new["schema"],

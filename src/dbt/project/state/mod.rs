@@ -108,7 +108,7 @@ impl State {
         })
     }
 
-    /// Where the earlier run stored those of these nodes that it knew.
+    /// Where the earlier run stored each of these nodes that it knew.
     #[doc(hidden)]
     pub fn relations(&self, project: &Project, nodes: &[NodeId]) -> Result<Vec<(NodeId, RelationName)>> {
         let earlier = &self.manifest()?["nodes"];

@@ -1,4 +1,5 @@
-//! What a profile does to the warehouse's session. Whatever would change answers is refused, where it would.
+//! A profile's session settings, plugins, attached databases and S3 endpoint. incx applies none of them, and so refuses
+//! the profile or the source whose answers one of them would change.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ const PLUGINS: [&str; 8] = ["delta", "excel", "glue", "gsheet", "iceberg", "moth
 
 /// What the profile reaches that is not in the lake.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ExternalAccess {
+pub(crate) struct ExternalAccess {
     /// The names of attached databases, in lower case.
     attached: Vec<String>,
     /// Whether `s3://` means another server to the profile than it does to incx.

@@ -1,4 +1,6 @@
-//! The profile. Only the few settings that incx uses are evaluated, so credentials need not even be set.
+//! Where and in which dialect a project is built, as its profile in `profiles.yml` says.
+//!
+//! Only the few settings that incx uses are evaluated, so credentials need not even be set.
 
 mod external;
 
@@ -49,9 +51,8 @@ pub struct Target {
     details: Vec<(&'static str, String)>,
     /// The profile's settings that dbt's `target` would have, and this one lacks.
     withheld: Vec<&'static str>,
-    #[doc(hidden)]
-    pub external: ExternalAccess,
-    /// Whether its `type` is `duckdb`.
+    pub(crate) external: ExternalAccess,
+    /// Whether the target's `type` is `duckdb`.
     is_dbt_duckdb: bool,
 }
 
@@ -151,8 +152,7 @@ impl Target {
     }
 
     /// Jinja's `target`. Its type is the dialect, since that is what projects branch on.
-    #[doc(hidden)]
-    pub fn to_value(&self) -> Value {
+    pub(crate) fn to_value(&self) -> Value {
         Record::target(
             [
                 ("name", Value::from(&self.name)),
