@@ -96,7 +96,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Whether it leaves every answer as it was.
+    /// Whether the operation leaves every answer as it was.
     pub fn is_upkeep(self) -> bool {
         matches!(self, Self::Record | Self::Compact | Self::Vacuum)
     }
@@ -110,7 +110,7 @@ pub enum Definition {
         cluster_by: Vec<String>,
     },
     View(View),
-    /// The name is free.
+    /// The table or view was dropped, and its name is free.
     Dropped,
 }
 
@@ -120,27 +120,27 @@ pub struct View {
     pub query: Query,
     pub dialect: Dialect,
     pub namespace: Option<(String, String)>,
-    /// Where its relative file paths start, if it has any, for a reader with no project. It may be `..` from the lake.
+    /// Where the view's relative file paths start, if any, for a reader with no project. It may be `..` from the lake.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Commit {
-    /// Tells a writer whether a commit is its own.
+    /// A random id, which tells a writer whether a commit is its own.
     pub id: Uuid,
-    /// The id of the commit before it.
+    /// The id of the previous commit.
     pub parent: Option<Uuid>,
     pub table: Uuid,
     pub version: Version,
-    /// Always later than its parent's, whatever the writers' clocks say.
+    /// The commit's time, which is always later than its parent's, whatever the writers' clocks say.
     pub time: DateTime<Utc>,
     pub operation: Operation,
     pub rows: RowCounts,
-    /// The table's rows afterwards.
+    /// How many rows the table has after the commit.
     pub live_rows: u64,
     pub definition: Definition,
-    /// Each replaces any entry with its path, which is how a deletion vector shrinks or goes.
+    /// Data files to add. Each replaces any entry with its path, which is how a deletion vector shrinks or goes.
     pub add: Vec<Arc<DataFile>>,
     /// The paths of data files and index runs that leave.
     pub remove: Vec<String>,
@@ -148,11 +148,11 @@ pub struct Commit {
     pub deletes: BTreeMap<String, Deletes>,
     pub add_index: Vec<Arc<IndexRun>>,
     pub origin: Origin,
-    /// A difference from the last commit's inputs.
+    /// The build's inputs, as a difference from the last commit's.
     pub inputs: Inputs,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retention_seconds: Option<u64>,
-    /// Set when it expires versions.
+    /// Set when the commit expires versions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oldest: Option<Oldest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -165,7 +165,7 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// The data files, deletion vectors and index runs that it brings into the table.
+    /// The data files, deletion vectors and index runs that the commit brings into the table.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         let files = self.add.iter().flat_map(|file| file.paths());
         files

@@ -5,7 +5,7 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 use crate::{Error, Result};
 
 /// The first byte of a file of deletion vectors.
-pub const FILE_VERSION: u8 = 1;
+pub(crate) const FILE_VERSION: u8 = 1;
 /// The bytes around a vector that its recorded size leaves out: the length before it and the checksum after it.
 pub const FRAME: u64 = 8;
 const MAGIC: [u8; 4] = 1_681_511_377_u32.to_le_bytes();

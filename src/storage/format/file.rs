@@ -22,7 +22,7 @@ pub fn checksum<'a>(pieces: impl IntoIterator<Item = &'a bytes::Bytes>) -> u32 {
     hasher.finalize()
 }
 
-/// One micro-partition.
+/// One Parquet file of a table's rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
     pub path: String,
@@ -33,19 +33,19 @@ pub struct DataFile {
     pub footer: u64,
     /// Physical rows, deleted ones included.
     pub rows: u64,
-    /// Each of its live rows was already a row of the table at this version.
+    /// Each of the file's live rows was already a row of the table at this version.
     pub added: Version,
     /// One entry for each column that the file holds.
     pub stats: BTreeMap<FieldId, ColumnStats>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletes: Option<Deletes>,
-    /// A column in which each of its values, NULL aside, was in no other row of the table when the row was written.
+    /// A column in which each of this file's values, NULL aside, was in no other row of the table when written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub distinct: Option<FieldId>,
 }
 
 impl DataFile {
-    /// Its own, and its deletion vector's.
+    /// The paths of the file and of its deletion vector.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.path).chain(self.deletes.as_ref().map(|deletes| &deletes.path))
     }
@@ -73,7 +73,7 @@ pub struct IndexRun {
     pub entries: u64,
     /// The CRC-32 of the whole file.
     pub checksum: u32,
-    /// The files that it covers, in the order in which their rows are numbered.
+    /// The data files that the run covers, in the order in which their rows are numbered.
     pub files: Vec<IndexedFile>,
 }
 
@@ -86,16 +86,16 @@ pub struct IndexedFile {
 /// A file whose rows `incx load` has put in the table, or found there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadedFile {
-    /// Absolute, or a URL.
+    /// An absolute path, or a URL.
     pub path: String,
-    /// Its size and ETag. While they stay the same, the file need not be read to know its content.
+    /// The file's size and ETag. While they stay the same, the file need not be read to know its content.
     pub identity: String,
-    /// A hash of its bytes, decompressed.
+    /// A hash of the file's bytes, decompressed.
     pub content: String,
-    /// The `name=value` folders that gave its rows further columns.
+    /// The `name=value` folders that gave the file's rows further columns.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub partition: String,
-    /// Its rows were not added, since another file with the same content had been.
+    /// Set when the file's rows were not added, since another file with the same content had been.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub copy: bool,
 }

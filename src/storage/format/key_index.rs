@@ -65,7 +65,7 @@ impl Layout {
         Self { entries, buckets: (entries / ENTRIES_PER_BUCKET).max(1).next_multiple_of(PARTS as u64) }
     }
 
-    /// The bucket of a hash, or of an entry's word. It grows with the hash.
+    /// The bucket of a hash, or of an entry's word. A larger hash never has an earlier bucket.
     pub fn bucket(self, hash: u64) -> u64 {
         ((hash >> 32) * self.buckets) >> 32
     }

@@ -55,7 +55,7 @@ fn annotated_node(node: &TypePtr, annotation: &mut dyn FnMut(&Type) -> Option<Op
 }
 
 /// Whether a leaf has the type of a bare NULL.
-pub fn has_untyped(field: &FieldRef) -> bool {
+pub(super) fn has_untyped(field: &FieldRef) -> bool {
     let mut found = false;
     retyped_field(field, &mut |leaf| {
         found |= leaf.is_null();

@@ -59,7 +59,7 @@ pub struct Coverage {
     /// A hash of the query without its window.
     pub shape: String,
     pub window: Vec<Condition>,
-    /// Each of those rows is also known to have a key of its own, which is not NULL.
+    /// Set when each covered row is also known to have a key of its own, which is not NULL.
     pub distinct: bool,
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
-/// Whose meaning SQL has.
+/// The database whose syntax and semantics SQL follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
@@ -50,9 +50,9 @@ pub struct Query {
 /// A named part of a [`Query`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cte {
-    /// The bare table name that reads it.
+    /// The bare table name that reads the CTE.
     pub name: String,
-    /// Its `select`.
+    /// The CTE's `select`.
     pub sql: String,
 }
 

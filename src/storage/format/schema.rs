@@ -42,7 +42,7 @@ pub enum ColumnType {
     TimestampTzNs,
     /// Snowflake's `timestamp_tz`: an instant in nanoseconds, and an offset from UTC.
     TimestampOffset,
-    /// In a file, a struct of months, days and nanoseconds. Parquet's own has neither signs nor microseconds.
+    /// Stored as a struct of months, days and nanoseconds, since Parquet's interval has neither signs nor microseconds.
     Interval,
     List(Box<ColumnType>),
     Struct(Vec<(String, ColumnType)>),
@@ -238,7 +238,7 @@ pub struct Column {
     /// The digits of a second that a declared type such as `timestamp(3)` keeps of what statements store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fraction: Option<u32>,
-    /// Declared `not null`.
+    /// Set when the column is declared `not null`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
     /// The SQL for a value that an `insert` leaves out.
@@ -250,7 +250,7 @@ pub struct Column {
     /// Set while the column, or a part of it, has had only NULLs of no type. The first batch with a type retypes it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub untyped: bool,
-    /// DuckDB's name for the type that a query reads it as, if that is or holds a `uuid`, an `enum` or an unsigned integer.
+    /// The DuckDB type that a query reads the column as, if that is or holds a `uuid`, an `enum` or an unsigned integer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub declared: Option<String>,
 }

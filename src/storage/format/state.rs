@@ -31,12 +31,12 @@ pub struct TableState {
     pub restores: Vec<Version>,
     pub retention_seconds: Option<u64>,
     pub definition: Definition,
-    /// In the order of `added`.
+    /// The data files, in the order of [`DataFile::added`].
     pub files: Vec<Arc<DataFile>>,
     pub index: Vec<Arc<IndexRun>>,
     pub origin: Origin,
     pub inputs: Inputs,
-    /// In the order of their loading.
+    /// The files that `incx load` has taken, in the order of their loading.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loaded: Vec<Arc<LoadedFile>>,
 }
@@ -79,13 +79,13 @@ impl TableState {
         self.files.iter().map(|file| file.live_rows()).sum()
     }
 
-    /// Its data files, deletion vectors and index runs.
+    /// The paths of the table's data files, deletion vectors and index runs.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         self.files.iter().flat_map(|file| file.paths()).chain(self.index.iter().map(|run| &run.path))
     }
 
     /// Whether a commit whose version has expired is in this state's history, if that can still be told.
-    pub fn descends_from(&self, commit: &Commit) -> Option<bool> {
+    pub(crate) fn descends_from(&self, commit: &Commit) -> Option<bool> {
         match self.recent.iter().rev().nth((self.version.0 - commit.version.0) as usize) {
             Some(id) => Some(*id == commit.id),
             None => (self.oldest.time <= commit.time).then_some(false),
@@ -93,7 +93,7 @@ impl TableState {
     }
 
     /// The commit that turns this state into `next`.
-    pub fn commit_to(&self, next: &Self, operation: Operation) -> Commit {
+    pub(crate) fn commit_to(&self, next: &Self, operation: Operation) -> Commit {
         let before: HashMap<_, _> = self.files.iter().map(|file| (&file.path, file)).collect();
         let is_kept = |file: &&Arc<DataFile>| before.get(&file.path).is_some_and(|old| old.added == file.added);
         let redeleted = next.files.iter().filter(is_kept).filter(|file| before[&file.path].deletes != file.deletes);

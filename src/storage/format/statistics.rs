@@ -76,14 +76,14 @@ pub struct ColumnStats {
     pub min: Option<Bound>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max: Option<Bound>,
-    /// The lower bound may be below every value, as a shortened text is.
+    /// Set when the lower bound may be below every value, as a shortened text is.
     #[serde(default, skip_serializing_if = "<&bool>::not")]
     pub loose_min: bool,
     #[serde(default, skip_serializing_if = "<&bool>::not")]
     pub loose_max: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nulls: Option<u64>,
-    /// For floats. Parquet's bounds leave NaN out, so a column has bounds only when this is zero.
+    /// How many floats are NaN. Parquet's bounds leave NaN out, so a column has bounds only when this is zero.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nans: Option<u64>,
     /// Set when a table's file holds the column's times, and so its bounds, in nanoseconds.
@@ -97,7 +97,7 @@ impl ColumnStats {
         Self { nulls: Some(rows), ..Self::default() }
     }
 
-    /// Those of a table's file, in the unit of its column's type. Bounds on instants say nothing of offsets.
+    /// These statistics of a table's file, in the unit of its column's type. Bounds on instants say nothing of offsets.
     pub fn in_unit_of(mut self, kind: &ColumnType) -> Self {
         use ColumnType::{TimeNs, TimestampNs, TimestampOffset, TimestampTzNs};
         if matches!(kind, TimeNs | TimestampNs | TimestampTzNs | TimestampOffset) && !self.nanos {

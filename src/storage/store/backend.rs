@@ -91,7 +91,7 @@ impl Shared {
 /// The store behind one lake, or behind one source's files.
 pub struct Backend {
     pub files: Arc<dyn ObjectStore>,
-    /// `None` for the local disk.
+    /// The bucket's name, or `None` for the local disk.
     pub bucket: Option<String>,
     pub root: Path,
     pub cache: Option<Cache>,

@@ -21,11 +21,11 @@ use super::{Place, profile};
 use crate::{Error, Result};
 
 const DEFAULT_MEGABYTES: u64 = 5_000;
-/// Data, deletion vectors and index runs. Their names are unique, and they are never rewritten.
+/// The extensions of data files, deletion vectors and index runs. Their names are unique, and they are never rewritten.
 const IMMUTABLE: [&str; 3] = ["parquet", "bin", "keys"];
 /// Sizes are rounded up to this, which also bounds the number of extents.
 const UNIT_BYTES: u64 = 64 << 10;
-/// It gains a byte for each unit added since the last sweep, so that a run need not measure the cache.
+/// A file that gains a byte for each unit added since the last sweep, so that a run need not measure the cache.
 const LEDGER: &str = "added";
 
 #[derive(Clone)]
@@ -49,7 +49,7 @@ impl Place {
 }
 
 impl Cache {
-    /// `None` if it is turned off, or there is no home folder for it.
+    /// The cache, or `None` if it is turned off, or there is no home folder for it.
     pub fn of(shared: &Shared) -> Result<Option<Self>> {
         let env = shared.env();
         let megabytes = env.get("INCX_CACHE_MB").map_or(Ok(DEFAULT_MEGABYTES), |megabytes| megabytes.parse());

@@ -13,7 +13,7 @@ use super::failure::is_absent;
 use super::{Entry, Place, durable, s3};
 use crate::{Error, Result};
 
-/// A bucket cannot rename a folder, so this is in one for as long as its files are arriving.
+/// A bucket cannot rename a folder, so a file of this name is in the folder for as long as its files are arriving.
 const INCOMPLETE: &str = "_INCOMPLETE";
 const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
@@ -154,7 +154,7 @@ impl Place {
         }
     }
 
-    /// Holds one part in memory at a time.
+    /// Uploads a local file, with one part in memory at a time.
     async fn upload_file(&self, path: PathBuf) -> Result<()> {
         let (store, failed) = (&self.store, |error: object_store::Error| self.failed("write", &error));
         let unreadable = |error: io::Error| Error::storage(format!("cannot read `{}`: {error}", path.display()));

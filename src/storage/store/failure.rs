@@ -18,7 +18,8 @@ pub fn is_absent(error: &object_store::Error) -> bool {
     matches!(error, object_store::Error::NotFound { .. }) && code(&error.to_string()) != Some("NoSuchBucket")
 }
 
-/// A vacuum can take a file that is being written. That counts as a missing file, so the writer starts again.
+/// The error for a failed local call. A vacuum can take a file that is being written: that counts as a missing file, so
+/// the writer starts again.
 pub fn failure_on_disk(error: &(dyn Cause + 'static)) -> Error {
     let is_gone = causes(error)
         .filter_map(|cause| cause.downcast_ref())

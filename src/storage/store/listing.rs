@@ -30,7 +30,7 @@ pub struct Entry {
 pub struct Listed {
     pub place: Place,
     pub size: u64,
-    /// It changes whenever the file's bytes may have.
+    /// A text that changes whenever the file's bytes may have.
     pub identity: String,
 }
 
@@ -77,7 +77,7 @@ impl Place {
     }
 
     /// The folders in this one.
-    pub async fn folders(&self) -> Result<Vec<Self>> {
+    pub(crate) async fn folders(&self) -> Result<Vec<Self>> {
         Ok(self.children().await?.common_prefixes.into_iter().map(|path| self.at(path)).collect())
     }
 
@@ -91,7 +91,7 @@ impl Place {
         listing.await.map_err(|error| self.failed("list", &error))
     }
 
-    /// `None` for the marker that some tools store as the folder itself.
+    /// An object's path from this folder, or `None` for the marker that some tools store as the folder itself.
     pub(super) fn path_to(&self, object: &ObjectMeta) -> Option<String> {
         let path = object.location.prefix_match(&self.path)?.map(|name| name.as_ref().to_owned()).join("/");
         (!path.is_empty()).then_some(path)
@@ -102,7 +102,7 @@ impl Place {
         Ok(self.at(path.map_err(|error| self.failed("list", &error))?))
     }
 
-    /// Unlike the store's own listing, this shows the staging files that a crash leaves behind.
+    /// Lists a local folder. Unlike the store's own listing, this shows the staging files that a crash leaves behind.
     fn walk(&self) -> Result<Vec<Entry>> {
         let (root, mut entries) = (self.on_disk()?, Vec::new());
         for found in WalkDir::new(&root).min_depth(1) {
@@ -125,7 +125,7 @@ pub(super) fn with_slashes(relative: &Path) -> String {
     relative.iter().map(|name| name.to_string_lossy()).join("/")
 }
 
-/// The change time is part of it, since a copy can keep a file's size and modification time.
+/// A local file's identity. The change time is part of it, since a copy can keep a file's size and modification time.
 #[cfg(unix)]
 pub(super) fn identity(file: &Metadata) -> String {
     use std::os::unix::fs::MetadataExt;

@@ -98,7 +98,7 @@ impl Place {
         self.store.shared.requests()
     }
 
-    /// Where it is on this machine, unless it is in a bucket.
+    /// The path on this machine, unless the place is in a bucket.
     pub fn local_path(&self) -> Option<PathBuf> {
         self.on_disk().ok().filter(|_| !self.is_remote())
     }

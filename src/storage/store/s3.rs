@@ -10,9 +10,9 @@ use url::Url;
 use super::profile::Profile;
 use crate::{Error, Result};
 
-/// Enough to ride out throttling, and few enough that a wrong endpoint fails within seconds.
+/// Enough attempts to ride out throttling, and few enough that a wrong endpoint fails within seconds.
 const DEFAULT_ATTEMPTS: usize = 6;
-/// It covers the body too, and many transfers may share a slow link.
+/// The timeout is long because it covers the body too, and many transfers may share a slow link.
 const DEFAULT_TIMEOUT: &str = "120s";
 const RETRY_FOR: Duration = Duration::from_secs(300);
 
@@ -24,7 +24,7 @@ const PROFILE_CREDENTIALS: [(&str, Key); 6] = [
     ("role_arn", Key::RoleArn),
     ("role_session_name", Key::RoleSessionName),
 ];
-/// Passing over one of these would act as someone else.
+/// Ways to get credentials that incx lacks. Ignoring one of them would make requests as someone else.
 const UNSUPPORTED: [&str; 5] =
     ["source_profile", "credential_source", "sso_session", "sso_start_url", "credential_process"];
 
@@ -47,7 +47,7 @@ pub fn split_url(location: &str) -> Result<Option<(&str, &str)>> {
     Ok(Some((bucket, key)))
 }
 
-/// Makes no request.
+/// A client for a bucket. No request is made yet.
 pub fn connect(bucket: &str, env: &HashMap<String, String>) -> Result<AmazonS3> {
     let attempts = env.get("AWS_MAX_ATTEMPTS").map_or(Ok(DEFAULT_ATTEMPTS), |attempts| attempts.parse());
     let attempts = attempts.map_err(|_| Error::project("AWS_MAX_ATTEMPTS must be a whole number"))?;
@@ -64,7 +64,7 @@ pub fn no_credentials() -> Error {
     )
 }
 
-/// Variables come before the profile, and credentials come from one of the two, never from both.
+/// The client's settings. Variables come before the profile, and credentials come from one of the two, never from both.
 fn settings(env: &HashMap<String, String>) -> Result<Settings> {
     let known = |(name, value): (&String, &String)| {
         Some((name.starts_with("AWS_").then(|| name.to_lowercase().parse().ok())??, value.trim().to_owned()))
@@ -102,7 +102,7 @@ fn settings(env: &HashMap<String, String>) -> Result<Settings> {
     check(&settings).map(|()| settings)
 }
 
-/// The client would panic on some of these, and give no cause for the others.
+/// Refuses bad settings. The client would panic on some of them, and give no cause for the others.
 fn check(settings: &Settings) -> Result<()> {
     for key in [Key::AccessKeyId, Key::Token, Key::Region] {
         let is_valid = |c: char| c.is_ascii_alphanumeric() || c == '-' || (key != Key::Region && c.is_ascii_graphic());

@@ -80,7 +80,7 @@ impl Place {
     ///
     /// A write can land and still be reported as failed, or as refused when the client repeats it. So after anything
     /// but a plain success, only the stored bytes tell whose the file is.
-    pub async fn create(&self, bytes: Bytes) -> Result<Created> {
+    pub(crate) async fn create(&self, bytes: Bytes) -> Result<Created> {
         if self.is_remote() {
             self.check_exclusive().boxed().await?;
         }
@@ -148,7 +148,8 @@ impl Place {
         }
     }
 
-    /// A store that ignores the condition would let racing writers overwrite each other's commits, and say nothing.
+    /// Fails unless the bucket refuses a second create of one name. Otherwise racing writers would silently overwrite
+    /// each other's commits.
     async fn check_exclusive(&self) -> Result<()> {
         let check = || async {
             let lake = self.at(self.store.root.clone());
@@ -179,7 +180,7 @@ impl Place {
     }
 
     /// Removes a local folder that holds nothing. A bucket has no such thing.
-    pub async fn discard_if_empty(&self) {
+    pub(crate) async fn discard_if_empty(&self) {
         if let (false, Ok(folder)) = (self.is_remote(), self.on_disk()) {
             tokio::fs::remove_dir(folder).await.ok();
         }
