@@ -4,38 +4,16 @@
 //! covers the text, dialect and time zone of the query and of every view under it, and the plan with each value that was
 //! folded into it.
 
-use std::collections::BTreeSet;
-
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, Volatility};
 
-use super::plans::{any_node, scans};
 use crate::Result;
+use crate::engine::Session;
+use crate::engine::catalog::Trace;
+use crate::engine::plans::{any_node, scans};
 use crate::engine::runtime::with_room;
-use crate::engine::{Scope, Session};
 use crate::scan::{Dataset, Digest};
 use incx_storage::format::Query;
-
-/// What binding a query took in that its plan may not show.
-#[derive(Clone, Default)]
-pub(crate) struct Trace {
-    /// A hash of each text, with the scope that gave it its meaning.
-    texts: BTreeSet<String>,
-    read_clock: bool,
-}
-
-impl Trace {
-    pub fn add_text(&mut self, sql: &str, scope: &Scope, read_clock: bool) {
-        // The folder only picks files, which are inputs.
-        self.texts.insert(Digest::of(&(sql, Scope { base_dir: Default::default(), ..scope.clone() })).finish());
-        self.read_clock |= read_clock;
-    }
-
-    pub fn add(&mut self, view: &Self) {
-        self.texts.extend(view.texts.iter().cloned());
-        self.read_clock |= view.read_clock;
-    }
-}
 
 /// A query whose names and types are resolved.
 pub struct Identified {

@@ -10,8 +10,8 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Volatility};
 use itertools::Itertools;
 
 use super::Floor;
-use super::plans::{any_node, inline, is_subquery, scans, with_files};
 use crate::Result;
+use crate::engine::plans::{any_node, inline, is_subquery, scans, with_files};
 use crate::scan::{Dataset, Digest};
 use incx_storage::format::{Condition, Coverage, Inputs};
 

@@ -12,8 +12,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Function;
+use super::operators::latest::LatestPlanner;
 use super::operators::{stack_guard, window};
-use super::optimizer::{distinct, drop_repeated_keys, extremes, filters, joins, latest};
+use super::optimizer::{conjunctions, date_bounds, distinct, drop_repeated_keys, joins, latest, min_max};
 use super::runtime::roomy;
 use crate::scan::Spread;
 use crate::write::Resources;
@@ -35,21 +36,21 @@ pub fn execute<'a>(state: &'a SessionState, plan: &'a LogicalPlan) -> BoxFuture<
 /// Chooses the operators, and says whether they need more than a thread's usual stack.
 pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<dyn ExecutionPlan>, bool)> {
     let resources = resources(state)?;
-    let plan = plan.clone().transform_up_with_subqueries(filters::compare_dates)?.data;
+    let plan = plan.clone().transform_up_with_subqueries(date_bounds::compare_dates)?.data;
     let plan = match state.config_options().optimizer.prefer_hash_join {
         true => plan.transform_up_with_subqueries(distinct::group_twice_if_alone)?.data,
         false => plan.transform_up_with_subqueries(distinct::group_twice)?.data,
     };
     let (plan, state) = joins::arrange(plan, state, &resources.tuning)?;
     let plan = plan.transform_up_with_subqueries(|node| match node {
-        LogicalPlan::Aggregate(_) => extremes::use_statistics(node),
+        LogicalPlan::Aggregate(_) => min_max::use_statistics(node),
         LogicalPlan::Filter(_) if resources.tuning.hash_latest => latest::replace_window(node, &state),
         _ => Ok(Transformed::no(node)),
     });
-    let plan = plan?.data.transform_up_with_subqueries(filters::compare_at_once)?.data;
-    let plan = plan.transform_up_with_subqueries(filters::guard_in_turn)?.data;
+    let plan = plan?.data.transform_up_with_subqueries(conjunctions::compare_at_once)?.data;
+    let plan = plan.transform_up_with_subqueries(conjunctions::guard_in_turn)?.data;
     let plan = plan.transform_up_with_subqueries(drop_repeated_keys)?.data;
-    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(latest::Planner(resources))]);
+    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LatestPlanner(resources))]);
     Ok((planner.create_physical_plan(&plan, state.as_ref()).await?, stack_guard::is_deep(&plan)?))
 }
 
@@ -67,7 +68,7 @@ pub fn fit_for_process(
 
 /// The functions that these rewrites bring into a plan.
 pub fn own_functions() -> [Function; 1] {
-    [Function::Scalar(Arc::clone(&filters::ALL))]
+    [Function::Scalar(Arc::clone(&conjunctions::ALL))]
 }
 
 /// Whether a state's plans are for a cluster.

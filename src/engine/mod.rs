@@ -1,11 +1,12 @@
 //! SQL text to rows: name resolution on pinned snapshots, the optimizer and the operators.
 
-mod binding;
+mod bound_query;
 pub(crate) mod catalog;
 pub(crate) mod execute;
-mod formulas;
+mod formula_binder;
 pub(crate) mod operators;
 pub(crate) mod optimizer;
+pub(crate) mod plans;
 pub(crate) mod runtime;
 mod session;
 
@@ -17,9 +18,9 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
-pub(crate) use self::binding::{Binding, Function};
-pub(crate) use self::catalog::recorded::Recorded;
-pub(crate) use self::formulas::FormulaBinder;
+pub(crate) use self::bound_query::{Binding, Function};
+pub(crate) use self::catalog::Recorded;
+pub(crate) use self::formula_binder::FormulaBinder;
 use self::optimizer::{logical_rules, physical_rules};
 pub(crate) use self::session::{Planned, Session};
 pub use crate::scan::Progress;

@@ -5,7 +5,7 @@ use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, lit};
 use itertools::Itertools;
 
 use super::{InputChanges, is_row_wise};
-use crate::analysis::plans::inline;
+use crate::engine::plans::inline;
 use crate::scan::{Dataset, is_monotone};
 use incx_storage::format::{Bound, ColumnStats};
 

@@ -20,8 +20,8 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::plans::{any_node, is_subquery};
 use crate::engine::optimizer::joins::{swapped, with_inputs};
+use crate::engine::plans::{any_node, is_subquery};
 use crate::scan::Dataset;
 use crate::{Error, Result};
 use incx_storage::format::ColumnStats;

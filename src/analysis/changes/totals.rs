@@ -18,7 +18,7 @@ use itertools::Itertools;
 
 use super::{Exact, all_of, is_row_wise, shaped};
 use crate::Result;
-use crate::analysis::plans::any_node;
+use crate::engine::plans::any_node;
 use crate::scan::Dataset;
 use crate::write::Keys;
 use incx_storage::format::ColumnType;

@@ -21,7 +21,7 @@ use crate::Result;
 use crate::dialect::kernels::Kernel;
 use crate::dialect::meaning::Typed;
 use crate::dialect::refusal::{refuse_present, rejected};
-use crate::engine::optimizer::fold::more_than_one_row;
+use crate::engine::optimizer::more_than_one_row;
 
 /// Where an expression is computed.
 #[derive(Clone, Copy)]

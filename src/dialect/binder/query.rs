@@ -18,13 +18,13 @@ use super::rows::Rows;
 use super::scope::{Output, Scope, same_name};
 use super::select_list::default_name;
 use super::{Binder, Relation, build, project};
-use crate::analysis::plans::{any_node, scans};
 use crate::dialect::limits::check_plan;
 use crate::dialect::meaning::unify::unify_results;
 use crate::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
 use crate::dialect::syntax::clauses::USING_KEY;
 use crate::dialect::syntax::{may_recurse, reads_of, reads_recurring};
 use crate::engine::operators::once::computed_once;
+use crate::engine::plans::{any_node, scans};
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 

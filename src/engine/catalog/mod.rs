@@ -1,9 +1,10 @@
 //! Resolves the tables that a query names. Each table and source is opened once, and stays as it was then.
 
 pub(crate) mod directory;
-pub(crate) mod information_schema;
-pub(crate) mod quoted;
-pub(crate) mod recorded;
+mod information_schema;
+mod quoted_columns;
+mod recorded;
+mod trace;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -18,9 +19,11 @@ use itertools::Itertools;
 
 use self::directory::Directory;
 use self::information_schema::Information;
+pub use self::recorded::Recorded;
+pub use self::trace::Trace;
 use super::runtime::roomy;
-use super::{Binding, Engine, Progress, Recorded, Scope};
-use crate::analysis::identity::Trace;
+use super::{Binding, Engine, Progress, Scope};
+
 use crate::dialect::statement::Parsed;
 use crate::dialect::{self, Bound, Macro, Macros, PivotValues, TableRef};
 use crate::scan::{Dataset, FileSet, Source};

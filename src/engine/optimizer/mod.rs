@@ -2,36 +2,38 @@
 //! source has been read for NULLs, repeated column names, empty inputs and chance. The test below has the reason why each
 //! of the others is left out, and fails when an upgrade brings a new one.
 
+mod aggregate_statistics;
+mod barriers;
 mod comparisons;
+pub(super) mod conjunctions;
 mod cross_joins;
-pub(crate) mod distinct;
-pub(crate) mod extremes;
-pub(crate) mod filters;
-pub(crate) mod fold;
+pub(super) mod date_bounds;
+pub(super) mod distinct;
+mod group_keys;
 mod join_conditions;
 pub(crate) mod joins;
-pub(crate) mod latest;
+pub(super) mod latest;
+pub(super) mod min_max;
 mod push_filters;
 mod repeated_keys;
+mod scalar_subqueries;
 mod simplify;
-mod totals;
 mod unused_columns;
 
 use std::sync::Arc;
 
-use datafusion::common::ExprSchema;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
-use datafusion::optimizer::eliminate_group_by_constant::EliminateGroupByConstant;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
-pub use self::repeated_keys::drop_repeated_keys;
+use self::aggregate_statistics::FromStatistics;
+pub(super) use self::repeated_keys::drop_repeated_keys;
+pub use self::scalar_subqueries::more_than_one_row;
 pub use self::simplify::simplify_untyped;
-pub use self::unused_columns::drop_unused_columns;
-use super::operators::barrier;
+use self::unused_columns::drop_unused_columns;
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 type Rewrite = fn(LogicalPlan, &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>>;
@@ -46,7 +48,7 @@ const LOGICAL: [Step; 16] = {
     [
         Step::Stock("optimize_unions"),
         Step::Own(Rule("simplify", Some(BottomUp), simplify::simplify_node)),
-        Step::Own(Rule("group_distinct_rows", Some(BottomUp), group_distinct_rows)),
+        Step::Own(Rule("group_distinct_rows", Some(BottomUp), group_keys::group_distinct_rows)),
         Step::Stock("decorrelate_predicate_subquery"),
         Step::Stock("scalar_subquery_to_join"),
         Step::Stock("eliminate_filter"),
@@ -57,7 +59,7 @@ const LOGICAL: [Step; 16] = {
         Step::Own(Rule("push_filters", Some(TopDown), push_filters::push_down)),
         Step::Own(Rule("avoid_cross_joins", Some(TopDown), cross_joins::avoid)),
         Step::Own(Rule("push_reordered_filters", Some(TopDown), push_filters::push_down)),
-        Step::Own(Rule("drop_derived_keys", Some(BottomUp), drop_derived_keys)),
+        Step::Own(Rule("drop_derived_keys", Some(BottomUp), group_keys::drop_derived_keys)),
         Step::Stock("common_sub_expression_eliminate"),
         Step::Own(unused_columns::RULE),
     ]
@@ -76,7 +78,7 @@ const PHYSICAL: [&str; 10] = [
     "SanityCheckPlan",
 ];
 
-pub fn logical_rules() -> Vec<LogicalRule> {
+pub(super) fn logical_rules() -> Vec<LogicalRule> {
     let stock = Optimizer::new().rules;
     let rules = LOGICAL.into_iter().filter_map(|step| match step {
         Step::Stock(name) => stock.iter().find(|rule| rule.name() == name).cloned(),
@@ -85,14 +87,14 @@ pub fn logical_rules() -> Vec<LogicalRule> {
     rules.collect()
 }
 
-pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
     rules.retain(|rule| PHYSICAL.contains(&rule.name()));
-    for rule in rules.iter_mut().filter(|rule| rule.name() == totals::FromStatistics.name()) {
-        *rule = Arc::new(totals::FromStatistics);
+    for rule in rules.iter_mut().filter(|rule| rule.name() == FromStatistics.name()) {
+        *rule = Arc::new(FromStatistics);
     }
     let before_sorts = rules.iter().take_while(|rule| rule.name() != "EnsureRequirements").count();
-    rules.insert(before_sorts, Arc::new(barrier::AddBarriers));
+    rules.insert(before_sorts, Arc::new(barriers::AddBarriers));
     rules
 }
 
@@ -112,21 +114,6 @@ impl OptimizerRule for Rule {
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         self.2(plan, config)
     }
-}
-
-/// Equal floats can give two results, as 0.0 and -0.0 do in `signbit`, so a key that is made from one stays.
-fn drop_derived_keys(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-    let LogicalPlan::Aggregate(groups) = &plan else { return Ok(Transformed::no(plan)) };
-    let is_float = |column| groups.input.schema().data_type(column).is_ok_and(|own| own.is_floating());
-    let derived = groups.group_expr.iter().filter(|key| !matches!(key, Expr::Column(_)));
-    let reads_float = derived.flat_map(Expr::column_refs).any(is_float);
-    if reads_float { Ok(Transformed::no(plan)) } else { EliminateGroupByConstant::new().rewrite(plan, config) }
-}
-
-fn group_distinct_rows(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-    let LogicalPlan::Distinct(Distinct::All(rows)) = plan else { return Ok(Transformed::no(plan)) };
-    let keys = rows.schema().columns().into_iter().map(Expr::Column).collect();
-    Ok(Transformed::yes(LogicalPlan::Aggregate(Aggregate::try_new(rows, keys, Vec::new())?)))
 }
 
 #[cfg(test)]

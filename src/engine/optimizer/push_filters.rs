@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::join_conditions;
-use crate::analysis::plans::{inline, is_subquery};
+use crate::engine::plans::{inline, is_subquery};
 
 /// A test that has grown past this many nodes stays where it is. Each projection that it passes can double it.
 const LARGEST_TEST: usize = 2000;

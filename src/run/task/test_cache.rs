@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::analysis::plans::{under_projections, with_files};
 use crate::analysis::{Identified, RowWise};
+use crate::engine::plans::{under_projections, with_files};
 use crate::engine::{Engine, FormulaBinder, Progress, Scope, Session};
 use crate::scan::{Dataset, Digest, FileCounts, ScanFile};
 use crate::write::{Key, Keys, Stored, Survey};

@@ -19,8 +19,8 @@ pub use self::sideways::pass_keys;
 use self::estimate::estimate;
 use super::drop_unused_columns;
 use crate::Tuning;
-use crate::analysis::plans::any_node;
 use crate::engine::execute::is_spread;
+use crate::engine::plans::any_node;
 
 /// One core hashes this many rows in about the time that it takes to start any query.
 const FEW_ROWS: f64 = 1e5;

@@ -3,6 +3,8 @@
 //! One pass groups only keys and ordering values, to learn which rows lose. A second gives the others in arrival
 //! order, so input that was nearly in date order still is. Input that cannot be read twice is put aside in between.
 
+mod logical;
+
 use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -24,6 +26,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
 
+pub use self::logical::{Latest, LatestPlanner, row_number};
 use crate::scan::{Batches, Formula, properties};
 use crate::write::{KeySet, Keys, Resources, Rows, Spool, compute, in_parallel};
 use crate::{Error, Result};

@@ -10,7 +10,7 @@ use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 
-use crate::analysis::plans::{inline, under_projections, with_files};
+use crate::engine::plans::{inline, under_projections, with_files};
 use crate::scan::{Dataset, ScanFile, is_monotone};
 use incx_storage::format::Bound;
 

@@ -6,7 +6,6 @@ use arrow::array::AsArray;
 use arrow::compute::and_kleene;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_binary_owned, split_conjunction_owned};
 use datafusion::logical_expr::{
@@ -14,39 +13,8 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, binary_expr, lit,
 };
 
-use crate::write::day_of;
-use incx_storage::time::{Order, is_finite};
-
 pub static ALL: LazyLock<Arc<ScalarUDF>> =
     LazyLock::new(|| Arc::new(All(Signature::variadic_any(Volatility::Immutable)).into()));
-
-/// A date plus an interval is a timestamp, so a window on a date often casts every row. This moves the cast to the bound.
-pub fn compare_dates(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
-    let columns = filter.input.schema().clone();
-    let rewrite = |expr: Expr| Ok(on_date(&expr, &columns).map_or(Transformed::no(expr), Transformed::yes));
-    plan.map_expressions(|condition| condition.transform_up(rewrite))
-}
-
-fn on_date(test: &Expr, columns: &DFSchema) -> Option<Expr> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = test else { return None };
-    let (Expr::ScalarFunction(cast), ScalarValue::TimestampMicrosecond(Some(time), None)) =
-        (left.as_ref(), right.as_literal()?)
-    else {
-        return None;
-    };
-    let [date] = &cast.args[..] else { return None };
-    if Order::of_function(cast.name()) != Some(Order::Kept) || !is_finite(*time) {
-        return None;
-    }
-    let day = match op {
-        Operator::Gt | Operator::LtEq => day_of(*time),
-        Operator::GtEq | Operator::Lt => day_of(time.checked_sub(1)?) + 1,
-        _ => return None,
-    };
-    let is_date = date.get_type(columns).is_ok_and(|kind| kind == DataType::Date32);
-    is_date.then(|| binary_expr(date.clone(), *op, lit(ScalarValue::Date32(Some(day)))))
-}
 
 /// DataFusion's `and` copies out the rows that pass its left side, which costs more than comparing a number in them all.
 pub fn compare_at_once(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {

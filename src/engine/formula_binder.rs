@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::Session;
 use super::catalog::Locals;
-use crate::analysis::plans::{inline, under_projections};
+use super::plans::{inline, under_projections};
 use crate::scan::{Formula, Pruner};
 use crate::write::{Clustering, Predicates};
 use crate::{Error, Result};

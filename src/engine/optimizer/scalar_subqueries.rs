@@ -7,15 +7,15 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery, TableType, scalar_subquery};
 use futures::TryStreamExt;
 
-use crate::analysis::plans::{any_node, scans, under_projections};
 use crate::engine::Session;
+use crate::engine::plans::{any_node, scans, under_projections};
 use crate::engine::session::Watermark;
 use crate::scan::Dataset;
 use crate::{Error, Result};
 
 impl Session {
     /// Folds inner subqueries first. Each is added to `watermarks`.
-    pub(crate) async fn fold_subqueries(
+    pub(in crate::engine) async fn fold_subqueries(
         &self,
         mut plan: LogicalPlan,
         watermarks: &mut Vec<Watermark>,
@@ -58,7 +58,7 @@ impl Session {
     }
 }
 
-pub(crate) fn more_than_one_row() -> Error {
+pub fn more_than_one_row() -> Error {
     Error::data("a subquery that is used as a value gave more than one row")
         .with_hint("aggregate it, for example with `max`")
 }
