@@ -1,4 +1,4 @@
-//! Small ways of looking through a logical plan.
+//! Walks over a logical plan, and follows its expressions through projections. The optimizer and `analysis` share these.
 
 use std::sync::Arc;
 
@@ -32,6 +32,12 @@ pub fn under_projections(plan: &LogicalPlan) -> Option<(&LogicalPlan, Vec<Expr>)
     }
 }
 
+/// The node under any projections and aliases, and an expression over the plan as one over that node.
+pub fn lowered<'a>(expr: &Expr, plan: &'a LogicalPlan) -> Option<(&'a LogicalPlan, Expr)> {
+    let (base, columns) = under_projections(plan)?;
+    Some((base, inline(expr, plan.schema(), &columns)?))
+}
+
 /// Whether any node of the plan, or of its subqueries, passes the test.
 pub fn any_node(plan: &LogicalPlan, test: &mut dyn FnMut(&LogicalPlan) -> bool) -> bool {
     let walk = |node: &LogicalPlan| Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
@@ -42,6 +48,16 @@ pub fn is_subquery(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_))
 }
 
+pub fn has_subquery(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(is_subquery(part))).unwrap_or(true)
+}
+
+/// Whether the plan, or one of its subqueries, scans the dataset of this name.
+pub fn reads(plan: &LogicalPlan, dataset: &str) -> bool {
+    scans(plan).iter().any(|scan| Dataset::behind(&scan.source).is_some_and(|read| read.name == dataset))
+}
+
+/// Every scan in the plan and in its subqueries.
 pub fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
     let mut found = Vec::new();
     any_node(plan, &mut |node| {

@@ -1,4 +1,4 @@
-//! Lower bounds in filters, which is what the window of an incremental model is once its watermark has a value.
+//! A floor is a lower bound in a filter. An incremental model's window is one, once its watermark has a value.
 
 use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
@@ -17,14 +17,21 @@ pub struct Floor {
 }
 
 impl Floor {
+    /// The floor that a condition sets with a literal.
     pub fn of(condition: &Expr) -> Option<Self> {
+        Self::evaluating(condition, |limit| limit.as_literal().cloned())
+    }
+
+    /// The floor that a condition sets, if `constant` can give the value of its lower side.
+    pub(super) fn evaluating(condition: &Expr, constant: impl Fn(&Expr) -> Option<ScalarValue>) -> Option<Self> {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
-        let (value, op, limit) = match left.as_literal() {
-            Some(limit) => (right, op.swap()?, limit),
-            None => (left, *op, right.as_literal()?),
+        let (value, limit) = match op {
+            Operator::Gt | Operator::GtEq => (left, right),
+            Operator::Lt | Operator::LtEq => (right, left),
+            _ => return None,
         };
-        let floor = || Self { value: Expr::clone(value), limit: limit.clone(), is_inclusive: op == Operator::GtEq };
-        (matches!(op, Operator::Gt | Operator::GtEq) && !limit.is_null()).then(floor)
+        let limit = constant(limit).filter(|limit| !limit.is_null())?;
+        Some(Self { value: Expr::clone(value), limit, is_inclusive: matches!(op, Operator::GtEq | Operator::LtEq) })
     }
 
     pub fn passes(&self) -> Expr {
@@ -37,13 +44,13 @@ impl Floor {
         if self.is_inclusive { value.lt(limit) } else { value.lt_eq(limit) }
     }
 
-    /// As a commit holds it for notices, if it can.
+    /// The floor as a commit records it for notices. `None` for a limit that a commit cannot hold, such as a float.
     pub fn recorded(&self) -> Option<Condition> {
         self.under(self.expression())
     }
 
-    /// As a commit holds it, with this hash of its value.
-    pub(crate) fn under(&self, expression: String) -> Option<Condition> {
+    /// The floor as a commit records it, with `expression` as the hash that stands for its value.
+    pub(in crate::analysis) fn under(&self, expression: String) -> Option<Condition> {
         let bound = Bound::from_array(&self.limit.to_array().ok()?).pop()?;
         let bound = bound.filter(|bound| !matches!(bound, Bound::Float(_)))?;
         Some(Condition::From { expression, bound, inclusive: self.is_inclusive })

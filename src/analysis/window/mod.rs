@@ -1,6 +1,11 @@
-//! The window of a batch: a lower bound on an input that the query of the last full build did not have.
+//! The window of an incremental model: a [`Floor`] that its batch query has and its full query does not.
+//!
+//! [`Window`] ties such a floor to the scan of one input, in an optimised plan, so that a build can look for the rows
+//! that it leaves out. [`TimeFloor`] takes it from any filter, as the SQL has it, and pairs it with the watermark's
+//! column, so that `incx lateness` can say how far back it reaches.
 
 mod floor;
+mod lookback;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,18 +18,20 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan}
 use itertools::Itertools;
 
 pub use self::floor::{Floor, instant, label};
+pub use self::lookback::TimeFloor;
 use crate::Result;
-use crate::analysis::{any_node, inline, scans, under_projections};
 use crate::engine::Session;
+use crate::engine::plans::{any_node, lowered, scans};
 use crate::scan::{Dataset, Pruner};
 use incx_storage::format::Condition;
 
+/// The floor by which a batch selects the rows of one input.
 pub struct Window {
     pub input: Dataset,
     pub floor: Floor,
-    /// Whether it follows a window function, so that a row before it may never have been wanted.
+    /// Whether the floor follows a window function, so that a row below the floor may never have been wanted.
     pub is_ranked: bool,
-    /// What a row must meet to be wanted at all.
+    /// The query's other conditions on the input, which a row must meet to be wanted at all.
     others: Vec<Expr>,
 }
 
@@ -39,27 +46,29 @@ pub fn floors(plan: &LogicalPlan) -> Vec<Condition> {
     scans.iter().flat_map(conditions).chain(ranked).filter_map(|condition| Floor::of(&condition)?.recorded()).collect()
 }
 
-/// The conditions that follow a window function, such as one that keeps each key's latest row, and so reach no scan.
-/// Each is over the columns of the dataset that is named.
-fn after_ranking(plan: &LogicalPlan) -> Vec<(String, Expr)> {
+/// What `read` makes of each condition of each filter in a plan. It is also given the filter's input.
+fn in_filters<T>(plan: &LogicalPlan, read: impl Fn(&Expr, &LogicalPlan) -> Option<T>) -> Vec<T> {
     let mut found = Vec::new();
     any_node(plan, &mut |node| {
         if let LogicalPlan::Filter(filter) = node {
-            let conditions = split_conjunction(&filter.predicate).into_iter();
-            found.extend(conditions.filter_map(|condition| lowered(condition, &filter.input, false)));
+            found.extend(split_conjunction(&filter.predicate).into_iter().filter_map(|own| read(own, &filter.input)));
         }
         false
     });
     found
 }
 
-fn lowered(condition: &Expr, plan: &LogicalPlan, is_ranked: bool) -> Option<(String, Expr)> {
-    let (below, columns) = under_projections(plan)?;
-    let condition = inline(condition, plan.schema(), &columns)?;
-    match below {
-        LogicalPlan::Filter(filter) => lowered(&condition, &filter.input, is_ranked),
-        LogicalPlan::Window(window) => lowered(&condition, &window.input, true),
-        LogicalPlan::TableScan(scan) if is_ranked => {
+/// The conditions that follow a window function, such as one that keeps each key's latest row, and so reach no scan.
+/// Each comes with the name of a dataset, and is over that dataset's columns.
+fn after_ranking(plan: &LogicalPlan) -> Vec<(String, Expr)> {
+    in_filters(plan, |condition, input| on_ranked_scan(condition, input, false))
+}
+
+fn on_ranked_scan(condition: &Expr, plan: &LogicalPlan, is_ranked: bool) -> Option<(String, Expr)> {
+    match lowered(condition, plan)? {
+        (LogicalPlan::Filter(filter), condition) => on_ranked_scan(&condition, &filter.input, is_ranked),
+        (LogicalPlan::Window(window), condition) => on_ranked_scan(&condition, &window.input, true),
+        (LogicalPlan::TableScan(scan), condition) if is_ranked => {
             Some((Dataset::behind(&scan.source)?.name.clone(), unnormalize_col(condition)))
         }
         _ => None,
@@ -67,7 +76,10 @@ fn lowered(condition: &Expr, plan: &LogicalPlan, is_ranked: bool) -> Option<(Str
 }
 
 impl Window {
-    /// An input that is read twice has none, since one reading may take the rows that the other leaves.
+    /// The windows of a batch's optimised plan. `fixed_floors` are the [`floors`] of the last full build, and `this` is
+    /// the model's own table.
+    ///
+    /// An input that is read twice has no window, since one reading may take the rows that the other leaves.
     pub fn all(plan: &LogicalPlan, fixed_floors: &[Condition], this: &str) -> Vec<Self> {
         let (scans, mut windows) = (scans(plan), Vec::new());
         let inputs = scans.iter().filter_map(|scan| Some((scan, Dataset::behind(&scan.source)?))).collect_vec();
@@ -99,13 +111,13 @@ impl Window {
         format!("`{}`", self.input.label())
     }
 
-    /// The files that may hold a wanted row that meets the conditions. Reads of them are in no count.
+    /// The files that may hold a wanted row that meets the conditions. Reading them adds to no file count.
     pub fn suspects(&self, session: &Session, files: &Dataset, conditions: &[Expr]) -> Result<Dataset> {
         let (filters, columns) = ([&self.others, conditions].concat(), DFSchema::try_from(files.schema.clone())?);
         Ok(files.pruned(&Pruner::new(&session.state, &filters, &columns)).uncounted())
     }
 
-    /// Those rows.
+    /// The wanted rows in `files` that meet the conditions.
     pub fn rows(&self, files: Dataset, conditions: &[Expr]) -> Result<LogicalPlanBuilder> {
         let scan = LogicalPlanBuilder::scan("landed", provider_as_source(Arc::new(files)), None)?;
         Ok(scan.filter(conjunction([&self.others, conditions].concat()).unwrap_or_default())?)

@@ -52,14 +52,14 @@ pub struct Lateness {
     pub loaded_from: Option<DateTime<Utc>>,
     /// The rows that were left out because a time is NULL.
     pub rows_without_time: u64,
-    /// The distribution.
+    /// How lateness is distributed over the rows.
     #[serde(flatten)]
     pub spread: Spread,
     /// The window of the model, or else of each incremental model that reads the node.
     pub windows: Vec<Lookback>,
 }
 
-/// The rows that are measured, in one session, so that all figures are of the same ones.
+/// The rows that are measured, in one session, so that all figures are of the same rows.
 struct Sample {
     session: Session,
     query: Query,

@@ -18,29 +18,29 @@ pub struct Spread {
     pub p95_minutes: f64,
     /// The 99th percentile.
     pub p99_minutes: f64,
-    /// The latest row's.
+    /// The greatest lateness.
     pub max_minutes: i64,
     /// Twice the 99th percentile, to the nearest hour, or past two days to the nearest day. At least an hour.
     pub recommended_minutes: i64,
-    /// The rows that are later than that.
+    /// The rows that are later than the recommended window.
     pub rows_past_recommended: u64,
-    /// From the first band that has rows to the last.
+    /// The bands, from the first that has rows to the last.
     pub histogram: Vec<LatenessBand>,
 }
 
 /// The rows within a range of lateness.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct LatenessBand {
-    /// Its start. The band of rows that were loaded before their event has none.
+    /// The band's start. The band of rows that were loaded before their event has none.
     pub from_minutes: Option<i64>,
     /// The next band's start, if there is one.
     pub below_minutes: Option<i64>,
-    /// How many rows it has.
+    /// How many rows the band has.
     pub rows: u64,
 }
 
 impl Spread {
-    /// From minutes and their rows. `None` without any.
+    /// `counts` has the number of rows at each lateness, in minutes. `None` if it is empty.
     pub(super) fn of(mut counts: Vec<(i64, u64)>) -> Option<Self> {
         counts.sort_unstable();
         let (rows, max_minutes) = (counts.iter().map(|(_, rows)| rows).sum::<u64>(), counts.last()?.0);

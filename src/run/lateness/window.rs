@@ -1,29 +1,22 @@
-//! A model's lookback window, read from its plan: the distance from its watermark to the bound that it filters by.
-//!
-//! Both are evaluated, so it does not matter how the SQL spells the subtraction.
+//! Sets a model's lookback window, the distance from its watermark to its floor, against the lateness of its rows.
 
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
 use chrono::{DateTime, Utc};
-use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
-use itertools::Itertools;
+use datafusion::logical_expr::LogicalPlan;
 use serde::Serialize;
 
 use super::{Sample, as_timestamp, integers, timestamp};
 use crate::Result;
-use crate::analysis::{inline, instant, scans, under_projections};
+use crate::analysis::window::TimeFloor;
 use crate::build::quoted;
 use crate::engine::runtime::blocking;
 use crate::engine::{Progress, Session};
 use crate::run::{RunOptions, Runner};
-use crate::scan::Dataset;
 use incx_dbt::project::{Materialization, Microbatch, Node, NodeId, NodeKind, Rendering, Strategy};
 use incx_storage::format::Query;
-use incx_storage::time::{MICROS_PER_DAY, is_date_or_timestamp};
+use incx_storage::time::MICROS_PER_DAY;
 
 const MICROS_PER_MINUTE: f64 = 60e6;
 
@@ -36,10 +29,10 @@ pub struct Lookback {
     pub column: String,
     /// How far before the watermark the window starts.
     pub minutes: f64,
-    /// Whether it filters by the load time, which no late event can miss.
+    /// Whether the model filters by the load time, which no late event can miss.
     pub is_on_load_time: bool,
-    /// The measured rows that it would miss, had a run just kept up with their load time. `None` if it filters by
-    /// neither of the two times.
+    /// The measured rows that the window would miss, had a run just kept up with their load time. `None` if the model
+    /// filters by neither of the two times.
     pub rows_missed: Option<u64>,
     /// The stored rows inside the window, which the next run selects again.
     pub rows_read_again: u64,
@@ -57,14 +50,6 @@ struct Start {
     names: Vec<String>,
     /// The unit in which the filter tells times apart, and the most of them that a row may be late by.
     allowance: (String, i64),
-}
-
-/// A filter's `value >= bound`, or `>`.
-#[derive(PartialEq)]
-struct Floor {
-    bound: DateTime<Utc>,
-    is_inclusive: bool,
-    names: Vec<String>,
 }
 
 impl Runner {
@@ -86,7 +71,7 @@ impl Runner {
         found
     }
 
-    /// `None` if the model is not built, or has no watermark on a time.
+    /// The window of an incremental model. `None` if the model is not built, or has no watermark on a time.
     pub(super) async fn lookback(
         &self,
         model: &Node,
@@ -133,30 +118,17 @@ impl Runner {
     }
 
     async fn filter_start(&self, session: &mut Session, model: &Node, options: &RunOptions) -> Result<Option<Start>> {
-        let mut plans = Vec::new();
-        for is_incremental in [false, true] {
+        let mut plans = [LogicalPlan::default(), LogicalPlan::default()];
+        for (plan, is_incremental) in plans.iter_mut().zip([false, true]) {
             let rendering = Rendering { is_incremental, ..self.rendering(model.id, options) };
             let rendered = blocking(|| self.project().render(model.id, &rendering))?;
-            plans.push(session.resolve(&rendered.query).await.map_err(|error| rendered.locate(error))?);
+            *plan = session.resolve(&rendered.query).await.map_err(|error| rendered.locate(error))?;
         }
-        let always = floors(session, &session.fold(plans[0].clone()).await?)?;
-        let own = floors(session, &session.fold(plans[1].clone()).await?)?;
-        let own = own.into_iter().filter(|floor| !always.contains(floor)).collect_vec();
-        // A watermark that Jinja fetched is in no plan, so the filtered columns are tried too.
-        let filtered = own.iter().flat_map(|floor| floor.names.clone());
         let table = session.catalog.snapshot(&model.relation).await?;
         let Some(schema) = table.as_ref().and_then(|table| table.state.schema()) else { return Ok(None) };
-        let columns = watermark_columns(&plans[1], &model.relation.folded().quoted())?.into_iter().chain(filtered);
-        let columns = columns.filter_map(|name| Some(&schema.columns[schema.position(&name)?]));
-        let mut columns = columns.filter(|column| is_date_or_timestamp(&column.kind.arrow()));
-        let Some(column) = columns.next() else { return Ok(None) };
-        let is_named = |floor: &Floor| floor.names.iter().any(|name| name.eq_ignore_ascii_case(&column.name));
-        let floor = own.into_iter().max_by_key(|floor| (is_named(floor), floor.bound));
-        let (Some(Floor { bound, is_inclusive, mut names }), Some(watermark)) =
-            (floor, newest(session, model, &column.name).await?)
-        else {
-            return Ok(None);
-        };
+        let found = TimeFloor::of(session, &plans, &model.relation.folded().quoted(), schema).await?;
+        let Some((TimeFloor { start: bound, is_inclusive, mut names }, column)) = found else { return Ok(None) };
+        let Some(watermark) = newest(session, model, &column.name).await? else { return Ok(None) };
         names.push(column.name.clone());
         let reach = watermark.timestamp_micros() - bound.timestamp_micros() - i64::from(!is_inclusive);
         let allowance = match column.kind.arrow() {
@@ -188,54 +160,4 @@ async fn newest(session: &mut Session, model: &Node, column: &str) -> Result<Opt
 
 fn count(columns: &[Vec<Option<i64>>]) -> u64 {
     columns[0].first().copied().flatten().unwrap_or(0) as u64
-}
-
-/// The columns that an expression over a plan reads, by their names there and below its projections.
-fn names_in(expr: &Expr, input: &LogicalPlan) -> Vec<String> {
-    let below = under_projections(input).and_then(|(_, columns)| inline(expr, input.schema(), &columns));
-    let columns = expr.column_refs().into_iter().chain(below.iter().flat_map(Expr::column_refs));
-    columns.map(|column| column.name.clone()).sorted().dedup().collect()
-}
-
-/// The columns of a table whose maxima a plan takes.
-fn watermark_columns(plan: &LogicalPlan, table: &str) -> Result<Vec<String>> {
-    let mut found = Vec::new();
-    plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::Aggregate(aggregate) = node
-            && scans(node).iter().any(|scan| Dataset::behind(&scan.source).is_some_and(|rows| rows.name == table))
-        {
-            let is_max = |expr: &Expr| Ok(matches!(expr, Expr::AggregateFunction(call) if call.func.name() == "max"));
-            let maxima = aggregate.aggr_expr.iter().filter(|expr| expr.exists(is_max).unwrap_or(false));
-            found.extend(maxima.flat_map(|expr| names_in(expr, &aggregate.input)));
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(found)
-}
-
-/// The lower bounds on times in a folded plan's filters.
-fn floors(session: &Session, plan: &LogicalPlan) -> Result<Vec<Floor>> {
-    let mut found = Vec::new();
-    plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::Filter(filter) = node {
-            let conditions = split_conjunction(&filter.predicate).into_iter();
-            found.extend(conditions.filter_map(|condition| floor(session, condition, &filter.input)));
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(found)
-}
-
-fn floor(session: &Session, condition: &Expr, input: &LogicalPlan) -> Option<Floor> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
-    let (value, limit) = match op {
-        Operator::Gt | Operator::GtEq => (left, right),
-        Operator::Lt | Operator::LtEq => (right, left),
-        _ => return None,
-    };
-    // A watermark that is joined in has become a constant column.
-    let limit = inline(limit, input.schema(), &under_projections(input)?.1)?;
-    let limit = session.simplify(limit, &DFSchema::empty()).ok()?;
-    let is_inclusive = matches!(op, Operator::GtEq | Operator::LtEq);
-    Some(Floor { bound: instant(limit.as_literal()?)?, is_inclusive, names: names_in(value, input) })
 }
