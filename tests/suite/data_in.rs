@@ -32,7 +32,7 @@ select * from read_csv('batch.csv', types = {'id': 'bigint', 'code': 'varchar'})
 ";
 
 pub fn trials() -> Vec<Trial> {
-    let history = |seed| Trial::test(format!("data_in::known_passes_change_no_count::{seed}"), move || history(seed));
+    let history = |seed| Trial::test(format!("data_in::proved_passes_change_no_count::{seed}"), move || history(seed));
     let loads = Trial::test("data_in::racing_loaders_in_other_folders_load_each_file_once", racing_loaders);
     (0..HISTORIES).map(history).chain([loads]).collect()
 }

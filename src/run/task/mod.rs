@@ -6,6 +6,7 @@ mod difference;
 mod fixture;
 mod own_macros;
 mod test_cache;
+mod test_proof;
 mod unit_test;
 mod verify;
 

@@ -35,14 +35,14 @@ struct Seen {
     restored: u32,
     on_executors: u32,
     skipped_current: u32,
-    known_passes: u32,
+    proved_passes: u32,
 }
 
 pub fn trials() -> Vec<Trial> {
     vec![
         Trial::test("history::tidy", || {
             check(Temper::Tidy, None, |seen| {
-                vec![seen.skipped_inputs, seen.pruned_table, seen.skipped_current, seen.known_passes]
+                vec![seen.skipped_inputs, seen.pruned_table, seen.skipped_current, seen.proved_passes]
             })
         }),
         Trial::test("history::scattered", || check(Temper::Scattered, None, |seen| vec![seen.had_key_index])),

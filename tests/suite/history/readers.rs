@@ -1,4 +1,4 @@
-//! A table and data tests that read the model, so that skips, joins and known passes meet each of its histories.
+//! A table and data tests that read the model, so that skips, joins and proved passes meet each of its histories.
 
 use std::collections::HashMap;
 
@@ -51,7 +51,7 @@ pub fn check(
             return Err(format!("got {outcomes:?}").into());
         };
         same((test, *failures), (test, expected as u64))?;
-        seen.known_passes += u32::from(test == "unique_m_id" && files.is_some_and(|files| files.read < files.total));
+        seen.proved_passes += u32::from(test == "unique_m_id" && files.is_some_and(|files| files.read < files.total));
     }
     Ok(())
 }
