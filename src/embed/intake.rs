@@ -1,19 +1,16 @@
 //! A program's batches, staged so that they can be read again, and in types that mean to us what they mean to Arrow.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::datasource::provider_as_source;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::streaming::PartitionStream;
 use itertools::Itertools;
 use serde::de::IgnoredAny;
 
 use super::RowStream;
+use crate::engine::operators::StreamSource;
 use crate::scan::adapt;
 use crate::write::{BATCH_ROWS, Resources, Spool};
 use crate::{Error, Result};
@@ -71,8 +68,9 @@ pub async fn stage(mut rows: RowStream, table: &TableSchema, resources: &Arc<Res
             staged.push(RecordBatch::try_new(schema.clone(), arrays.try_collect()?)?)?;
         }
     }
-    let table = StreamingTable::try_new(schema.clone(), vec![Arc::new(Staged(schema, Arc::new(staged)))])?;
-    Ok(LogicalPlanBuilder::scan("rows", provider_as_source(Arc::new(table)), None)?.build()?)
+    let (columns, staged) = (schema.clone(), Arc::new(staged));
+    let replay = move || SendableRecordBatchStream::from(RowStream::replay(columns.clone(), staged.clone()));
+    Ok(LogicalPlanBuilder::scan("rows", StreamSource::new(schema, replay).into_table()?, None)?.build()?)
 }
 
 fn convert(values: &ArrayRef, declared: &DataType, to: &DataType) -> Result<ArrayRef> {
@@ -97,23 +95,5 @@ fn check_json(values: &ArrayRef) -> Result<()> {
         DataType::List(_) => values.as_list::<i32>().iter().flatten().try_for_each(|items| check_json(&items)),
         DataType::Map(..) => values.as_map().iter().flatten().try_for_each(|entries| check_json(entries.column(1))),
         _ => Ok(()),
-    }
-}
-
-struct Staged(SchemaRef, Arc<Spool>);
-
-impl fmt::Debug for Staged {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Staged")
-    }
-}
-
-impl PartitionStream for Staged {
-    fn schema(&self) -> &SchemaRef {
-        &self.0
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        RowStream::replay(self.0.clone(), self.1.clone()).into()
     }
 }

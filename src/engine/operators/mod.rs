@@ -1,4 +1,7 @@
-//! The plan nodes that incx adds to DataFusion's.
+//! The plan nodes that incx adds to DataFusion's, one file apiece.
+//!
+//! `latest` and `window` stand in for window operators that would hold all their input. `barrier` and `stack_guard`
+//! pass rows on unchanged. `once`, `recursion` and `sort` feed plans from a `stream_source`. The scan is in `crate::scan`.
 
 mod barrier;
 pub(super) mod latest;
@@ -6,7 +9,9 @@ pub(crate) mod once;
 pub(crate) mod recursion;
 mod sort;
 pub(super) mod stack_guard;
+mod stream_source;
 pub(super) mod window;
 
 pub(crate) use barrier::BarrierExec;
 pub(crate) use latest::{LatestExec, Ranking};
+pub(crate) use stream_source::StreamSource;
