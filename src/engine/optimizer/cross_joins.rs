@@ -1,14 +1,14 @@
 //! In `from a, b, c where a.k = c.k and b.k = c.k`, joins `c` before `b`, so that every join has a key.
 
 use datafusion::common::JoinType;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, binary_expr};
 use datafusion::optimizer::OptimizerConfig;
 
 use super::join_conditions::{as_key, key_operator};
-use super::push_filters::{filtered, is_movable};
+use super::push_filters::{filtered, is_movable, push_down};
 
 /// Inner joins that follow one another.
 #[derive(Default)]
@@ -33,11 +33,10 @@ impl<'a> Run<'a> {
     }
 }
 
-/// The tests are left in a filter above the new joins, to be pushed down again.
-pub fn avoid(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+/// Joins the inputs in their new order with no tests, and then pushes the tests down, where they become keys.
+pub fn avoid(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
     let mut run = Run::default();
     run.add(&plan);
-    // The joins that this rule makes have no tests yet.
     if run.keyless_joins == 0 || run.inputs.len() < 3 || run.tests.is_empty() {
         return Ok(Transformed::no(plan));
     }
@@ -52,6 +51,6 @@ pub fn avoid(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<L
     if keyless_joins >= run.keyless_joins {
         return Ok(Transformed::no(plan));
     }
-    let rows = filtered(joined, run.tests)?;
+    let rows = filtered(joined, run.tests)?.transform_down(|node| push_down(node, config))?.data;
     Ok(Transformed::yes(LogicalPlan::Projection(Projection::new_from_schema(rows.into(), plan.schema().clone()))))
 }

@@ -1,6 +1,12 @@
-//! The rules that rewrite a plan. A rule of DataFusion's runs only if it is listed here, and it is listed only once its
-//! source has been read for NULLs, repeated column names, empty inputs and chance. The test below has the reason why each
-//! of the others is left out, and fails when an upgrade brings a new one.
+//! The rules that rewrite a plan, one file apiece.
+//!
+//! `scalar_subqueries` runs first, since only a literal can prune. The rules in `LOGICAL` then repeat until the plan
+//! settles. The rules that choose how it is evaluated, such as `joins` and `latest`, run once, from `execute::physical`,
+//! and those in `PHYSICAL` run on the operators.
+//!
+//! A rule of DataFusion's runs only if it is listed here, and it is listed only once its source has been read for
+//! NULLs, repeated column names, empty inputs and chance. The test below has the reason why each of the others is left
+//! out, and fails when an upgrade brings a new one.
 
 mod aggregate_statistics;
 mod barriers;
@@ -43,7 +49,7 @@ enum Step {
     Own(Rule),
 }
 
-const LOGICAL: [Step; 16] = {
+const LOGICAL: [Step; 15] = {
     use ApplyOrder::{BottomUp, TopDown};
     [
         Step::Stock("optimize_unions"),
@@ -58,7 +64,6 @@ const LOGICAL: [Step; 16] = {
         Step::Stock("push_down_limit"),
         Step::Own(Rule("push_filters", Some(TopDown), push_filters::push_down)),
         Step::Own(Rule("avoid_cross_joins", Some(TopDown), cross_joins::avoid)),
-        Step::Own(Rule("push_reordered_filters", Some(TopDown), push_filters::push_down)),
         Step::Own(Rule("drop_derived_keys", Some(BottomUp), group_keys::drop_derived_keys)),
         Step::Stock("common_sub_expression_eliminate"),
         Step::Own(unused_columns::RULE),
