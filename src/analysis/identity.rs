@@ -41,7 +41,7 @@ fn varies(plan: &LogicalPlan, read_clock: bool) -> Option<&'static str> {
         };
         any_node(plan, &mut |node| node.expressions().iter().any(|expr| expr.exists(is_so).unwrap_or(true)))
     };
-    let is_known = |scan: &TableScan| {
+    let is_covered = |scan: &TableScan| {
         let name = scan.table_name.table();
         Dataset::behind(&scan.source).is_some() || name.ends_with(')') || name.starts_with("__recursion")
     };
@@ -50,6 +50,6 @@ fn varies(plan: &LogicalPlan, read_clock: bool) -> Option<&'static str> {
     } else if calls(Volatility::Volatile) {
         Some("the query depends on chance")
     } else {
-        (!scans(plan).iter().all(is_known)).then_some("the query depends on chance, or on the lake's catalog")
+        (!scans(plan).iter().all(is_covered)).then_some("the query depends on chance, or on the lake's catalog")
     }
 }

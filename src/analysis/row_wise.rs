@@ -52,12 +52,12 @@ impl RowWise {
         Some(Self { plan: plan.clone(), driver, others, coverage })
     }
 
-    /// The input, if there is no other.
+    /// The query's input, if it has only one.
     pub fn only_input(&self) -> Option<&Dataset> {
         self.others.is_empty().then_some(&self.driver)
     }
 
-    /// Whether it leaves out some rows.
+    /// Whether the query leaves out some rows.
     pub fn has_filter(&self) -> bool {
         !self.coverage.window.is_empty()
     }
@@ -68,7 +68,7 @@ impl RowWise {
     }
 
     /// Splits the plan in two: over the driver's new files, and over those whose rows `stored` proves to be in the
-    /// table. `inputs` are the ones that it was recorded with.
+    /// table. `inputs` are the ones that `stored` was recorded with.
     pub fn split(&self, stored: &Coverage, inputs: &Inputs) -> Result<Option<[LogicalPlan; 2]>> {
         let unchanged = |other: &Dataset| inputs.0.get(&other.name) == Some(&*other.state);
         let before = inputs.0.get(&self.driver.name);

@@ -31,7 +31,7 @@ pub struct Binding {
     pub sql: String,
     pub scope: Scope,
     pub clock: Option<DateTime<Utc>>,
-    /// The columns of each table that it reads, in order.
+    /// The columns of each table that the query reads, in order.
     pub tables: Vec<SchemaRef>,
     pub pivots: PivotValues,
     pub functions: OnceLock<Result<IndexSet<Function>>>,
@@ -72,7 +72,7 @@ impl Function {
 }
 
 impl Binding {
-    /// Every function that the query calls, in an order that is the same in each process. It reads no rows.
+    /// Every function that the query calls, in an order that is the same in each process. No rows are read.
     pub fn functions(&self, state: &SessionState) -> Result<&IndexSet<Function>> {
         self.functions.get_or_init(|| self.bind_again(state.clone())).as_ref().map_err(Clone::clone)
     }

@@ -20,7 +20,7 @@ use crate::scan::Spread;
 use crate::write::Resources;
 use crate::{Error, Result};
 
-/// Those of the engine that made the state.
+/// The resources of the engine that made a state.
 pub fn resources(state: &SessionState) -> Result<Arc<Resources>> {
     state.config().get_extension().ok_or_else(|| Error::internal("the session belongs to no engine"))
 }
@@ -63,10 +63,10 @@ pub fn fit_for_process(
     let Resources { tuning, .. } = &*resources(state)?;
     let plan = plan.transform_up(window::stream_partitions)?.data;
     let plan = if tuning.join_order && tuning.pruning { joins::pass_keys(plan, state)? } else { plan };
-    Ok(if is_deep { stack_guard::make_room(plan)? } else { plan })
+    Ok(if is_deep { stack_guard::guard(plan)? } else { plan })
 }
 
-/// The functions that these rewrites bring into a plan.
+/// The functions that the rewrites in [`physical`] bring into a plan.
 pub fn own_functions() -> [Function; 1] {
     [Function::Scalar(Arc::clone(&conjunctions::ALL))]
 }

@@ -1,4 +1,8 @@
-//! SQL text to rows: name resolution on pinned snapshots, the optimizer and the operators.
+//! SQL text to rows.
+//!
+//! An [`Engine`] is a lake and a memory limit. A `Session` is one piece of work on it. The session's `catalog` pins each
+//! table that a query names, and has the dialect bind the query to a logical plan. The `optimizer` evaluates the plan's
+//! watermarks and rewrites it. `execute` then chooses among DataFusion's operators and our own `operators`, and runs them.
 
 mod bound_query;
 pub(crate) mod catalog;

@@ -14,10 +14,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::catalog::{Catalog, Locals};
 use super::execute::execute;
 use super::optimizer::simplify_untyped;
-use super::plans::scans;
+use super::plans::reads;
 use super::runtime::{roomy, with_room};
 use super::{Engine, Progress, Scope};
-use crate::scan::Dataset;
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::Query;
 
@@ -30,14 +29,14 @@ pub struct Session {
 
 /// A query whose watermarks have been evaluated.
 pub struct Planned {
-    /// Optimised.
+    /// The optimised plan.
     pub plan: LogicalPlan,
     pub watermarks: Vec<Watermark>,
 }
 
 /// A scalar subquery that was evaluated.
 pub struct Watermark {
-    /// The names of the datasets that it read.
+    /// The names of the datasets that the subquery read.
     pub inputs: Vec<String>,
     pub value: ScalarValue,
 }
@@ -51,9 +50,9 @@ impl Planned {
         self.watermarks_over(dataset).any(|watermark| watermark.value.is_null())
     }
 
-    /// Whether it reads a dataset for more than watermarks.
+    /// Whether the query reads a dataset for more than watermarks.
     pub fn reads(&self, dataset: &str) -> bool {
-        scans(&self.plan).iter().any(|scan| Dataset::behind(&scan.source).is_some_and(|read| read.name == dataset))
+        reads(&self.plan, dataset)
     }
 
     pub fn schema(&self) -> &SchemaRef {

@@ -26,7 +26,7 @@ impl InputChanges {
     }
 }
 
-/// One entry for each scan of the input.
+/// The bounds that a lost file's statistics set on the plan's columns, once for each scan of the file's input.
 fn effects(plan: &LogicalPlan, input: &str, stats: &[ColumnStats]) -> Vec<Bounds> {
     let width = plan.schema().fields().len();
     if let LogicalPlan::TableScan(scan) = plan {

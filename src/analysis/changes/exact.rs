@@ -24,14 +24,14 @@ impl Exact {
         Ok(Self { added: added?, removed: removed? })
     }
 
-    /// The rows of both kinds.
+    /// The added and the removed rows together.
     pub(super) fn either(self, like: &LogicalPlan) -> Result<Option<LogicalPlan>> {
         all_of(self.added.into_iter().chain(self.removed), like)
     }
 }
 
 impl InputChanges {
-    /// `None` for any other shape, or if some old rows cannot be read.
+    /// The plan's exact change. `None` if a node has no such rule, or if some old rows cannot be read.
     pub fn exact(&self, plan: &LogicalPlan) -> Result<Option<Exact>> {
         match plan {
             _ if !self.reaches(plan) => Ok(Some(Exact::default())),

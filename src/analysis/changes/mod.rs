@@ -21,7 +21,7 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use crate::engine::optimizer::joins::{swapped, with_inputs};
-use crate::engine::plans::{any_node, is_subquery};
+use crate::engine::plans::{any_node, has_subquery};
 use crate::scan::Dataset;
 use crate::{Error, Result};
 use incx_storage::format::ColumnStats;
@@ -78,7 +78,6 @@ fn reading(scan: &TableScan, source: &Arc<dyn TableSource>) -> LogicalPlan {
 /// Whether the node makes its rows from each row of its one input, with no regard to the others.
 fn is_row_wise(node: &LogicalPlan) -> bool {
     use LogicalPlan::{Filter, Projection, Sort, SubqueryAlias, Unnest};
-    let has_subquery = |expr: &Expr| expr.exists(|part| Ok(is_subquery(part))).unwrap_or(true);
     match node {
         Filter(_) | Projection(_) => !node.expressions().iter().any(has_subquery),
         Sort(sort) => sort.fetch.is_none(),
@@ -86,7 +85,7 @@ fn is_row_wise(node: &LogicalPlan) -> bool {
     }
 }
 
-/// A row-wise node over other rows.
+/// A row-wise node, with another input.
 fn over(node: &LogicalPlan, input: LogicalPlan) -> Result<LogicalPlan> {
     let mut input = Some(input);
     Ok(node.clone().map_children(|own| Ok(Transformed::yes(input.take().unwrap_or(own))))?.data)

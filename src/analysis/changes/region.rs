@@ -21,9 +21,9 @@ use incx_storage::format::Bound;
 const PARTS: usize = 1024;
 const MAX_RANGES: usize = 8;
 
-/// The rows with some keys.
+/// The rows that have one of a set of keys.
 pub struct Region {
-    /// The places of the key's columns. With none, it is every row.
+    /// The places of the key's columns. With none, the region is every row.
     pub columns: Vec<usize>,
     values: Vec<ArrayRef>,
     pub set: Option<Arc<KeySet>>,
@@ -35,7 +35,7 @@ impl Region {
         Ok(Self { columns, values, set: set.map(Arc::new) })
     }
 
-    /// Its test, given all the columns of a row.
+    /// The test that a row is in the region, given all the columns of the row.
     pub fn holds(&self, row: &[Expr]) -> Expr {
         let Some(set) = &self.set else { return lit(true) };
         let keys = self.columns.iter().map(|&at| row[at].clone()).collect_vec();

@@ -29,12 +29,12 @@ pub struct Totals {
     /// The `group by` in the query.
     written: Aggregate,
     keys: Vec<Expr>,
-    /// Each with the name of its column.
+    /// The aggregates that are stored, each with the name of its column.
     totals: Vec<(AggregateFunction, String)>,
 }
 
 impl Totals {
-    /// The first `group by` that has only such totals, of rows whose changes are known exactly.
+    /// The first `group by` that has only counts and exact sums, of rows whose changes are known exactly.
     pub fn of(plan: &LogicalPlan) -> Option<Self> {
         let mut found = None;
         let _ = plan.apply(|node| {

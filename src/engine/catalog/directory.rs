@@ -13,9 +13,9 @@ use incx_storage::table::{Namespace, REQUESTS_AT_ONCE, Snapshot};
 
 #[derive(Clone)]
 pub struct Directory {
-    pub(crate) engine: Engine,
-    /// These win over the lake's.
-    pub(crate) pinned: Arc<HashMap<RelationName, Option<Snapshot>>>,
+    pub(super) engine: Engine,
+    /// The session's own states of tables, which win over the lake's.
+    pub(super) pinned: Arc<HashMap<RelationName, Option<Snapshot>>>,
 }
 
 impl Directory {
@@ -26,7 +26,7 @@ impl Directory {
         Ok(stored.into_iter().chain(pinned.map(|(name, _)| name.clone())).sorted().dedup().collect())
     }
 
-    /// Those of the names that are tables or views.
+    /// The tables and views that have these names.
     pub async fn open(&self, names: Vec<RelationName>) -> Result<Vec<Snapshot>> {
         let open = |name: RelationName| async move {
             match self.pinned.get(&name) {
@@ -55,7 +55,7 @@ impl Directory {
         Ok(found.into_iter().chain(own.filter(|own| own.0.starts_with(&within.0))).sorted().dedup().collect())
     }
 
-    /// Whether it is kept outside the lake.
+    /// Whether a table is kept outside the lake.
     pub fn is_temporary(&self, table: &Snapshot) -> bool {
         let in_lake = self.engine.lake.folder(table.folder.name());
         in_lake.is_ok_and(|folder| folder.place().to_string() != table.folder.place().to_string())

@@ -39,7 +39,7 @@ const SUBJECTS: [(&str, Subject); 4] = [
 ];
 const NAME_COLUMNS: [&str; 3] = ["table_catalog", "table_schema", "table_name"];
 
-pub struct Information {
+pub struct InformationSchema {
     subject: Subject,
     directory: Directory,
     within: Namespace,
@@ -53,13 +53,13 @@ fn text(value: impl Into<Option<String>>) -> ScalarValue {
     ScalarValue::Utf8View(value.into())
 }
 
-impl Information {
+impl InformationSchema {
     /// Whether a name is of something in `information_schema`.
     pub fn is_named(parts: &[String]) -> bool {
         matches!(parts, [.., schema, _] if schema.eq_ignore_ascii_case("information_schema"))
     }
 
-    /// It lists the database in its name, or else the scope's.
+    /// The listing covers the database that `parts` names, or else the scope's.
     pub fn new(parts: &[String], directory: Directory, scope: &Scope) -> Result<Self> {
         let name = parts.last().map_or("", String::as_str);
         let Some((_, subject)) = SUBJECTS.into_iter().find(|(known, _)| name.eq_ignore_ascii_case(known)) else {
@@ -149,7 +149,7 @@ impl Information {
         Ok(names)
     }
 
-    /// Its rows, without the columns that name it.
+    /// The listing's rows for a table or a view, without the columns that name it.
     async fn rows_of(&self, relation: &Snapshot) -> Result<Vec<Row>> {
         Ok(match (self.subject, &relation.state.definition) {
             (Subject::Tables, _) => vec![self.table_row(relation)],
@@ -219,13 +219,13 @@ impl Information {
     }
 }
 
-impl fmt::Debug for Information {
+impl fmt::Debug for InformationSchema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Information({:?})", self.subject)
+        write!(f, "InformationSchema({:?})", self.subject)
     }
 }
 
-impl TableProvider for Information {
+impl TableProvider for InformationSchema {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

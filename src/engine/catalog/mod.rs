@@ -1,4 +1,6 @@
 //! Resolves the tables that a query names. Each table and source is opened once, and stays as it was then.
+//!
+//! A view is bound when it is first named, and inlined, so that a plan scans only tables and files.
 
 pub(crate) mod directory;
 mod information_schema;
@@ -18,7 +20,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 
 use self::directory::Directory;
-use self::information_schema::Information;
+use self::information_schema::InformationSchema;
 pub use self::recorded::Recorded;
 pub use self::trace::Trace;
 use super::runtime::roomy;
@@ -41,7 +43,7 @@ pub struct Catalog {
     pub progress: Progress,
     /// Whether a query, outside any view, has named files by a relative path.
     pub used_base_dir: bool,
-    /// When set, tables that the SQL gives no moment of their own are read as they were then.
+    /// When set, tables that the SQL gives no moment of their own are read as they were at this one.
     pub moment: Option<Moment>,
     /// When set, inputs are read as a build found them.
     pub recorded: Option<Recorded>,
@@ -272,8 +274,8 @@ impl Catalog {
         let mut tables = HashMap::new();
         for (table, position) in parsed.tables() {
             let source = match &table {
-                TableRef::Named(parts) if Information::is_named(parts) => {
-                    Information::new(parts, self.directory(), scope)
+                TableRef::Named(parts) if InformationSchema::is_named(parts) => {
+                    InformationSchema::new(parts, self.directory(), scope)
                         .map(|listing| provider_as_source(Arc::new(listing)))
                 }
                 TableRef::Named(parts) if dialect::defined_by(parts).is_some() => {

@@ -1,4 +1,4 @@
-//! Inputs as they stood when a table was last built. Where that cannot be had, the current one stands in, with a note.
+//! Inputs as they stood when a table was last built. Where that state is gone, the current one stands in, with a note.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use incx_storage::format::{Input, Inputs, Moment, TableState};
 use incx_storage::table::Snapshot;
 
 pub struct Recorded {
-    /// The table that recorded them.
+    /// The table whose last build recorded the inputs.
     table: Snapshot,
     pub notes: Vec<String>,
     /// Whether an input has rows, or changes, that are left out.
@@ -32,8 +32,8 @@ impl Recorded {
         }
     }
 
-    /// A table as it was. A view stays as it is, since a build that changes nothing leaves no record of it.
-    pub(crate) async fn table(&mut self, latest: &Snapshot) -> Result<Snapshot> {
+    /// An input table as it was. A view stays as it is, since a build that changes nothing leaves no record of it.
+    pub(super) async fn table(&mut self, latest: &Snapshot) -> Result<Snapshot> {
         let (name, TableState { id: own, changed, oldest, time, .. }) = (latest.folder.name(), &*latest.state);
         let fault = match self.inputs().0.get(&name.quoted()) {
             _ if name == self.table.folder.name() => None,
@@ -61,7 +61,7 @@ impl Recorded {
     }
 
     /// A source without the files that have landed since.
-    pub(crate) fn source(&mut self, source: &Dataset) -> Dataset {
+    pub(super) fn source(&mut self, source: &Dataset) -> Dataset {
         let name = &source.name;
         let (Some(Input::Files(then)), Input::Files(now)) = (self.inputs().0.get(name), &*source.state) else {
             self.note(format!("`{name}` was not read by the last build, so the current files are used"));

@@ -15,7 +15,7 @@ use futures::{StreamExt, stream};
 
 use crate::engine::runtime::with_room;
 
-/// This many levels fit tokio's default stack, even unoptimised.
+/// This many levels of nodes and expressions fit tokio's default stack, even unoptimised.
 const SHALLOW: usize = 48;
 
 pub fn is_deep(logical: &LogicalPlan) -> Result<bool> {
@@ -30,8 +30,10 @@ pub fn is_deep(logical: &LogicalPlan) -> Result<bool> {
     Ok(nodes + deepest > SHALLOW)
 }
 
-pub fn make_room(physical: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    Ok(physical.transform_up(|node| Ok(Transformed::yes(Arc::new(RoomExec(node)) as Arc<dyn ExecutionPlan>)))?.data)
+pub fn guard(physical: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    Ok(physical
+        .transform_up(|node| Ok(Transformed::yes(Arc::new(StackGuardExec(node)) as Arc<dyn ExecutionPlan>)))?
+        .data)
 }
 
 fn depth(expr: &Expr) -> Result<usize> {
@@ -44,17 +46,17 @@ fn depth(expr: &Expr) -> Result<usize> {
 }
 
 #[derive(Debug)]
-struct RoomExec(Arc<dyn ExecutionPlan>);
+struct StackGuardExec(Arc<dyn ExecutionPlan>);
 
-impl DisplayAs for RoomExec {
+impl DisplayAs for StackGuardExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for RoomExec {
+impl ExecutionPlan for StackGuardExec {
     fn name(&self) -> &str {
-        "RoomExec"
+        "StackGuardExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {

@@ -25,7 +25,7 @@ use crate::engine::operators::BarrierExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Runs before sorts are placed.
+/// This rule runs before sorts are placed.
 #[derive(Debug)]
 pub struct AddBarriers;
 
@@ -91,7 +91,7 @@ fn is_window(node: &Plan) -> bool {
     node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>()
 }
 
-/// The node under any projections that compute only such expressions.
+/// The node under any projections that compute only allowed expressions.
 fn under_projections(node: &Plan, is_allowed: fn(&Arc<dyn PhysicalExpr>) -> bool) -> &Plan {
     match node.downcast_ref::<ProjectionExec>() {
         Some(list) if list.expr().iter().all(|item| is_allowed(&item.expr)) => {

@@ -1,4 +1,6 @@
-//! How a filter's tests are evaluated. These rewrites run after the optimiser, which has to see the written ones.
+//! The order in which a filter's `and`s and `or`s are evaluated.
+//!
+//! These rewrites run after the logical rules, which have to see the tests as they were written.
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,6 +15,7 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, binary_expr, lit,
 };
 
+/// An `and` that evaluates all its tests on all rows.
 pub static ALL: LazyLock<Arc<ScalarUDF>> =
     LazyLock::new(|| Arc::new(All(Signature::variadic_any(Volatility::Immutable)).into()));
 
@@ -41,7 +44,7 @@ pub fn guard_in_turn(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     }
 }
 
-/// True for the same rows, though it may be false where the condition is NULL.
+/// A test that is true for the same rows as `condition`, though it may be false where that is NULL.
 fn guarded(condition: Expr) -> Expr {
     let can_fail = |test: &Expr| test.exists(|part| Ok(matches!(part, Expr::ScalarFunction(_)))).unwrap_or(true);
     let operator = match &condition {

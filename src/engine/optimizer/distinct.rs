@@ -9,7 +9,7 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, Join, JoinConstraint, JoinType, LogicalPlan, Projection, ident};
 use itertools::Itertools;
 
-/// For one aggregate alone, this reads the input no more often, and is the faster way.
+/// For a lone aggregate, grouping twice reads the input no more often, and is the faster way.
 pub fn group_twice_if_alone(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match &plan {
         LogicalPlan::Aggregate(written) if written.aggr_expr.len() == 1 => group_twice(plan),
@@ -17,7 +17,7 @@ pub fn group_twice_if_alone(plan: LogicalPlan) -> Result<Transformed<LogicalPlan
     }
 }
 
-/// The other aggregates stay together. Each distinct one reads the input again, and is joined on by the keys.
+/// Plain aggregates stay together. Each distinct aggregate reads the input again, and is joined on by the keys.
 pub fn group_twice(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(written) = &plan else { return Ok(Transformed::no(plan)) };
     let distinct = written.aggr_expr.iter().map(|expr| match expr.clone().unalias() {

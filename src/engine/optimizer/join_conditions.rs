@@ -9,7 +9,8 @@ use datafusion::logical_expr::utils::{can_hash, conjunction, find_valid_equijoin
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator};
 use itertools::Itertools;
 
-use super::push_filters::{filtered, has_subquery, is_movable};
+use super::push_filters::{filtered, is_movable};
+use crate::engine::plans::has_subquery;
 
 /// Returns the join, and those of the tests `above` it that must stay there.
 pub fn place(mut join: Join, above: Vec<Expr>) -> Result<(LogicalPlan, Vec<Expr>)> {
@@ -38,7 +39,7 @@ pub fn place(mut join: Join, above: Vec<Expr>) -> Result<(LogicalPlan, Vec<Expr>
     let (condition, fixed): (Vec<_>, Vec<_>) = condition.into_iter().partition(is_movable);
     let condition = take_keys(&mut join, condition.into_iter().unique().collect())?;
 
-    // These hold for every pair of rows that match.
+    // These tests hold for every pair of rows that match.
     let known = inputs.iter().flatten().chain(&condition).filter(|test| !has_subquery(test)).cloned().collect_vec();
     let mut left_over = Vec::new();
     for test in condition {

@@ -15,9 +15,9 @@ use crate::scan::{Dataset, ScanFile, is_monotone};
 use incx_storage::format::Bound;
 
 enum Question {
-    /// The rows, or the values of a column.
+    /// The number of rows, or of values in a column.
     Count(Option<usize>),
-    /// Of a column or, if not `plain`, of an expression that keeps its order.
+    /// The least or greatest value of a column or, if not `plain`, of an expression that keeps its order.
     Extreme { column: usize, greatest: bool, plain: bool },
 }
 
@@ -97,12 +97,12 @@ fn beats(a: &Bound, b: &Bound, greatest: bool) -> bool {
     if greatest { a > b } else { a < b }
 }
 
-/// No value in the file is beyond this.
+/// The file's bound on a column. No value in the file is beyond it.
 fn outer(file: &ScanFile, column: usize, greatest: bool) -> Option<&Bound> {
     if greatest { file.stats[column].max.as_ref() } else { file.stats[column].min.as_ref() }
 }
 
-/// The bound, if a live row has that very value.
+/// The file's bound, if a live row has that very value.
 fn exact(file: &ScanFile, column: usize, greatest: bool) -> Option<&Bound> {
     let stats = &file.stats[column];
     let loose = if greatest { stats.loose_max } else { stats.loose_min };

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::join_conditions;
-use crate::engine::plans::{inline, is_subquery};
+use crate::engine::plans::{has_subquery, inline, is_subquery};
 
 /// A test that has grown past this many nodes stays where it is. Each projection that it passes can double it.
 const LARGEST_TEST: usize = 2000;
@@ -42,10 +42,6 @@ pub fn is_movable(test: &Expr) -> bool {
         })
     };
     !test.exists(is_tied).unwrap_or(true)
-}
-
-pub fn has_subquery(test: &Expr) -> bool {
-    test.exists(|part| Ok(is_subquery(part))).unwrap_or(true)
 }
 
 pub fn filtered(input: LogicalPlan, tests: Vec<Expr>) -> Result<LogicalPlan> {

@@ -14,7 +14,7 @@ use crate::scan::Dataset;
 use crate::{Error, Result};
 
 impl Session {
-    /// Folds inner subqueries first. Each is added to `watermarks`.
+    /// Replaces subqueries by their values, the inner ones first, and adds each to `watermarks`.
     pub(in crate::engine) async fn fold_subqueries(
         &self,
         mut plan: LogicalPlan,
@@ -106,7 +106,7 @@ fn varies(node: &LogicalPlan) -> bool {
     is_work_table || node.contains_outer_reference() || node.expressions().iter().any(Expr::is_volatile)
 }
 
-/// Whether it has one value for the whole query.
+/// Whether a subquery has one value for the whole query.
 fn stands_alone(subquery: &Subquery) -> bool {
     subquery.outer_ref_columns.is_empty()
         && subquery.subquery.schema().fields().len() == 1

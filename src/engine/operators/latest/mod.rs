@@ -31,7 +31,7 @@ use crate::scan::{Batches, Formula, properties};
 use crate::write::{KeySet, Keys, Resources, Rows, Spool, compute, in_parallel};
 use crate::{Error, Result};
 
-/// Past this, keys are split into slices that are grouped in parallel.
+/// Past this many bytes, keys are split into slices that are grouped in parallel.
 const MAX_SLICE_BYTES: usize = 128 << 20;
 /// A row's place is its partition, and then this many bits for its number there.
 const ROW_BITS: u32 = 44;
@@ -47,7 +47,7 @@ pub struct Ranking {
 
 #[derive(Debug)]
 pub struct LatestExec {
-    /// The rows and then, if they can be read twice, just their ranking columns.
+    /// The plan of the rows and then, if they can be read twice, a plan of just their ranking columns.
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     pub ranking: Arc<Ranking>,
     properties: Arc<PlanProperties>,

@@ -16,7 +16,7 @@ const LIKE: f64 = 0.1;
 const OTHER: f64 = 0.3;
 /// A test of a group's totals mostly looks for outliers.
 const HAVING: f64 = 0.02;
-/// A plan that has no statistics, such as a table function.
+/// The rows of a plan that has no statistics, such as a table function.
 const UNKNOWN_ROWS: f64 = 1e4;
 
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub struct Estimate {
 pub struct Domain {
     /// The bounds of whole numbers, dates and decimals, in their own units.
     range: Option<(f64, f64)>,
-    /// The rows of the table or the aggregate that it comes from.
+    /// The rows of the table or the aggregate that the column comes from.
     rows: f64,
     is_unique: bool,
 }
@@ -40,19 +40,19 @@ impl Domain {
         Self { range: None, rows, is_unique: false }
     }
 
-    /// At most how many values it has.
+    /// At most how many values the column has.
     pub fn values(self) -> f64 {
         self.range.map_or(self.rows, |(low, high)| (high - low + 1.0).min(self.rows)).max(1.0)
     }
 
-    /// Whether that number is more than a guess.
+    /// Whether [`Self::values`] is more than a guess.
     pub fn is_known(self) -> bool {
         self.is_unique || self.range.is_some()
     }
 }
 
 impl Estimate {
-    /// What holding its rows in a hash table costs.
+    /// What holding the rows in a hash table costs.
     pub fn cost(&self) -> f64 {
         self.rows * (self.columns.len() as f64 + 8.0)
     }
@@ -67,7 +67,7 @@ impl Estimate {
         .unwrap_or(Domain::unknown(self.rows))
     }
 
-    /// The share of rows that pass. The bounds that it sets on one column are judged together.
+    /// The share of rows that pass a condition. Its bounds on one column are judged together.
     fn passing(&self, condition: &Expr, schema: &DFSchema) -> f64 {
         let (mut share, mut spans) = (1.0, HashMap::new());
         for term in split_conjunction(condition) {

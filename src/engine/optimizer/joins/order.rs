@@ -18,6 +18,7 @@ const MAX_INPUTS: usize = 10;
 /// Some of a run's inputs, with a bit for each.
 type Set = usize;
 
+/// Inner joins that follow one another.
 #[derive(Default)]
 struct Run {
     inputs: Vec<LogicalPlan>,
@@ -73,7 +74,8 @@ impl Run {
         set.filter(|&set| set != 0 && !expr.is_volatile())
     }
 
-    /// `None` keeps the written order: the inputs are small, or nothing tells whether a join multiplies rows.
+    /// The run's joins in their cheapest order. `None` keeps the written order: the inputs are small, or nothing
+    /// tells whether a join multiplies rows.
     fn cheapest(&self) -> Option<LogicalPlan> {
         let estimates = self.inputs.iter().map(estimate).collect_vec();
         if estimates.iter().all(|input| input.rows < FEW_ROWS) {
