@@ -34,4 +34,5 @@ pub(crate) use binder::declared::{
 pub(crate) use binder::{Bound, PivotValues, plan};
 pub(crate) use declared::defined_by;
 pub(crate) use functions::{start_of_unit, utc_date};
+pub(crate) use kernels::rounded_places;
 pub(crate) use syntax::{Macro, Macros, TableRef, parse, parse_name, parse_type, words};

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 };
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::dialect::rounded_places;
 use crate::scan::Dataset;
 use incx_storage::format::Bound;
 
@@ -153,7 +154,7 @@ impl Trace {
                 Volatility::Stable if call.args.is_empty() => {
                     Nature { varies: nature.varies.or(Some(CLOCK)), ..nature }
                 }
-                _ if nature.is_inexact => computed(nature, places(call.name()), &kind()),
+                _ if nature.is_inexact => computed(nature, rounded_places(&call.func), &kind()),
                 _ => nature,
             },
             _ if nature.is_inexact => computed(nature, None, &kind()),
@@ -191,11 +192,6 @@ fn windowed(nature: Nature, call: &WindowFunction, kind: &DataType) -> Nature {
         }
         _ => Nature { open: TIES, ..if kind.is_floating() { nature } else { place } },
     }
-}
-
-/// The decimal places that a function rounds to, if it is the rounding kernel, whose name holds them.
-fn places(function: &str) -> Option<i32> {
-    function.strip_prefix("Round {")?.split_once("places: ")?.1.split(' ').next()?.parse().ok()
 }
 
 /// The nature of a function of an inexact value.

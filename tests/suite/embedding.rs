@@ -16,7 +16,7 @@ use datafusion::scalar::ScalarValue;
 use futures::future::try_join_all;
 use incx::project::{Project, ProjectOptions};
 use incx::run::{Event, Outcome, Report, RunOptions, Runner};
-use incx::{Dialect, Engine, Moment, NullKeys, OnSchemaChange, RelationName, RowStream, Table, Write};
+use incx::{Dialect, Engine, Moment, NullKeys, OnSchemaChange, RelationName, RowStream, Script, Table, Write};
 use itertools::Itertools;
 use libtest_mimic::Trial;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
@@ -41,7 +41,18 @@ pub fn trials() -> Vec<Trial> {
         on_each_runtime("jinja_queries_work_or_are_refused", jinja_queries),
         on_each_runtime("a_cancelled_build_stops_and_tidies_up", cancel),
     ];
-    tests.into_iter().flatten().collect()
+    let typing = Trial::test("embedding::a_typed_statement_is_complete_at_its_semicolon", typing);
+    tests.into_iter().flatten().chain([typing]).collect()
+}
+
+fn typing() -> Checked {
+    for dialect in [Dialect::DuckDb, Dialect::Snowflake] {
+        let open = ["select 1", "select 1; select", "select ';", "select \";", "select $$;", "select 1; /* ;"];
+        same(open.map(|text| Script::is_complete(text, dialect)), [false; 6])?;
+        let complete = ["select 1;", "select ';'; -- done", "select ) 1;"];
+        same(complete.map(|text| Script::is_complete(text, dialect)), [true; 3])?;
+    }
+    Ok(())
 }
 
 fn on_each_runtime<F: Future<Output = Checked> + 'static>(name: &str, test: fn(Site) -> F) -> [Trial; 2] {

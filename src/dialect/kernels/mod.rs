@@ -76,6 +76,11 @@ pub(super) fn udf(kernel: impl Kernel, returns: DataType) -> ScalarUDF {
     ScalarUDF::new_from_impl(Udf { name, kernel, returns, signature: Signature::variadic_any(Volatility::Immutable) })
 }
 
+/// The decimal places that a function rounds to, if it is the rounding kernel.
+pub(crate) fn rounded_places(function: &ScalarUDF) -> Option<i32> {
+    Some(function.inner().downcast_ref::<Udf<arithmetic::Round>>()?.kernel.places.into())
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Udf<K> {
     name: String,
