@@ -90,7 +90,7 @@ pub(crate) fn plan(
         let plan = in_zone(scope.time_zone, parsed.dialect, bind)?;
         *pivots = binder.pivots.take();
         check_plan(&plan)?;
-        unnest::refuse_strays(&plan)?;
+        unnest::refuse_misplaced(&plan)?;
         let plan = match parsed.explain {
             Some(explain) => build(LogicalPlanBuilder::from(plan).explain(false, explain == Explain::Analyze))?,
             None => plan,

@@ -84,7 +84,7 @@ impl Binder<'_> {
 }
 
 /// Refuses any `unnest` that no select list has taken up.
-pub(super) fn refuse_strays(plan: &LogicalPlan) -> Result<()> {
+pub(super) fn refuse_misplaced(plan: &LogicalPlan) -> Result<()> {
     let stop_at_unnest =
         |expr: &Expr| Ok(if has_unnest(expr) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
     match plan.apply_with_subqueries(|node| node.apply_expressions(stop_at_unnest)).map_err(rejected)? {

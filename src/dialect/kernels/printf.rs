@@ -28,7 +28,7 @@ struct Spec {
 }
 
 /// A place for a value: which one, unless it is the next, and how to write it.
-type Hole = (Option<usize>, Spec);
+type Placeholder = (Option<usize>, Spec);
 
 /// The part of a format that is not yet read.
 struct Rest<'a>(&'a str);
@@ -52,7 +52,7 @@ impl Rest<'_> {
     }
 
     /// What follows `{`, to the closing brace.
-    fn braced(&mut self) -> Option<Hole> {
+    fn braced(&mut self) -> Option<Placeholder> {
         let (index, mut spec) = (self.number(), Spec::default());
         if self.one_of(":").is_some() {
             if let Some((fill, '<' | '>' | '^')) = self.0.chars().next_tuple().filter(|(fill, _)| *fill != '}') {
@@ -72,7 +72,7 @@ impl Rest<'_> {
     }
 
     /// What follows `%`.
-    fn percent(&mut self) -> Option<Hole> {
+    fn percent(&mut self) -> Option<Placeholder> {
         let mut numbered = Rest(self.0);
         let index = numbered.number().filter(|_| numbered.one_of("$").is_some());
         self.0 = if index.is_some() { numbered.0 } else { self.0 };
@@ -109,7 +109,7 @@ pub fn printf(row: Row) -> Result<String> {
 }
 
 /// Each of the `special` characters stands for itself when it is doubled.
-fn fill_in(row: Row, special: &str, read: fn(&mut Rest, char) -> Option<Hole>) -> Result<String> {
+fn fill_in(row: Row, special: &str, read: fn(&mut Rest, char) -> Option<Placeholder>) -> Result<String> {
     let faulty = |fault: &str| Error::data(format!("the format '{}' {fault}", row.text(0)));
     let (mut text, mut rest, mut unused) = (String::new(), Rest(row.text(0)), 0..);
     while let Some(c) = rest.0.chars().next() {

@@ -13,7 +13,7 @@ use crate::dialect::functions::nested::access::subscript;
 use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
 use crate::dialect::kernels::nested::keys::{SortKey, variant_key};
 use crate::dialect::kernels::nested::lambda::{Body, Transform};
-use crate::dialect::kernels::nested::list_text::Container;
+use crate::dialect::kernels::nested::list_text::NestedType;
 use crate::dialect::kernels::nested::lists::Reshape;
 use crate::dialect::limits::check_expr;
 use crate::dialect::types::{JSON, TEXT, describe, is_tuple, list_of, map_of, map_parts, tuple_field};
@@ -163,17 +163,17 @@ impl Typed {
     /// DuckDB's cast of text to a nested type: the text of each part is found, and then cast.
     pub(super) fn read_nested(self, to: &DataType, or_null: bool) -> Result<Self> {
         let texts = |names: &[String]| Struct(names.iter().map(|name| Field::new(name, TEXT, true)).collect());
-        let (container, parts) = match to {
+        let (nested, parts) = match to {
             Struct(fields) => {
                 let names = fields.iter().map(|field| field.name().clone()).collect_vec();
-                (Container::Struct(names.clone()), texts(&names))
+                (NestedType::Struct(names.clone()), texts(&names))
             }
-            Map(..) => (Container::Map, list_of(texts(&[tuple_field(1), tuple_field(2)]))),
-            _ => (Container::List, list_of(TEXT)),
+            Map(..) => (NestedType::Map, list_of(texts(&[tuple_field(1), tuple_field(2)]))),
+            _ => (NestedType::List, list_of(TEXT)),
         };
         let is_struct = matches!(to, Struct(_));
-        let reader = EachRow::new(format!("read {container:?} {or_null}"), move |row| {
-            let parts = container.read(row.text(0)?, or_null)?;
+        let reader = EachRow::new(format!("read {nested:?} {or_null}"), move |row| {
+            let parts = nested.read(row.text(0)?, or_null)?;
             // A kernel gives a list that is NULL, but not a struct.
             if is_struct && !matches!(parts, Cell::Failure(_)) { Cell::several([Some(parts)]) } else { Some(parts) }
         });

@@ -45,7 +45,7 @@ impl Reading {
         match self {
             Self::Json => Cell::text(spelt(found?, dialect)),
             Self::Text if found?.shape() == Shape::Text => Cell::text(found?.text()),
-            Self::Scalar if found?.is_container() => None,
+            Self::Scalar if found?.is_nested() => None,
             Self::Text | Self::Scalar => Cell::text(spelt(found?.present()?, dialect)),
             Self::Type => Cell::text(duckdb_type(found?)),
             Self::Keys => Cell::several(found?.members().map(|(key, _)| Cell::text(key.text()))),

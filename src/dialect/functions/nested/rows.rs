@@ -127,7 +127,7 @@ fn flatten_row<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
     let this = Path::parse(path, Snowflake).map(|path| path.find(input));
     match this.and_then(|this| this.map_or(Ok(()), |this| flattener.expand(this, path, 0)).map(|()| this)) {
         Ok(this) if flattener.rows.is_empty() && row.boolean(2) == Some(true) => {
-            let this = this.filter(|this| this.is_container());
+            let this = this.filter(|this| this.is_nested());
             flattener.push([None, this.and(Cell::text(path)), None, None], this);
         }
         Ok(_) => {}
@@ -155,7 +155,7 @@ impl<'a> Flattener<'a> {
                 Some(key) => format!("{path}.{key}"),
                 None => format!("{path}[{}]", index.unwrap_or(0)),
             };
-            let inner = (self.recursive && value.is_container()).then(|| path.clone());
+            let inner = (self.recursive && value.is_nested()).then(|| path.clone());
             self.push(
                 [key.map(Cell::Text), Cell::text(path), index.and_then(Cell::count), Cell::text(value.0)],
                 Some(this),
@@ -207,7 +207,7 @@ fn json_rows(document: Typed, path: Typed, is_tree: bool, item: Expr) -> Result<
                 )));
             }
         };
-        let mut unseen = match is_tree || !this.is_container() {
+        let mut unseen = match is_tree || !this.is_nested() {
             true => vec![Node { key: None, value: this, parent: None, path: path.to_owned(), step: String::new() }],
             false => children(this, path, None).into_iter().rev().collect(),
         };
@@ -218,7 +218,7 @@ fn json_rows(document: Typed, path: Typed, is_tree: bool, item: Expr) -> Result<
             if is_tree {
                 unseen.extend(children(value, &full_path, Some(id)).into_iter().rev());
             }
-            let atom = value.present().filter(|value| !value.is_container());
+            let atom = value.present().filter(|value| !value.is_nested());
             rows.push(Cell::several([
                 key.and_then(Cell::text),
                 Cell::text(spelt(value, DuckDb)),

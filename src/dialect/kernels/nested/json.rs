@@ -56,7 +56,7 @@ impl<'a> Json<'a> {
         (!matches!(self.shape(), Shape::Null | Shape::Undefined)).then_some(self)
     }
 
-    pub(in crate::dialect) fn is_container(self) -> bool {
+    pub(in crate::dialect) fn is_nested(self) -> bool {
         matches!(self.shape(), Shape::Array | Shape::Object)
     }
 

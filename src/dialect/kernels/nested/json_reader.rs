@@ -131,10 +131,10 @@ impl Reader<'_> {
     fn value(&mut self, depth: usize) -> Step {
         match self.peek() {
             Some(b'[' | b'{') if depth == MAX_DEPTH => Err(Fault::TooDeep),
-            Some(b'[') => self.container(b']', depth),
+            Some(b'[') => self.array_or_object(b']', depth),
             Some(b'{') => {
                 let start = self.out.as_ref().map_or(0, String::len);
-                self.container(b'}', depth)?;
+                self.array_or_object(b'}', depth)?;
                 self.sort_keys(start)
             }
             Some(b'"') => self.string(),
@@ -144,7 +144,7 @@ impl Reader<'_> {
         }
     }
 
-    fn container(&mut self, close: u8, depth: usize) -> Step {
+    fn array_or_object(&mut self, close: u8, depth: usize) -> Step {
         let is_object = close == b'}';
         self.at += 1;
         self.push(if is_object { "{" } else { "[" });

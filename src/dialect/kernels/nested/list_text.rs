@@ -9,7 +9,7 @@ use incx_storage::format::find_name;
 
 /// What a text is read as.
 #[derive(Debug)]
-pub(in crate::dialect) enum Container {
+pub(in crate::dialect) enum NestedType {
     List,
     /// Read as a list of keys and values.
     Map,
@@ -20,7 +20,7 @@ pub(in crate::dialect) enum Container {
 /// A part without its quotes, or `None` for NULL.
 type Part = Option<String>;
 
-impl Container {
+impl NestedType {
     /// Malformed text is an error, or NULL with `or_null`.
     pub(in crate::dialect) fn read(&self, text: &str, or_null: bool) -> Option<Cell<'static>> {
         let cells = |parts: Vec<Part>| Cell::several(parts.into_iter().map(|part| Cell::text(part?)));
