@@ -5,16 +5,17 @@
 //!
 //! - `syntax`: text to a checked syntax tree, and the tables that it reads;
 //! - `kernels`: computations on arrays that DataFusion lacks, or does differently;
-//! - `containers`: such computations on JSON, lists, structs and maps;
+//!   `kernels/nested` has those on JSON, lists, structs and maps;
 //! - `meaning`: typed expressions, with each dialect's casts and operators;
 //! - `functions`: each function once, and the names that each dialect has for it;
-//! - `nested`: the functions on JSON, variants, lists, structs and maps;
-//! - `bind`: the syntax tree to a plan;
+//!   `functions/nested` has those on JSON, variants, lists, structs and maps;
+//! - `binder`: the syntax tree to a plan;
 //! - `statement`: statements other than queries.
 //!
 //! A plan carries its meaning in its nodes, so one session runs both dialects, even in one query.
 
 mod binder;
+mod constant;
 mod date_part;
 mod declared;
 mod functions;
@@ -32,6 +33,7 @@ pub(crate) use binder::declared::{
     checked_into_declared, declared_columns, declared_name, in_stored_types, with_declared_fraction,
 };
 pub(crate) use binder::{Bound, PivotValues, plan};
+pub(crate) use constant::evaluate_constant;
 pub(crate) use declared::defined_by;
 pub(crate) use functions::{start_of_unit, utc_date};
 pub(crate) use kernels::rounded_places;

@@ -10,10 +10,10 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
 
-use super::{Digest, Zones, batch_of};
+use super::{Digest, Order, Zones, batch_of};
 use crate::Result;
 use incx_storage::format::ColumnType;
-use incx_storage::time::{MICROS_PER_DAY, Order, Time, Times, WITH_OFFSET, is_date_or_timestamp};
+use incx_storage::time::{MICROS_PER_DAY, Time, Times, WITH_OFFSET, is_date_or_timestamp};
 
 #[derive(Clone, Debug)]
 pub struct Formula {
@@ -106,7 +106,7 @@ pub(super) fn local_steps(expr: &Expr, schema: &DFSchema) -> Option<i32> {
             local_steps(&cast.expr, schema)
         }
         Expr::ScalarFunction(call) => {
-            let order = Order::of_function(call.name())?;
+            let order = Order::of(&call.func)?;
             // Months do not keep order: they clamp the 30th and the 31st to one day, and leave the hours.
             let is_fixed = |arg: &&Expr| match arg.as_literal() {
                 Some(ScalarValue::IntervalMonthDayNano(step)) => step.is_some_and(|step| step.months == 0),

@@ -9,6 +9,7 @@ mod digest;
 mod exec;
 mod formula;
 mod join_filter;
+mod order;
 mod parquet_file;
 #[cfg(feature = "cluster")]
 mod portable;
@@ -26,6 +27,7 @@ pub use digest::Digest;
 pub use exec::{ScanExec, properties};
 pub use formula::{Formula, is_monotone};
 pub use join_filter::JoinKeys;
+pub use order::Order;
 pub use parquet_file::ParquetFile;
 #[cfg(feature = "cluster")]
 pub use portable::PackedShare;

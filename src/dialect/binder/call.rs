@@ -32,12 +32,7 @@ impl Binder<'_> {
     /// A function that SQL has a syntax for.
     pub(super) fn apply(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let name = overload(name, &args, self.dialect);
-        Function::find(name, self.dialect)?.apply(Call {
-            name,
-            dialect: self.dialect,
-            args,
-            clauses: Clauses::default(),
-        })
+        Function::find(name, self.dialect)?.apply(Call::new(name, self.dialect, args, Clauses::default()))
     }
 
     /// A call. In DuckDB it may be written as a method of its first argument.
@@ -138,7 +133,7 @@ impl Binder<'_> {
             }
             _ => overload(name, &args, self.dialect),
         };
-        Function::find(name, self.dialect)?.apply(Call { name, dialect: self.dialect, args, clauses })
+        Function::find(name, self.dialect)?.apply(Call::new(name, self.dialect, args, clauses))
     }
 
     /// `greatest` or `least`, as the value that has the greatest or least key.

@@ -13,7 +13,7 @@ use super::operator::invert;
 use super::scope::Scope;
 use crate::dialect::functions::nested::access::subscript;
 use crate::dialect::functions::nested::list::concat_operator;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::limits::check_expr;
 use crate::dialect::meaning::arithmetic::negate;
 use crate::dialect::meaning::compare::{comparable, compare, in_list, like};
@@ -229,7 +229,7 @@ impl Binder<'_> {
         let is_bytes = |term: &Typed| term.data_type == DataType::BinaryView;
         let fits_bytes = |term: &Typed| is_bytes(term) || term.data_type.is_null();
         if to == TEXT && terms.iter().any(is_bytes) && terms.iter().all(fits_bytes) {
-            let joined = EachRow::new("concat_bytes", |row| {
+            let joined = PerRow::nullable("concat_bytes", |row| {
                 Some(Cell::Bytes((0..row.width()).map(|at| row.bytes(at)).collect::<Option<Vec<_>>>()?.concat()))
             });
             return Ok(Typed::kernel(joined, terms, DataType::BinaryView));

@@ -10,9 +10,8 @@ use super::scope::Scope;
 use crate::dialect::date_part::DatePart;
 use crate::dialect::functions::nested::list::{as_list, concat_operator};
 use crate::dialect::kernels::arithmetic::Checked;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
 use crate::dialect::kernels::numbers;
-use crate::dialect::kernels::per_row::{PerRow, Row};
+use crate::dialect::kernels::per_row::{Cell, PerRow, Row};
 use crate::dialect::meaning::arithmetic::arithmetic;
 use crate::dialect::meaning::compare::{compare, like};
 use crate::dialect::meaning::declared::{all_bits, unsigned_result};
@@ -141,7 +140,7 @@ impl Binder<'_> {
         let (value, list) = (self.expr(left, scope)?, as_list(self.expr(right, scope)?)?);
         let tests = list.map_items(|item| compare(value, op, item, DuckDb))?;
         let decisive = matches!(written, Sql::AnyOp { .. });
-        let decide = EachRow::new(format!("any is {decisive}"), move |row| {
+        let decide = PerRow::nullable(format!("any is {decisive}"), move |row| {
             let tests = row.items(0).into_iter().flatten().map(|test| test.boolean(0)).collect_vec();
             let is_decided = tests.contains(&Some(decisive));
             (is_decided || !tests.contains(&None)).then_some(Cell::Boolean(is_decided == decisive))
@@ -201,11 +200,11 @@ fn bitwise(left: Typed, symbol: &str, right: Typed) -> Result<Typed> {
         "&" => return Ok(left.operate(Operator::BitwiseAnd, right, returns)),
         "|" => return Ok(left.operate(Operator::BitwiseOr, right, returns)),
         "~" => return Ok(left.operate(Operator::BitwiseXor, right, returns)),
-        ">>" => EachRow::new(">>", move |row| {
+        ">>" => PerRow::nullable(">>", move |row| {
             let (value, by) = (row.integer(0)?, row.integer(1)?);
             Some(Cell::Integer(if (0..bits).contains(&by) { value >> by } else { 0 }))
         }),
-        _ => EachRow::new("<<", move |row| match (row.integer(0)?, row.integer(1)?) {
+        _ => PerRow::nullable("<<", move |row| match (row.integer(0)?, row.integer(1)?) {
             (0, 0..) => Some(Cell::Integer(0)),
             (value @ 0.., by @ 0..) if by < bits && value >> (bits - 1 - by) == 0 => Some(Cell::Integer(value << by)),
             (value, by) => Cell::fail(Error::data(format!("overflow: cannot shift {value} left by {by}"))),

@@ -132,7 +132,7 @@ impl Binder<'_> {
         let keeps_last = columns.iter().flatten().count() == keys.len();
         let picked = |name: &'static str, input: &Input| -> Result<Expr> {
             let clauses = Clauses { order_by: order.clone(), ..Clauses::default() };
-            let call = Call { name, dialect: self.dialect, args: vec![input.value.clone()], clauses };
+            let call = Call::new(name, self.dialect, vec![input.value.clone()], clauses);
             Ok(Function::find(name, self.dialect)?.apply(call)?.expr)
         };
         let columns = columns.into_iter().zip(&inputs).map(|(column, input)| match column {

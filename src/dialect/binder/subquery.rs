@@ -73,7 +73,7 @@ impl Binder<'_> {
         let (rows, order) = with_order(self.columns_of(query, 1, scope)?);
         let clauses =
             Clauses { order_by: order.into_iter().map(|key| (key, DataType::Null)).collect(), ..Clauses::default() };
-        let call = Call { name: "list", dialect: self.dialect, args: vec![values_of(&rows).swap_remove(0)], clauses };
+        let call = Call::new("list", self.dialect, vec![values_of(&rows).swap_remove(0)], clauses);
         let list = Function::find(call.name, self.dialect)?.apply(call)?;
         let total = Rows::new(self, &[], rows).group(&Groups::default(), true, std::iter::once(&list.expr))?;
         let list = only_value(total.project(vec![list.expr], &[self.make_up("list")])?)?;

@@ -12,14 +12,13 @@ use datafusion::logical_expr::{
 
 use super::ordered::by_key;
 use super::statistics::statistic;
-use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
+use super::{BOTH, Binding, Call, Clauses, DUCKDB, MANY, SNOWFLAKE};
 use crate::Result;
 use crate::dialect::kernels::arithmetic::Checked;
 use crate::dialect::kernels::floats::Doubles;
 use crate::dialect::kernels::intervals;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
 use crate::dialect::kernels::numbers::quotient_to_even;
-use crate::dialect::kernels::per_row::{PerRow, Row};
+use crate::dialect::kernels::per_row::{Cell, PerRow, Row};
 use crate::dialect::kernels::statistics::Statistic;
 use crate::dialect::kernels::sum::EXACT_SUM;
 use crate::dialect::meaning::Typed;
@@ -75,7 +74,10 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
     (DUCKDB, "bit_and", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_and_udaf())),
     (DUCKDB, "bit_or", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_or_udaf())),
-    (DUCKDB, "bit_xor", 1..=1, |call| of_bits(&call, bit_and_or_xor::bit_xor_udaf())),
+    (DUCKDB, "bit_xor", 1..=1, |call| {
+        let value = of_bits(&call, bit_and_or_xor::bit_xor_udaf())?;
+        refuse_distinct(&call).map(|()| value)
+    }),
 ];
 
 /// An aggregate whose result does not depend on the order of its rows, under the call's clauses.
@@ -135,7 +137,7 @@ fn term(call: &Call) -> Result<Typed> {
 fn count(mut call: Call) -> Result<Typed> {
     // Snowflake does not count JSON's null.
     for arg in call.args.iter_mut().filter(|arg| arg.data_type == JSON && call.dialect == Snowflake) {
-        let present = EachRow::new("present", |row| Cell::text(row.json(0)?.present()?.0));
+        let present = PerRow::nullable("present", |row| Cell::text(row.json(0)?.present()?.0));
         *arg = Typed::kernel(present, [arg.clone()], JSON);
     }
     let counted = match call.args.len() {
@@ -273,13 +275,10 @@ fn of_booleans(call: &Call, all: bool) -> Result<Typed> {
     Ok(aggregate(call, extreme, vec![call.cast(0, &Boolean)?.plain_cast(&Int8)], Int8).plain_cast(&Boolean))
 }
 
+/// `distinct` is dropped: repeats count only in `xor`, and Snowflake counts them there even with `distinct`.
 fn of_bits(call: &Call, function: Arc<AggregateUDF>) -> Result<Typed> {
     refuse_moving(call)?;
-    // Repeats count only in `xor`, and Snowflake counts them there even with `distinct`.
-    let mut call = call.clone();
-    call.clauses.distinct &= call.name == "bit_xor";
-    let call = &call;
-    refuse_distinct(call)?;
+    let call = &Call { clauses: Clauses { distinct: false, ..call.clauses.clone() }, ..call.clone() };
     let value = if call.args[0].data_type.is_integer() { call.arg(0) } else { call.integer(0)? };
     let returns = value.data_type.clone();
     Ok(aggregate(call, function, vec![value], returns))

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::DataType;
-use datafusion::common::DFSchema;
+use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{Expr, ScalarUDF, SortExpr, WindowFrame, WindowFunctionDefinition};
-use datafusion::physical_expr::create_physical_expr;
 use datafusion::scalar::ScalarValue;
 
+use crate::dialect::constant::evaluate_constant;
 use crate::dialect::date_part::DatePart;
 use crate::dialect::kernels::per_row::{Output, PerRow, Row};
 use crate::dialect::meaning::arithmetic::operand;
@@ -22,11 +21,13 @@ use incx_storage::time::{Kind, is_date_or_timestamp};
 
 #[derive(Clone)]
 pub(in crate::dialect) struct Call<'a> {
-    /// In lower case.
+    /// The function's name, in lower case.
     pub name: &'a str,
     pub dialect: Dialect,
     pub args: Vec<Typed>,
     pub clauses: Clauses,
+    /// Set for the `try_` form of a function, which gives NULL where the plain form fails.
+    pub or_null: bool,
 }
 
 /// What only aggregates and window functions take.
@@ -74,7 +75,11 @@ impl Over {
     }
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    pub(in crate::dialect) fn new(name: &'a str, dialect: Dialect, args: Vec<Typed>, clauses: Clauses) -> Self {
+        Self { name, dialect, args, clauses, or_null: false }
+    }
+
     pub(in crate::dialect) fn arg(&self, index: usize) -> Typed {
         self.args.get(index).cloned().unwrap_or_else(Typed::null)
     }
@@ -120,7 +125,7 @@ impl Call<'_> {
 
     /// A function of each row of some values. Two that one call makes must differ in those values.
     pub(super) fn compute<R: Output + 'static>(&self, args: Vec<Typed>, function: fn(Row) -> Result<R>) -> Typed {
-        Typed::kernel(PerRow::new(self.name, self.dialect, function), args, R::TYPE)
+        Typed::kernel(PerRow::fallible(self.name, self.dialect, self.or_null, function), args, R::TYPE)
     }
 
     pub(super) fn integer_or(&self, index: usize, default: i64) -> Result<Typed> {
@@ -203,12 +208,5 @@ impl Call<'_> {
 
 /// The value of an expression that needs no row, clock or chance, and does not fail.
 fn constant(expr: &Expr) -> Option<ScalarValue> {
-    if expr.any_column_refs() || expr.is_volatile() {
-        return None;
-    }
-    let schema = DFSchema::empty();
-    let physical = create_physical_expr(expr, &schema, &Default::default(), &Default::default()).ok()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(1));
-    let row = RecordBatch::try_new_with_options(schema.inner().clone(), Vec::new(), &options).ok()?;
-    ScalarValue::try_from_array(&physical.evaluate(&row).ok()?.into_array(1).ok()?, 0).ok()
+    (!expr.any_column_refs() && !expr.is_volatile()).then(|| evaluate_constant(expr, &ExecutionProps::new()))?
 }

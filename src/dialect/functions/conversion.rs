@@ -15,19 +15,23 @@ use crate::dialect::types::{MAX_DIGITS, TEXT, TIME, TIMESTAMP, decimal, digits, 
 use crate::{Error, Result};
 use incx_storage::time::{WITH_OFFSET, with_nanos};
 
+pub(super) const FALLIBLE: &[Binding] = &[
+    (SNOWFLAKE, "to_date", 1..=2, |call| convert(&call, &Date32)),
+    (SNOWFLAKE, "to_time", 1..=2, |call| convert(&call, &TIME)),
+    (SNOWFLAKE, "to_timestamp to_timestamp_ntz", 1..=2, |call| to_timestamp(&call, &TIMESTAMP)),
+    (SNOWFLAKE, "to_timestamp_tz", 1..=2, |call| to_timestamp(&call, &WITH_OFFSET)),
+    (SNOWFLAKE, "to_timestamp_ltz", 1..=2, |call| to_timestamp(&call, &timestamp_tz())),
+    (DUCKDB, "strptime", 2..=2, strptime),
+    (SNOWFLAKE, "to_double", 1..=2, |call| read_number(&call, call.has(1), &Float64)),
+    (SNOWFLAKE, "to_boolean", 1..=1, |call| convert(&call, &Boolean)),
+    (SNOWFLAKE, "to_number to_decimal to_numeric", 1..=4, to_number),
+];
+
 pub(super) const BINDINGS: &[Binding] = &[
-    (SNOWFLAKE, "to_date try_to_date date", 1..=2, |call| convert(&call, &Date32)),
+    (SNOWFLAKE, "date", 1..=2, |call| convert(&call, &Date32)),
     (DUCKDB, "date", 1..=1, |call| convert(&call, &Date32)),
-    (SNOWFLAKE, "to_time try_to_time time", 1..=2, |call| convert(&call, &TIME)),
-    (SNOWFLAKE, "to_timestamp try_to_timestamp", 1..=2, |call| to_timestamp(&call, &TIMESTAMP)),
-    (SNOWFLAKE, "to_timestamp_ntz try_to_timestamp_ntz", 1..=2, |call| to_timestamp(&call, &TIMESTAMP)),
-    (SNOWFLAKE, "to_timestamp_tz try_to_timestamp_tz", 1..=2, |call| to_timestamp(&call, &WITH_OFFSET)),
-    (SNOWFLAKE, "to_timestamp_ltz try_to_timestamp_ltz", 1..=2, |call| to_timestamp(&call, &timestamp_tz())),
+    (SNOWFLAKE, "time", 1..=2, |call| convert(&call, &TIME)),
     (DUCKDB, "to_timestamp", 1..=1, |call| since_epoch(&call, 0, &timestamp_tz())),
-    (DUCKDB, "strptime try_strptime", 2..=2, strptime),
-    (SNOWFLAKE, "to_double try_to_double", 1..=2, |call| read_number(&call, call.has(1), &Float64)),
-    (SNOWFLAKE, "to_boolean try_to_boolean", 1..=1, |call| convert(&call, &Boolean)),
-    (SNOWFLAKE, "to_number to_decimal to_numeric try_to_number try_to_decimal try_to_numeric", 1..=4, to_number),
     (SNOWFLAKE, "to_char to_varchar", 1..=2, to_char),
     (DUCKDB, "strftime", 2..=2, |call| match call.args[1].data_type {
         DataType::Null => call.text(1),
@@ -36,20 +40,16 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
 ];
 
-fn is_try(call: &Call) -> bool {
-    call.name.starts_with("try_")
-}
-
 fn convert(call: &Call, to: &DataType) -> Result<Typed> {
     if !call.has(1) || call.constant_text(1)?.eq_ignore_ascii_case("auto") {
-        return call.arg(0).convert_in_full(to, call.dialect, is_try(call));
+        return call.arg(0).convert_in_full(to, call.dialect, call.or_null);
     }
     let format = TimeFormat::for_reading(call.constant_text(1)?, call.dialect)?;
     if is_date_or_timestamp(&call.args[0].data_type) {
         return call.arg(0).convert_in_full(to, call.dialect, false);
     }
     let to = with_nanos(to, format.has_fraction());
-    call.text(0)?.read(FromText { dialect: call.dialect, or_null: is_try(call), format: Some(format) }, &to)
+    call.text(0)?.read(FromText { dialect: call.dialect, or_null: call.or_null, format: Some(format) }, &to)
 }
 
 /// With the first format that fits. The result has a time zone if any format has an offset.
@@ -62,7 +62,7 @@ fn strptime(call: Call) -> Result<Typed> {
     let to = if formats.iter().any(TimeFormat::has_offset) { timestamp_tz() } else { TIMESTAMP };
     let to = with_nanos(&to, formats.iter().any(TimeFormat::has_nanos));
     let attempts = formats.into_iter().zip(1..).map(|(format, number)| {
-        let or_null = is_try(&call) || number < written.len();
+        let or_null = call.or_null || number < written.len();
         let reader = FromText { dialect: call.dialect, or_null, format: Some(format) };
         Ok(Typed::kernel(reader, [call.text(0)?], session_zone().label(&to)).plain_cast(&to))
     });
@@ -98,10 +98,10 @@ fn to_number(call: Call) -> Result<Typed> {
 fn read_number(call: &Call, has_format: bool, to: &DataType) -> Result<Typed> {
     let mut value = call.arg(0);
     if has_format && !call.constant_text(1)?.eq_ignore_ascii_case("auto") {
-        let layout = Layout::Read { format: NumberFormat::new(call.constant_text(1)?)?, or_null: is_try(call) };
+        let layout = Layout::Read { format: NumberFormat::new(call.constant_text(1)?)?, or_null: call.or_null };
         value = Typed::kernel(layout, [call.text(0)?], TEXT);
     }
-    value.convert(to, call.dialect, is_try(call))
+    value.convert(to, call.dialect, call.or_null)
 }
 
 fn to_char(call: Call) -> Result<Typed> {

@@ -69,10 +69,10 @@ pub(super) const BINDINGS: &[Binding] = &[
         _ => of_parts(&call, calendar::make_date, &Date32),
     }),
     (DUCKDB, "make_time", 3..=3, |c| Ok(c.per_row(&[Int64, Int64, Float64], calendar::make_time)?.plain_cast(&TIME))),
-    (DUCKDB, "make_timestamp", 1..=6, make_timestamp),
+    (DUCKDB, "make_timestamp", 1..=6, |call| make_timestamp(call, calendar::make_timestamp)),
     (DUCKDB, "make_timestamptz", 1..=7, |call| match call.args.len() {
         1 => since_epoch(&call, 6, &timestamp_tz()),
-        _ => zoned(call, 6, make_timestamp, Kind::Instant),
+        _ => zoned(call, 6, |call| make_timestamp(call, calendar::make_carried_timestamp), Kind::Instant),
     }),
     (DUCKDB, "make_timestamp_ms", 1..=1, |call| since_epoch(&call, 3, &TIMESTAMP)),
     (DUCKDB, "make_timestamp_ns", 1..=1, |call| since_epoch(&call, 9, &Kind::Naive.data_type(true))),
@@ -198,9 +198,8 @@ fn timestamp_from_parts(call: Call) -> Result<Typed> {
     }
 }
 
-fn make_timestamp(call: Call) -> Result<Typed> {
+fn make_timestamp(call: Call, build: fn(Row) -> Result<i64>) -> Result<Typed> {
     let types = [Int64, Int64, Int64, Int64, Int64, Float64];
-    let build = if call.name == "make_timestamp" { calendar::make_timestamp } else { calendar::make_carried_timestamp };
     match call.args.len() {
         1 => since_epoch(&call, 6, &TIMESTAMP),
         6 => Ok(call.per_row(&types, build)?.plain_cast(&TIMESTAMP)),

@@ -39,14 +39,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "uuidv7", 0..=0, |call| Ok(call.compute(vec![chance()?], |_| Ok(Uuid::now_v7().to_string())))),
     (DUCKDB, "uuid_extract_version", 1..=1, |call| call.per_row(&[TEXT], encoding::uuid_version)),
     (SNOWFLAKE, "hex_encode", 1..=2, |call| of_bytes(&call, encoding::to_hex)),
-    (SNOWFLAKE, "hex_decode_binary try_hex_decode_binary", 1..=1, |call| call.per_row(&[TEXT], from_hex)),
-    (SNOWFLAKE, "hex_decode_string try_hex_decode_string", 1..=1, |c| c.per_row(&[TEXT], |row| utf8(from_hex(row)?))),
     (SNOWFLAKE, "base64_encode", 1..=3, |call| of_bytes(&call, encoding::to_base64)),
-    (SNOWFLAKE, "base64_decode_binary try_base64_decode_binary", 1..=2, |call| call.per_row(&[TEXT], from_base64)),
-    (SNOWFLAKE, "base64_decode_string try_base64_decode_string", 1..=2, |call| {
-        call.per_row(&[TEXT], |row| utf8(from_base64(row)?))
-    }),
-    (SNOWFLAKE, "to_binary try_to_binary", 1..=2, to_binary),
     (DUCKDB, "encode", 1..=1, |call| call.per_row(&[TEXT], |row| Ok(row.bytes(0).to_vec()))),
     (DUCKDB, "decode", 1..=1, |call| of_bytes(&call, |row| utf8(row.bytes(0).to_vec()))),
     (DUCKDB, "hex to_hex", 1..=1, |call| match digits(&call.args[0].data_type) {
@@ -64,6 +57,14 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "to_base", 2..=3, |call| call.per_row(&[Int64], encoding::to_base)),
     (DUCKDB, "url_encode", 1..=1, |call| call.per_row(&[TEXT], encoding::url_encode)),
     (DUCKDB, "url_decode", 1..=1, |call| call.per_row(&[TEXT], encoding::url_decode)),
+];
+
+pub(super) const FALLIBLE: &[Binding] = &[
+    (SNOWFLAKE, "hex_decode_binary", 1..=1, |call| call.per_row(&[TEXT], from_hex)),
+    (SNOWFLAKE, "hex_decode_string", 1..=1, |call| call.per_row(&[TEXT], |row| utf8(from_hex(row)?))),
+    (SNOWFLAKE, "base64_decode_binary", 1..=2, |call| call.per_row(&[TEXT], from_base64)),
+    (SNOWFLAKE, "base64_decode_string", 1..=2, |call| call.per_row(&[TEXT], |row| utf8(from_base64(row)?))),
+    (SNOWFLAKE, "to_binary", 1..=2, to_binary),
 ];
 
 /// A function of binary or text, and perhaps of a number and further text.

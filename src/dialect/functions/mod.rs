@@ -46,6 +46,8 @@ pub(super) enum Kind {
     Scalar,
     /// A scalar function, with the position of an argument that may be a date part without quotes.
     WithDatePart(usize),
+    /// A scalar function that also has a `try_` form, which gives NULL where the plain form fails.
+    Fallible,
     Aggregate,
     Window,
 }
@@ -55,16 +57,20 @@ pub(super) struct Function {
     kind: Kind,
     arity: RangeInclusive<usize>,
     lower: Lower,
+    /// Set for a `try_` form.
+    or_null: bool,
 }
 
 const TABLES: &[(Kind, &[Binding])] = &[
     (Kind::Scalar, conditional::BINDINGS),
     (Kind::Scalar, conversion::BINDINGS),
+    (Kind::Fallible, conversion::FALLIBLE),
     (Kind::Scalar, date_parts::BINDINGS),
     (Kind::WithDatePart(0), date_parts::PART_FIRST),
     (Kind::WithDatePart(1), date_parts::PART_SECOND),
     (Kind::Scalar, datetime::BINDINGS),
     (Kind::Scalar, encoding::BINDINGS),
+    (Kind::Fallible, encoding::FALLIBLE),
     (Kind::Scalar, enums::BINDINGS),
     (Kind::Scalar, numeric::BINDINGS),
     (Kind::Scalar, regexp::BINDINGS),
@@ -75,25 +81,29 @@ const TABLES: &[(Kind, &[Binding])] = &[
     (Kind::Window, window::BINDINGS),
 ];
 
-static FUNCTIONS: LazyLock<HashMap<Dialect, HashMap<&str, Function>>> = LazyLock::new(|| {
-    let tables = TABLES.iter().chain(super::functions::nested::TABLES).copied();
+static FUNCTIONS: LazyLock<HashMap<Dialect, HashMap<String, Function>>> = LazyLock::new(|| {
     let mut functions = HashMap::<_, HashMap<_, _>>::new();
-    for (kind, bindings) in tables {
+    for (kind, bindings) in TABLES.iter().chain(nested::TABLES).copied() {
         for (dialects, names, arity, lower) in bindings {
-            for (dialect, name) in itertools::iproduct!(*dialects, names.split(' ')) {
-                functions
-                    .entry(*dialect)
-                    .or_default()
-                    .insert(name, Function { kind, arity: arity.clone(), lower: *lower });
+            for (dialect, (name, or_null)) in itertools::iproduct!(*dialects, forms(kind, names)) {
+                let function = Function { kind, arity: arity.clone(), lower: *lower, or_null };
+                functions.entry(*dialect).or_default().insert(name, function);
             }
         }
     }
     functions
 });
 
+/// Each name of a binding, and whether it is that of a `try_` form.
+fn forms(kind: Kind, names: &str) -> impl Iterator<Item = (String, bool)> + Clone {
+    let tries = names.split(' ').filter(move |_| kind == Kind::Fallible).map(|name| (format!("try_{name}"), true));
+    names.split(' ').map(|name| (name.to_owned(), false)).chain(tries)
+}
+
 #[cfg(test)]
-pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    TABLES.iter().flat_map(|(_, bindings)| *bindings).flat_map(|(_, names, ..)| names.split(' '))
+pub(super) fn names() -> impl Iterator<Item = String> {
+    let forms = TABLES.iter().flat_map(|(kind, table)| table.iter().flat_map(|(_, names, ..)| forms(*kind, names)));
+    forms.map(|(name, _)| name)
 }
 
 /// Whether a function only picks among its arguments, or holds them. Any other takes a uuid or an enum as text, and an
@@ -115,7 +125,7 @@ impl Function {
                 Some((other, _)) => error.with_hint(format!("the {other} dialect has it, but this SQL is {dialect}")),
                 None => error
                     .with_hint("docs/functions.md lists the functions that incx has")
-                    .with_suggestion(name, functions.keys().copied()),
+                    .with_suggestion(name, functions.keys().map(String::as_str)),
             }
         })
     }
@@ -136,6 +146,7 @@ impl Function {
         if !keeps_declared_types(call.name) {
             call.args = call.args.into_iter().map(Typed::undeclared).collect();
         }
+        call.or_null = self.or_null;
         call.fold_constants();
         let (name, given, clauses) = (call.name, call.args.len(), &call.clauses);
         if !self.arity.contains(&given) {

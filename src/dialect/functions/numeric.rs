@@ -166,7 +166,7 @@ fn logarithm(call: Call) -> Result<Typed> {
 }
 
 fn real(call: &Call, function: fn(f64) -> f64) -> Result<Typed> {
-    Ok(Typed::kernel(Real { name: call.name.to_owned(), function }, [call.cast(0, &Float64)?], Float64))
+    Ok(Typed::kernel(Real { name: call.name.to_owned(), value: function }, [call.cast(0, &Float64)?], Float64))
 }
 
 /// A function that not every number has a value for. Snowflake fails on the others, and DuckDB gives NaN or infinity.

@@ -31,20 +31,20 @@ pub(super) const BINDINGS: &[Binding] = &[
         }
         _ => continuous(&call, Fraction::HALF),
     }),
-    (BOTH, "percentile_cont", 1..=1, |call| at_fractions(&within_group(call)?, continuous)),
-    (BOTH, "percentile_disc", 1..=1, |call| at_fractions(&within_group(call)?, discrete)),
-    (DUCKDB, "quantile_cont", 2..=2, |call| at_fractions(&call, continuous)),
-    (DUCKDB, "quantile_disc quantile", 2..=2, |call| at_fractions(&call, discrete)),
-    (DUCKDB, "reservoir_quantile", 2..=3, |call| at_fractions(&call, discrete)),
+    (BOTH, "percentile_cont", 1..=1, |call| at_fractions(&within_group(call)?, false, continuous)),
+    (BOTH, "percentile_disc", 1..=1, |call| at_fractions(&within_group(call)?, false, discrete)),
+    (DUCKDB, "quantile_cont", 2..=2, |call| at_fractions(&call, true, continuous)),
+    (DUCKDB, "quantile_disc quantile", 2..=2, |call| at_fractions(&call, true, discrete)),
+    (DUCKDB, "reservoir_quantile", 2..=3, |call| at_fractions(&call, false, discrete)),
     (DUCKDB, "approx_quantile", 2..=2, |call| {
-        at_fractions(&call, |call, fraction| match &call.args[0].data_type {
+        at_fractions(&call, false, |call, fraction| match &call.args[0].data_type {
             DataType::Null => continuous(call, fraction),
             original => continuous(call, fraction)?.cast(original, DuckDb),
         })
     }),
     (SNOWFLAKE, "approx_percentile", 2..=2, |mut call| {
         call.args[0] = call.cast(0, &Float64)?;
-        at_fractions(&call, continuous)
+        at_fractions(&call, false, continuous)
     }),
     (DUCKDB, "mad", 1..=1, |call| match call.args[0].data_type {
         DataType::Date32 | TIMESTAMP | TIME => {
@@ -72,9 +72,11 @@ pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "min_by", 2..=3, |call| by_key(call, true)),
     (BOTH, "max_by", 2..=3, |call| by_key(call, false)),
     (DUCKDB, "arg_min argmin", 2..=3, |call| by_key(call, true)),
-    (DUCKDB, "arg_min_null arg_min_nulls_last", 2..=3, |call| by_key(call, true)),
+    (DUCKDB, "arg_min_null", 2..=3, |call| by_present_key(call, true)),
+    (DUCKDB, "arg_min_nulls_last", 2..=3, |call| by_any_key(call, true)),
     (DUCKDB, "arg_max argmax", 2..=3, |call| by_key(call, false)),
-    (DUCKDB, "arg_max_null arg_max_nulls_last", 2..=3, |call| by_key(call, false)),
+    (DUCKDB, "arg_max_null", 2..=3, |call| by_present_key(call, false)),
+    (DUCKDB, "arg_max_nulls_last", 2..=3, |call| by_any_key(call, false)),
 ];
 
 /// A sort key, and the type of the value that it stands for.
@@ -131,13 +133,14 @@ fn within_group(mut call: Call) -> Result<Call> {
     Ok(call)
 }
 
-/// A percentile at the second argument, or a list of them at a list. DuckDB counts a negative one from the top.
-fn at_fractions(call: &Call, percentile: fn(&Call, Fraction) -> Result<Typed>) -> Result<Typed> {
+/// A percentile at the second argument, or a list of them at a list. With `is_signed`, a negative fraction counts
+/// from the top.
+fn at_fractions(call: &Call, is_signed: bool, percentile: fn(&Call, Fraction) -> Result<Typed>) -> Result<Typed> {
     let at = |written: Typed| {
         let refusal = || Error::query(format!("`{}` needs its fraction written as a number from 0 to 1", call.name));
         let mut call = call.clone();
         let fraction = match written.cast(&Float64, call.dialect)?.expr.as_literal() {
-            Some(ScalarValue::Float64(Some(fraction))) if *fraction < 0.0 && call.name.starts_with("quantile") => {
+            Some(ScalarValue::Float64(Some(fraction))) if *fraction < 0.0 && is_signed => {
                 call.clauses.order_by = vec![key(&call, 0, false)];
                 Fraction::new(-fraction)
             }
@@ -225,15 +228,22 @@ fn pick(call: &Call, end: Summary) -> Result<Typed> {
     in_order(&call, aggregate(&call, function, vec![call.arg(0)], call.args[0].data_type.clone()), written_order(&call))
 }
 
-/// The value in the row with the least or greatest key, or a list of those in several such rows. DuckDB also passes
-/// over rows whose value is NULL, unless asked.
+/// Like [`by_present_key`]. DuckDB also passes over the rows whose value is NULL.
 pub(super) fn by_key(mut call: Call, ascending: bool) -> Result<Typed> {
-    if !call.name.ends_with("_nulls_last") {
-        skip_nulls(&mut call, 1);
-    }
-    if call.dialect == DuckDb && !call.name.contains("_null") {
+    if call.dialect == DuckDb {
         skip_nulls(&mut call, 0);
     }
+    by_present_key(call, ascending)
+}
+
+/// Like [`by_any_key`], among the rows whose key is not NULL.
+fn by_present_key(mut call: Call, ascending: bool) -> Result<Typed> {
+    skip_nulls(&mut call, 1);
+    by_any_key(call, ascending)
+}
+
+/// The value in the row with the least or greatest key, or a list of the values in several such rows.
+fn by_any_key(mut call: Call, ascending: bool) -> Result<Typed> {
     let key = key(&call, 1, ascending);
     call.clauses.order_by.insert(0, key);
     if !call.has(2) {

@@ -40,7 +40,7 @@ pub(super) const BINDINGS: &[Binding] = &[
         arithmetic(of_doubles(&call, Sum)?, Checked::Divide, count_of(&call, call.cast(0, &Float64)?), DuckDb)
     }),
     (DUCKDB, "geomean geometric_mean", 1..=1, |call| {
-        let logarithm = Typed::kernel(Real { name: "ln".into(), function: f64::ln }, call.all_as(&Float64)?, Float64);
+        let logarithm = Typed::kernel(Real { name: "ln".into(), value: f64::ln }, call.all_as(&Float64)?, Float64);
         Typed::builtin(math::exp(), vec![mean(&call, logarithm)?])
     }),
     (BOTH, "covar_samp", 2..=2, |call| of_pairs(&call, SampleCovariance)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType::{BinaryView, Boolean, Float64, Int32, Int64, List};
 use datafusion::functions::{string, unicode};
-use datafusion::logical_expr::{Operator, ScalarUDF, lit};
+use datafusion::logical_expr::{Expr, Operator, ScalarUDF, lit};
 use itertools::Itertools;
 
 use super::nested::list;
@@ -105,8 +105,12 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "overlay", 3..=4, |call| {
         Ok(call.compute(vec![call.text(0)?, call.integer(2)?, call.integer_or(3, -1)?, call.text(1)?], text::splice))
     }),
-    (SNOWFLAKE, "like ilike", 2..=3, like_function),
-    (DUCKDB, "like_escape ilike_escape not_like_escape not_ilike_escape", 3..=3, like_function),
+    (SNOWFLAKE, "like", 2..=3, |call| like_test(call, false).map(Typed::boolean)),
+    (SNOWFLAKE, "ilike", 2..=3, |call| like_test(call, true).map(Typed::boolean)),
+    (DUCKDB, "like_escape", 3..=3, |call| like_test(call, false).map(Typed::boolean)),
+    (DUCKDB, "ilike_escape", 3..=3, |call| like_test(call, true).map(Typed::boolean)),
+    (DUCKDB, "not_like_escape", 3..=3, |call| Ok(Typed::boolean(!like_test(call, false)?))),
+    (DUCKDB, "not_ilike_escape", 3..=3, |call| Ok(Typed::boolean(!like_test(call, true)?))),
     (SNOWFLAKE, "editdistance", 2..=3, |call| call.per_row(&[TEXT, TEXT, Int64], similarity::levenshtein)),
     (DUCKDB, "levenshtein editdist3", 2..=2, |call| call.per_row(&[TEXT], similarity::levenshtein)),
     (DUCKDB, "damerau_levenshtein", 2..=2, |call| call.per_row(&[TEXT], similarity::damerau_levenshtein)),
@@ -166,11 +170,10 @@ fn byte_length(call: Call) -> Result<Typed> {
     Ok(call.compute(vec![call.bytes(0)?], |row| Ok(row.bytes(0).len() as i64)))
 }
 
-fn like_function(call: Call) -> Result<Typed> {
+fn like_test(call: Call, ignores_case: bool) -> Result<Expr> {
     let escape = call.constant_text_or(2, "")?.chars().at_most_one().ok();
     let escape = escape.ok_or_else(|| call.not_constant(2, "one character"))?;
-    let test = like(call.arg(0), call.arg(1), escape, call.name.contains("ilike"), call.dialect)?;
-    Ok(Typed::boolean(if call.name.starts_with("not_") { !test } else { test }))
+    like(call.arg(0), call.arg(1), escape, ignores_case, call.dialect)
 }
 
 /// A format and its values. A whole decimal counts as an integer, since that is how sums and `hugeint`s are held.

@@ -19,18 +19,18 @@ use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
 pub(super) const BINDINGS: &[Binding] = &[
-    (BOTH, "row_number", 0..=0, |call| window(&call, row_number::row_number_udwf(), vec![], UInt64)),
-    (BOTH, "rank", 0..=0, |call| window(&call, rank::rank_udwf(), vec![], UInt64)),
-    (BOTH, "dense_rank", 0..=0, |call| window(&call, rank::dense_rank_udwf(), vec![], UInt64)),
-    (DUCKDB, "rank_dense", 0..=0, |call| window(&call, rank::dense_rank_udwf(), vec![], UInt64)),
+    (BOTH, "row_number", 0..=0, |call| numbering(&call, row_number::row_number_udwf(), vec![])),
+    (BOTH, "rank", 0..=0, |call| numbering(&call, rank::rank_udwf(), vec![])),
+    (BOTH, "dense_rank", 0..=0, |call| numbering(&call, rank::dense_rank_udwf(), vec![])),
+    (DUCKDB, "rank_dense", 0..=0, |call| numbering(&call, rank::dense_rank_udwf(), vec![])),
     (BOTH, "percent_rank", 0..=0, |call| window(&call, rank::percent_rank_udwf(), vec![], Float64)),
     (BOTH, "cume_dist", 0..=0, |call| window(&call, cume_dist::cume_dist_udwf(), vec![], Float64)),
-    (BOTH, "ntile", 1..=1, |call| window(&call, ntile::ntile_udwf(), vec![positive(&call, 0)?], UInt64)),
+    (BOTH, "ntile", 1..=1, |call| numbering(&call, ntile::ntile_udwf(), vec![positive(&call, 0)?])),
     (BOTH, "lag", 1..=3, |call| neighbour(&call, lead_lag::lag_udwf(), OverPartition::Earlier)),
     (BOTH, "lead", 1..=3, |call| neighbour(&call, lead_lag::lead_udwf(), OverPartition::Later)),
-    (BOTH, "first_value", 1..=1, |call| in_frame(&call, nth_value::first_value_udwf(), vec![call.arg(0)])),
-    (BOTH, "last_value", 1..=1, |call| in_frame(&call, nth_value::last_value_udwf(), vec![call.arg(0)])),
-    (BOTH, "nth_value", 2..=2, |c| in_frame(&c, nth_value::nth_value_udwf(), vec![c.arg(0), positive(&c, 1)?])),
+    (BOTH, "first_value", 1..=1, |call| value_at(&call, nth_value::first_value_udwf(), vec![call.arg(0)])),
+    (BOTH, "last_value", 1..=1, |call| value_at(&call, nth_value::last_value_udwf(), vec![call.arg(0)])),
+    (BOTH, "nth_value", 2..=2, |c| value_at(&c, nth_value::nth_value_udwf(), vec![c.arg(0), positive(&c, 1)?])),
     (DUCKDB, "fill", 1..=1, fill),
     (SNOWFLAKE, "ratio_to_report", 1..=1, ratio_to_report),
     (SNOWFLAKE, "conditional_true_event", 1..=1, |call| {
@@ -68,15 +68,24 @@ fn ratio_to_report(call: Call) -> Result<Typed> {
     arithmetic(value, Checked::Divide, null_if(whole, Typed::literal(0_i8), dialect)?, dialect)
 }
 
-/// Snowflake's default frame for these functions is the whole partition.
 fn window(call: &Call, function: Arc<WindowUDF>, args: Vec<Typed>, returns: DataType) -> Result<Typed> {
     let over = call.clauses.over.as_ref().ok_or_else(|| Error::internal("a window function has no window"))?;
-    let whole = call.dialect == Dialect::Snowflake && call.name.ends_with("_value");
-    let frame = if whole { WindowFrame::new(None) } else { over.running_frame() };
-    let args = args.into_iter().map(|arg| arg.expr).collect();
-    let value =
-        Typed::new(over.call(WindowFunctionDefinition::WindowUDF(function), args, &call.clauses, frame), returns);
-    Ok(if call.name == "ntile" || !call.has(0) { value.canonical() } else { value })
+    let (function, args) = (WindowFunctionDefinition::WindowUDF(function), args.into_iter().map(|arg| arg.expr));
+    Ok(Typed::new(over.call(function, args.collect(), &call.clauses, over.running_frame()), returns))
+}
+
+/// A function that numbers the rows. DataFusion's numbers are unsigned.
+fn numbering(call: &Call, function: Arc<WindowUDF>, args: Vec<Typed>) -> Result<Typed> {
+    window(call, function, args, UInt64).map(Typed::canonical)
+}
+
+/// The value at one place in the frame. Snowflake's default frame for these functions is the whole partition.
+fn value_at(call: &Call, function: Arc<WindowUDF>, args: Vec<Typed>) -> Result<Typed> {
+    let mut call = call.clone();
+    if let (Some(over), Dialect::Snowflake) = (&mut call.clauses.over, call.dialect) {
+        over.frame.get_or_insert(WindowFrame::new(None));
+    }
+    in_frame(&call, function, args)
 }
 
 fn in_frame(call: &Call, function: Arc<WindowUDF>, args: Vec<Typed>) -> Result<Typed> {

@@ -8,8 +8,7 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 
 use super::arithmetic::Checked;
-use super::per_row::Named;
-use super::{Kernel, failed};
+use super::{Kernel, Named, failed};
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
@@ -87,7 +86,7 @@ pub(in crate::dialect) type Real = Named<fn(f64) -> f64>;
 impl Kernel for Real {
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         let doubles = args[0].as_primitive::<Float64Type>();
-        Ok(Arc::new(doubles.unary::<_, Float64Type>(|value| positive_nan((self.function)(value)))))
+        Ok(Arc::new(doubles.unary::<_, Float64Type>(|value| positive_nan((self.value)(value)))))
     }
 }
 

@@ -29,8 +29,8 @@ pub(super) mod time_text;
 pub(super) mod to_text;
 pub(super) mod zones;
 
-use std::fmt::Debug;
-use std::hash::Hash;
+use std::fmt::{self, Debug};
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, new_null_array};
@@ -49,6 +49,7 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 
 use super::types::describe;
+use crate::scan::Order;
 use crate::{Error, Result};
 pub(super) use incx_storage::time::civil;
 
@@ -65,15 +66,55 @@ pub(super) trait Kernel: Debug + Eq + Hash + Send + Sync + 'static {
         format!("{self:?}::{returns}")
     }
 
+    /// Set for a function of one time and some constants that keeps the order of times. Scans can prune through it.
+    fn order(&self, _returns: &DataType) -> Option<Order> {
+        None
+    }
+
     /// The values of the only argument that give `result`, if they are one range. Scans can prune by that range.
     fn preimage(&self, _argument: &DataType, _result: &ScalarValue) -> Option<Range<ScalarValue>> {
         None
     }
 }
 
+/// A kernel's state that cannot be compared, such as a function. Two states of one name must be the same.
+pub(super) struct Named<T> {
+    pub name: String,
+    pub value: T,
+}
+
+impl<T> Debug for Named<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl<T> PartialEq for Named<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl<T> Eq for Named<T> {}
+
+impl<T> Hash for Named<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
 pub(super) fn udf(kernel: impl Kernel, returns: DataType) -> ScalarUDF {
-    let name = kernel.name(&returns);
-    ScalarUDF::new_from_impl(Udf { name, kernel, returns, signature: Signature::variadic_any(Volatility::Immutable) })
+    let (name, order) = (kernel.name(&returns), kernel.order(&returns));
+    let function = Udf { name, kernel, returns, signature: Signature::variadic_any(Volatility::Immutable) }.into();
+    match order {
+        Some(order) => order.mark(function),
+        None => function,
+    }
+}
+
+/// Whether `expr` is a call of a kernel of type `K`. It is false for a kernel that has an [order](Kernel::order).
+pub(super) fn is_call_of<K: Kernel>(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<Udf<K>>())
 }
 
 /// The decimal places that a function rounds to, if it is the rounding kernel.

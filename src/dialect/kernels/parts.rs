@@ -8,12 +8,13 @@ use arrow::datatypes::{DataType, Date32Type, Decimal128Type, IntervalMonthDayNan
 use datafusion::scalar::ScalarValue;
 
 use super::civil::{Civil, iso_year_and_week, new_year, out_of_range, split, timestamp, weekday};
-use super::zones::{ordered_name, without_infinities};
+use super::zones::{name_with, order_with, without_infinities};
 use super::{Kernel, convert, intervals, overflow};
 use crate::dialect::date_part::DatePart::{self, *};
+use crate::scan::Order;
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
-use incx_storage::time::{self, Kind, MICROS_PER_DAY, MICROS_PER_SECOND, Order, Time, Times, WallClock, micros};
+use incx_storage::time::{self, Kind, MICROS_PER_DAY, MICROS_PER_SECOND, Time, Times, WallClock, micros};
 
 /// A field of a date, a timestamp, a time or an interval, as a bigint. Infinity has none.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -49,9 +50,9 @@ impl Kernel for Extract {
         Ok(Arc::new(fields))
     }
 
-    /// Scans go by a year as by a local date, since it keeps order but is NULL at infinity.
-    fn name(&self, returns: &DataType) -> String {
-        if self.0 == Year { Order::Local.name("date_trunc(year)::Int64") } else { format!("{self:?}::{returns}") }
+    /// A year keeps order but is NULL at infinity, which [`Order::Kept`] rules out.
+    fn order(&self, _: &DataType) -> Option<Order> {
+        (self.0 == Year).then_some(Order::Local)
     }
 
     /// A range of years would take in DuckDB's infinities.
@@ -141,12 +142,8 @@ impl Kernel for YearOfEra {
         Ok(Arc::new(fields))
     }
 
-    fn name(&self, returns: &DataType) -> String {
-        if self.0 == Year {
-            Order::Local.name("date_trunc(year of era)::Int64")
-        } else {
-            format!("{self:?}::{returns}")
-        }
+    fn order(&self, _: &DataType) -> Option<Order> {
+        (self.0 == Year).then_some(Order::Local)
     }
 }
 
@@ -196,9 +193,13 @@ impl Kernel for DateTrunc {
         })
     }
 
-    /// The arguments say all the rest.
+    /// The part and the type are left out of the name, since the arguments show them.
     fn name(&self, _: &DataType) -> String {
-        ordered_name("date_trunc", self.0)
+        name_with("date_trunc", self.0)
+    }
+
+    fn order(&self, _: &DataType) -> Option<Order> {
+        Some(order_with(self.0))
     }
 }
 

@@ -239,7 +239,7 @@ impl Kernel for Regexp {
             (Search::Extract, _) => self.each(args, |pattern, row| {
                 Ok(group(pattern, row)?
                     .map(|(text, found)| &text[found])
-                    .or((row.dialect == Dialect::DuckDb).then_some("")))
+                    .or((row.dialect() == Dialect::DuckDb).then_some("")))
             }),
             (Search::Position, _) => self.each(args, |pattern, row| {
                 let Some((text, found)) = group(pattern, row)? else { return Ok(0) };

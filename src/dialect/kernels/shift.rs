@@ -7,8 +7,9 @@ use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray};
 use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
 
 use super::civil::{Civil, out_of_range, split, timestamp};
-use super::zones::ordered_name;
+use super::zones::{name_with, order_with};
 use super::{Kernel, convert, row_count};
+use crate::scan::Order;
 use crate::{Error, Result};
 use incx_storage::time::{self, Kind, MICROS_PER_DAY, Time, Times, WallClock};
 
@@ -44,7 +45,11 @@ impl Kernel for Shift {
     }
 
     fn name(&self, _: &DataType) -> String {
-        ordered_name(if self.subtracts { "subtract_interval" } else { "add_interval" }, self.clock)
+        name_with(if self.subtracts { "subtract_interval" } else { "add_interval" }, self.clock)
+    }
+
+    fn order(&self, _: &DataType) -> Option<Order> {
+        Some(order_with(self.clock))
     }
 }
 

@@ -233,12 +233,12 @@ pub fn strtok(row: Row) -> Result<Option<String>> {
 pub fn splice(row: Row) -> Result<String> {
     let (text, position, added) = (row.text(0), row.integer(1), row.text(3));
     let removed = match row.integer(2) {
-        ..0 if row.dialect == DuckDb => added.chars().count() as i64,
+        ..0 if row.dialect() == DuckDb => added.chars().count() as i64,
         removed => removed,
     };
-    let part = |start, length| Substring(row.dialect).part(text, start, length);
+    let part = |start, length| Substring(row.dialect()).part(text, start, length);
     let rest = position.saturating_add(removed);
-    let rest = if row.dialect == DuckDb { rest.max(1) } else { rest };
+    let rest = if row.dialect() == DuckDb { rest.max(1) } else { rest };
     Ok([part(1, position.max(1) - 1), added, part(rest, i64::MAX)].concat())
 }
 

@@ -8,9 +8,10 @@ use arrow::datatypes::{DataType, Date32Type};
 
 use super::civil::new_year;
 use super::{Kernel, row_count};
+use crate::scan::Order;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
-use incx_storage::time::{self, Kind, MICROS_PER_DAY, Order, Time, TimeZone, Times, WallClock};
+use incx_storage::time::{self, Kind, MICROS_PER_DAY, Time, TimeZone, Times, WallClock};
 
 /// Of a time that the clocks show twice, Snowflake takes the first and DuckDB the second.
 pub fn wall_clock_in(zone: TimeZone, dialect: Dialect) -> WallClock {
@@ -18,11 +19,13 @@ pub fn wall_clock_in(zone: TimeZone, dialect: Dialect) -> WallClock {
 }
 
 /// The name of a function of times. `clock` is set if its result depends on a zone's clocks, or on each value's offset.
-pub(super) fn ordered_name(function: &str, clock: Option<WallClock>) -> String {
-    match clock {
-        Some(WallClock { zone, takes_first }) => format!("{}({zone}, {takes_first})", Order::Local.name(function)),
-        None => Order::Kept.name(function),
-    }
+pub(super) fn name_with(function: &str, clock: Option<WallClock>) -> String {
+    clock.map_or(function.to_owned(), |WallClock { zone, takes_first }| format!("{function}({zone}, {takes_first})"))
+}
+
+/// The order that a function keeps if it goes by `clock`.
+pub(super) fn order_with(clock: Option<WallClock>) -> Order {
+    if clock.is_some() { Order::Local } else { Order::Kept }
 }
 
 /// Casts to the result's type, rounding down to its unit.
@@ -35,8 +38,11 @@ impl Kernel for CastTime {
     }
 
     fn name(&self, returns: &DataType) -> String {
-        let function = if Kind::of(returns) == Some(Kind::TimeOfDay) { "time_of_day" } else { "cast_time" };
-        format!("{}::{returns}", ordered_name(function, self.0))
+        format!("{}::{returns}", name_with("cast_time", self.0))
+    }
+
+    fn order(&self, returns: &DataType) -> Option<Order> {
+        (Kind::of(returns) != Some(Kind::TimeOfDay)).then(|| order_with(self.0))
     }
 }
 
@@ -81,9 +87,8 @@ impl Kernel for Fraction {
         })
     }
 
-    fn name(&self, returns: &DataType) -> String {
-        let function = if Kind::of(returns) == Some(Kind::TimeOfDay) { "time_of_day" } else { "cast_time" };
-        format!("{function}({}, {})::{returns}", self.0, self.1)
+    fn order(&self, returns: &DataType) -> Option<Order> {
+        (Kind::of(returns) != Some(Kind::TimeOfDay)).then_some(Order::Kept)
     }
 }
 

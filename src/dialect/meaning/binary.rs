@@ -4,12 +4,12 @@ use arrow::datatypes::DataType::BinaryView;
 
 use super::Typed;
 use crate::Error;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::types::TEXT;
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 
 pub(super) fn to_binary(text: Typed, dialect: Dialect, or_null: bool) -> Typed {
-    let read = EachRow::new(format!("{dialect} to binary {or_null}"), move |row| {
+    let read = PerRow::nullable(format!("{dialect} to binary {or_null}"), move |row| {
         let text = row.text(0)?;
         match if dialect == Snowflake { hex::decode(text).ok() } else { unescape(text) } {
             None if !or_null => Cell::fail(Error::data(format!("cannot read '{text:.100}' as binary"))),
@@ -34,7 +34,7 @@ pub(super) fn from_binary(bytes: Typed, dialect: Dialect) -> Typed {
         b' '..=b'~' if !matches!(byte, b'\\' | b'\'' | b'"') => char::from(*byte).to_string(),
         _ => format!("\\x{byte:02X}"),
     };
-    let write = EachRow::new(format!("{dialect} from binary"), move |row| match dialect {
+    let write = PerRow::nullable(format!("{dialect} from binary"), move |row| match dialect {
         Snowflake => Cell::text(hex::encode_upper(row.bytes(0)?)),
         DuckDb => Cell::text(row.bytes(0)?.iter().map(escaped).collect::<String>()),
     });

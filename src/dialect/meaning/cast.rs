@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::DataType::{self, *};
-use datafusion::logical_expr::Expr;
 use datafusion::scalar::ScalarValue;
 
 use super::Typed;
@@ -15,13 +14,13 @@ use crate::dialect::declared::{UUID, is_declared, stored};
 use crate::dialect::kernels::arithmetic::{Round, Rounding};
 use crate::dialect::kernels::from_text::FromText;
 use crate::dialect::kernels::intervals::day_to_second;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
 use crate::dialect::kernels::nested::from_json::{FromJson, Misfit};
 use crate::dialect::kernels::nested::json_reader::{Fault, check};
 use crate::dialect::kernels::nested::render::{NestedToText, ToJson};
-use crate::dialect::kernels::per_row::PerRow;
+use crate::dialect::kernels::per_row::{Cell, PerRow};
+use crate::dialect::kernels::shift::Difference;
 use crate::dialect::kernels::to_text::ToText;
-use crate::dialect::kernels::{Kernel, Opaque};
+use crate::dialect::kernels::{Kernel, Opaque, is_call_of};
 use crate::dialect::refusal::{rejected, unsupported};
 use crate::dialect::types::{JSON, TEXT, decimal, describe, digits, is_tuple};
 use crate::{Error, Result};
@@ -123,13 +122,12 @@ impl Typed {
     }
 
     fn is_difference_or_column(&self) -> bool {
-        self.expr.any_column_refs()
-            || matches!(&self.expr, Expr::ScalarFunction(call) if call.name().starts_with("Difference"))
+        self.expr.any_column_refs() || is_call_of::<Difference>(&self.expr)
     }
 
     /// DuckDB's JSON is the text as it was written.
     fn checked_as_json(self, or_null: bool) -> Self {
-        let checked = EachRow::new(format!("check_json {or_null}"), move |row| match check(row.text(0)?) {
+        let checked = PerRow::nullable(format!("check_json {or_null}"), move |row| match check(row.text(0)?) {
             Ok(()) => Cell::text(row.text(0)?),
             Err(Fault::Malformed(..)) if or_null => None,
             Err(fault) => Cell::fail(fault.error(row.text(0)?)),

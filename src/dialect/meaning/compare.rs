@@ -10,7 +10,7 @@ use super::unify::unify;
 use super::{Typed, chain};
 use crate::dialect::kernels::floats::Doubles;
 use crate::dialect::kernels::intervals::Intervals;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::types::{JSON, TEXT, decimal};
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
@@ -91,7 +91,7 @@ pub(in crate::dialect) fn like(
         (None, None) => Typed::builtin(string::replace(), vec![pattern, Typed::text("\\"), Typed::text("\\\\")])?,
         (None, Some('\\')) => pattern,
         (None, Some(mark)) => {
-            let rewrite = EachRow::new(format!("escape {mark}"), move |row| {
+            let rewrite = PerRow::nullable(format!("escape {mark}"), move |row| {
                 Cell::text_or_fail(with_backslashes(row.text(0)?, escape))
             });
             Typed::kernel(rewrite, [pattern], TEXT)

@@ -13,7 +13,7 @@ use super::Typed;
 use crate::dialect::declared::{UUID, is_declared, is_enum, labels, largest, stored};
 use crate::dialect::kernels::Kernel;
 use crate::dialect::kernels::arithmetic::Rounding;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::types::{Narrowing, TEXT, describe};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{self, DuckDb};
@@ -45,7 +45,7 @@ impl Typed {
     }
 
     pub(super) fn uuid_as_binary(self) -> Self {
-        let bytes = EachRow::new("uuid_as_binary", |row| {
+        let bytes = PerRow::nullable("uuid_as_binary", |row| {
             Some(Cell::Bytes(Uuid::try_parse(row.text(0)?).ok()?.as_bytes().to_vec()))
         });
         Self::kernel(bytes, [self.undeclared()], DataType::BinaryView)
@@ -53,7 +53,7 @@ impl Typed {
 
     pub(super) fn binary_as_uuid(self, or_null: bool) -> Self {
         let text =
-            EachRow::new(format!("binary_as_uuid {or_null}"), move |row| match Uuid::from_slice(row.bytes(0)?) {
+            PerRow::nullable(format!("binary_as_uuid {or_null}"), move |row| match Uuid::from_slice(row.bytes(0)?) {
                 Ok(id) => Cell::text(id.to_string()),
                 Err(_) if or_null => None,
                 Err(_) => Cell::fail(Error::data(format!("a uuid has 16 bytes, not {}", row.bytes(0)?.len()))),

@@ -7,8 +7,8 @@ use uuid::Uuid;
 use super::Typed;
 use super::compare::compare;
 use super::unify::{case, number};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
 use crate::dialect::kernels::nested::json::{Shape, array};
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::types::{Narrowing, TEXT};
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
@@ -23,33 +23,34 @@ impl Typed {
         };
         let returns = self.data_type.clone();
         let checked = match narrowing {
-            Narrowing::Length(most) => EachRow::new(name, move |row| match row.text(0)? {
+            Narrowing::Length(most) => PerRow::nullable(name, move |row| match row.text(0)? {
                 text if text.len() <= most || text.chars().count() <= most => Cell::text(text),
                 text => misfit(text, &format!("is too long for varchar({most})")),
             }),
-            Narrowing::Uuid => EachRow::new(name, move |row| {
+            Narrowing::Uuid => PerRow::nullable(name, move |row| {
                 let text = row.text(0)?;
                 let digits = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text);
                 let id = Uuid::try_parse(&digits.replace('-', ""));
                 id.map_or_else(|_| misfit(text, "is not a uuid"), |id| Cell::text(id.to_string()))
             }),
-            Narrowing::Array => EachRow::new(name, |row| match row.json(0)?.present()? {
+            Narrowing::Array => PerRow::nullable(name, |row| match row.json(0)?.present()? {
                 items if items.shape() == Shape::Array => Cell::text(items.0),
                 item => Cell::text(array([item])),
             }),
-            Narrowing::Object => EachRow::new(name, move |row| match row.json(0)?.present()? {
+            Narrowing::Object => PerRow::nullable(name, move |row| match row.json(0)?.present()? {
                 object if object.shape() == Shape::Object => Cell::text(object.0),
                 other => misfit(other.0, "is not an object"),
             }),
             Narrowing::Unsigned(most) => {
-                let refuse = EachRow::new(name, move |row| misfit(row.text(0)?, &format!("is not from 0 to {most}")));
+                let refuse =
+                    PerRow::nullable(name, move |row| misfit(row.text(0)?, &format!("is not from 0 to {most}")));
                 let refused = Self::kernel(refuse, [self.clone().cast(&TEXT, dialect)?], Int64).plain_cast(&returns);
                 let below = compare(self.clone(), Operator::Lt, Self::literal(0_i8), dialect)?.expr;
                 let above = compare(self.clone(), Operator::Gt, number(&most.to_string(), dialect)?, dialect)?.expr;
                 return case(None, vec![(below.or(above), refused)], self, dialect);
             }
             Narrowing::Items(count) => {
-                let fits = EachRow::new(name, move |row| match row.length(0)? {
+                let fits = PerRow::nullable(name, move |row| match row.length(0)? {
                     length if length == count => Cell::boolean(true),
                     length => misfit(&length.to_string(), &format!("is not the length of an array of {count}")),
                 });

@@ -10,11 +10,11 @@ use itertools::Itertools;
 use super::Typed;
 use super::unify::{case, unify_results};
 use crate::dialect::functions::nested::access::subscript;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
 use crate::dialect::kernels::nested::keys::{SortKey, variant_key};
 use crate::dialect::kernels::nested::lambda::{Body, Transform};
 use crate::dialect::kernels::nested::list_text::NestedType;
 use crate::dialect::kernels::nested::lists::Reshape;
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::limits::check_expr;
 use crate::dialect::types::{JSON, TEXT, describe, is_tuple, list_of, map_of, map_parts, tuple_field};
 use crate::{Error, Result};
@@ -130,7 +130,7 @@ impl Typed {
         if self.data_type != JSON || dialect == Dialect::DuckDb {
             return self.instant();
         }
-        let key = EachRow::new("variant_key", |row| Some(Cell::Bytes(variant_key(row.json(0)?))));
+        let key = PerRow::nullable("variant_key", |row| Some(Cell::Bytes(variant_key(row.json(0)?))));
         Self::kernel(key, [self], BinaryView)
     }
 
@@ -172,7 +172,7 @@ impl Typed {
             _ => (NestedType::List, list_of(TEXT)),
         };
         let is_struct = matches!(to, Struct(_));
-        let reader = EachRow::new(format!("read {nested:?} {or_null}"), move |row| {
+        let reader = PerRow::nullable(format!("read {nested:?} {or_null}"), move |row| {
             let parts = nested.read(row.text(0)?, or_null)?;
             // A kernel gives a list that is NULL, but not a struct.
             if is_struct && !matches!(parts, Cell::Failure(_)) { Cell::several([Some(parts)]) } else { Some(parts) }

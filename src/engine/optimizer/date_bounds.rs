@@ -6,8 +6,9 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
 
+use crate::scan::Order;
 use crate::write::day_of;
-use incx_storage::time::{Order, is_finite};
+use incx_storage::time::is_finite;
 
 pub fn compare_dates(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
@@ -24,7 +25,7 @@ fn on_date(test: &Expr, columns: &DFSchema) -> Option<Expr> {
         return None;
     };
     let [date] = &cast.args[..] else { return None };
-    if Order::of_function(cast.name()) != Some(Order::Kept) || !is_finite(*time) {
+    if Order::of(&cast.func) != Some(Order::Kept) || !is_finite(*time) {
         return None;
     }
     let day = match op {

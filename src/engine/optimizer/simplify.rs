@@ -4,8 +4,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
@@ -14,12 +13,12 @@ use datafusion::logical_expr::expr::{Exists, InList, InSubquery, ScalarFunction}
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::utils::{conjunction, disjunction, merge_schema, split_conjunction};
-use datafusion::logical_expr::{BinaryExpr, Case, ColumnarValue, Expr, LogicalPlan, Operator, binary_expr, lit};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, binary_expr, lit};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::physical_expr::create_physical_expr;
 
 use super::comparisons;
+use crate::dialect::evaluate_constant;
 
 /// These functions of DataFusion's have no evaluation of their own. They are only ever rewritten.
 const REWRITTEN: [&str; 6] = ["coalesce", "nvl", "nvl2", "now", "current_date", "current_time"];
@@ -65,7 +64,7 @@ fn simplify(expr: Expr, context: &SimplifyContext) -> Result<Transformed<Expr>> 
     })
 }
 
-/// The value of an operation on literals. One that fails is left to fail when it runs, since a `case` may pass it by.
+/// The value of an operation on literals.
 fn evaluate(expr: &Expr, context: &SimplifyContext) -> Option<ScalarValue> {
     let is_operation = match expr {
         Expr::ScalarFunction(_) => !expr.is_volatile_node(),
@@ -83,13 +82,7 @@ fn evaluate(expr: &Expr, context: &SimplifyContext) -> Option<ScalarValue> {
     }
     let mut settings = ExecutionProps::new();
     settings.config_options = Some(context.config_options().clone());
-    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row).ok()?;
-    match create_physical_expr(expr, &DFSchema::empty(), &settings, &Default::default()).ok()?.evaluate(&row).ok()? {
-        ColumnarValue::Scalar(value) => Some(value),
-        ColumnarValue::Array(values) if values.len() == 1 => ScalarValue::try_from_array(&values, 0).ok(),
-        ColumnarValue::Array(_) => None,
-    }
+    evaluate_constant(expr, &settings)
 }
 
 /// One step, for an expression whose operands are simple already.

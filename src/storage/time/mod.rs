@@ -105,24 +105,3 @@ pub fn common_time(a: &DataType, b: &DataType) -> Option<DataType> {
     let is_alike = (first == Kind::TimeOfDay) == (second == Kind::TimeOfDay);
     is_alike.then(|| first.max(second).data_type(has_nanos(a) || has_nanos(b)))
 }
-
-/// What a function of one time and some constants does to the order of times, which its name says to scans.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// It never falls as the time rises, and is NULL only where the time is.
-    Kept,
-    /// It never falls from one time to another that is over a day later, though it may where clocks go back.
-    Local,
-}
-
-impl Order {
-    pub fn name(self, function: &str) -> String {
-        if self == Self::Local { format!("local_{function}") } else { function.to_owned() }
-    }
-
-    pub fn of_function(name: &str) -> Option<Self> {
-        let (order, name) = name.strip_prefix("local_").map_or((Self::Kept, name), |name| (Self::Local, name));
-        let function = name.split(['(', ':']).next()?;
-        ["cast_time", "date_trunc", "add_interval", "subtract_interval"].contains(&function).then_some(order)
-    }
-}

@@ -6,10 +6,10 @@ use datafusion::logical_expr::lit;
 
 use super::list::{positions_of, select};
 use super::{As, is_semi_structured};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow, Row};
 use crate::dialect::kernels::nested::json::{Json, Shape};
 use crate::dialect::kernels::nested::json_path::{Path, Step};
 use crate::dialect::kernels::nested::json_reader::spelt;
+use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::limits::check_expr;
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::case;
@@ -72,12 +72,12 @@ pub(super) fn duckdb_type(json: Json) -> &'static str {
 pub(super) fn at_steps(document: Typed, path: Path, reading: Reading, dialect: Dialect) -> Result<Typed> {
     let (document, name) = (As::Document.convert(document, dialect)?, format!("{dialect} {reading:?} {path:?}"));
     if path.has_wildcard() {
-        let all = EachRow::new(name, move |row| {
+        let all = PerRow::nullable(name, move |row| {
             Cell::several(path.find_all(row.json(0)?).into_iter().map(|found| reading.read(Some(found), dialect)))
         });
         return Ok(Typed::kernel(all, [document], list_of(reading.data_type())));
     }
-    let one = EachRow::new(name, move |row| reading.read(path.find(row.json(0)?), dialect));
+    let one = PerRow::nullable(name, move |row| reading.read(path.find(row.json(0)?), dialect));
     Ok(Typed::kernel(one, [document], reading.data_type()))
 }
 
@@ -88,7 +88,7 @@ pub(super) fn at_path(document: Typed, path: Typed, reading: Reading, dialect: D
     }
     let (document, name) = (As::Document.convert(document, dialect)?, format!("{dialect} {reading:?}"));
     if let List(_) = path.data_type {
-        let each = EachRow::new(name + " at each", move |row| {
+        let each = PerRow::nullable(name + " at each", move |row| {
             let json = row.json(0)?;
             let mut cells = Vec::new();
             for path in row.items(1)? {
@@ -102,7 +102,7 @@ pub(super) fn at_path(document: Typed, path: Typed, reading: Reading, dialect: D
         return Ok(Typed::kernel(each, [document, path.cast(&list_of(TEXT), dialect)?], list_of(reading.data_type())));
     }
     let to = if path.data_type.is_integer() { Int64 } else { TEXT };
-    let one = EachRow::new(name, move |row| match row.integer(1) {
+    let one = PerRow::nullable(name, move |row| match row.integer(1) {
         Some(index) => reading.read(row.json(0)?.item(index), dialect),
         None => read_at(row.json(0)?, row.text(1)?, reading, dialect),
     });
@@ -136,14 +136,14 @@ pub(in crate::dialect) fn variant_path(mut value: Typed, steps: Vec<Typed>) -> R
             (_, Some(index @ 0..)) => known.push(Step::Index(index)),
             _ => {
                 let args = [take_known(value, std::mem::take(&mut known))?, As::Value.convert(step, Snowflake)?];
-                value = Typed::kernel(EachRow::new("get", variant_step), args, JSON);
+                value = Typed::kernel(PerRow::nullable("get", variant_step), args, JSON);
             }
         }
     }
     take_known(value, known)
 }
 
-fn variant_step<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
+fn variant_step<'a>(row: &NullableRow<'a>) -> Option<Cell<'a>> {
     let (json, step) = (row.json(0)?, row.json(1)?);
     let found = match step.0.parse::<i64>() {
         Ok(index @ 0..) => json.item(index),
@@ -197,21 +197,21 @@ pub(in crate::dialect) fn slice(value: Typed, [first, last, step]: [Option<Typed
     match value.data_type {
         Null => Ok(value),
         List(_) => {
-            let places = EachRow::new("slice", |row| match row.integer(3)? {
+            let places = PerRow::nullable("slice", |row| match row.integer(3)? {
                 0 => Cell::fail(Error::data("a slice's step cannot be zero")),
                 _ => Cell::several(places(row, row.length(0)?)?.into_iter().map(Cell::count)),
             });
             Ok(select(value, Typed::kernel(places, args, list_of(Int64))))
         }
         TEXT if args[3].as_integer() == Some(1) => {
-            let characters = EachRow::new("slice of text", |row| {
+            let characters = PerRow::nullable("slice of text", |row| {
                 let characters: Vec<_> = row.text(0)?.chars().collect();
                 Cell::text(places(row, characters.len())?.into_iter().map(|at| characters[at]).collect::<String>())
             });
             Ok(Typed::kernel(characters, args, TEXT))
         }
         DataType::BinaryView if args[3].as_integer() == Some(1) => {
-            let bytes = EachRow::new("slice of binary", |row| {
+            let bytes = PerRow::nullable("slice of binary", |row| {
                 let bytes = row.bytes(0)?;
                 Some(Cell::Bytes(places(row, bytes.len())?.into_iter().map(|at| bytes[at]).collect()))
             });
@@ -221,7 +221,7 @@ pub(in crate::dialect) fn slice(value: Typed, [first, last, step]: [Option<Typed
     }
 }
 
-fn places(row: &Row, length: usize) -> Option<Vec<usize>> {
+fn places(row: &NullableRow, length: usize) -> Option<Vec<usize>> {
     let (length, step) = (length as i64, row.integer(3)?);
     let from_start = |place: i64| if place < 0 { place + length + 1 } else { place };
     let (first, last) = (from_start(row.integer(1)?), from_start(row.integer(2)?));

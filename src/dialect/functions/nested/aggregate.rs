@@ -22,10 +22,10 @@ use crate::dialect::functions::aggregate::{aggregate, skip_nulls};
 use crate::dialect::functions::conditional::coalesce;
 use crate::dialect::functions::ordered::listed;
 use crate::dialect::functions::{Binding, Call, Clauses, DUCKDB, Function, SNOWFLAKE};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow, Row};
 use crate::dialect::kernels::nested::json::{Json, object};
 use crate::dialect::kernels::nested::keys::SortKey;
 use crate::dialect::kernels::nested::lambda::{Body, Summarize};
+use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::unless_null;
 use crate::dialect::refusal::{refuse_present, rejected};
@@ -42,7 +42,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
     (DUCKDB, "json_group_object", 2..=2, |c| {
         Ok(of_values(&c, vec![members(&c)?], JSON, |row| {
-            let member = |pair: Row<'_>| {
+            let member = |pair: NullableRow<'_>| {
                 let (key, value) = pair.items(0)?.map(|part| part.text(0).map(str::to_owned)).collect_tuple()?;
                 Some((key?, value.unwrap_or_else(|| "null".to_owned())))
             };
@@ -82,7 +82,7 @@ fn members(call: &Call) -> Result<Typed> {
 pub(super) fn collect(call: &Call, value: Typed) -> Result<Typed> {
     let Clauses { distinct, order_by, filter, over, .. } = &call.clauses;
     let clauses = Clauses { filter: filter.clone(), over: over.clone(), ..Clauses::default() };
-    let plain = Call { name: call.name, dialect: call.dialect, args: Vec::new(), clauses };
+    let plain = Call::new(call.name, call.dialect, Vec::new(), clauses);
     let gather = |value: Typed| {
         // To share a sort, DataFusion would run its own `array_agg` over a window backwards, and reverse each list.
         if order_by.is_empty() && value.data_type != Null && over.as_ref().is_some_and(|over| !over.order_by.is_empty())
@@ -105,7 +105,7 @@ pub(super) fn collect(call: &Call, value: Typed) -> Result<Typed> {
     let rows = gather(Typed::tuple(vec![value, rank.plain_cast(&BinaryView), identity.plain_cast(&BinaryView)])?);
     let part = |at: usize| rows.clone().map_items(|row| Ok(row.fields().swap_remove(at).1));
     let distinct = *distinct;
-    let arranged = EachRow::new(format!("arrange {distinct}"), move |row| {
+    let arranged = PerRow::nullable(format!("arrange {distinct}"), move |row| {
         let (ranks, identities) = (row.keys(0)?, row.keys(1)?);
         let sorted = (0..ranks.len()).sorted_by_key(|at| ranks[*at]);
         if distinct { places(sorted.unique_by(|at| identities[*at])) } else { places(sorted) }
@@ -124,7 +124,7 @@ pub(crate) fn summarize(list: Typed, name: &str, more: &[Typed]) -> Result<Typed
     }
     let item = Typed::new(ident("__item"), list.item_type());
     let args = [std::slice::from_ref(&item), more].concat();
-    let lowered = function.apply(Call { name, dialect: DuckDb, args, clauses: Clauses::default() })?;
+    let lowered = function.apply(Call::new(name, DuckDb, args, Clauses::default()))?;
     let expr = lowered.expr.transform_down(|expr| {
         let Expr::AggregateFunction(call) = expr else { return Ok(Transformed::no(expr)) };
         let summary = of_items(call, &list, &item).map_err(|error| DataFusionError::External(error.into()))?;

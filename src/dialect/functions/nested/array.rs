@@ -7,9 +7,9 @@ use super::As::{Document, Flag, Integer, Text, Value};
 use super::split::series;
 use super::{RowFunction, each_row, json_literal, of_values};
 use crate::dialect::functions::{Binding, Call, MANY, SNOWFLAKE};
-use crate::dialect::kernels::nested::each_row::{Cell, Row};
 use crate::dialect::kernels::nested::json::{Json, Shape, UNDEFINED, array};
 use crate::dialect::kernels::nested::keys::variant_key;
+use crate::dialect::kernels::per_row::{Cell, NullableRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::types::{JSON, TEXT, list_of};
 use crate::{Error, Result};
@@ -106,12 +106,12 @@ fn construct(call: &Call, function: RowFunction) -> Result<Typed> {
     if call.args.is_empty() { Ok(json_literal("[]")) } else { each_row(call, &[Value], JSON, function) }
 }
 
-fn items<'a>(row: &Row<'a>, arg: usize) -> Option<impl Iterator<Item = Json<'a>> + use<'a>> {
+fn items<'a>(row: &NullableRow<'a>, arg: usize) -> Option<impl Iterator<Item = Json<'a>> + use<'a>> {
     Some(row.json(arg)?.only(Shape::Array)?.items())
 }
 
 /// An argument as an array holds it.
-fn item<'a>(row: &Row<'a>, arg: usize) -> Json<'a> {
+fn item<'a>(row: &NullableRow<'a>, arg: usize) -> Json<'a> {
     row.json(arg).unwrap_or(MISSING)
 }
 
@@ -128,7 +128,7 @@ fn from_start(place: i64, length: usize) -> i64 {
     if place < 0 { place + length as i64 } else { place }
 }
 
-fn insert<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
+fn insert<'a>(row: &NullableRow<'a>) -> Option<Cell<'a>> {
     let mut items = items(row, 0)?.collect_vec();
     let place = from_start(row.integer(1)?, items.len());
     let gap = if place < 0 { place.unsigned_abs() as usize } else { (place as usize).saturating_sub(items.len()) };
@@ -141,7 +141,7 @@ fn insert<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
     of(items)
 }
 
-fn sort<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
+fn sort<'a>(row: &NullableRow<'a>) -> Option<Cell<'a>> {
     let flag = |arg, default| if arg < row.width() { row.boolean(arg) } else { Some(default) };
     let (mut known, nulls): (Vec<_>, Vec<_>) = items(row, 0)?.partition(|item| item.defined().is_some());
     known.sort_by_cached_key(|item| variant_key(*item));
@@ -153,7 +153,7 @@ fn sort<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
 }
 
 /// The first array's items that can each be paired with one of the second's, or else the others.
-fn matched<'a>(row: &Row<'a>, paired: bool) -> Option<impl Iterator<Item = Json<'a>> + use<'a>> {
+fn matched<'a>(row: &NullableRow<'a>, paired: bool) -> Option<impl Iterator<Item = Json<'a>> + use<'a>> {
     let mut unpaired = items(row, 1)?.map(variant_key).counts();
     Some(items(row, 0)?.filter(move |item| {
         let count = unpaired.get_mut(&variant_key(*item)).filter(|count| **count > 0);

@@ -9,7 +9,7 @@ use super::list::{places, select};
 use crate::Result;
 use crate::dialect::functions::aggregate::skip_nulls;
 use crate::dialect::functions::{Binding, Call, DUCKDB};
-use crate::dialect::kernels::nested::each_row::EachRow;
+use crate::dialect::kernels::per_row::PerRow;
 use crate::dialect::meaning::Typed;
 use crate::dialect::types::list_of;
 use incx_storage::format::Dialect::DuckDb;
@@ -29,7 +29,7 @@ fn downsample(mut call: Call) -> Result<Typed> {
     let points = collect(&call, point)?;
     let axis = |name, to| points.clone().map_items(|point| Ok(point.field(name)?.plain_cast(to)));
     let axes = [axis("x", if is_time { &Int64 } else { &Float64 })?, axis("y", &Float64)?];
-    let chosen = EachRow::new(format!("lttb {wanted}"), move |row| {
+    let chosen = PerRow::nullable(format!("lttb {wanted}"), move |row| {
         // Times count from the first, since a double cannot hold their nanoseconds.
         let origin = row.items(0)?.next()?.integer(0);
         let points = row.items(0)?.zip(row.items(1)?).map(|(x, y)| {

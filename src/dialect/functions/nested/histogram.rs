@@ -13,7 +13,7 @@ use super::rows::list_of_structs;
 use crate::Result;
 use crate::dialect::functions::aggregate::skip_nulls;
 use crate::dialect::functions::{Binding, Call, DUCKDB};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow, Row};
+use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::compare::compare;
 use crate::dialect::meaning::unify::{common_type, unless_null};
@@ -58,7 +58,7 @@ fn present(mut call: Call) -> Result<Typed> {
 }
 
 /// For each key of the first list, in order, where it first is and how often.
-fn counted<'a>(row: &Row<'a>) -> Option<BTreeMap<Option<&'a [u8]>, Count>> {
+fn counted<'a>(row: &NullableRow<'a>) -> Option<BTreeMap<Option<&'a [u8]>, Count>> {
     let mut counts = BTreeMap::new();
     row.keys(0)?.into_iter().enumerate().for_each(|(at, key)| counts.entry(key).or_insert((at, 0)).1 += 1);
     Some(counts)
@@ -68,9 +68,9 @@ fn counted<'a>(row: &Row<'a>) -> Option<BTreeMap<Option<&'a [u8]>, Count>> {
 fn tally(
     name: &str,
     lists: &[Typed],
-    function: impl Fn(&Row) -> Option<Vec<Count>> + Send + Sync + 'static,
+    function: impl Fn(&NullableRow) -> Option<Vec<Count>> + Send + Sync + 'static,
 ) -> Result<Typed> {
-    let each = EachRow::new(name, move |row| {
+    let each = PerRow::nullable(name, move |row| {
         Cell::several(function(row)?.into_iter().map(|(place, count)| Cell::several([place, count].map(Cell::count))))
     });
     Ok(Typed::kernel(each, keys_of(lists)?, list_of_structs(&[("place", Int64), ("count", Int64)])))

@@ -7,10 +7,10 @@ use itertools::Itertools;
 use super::As::{self, Document, Text};
 use super::arguments;
 use crate::dialect::functions::{Binding, Call, DUCKDB, MANY};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
 use crate::dialect::kernels::nested::json::{Json, NULL, Shape, array, object, quote};
 use crate::dialect::kernels::nested::json_path::{PAST_END, Path, Step, pointer_index};
 use crate::dialect::kernels::nested::json_reader::normalize;
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::types::{JSON, TEXT};
 use crate::{Error, Result};
@@ -35,7 +35,7 @@ fn of_documents(
     kinds: &'static [As],
     function: impl Fn(&[Option<Json>]) -> Result<Option<String>> + Send + Sync + 'static,
 ) -> Result<Typed> {
-    let each = EachRow::new(call.name, move |row| {
+    let each = PerRow::nullable(call.name, move |row| {
         let read = |arg: usize| {
             row.text(arg).map(|text| match kinds.get(arg) {
                 Some(Text) => Ok(text.to_owned()),

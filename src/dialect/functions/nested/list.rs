@@ -10,9 +10,9 @@ use super::access::{slice, subscript};
 use super::split::too_long;
 use super::{RowFunction, of_values, summarize};
 use crate::dialect::functions::{Binding, Call, DUCKDB, MANY};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow, Row};
 use crate::dialect::kernels::nested::lists::Reshape;
 use crate::dialect::kernels::nested::vectors::Measure;
+use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::limits::check_expr;
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::{case, common_type, unify, unless_null};
@@ -168,7 +168,7 @@ pub(in crate::dialect) fn repeat(call: &Call) -> Result<Typed> {
 
 /// The first of each item, but for NULL.
 pub(super) fn distinct(list: Typed) -> Result<Typed> {
-    let firsts = EachRow::new("first places", |row| {
+    let firsts = PerRow::nullable("first places", |row| {
         let mut seen = HashSet::new();
         places(row.keys(0)?.into_iter().positions(|key| key.is_some() && seen.insert(key)))
     });
@@ -201,7 +201,7 @@ pub(super) fn keys_of(lists: &[Typed]) -> Result<Vec<Typed>> {
     lists.iter().map(|list| list.clone().map_items(|item| Ok(item.key()))).collect()
 }
 
-fn present<'a>(row: &Row<'a>, arg: usize) -> Option<HashSet<&'a [u8]>> {
+fn present<'a>(row: &NullableRow<'a>, arg: usize) -> Option<HashSet<&'a [u8]>> {
     Some(row.items(arg)?.filter_map(|item| item.bytes(0)).collect())
 }
 
@@ -222,7 +222,8 @@ fn by_keys(call: &Call, lists: &[Typed], function: RowFunction) -> Result<Typed>
 
 /// The items whose flag is true.
 pub(in crate::dialect) fn keep(list: Typed, flags: Typed) -> Typed {
-    let kept = EachRow::new("true places", |row| places(row.items(0)?.positions(|flag| flag.boolean(0) == Some(true))));
+    let kept =
+        PerRow::nullable("true places", |row| places(row.items(0)?.positions(|flag| flag.boolean(0) == Some(true))));
     select(list, Typed::kernel(kept, [flags], list_of(Int64)))
 }
 
@@ -234,7 +235,7 @@ fn with_sought(list: Typed, sought: Typed) -> Result<Vec<Typed>> {
 
 /// The places at which a list has a value.
 pub(super) fn positions_of(list: Typed, sought: Typed) -> Result<Typed> {
-    let found = EachRow::new("equal places", |row| {
+    let found = PerRow::nullable("equal places", |row| {
         let sought = row.bytes(1);
         places(row.items(0)?.positions(|item| sought.is_some() && item.bytes(0) == sought))
     });
@@ -242,7 +243,7 @@ pub(super) fn positions_of(list: Typed, sought: Typed) -> Result<Typed> {
 }
 
 pub(super) fn contains(list: Typed, sought: Typed) -> Result<Typed> {
-    let any = EachRow::new("contains", |row| match row.bytes(1) {
+    let any = PerRow::nullable("contains", |row| match row.bytes(1) {
         Some(sought) => Cell::boolean(row.items(0)?.any(|item| item.bytes(0) == Some(sought))),
         None => (row.length(0)? == 0).then_some(Cell::Boolean(false)),
     });
@@ -280,7 +281,7 @@ fn sorted_places(call: &Call, direction: &str, nulls_at: usize) -> Result<Typed>
         [direction @ ("asc" | "desc"), "nulls", end @ ("first" | "last")] => (direction == "desc", end == "first"),
         _ => return Err(Error::query(format!("'{order}' is not an order")).with_hint("write 'desc' or 'nulls first'")),
     };
-    let sorted = EachRow::new(format!("sort {order}"), move |row| {
+    let sorted = PerRow::nullable(format!("sort {order}"), move |row| {
         let keys = row.keys(0)?;
         places((0..keys.len()).sorted_by(|&a, &b| match (keys[a], keys[b]) {
             (Some(a), Some(b)) => {

@@ -20,8 +20,8 @@ pub(crate) mod variant;
 use arrow::datatypes::DataType::{self, Boolean, Int64, Null};
 
 use super::{Binding, Call, Kind};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow, Row};
 use crate::dialect::kernels::nested::render::ToJson;
+use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::types::{JSON, TEXT, describe};
 use crate::{Error, Result};
@@ -99,7 +99,7 @@ fn arguments(call: &Call, kinds: &[As]) -> Result<Vec<Typed>> {
     call.args.iter().zip(kinds).map(|(arg, kind)| kind.convert(arg.clone(), call.dialect)).collect()
 }
 
-type RowFunction = for<'a> fn(&Row<'a>) -> Option<Cell<'a>>;
+type RowFunction = for<'a> fn(&NullableRow<'a>) -> Option<Cell<'a>>;
 
 /// A function of each row's arguments. One call has at most one, since it is known by the call's name.
 fn each_row(call: &Call, kinds: &[As], returns: DataType, function: RowFunction) -> Result<Typed> {
@@ -108,7 +108,7 @@ fn each_row(call: &Call, kinds: &[As], returns: DataType, function: RowFunction)
 
 /// Like [`each_row`], on values made from the arguments.
 fn of_values(call: &Call, values: Vec<Typed>, returns: DataType, function: RowFunction) -> Typed {
-    Typed::kernel(EachRow::new(format!("{} {}", call.dialect, call.name), function), values, returns)
+    Typed::kernel(PerRow::nullable(format!("{} {}", call.dialect, call.name), function), values, returns)
 }
 
 fn json_literal(text: &str) -> Typed {

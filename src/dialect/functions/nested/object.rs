@@ -5,9 +5,9 @@ use itertools::Itertools;
 use super::As::{Document, Flag, Value};
 use super::{arguments, each_row, json_literal, of_values};
 use crate::dialect::functions::{Binding, Call, MANY, SNOWFLAKE};
-use crate::dialect::kernels::nested::each_row::{Cell, Row};
 use crate::dialect::kernels::nested::json::{Json, NULL, Shape, array, object};
 use crate::dialect::kernels::nested::json_reader::sorted_object;
+use crate::dialect::kernels::per_row::{Cell, NullableRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::refusal::unsupported;
 use crate::dialect::types::JSON;
@@ -69,7 +69,7 @@ pub(super) fn of_pairs(call: &Call, function: super::RowFunction) -> Result<Type
     }
 }
 
-pub(super) fn pairs<'a>(row: &Row<'a>) -> impl Iterator<Item = (Option<Json<'a>>, Option<Json<'a>>)> {
+pub(super) fn pairs<'a>(row: &NullableRow<'a>) -> impl Iterator<Item = (Option<Json<'a>>, Option<Json<'a>>)> {
     (0..row.width()).map(|arg| row.json(arg)).tuples()
 }
 
@@ -81,7 +81,7 @@ pub(super) fn build<'a>(members: impl Iterator<Item = (Json<'a>, Json<'a>)>) -> 
     }
 }
 
-fn with_object<'a>(row: &Row<'a>, work: impl FnOnce(Json<'a>) -> Option<Cell<'a>>) -> Option<Cell<'a>> {
+fn with_object<'a>(row: &NullableRow<'a>, work: impl FnOnce(Json<'a>) -> Option<Cell<'a>>) -> Option<Cell<'a>> {
     match row.json(0)?.present()? {
         object if object.shape() == Shape::Object => work(object),
         other => Cell::fail(Error::data(format!("{:.100} is not an object", other.0))),
@@ -89,7 +89,7 @@ fn with_object<'a>(row: &Row<'a>, work: impl FnOnce(Json<'a>) -> Option<Cell<'a>
 }
 
 /// The members whose keys are, or are not, among the later arguments and their items.
-fn keep<'a>(row: &Row<'a>, listed: bool) -> Option<Cell<'a>> {
+fn keep<'a>(row: &NullableRow<'a>, listed: bool) -> Option<Cell<'a>> {
     let keys = (1..row.width()).filter_map(|arg| row.json(arg)).flat_map(|key| key.items().chain([key])).collect_vec();
     with_object(row, |whole| Cell::text(object(whole.members().filter(|(key, _)| keys.contains(key) == listed))))
 }

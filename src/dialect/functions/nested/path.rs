@@ -6,7 +6,7 @@ use super::As::Text;
 use super::{each_row, of_values};
 use crate::Error;
 use crate::dialect::functions::{Binding, DUCKDB, MANY};
-use crate::dialect::kernels::nested::each_row::{Cell, Row};
+use crate::dialect::kernels::per_row::{Cell, NullableRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::types::{TEXT, list_of};
 
@@ -57,7 +57,7 @@ fn split_root(path: &str) -> (&str, &str) {
 }
 
 /// Without `.`, empty parts, or a `..` that can be resolved.
-fn join<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
+fn join<'a>(row: &NullableRow<'a>) -> Option<Cell<'a>> {
     let paths = (0..row.width()).map(|arg| row.text(arg).map(split_root)).collect::<Option<Vec<_>>>()?;
     if let Some((root, rest)) = paths[1..].iter().find(|(root, _)| !root.is_empty()) {
         return Cell::fail(Error::data(format!("only the first path can be absolute, not '{root}{rest}'")));
@@ -76,7 +76,7 @@ fn join<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
 }
 
 /// The path, and the separators that the second argument names.
-fn path<'a>(row: &Row<'a>) -> Option<(&'a str, &'static [char])> {
+fn path<'a>(row: &NullableRow<'a>) -> Option<(&'a str, &'static [char])> {
     let separators: &[char] = match row.text(1) {
         Some("forward_slash" | "system") => &['/'],
         Some("backslash") => &['\\'],

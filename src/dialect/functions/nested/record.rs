@@ -11,7 +11,7 @@ use super::access::{subscript, values_at};
 use super::list::{as_list, concat, contains, places, select, zip};
 use super::of_values;
 use crate::dialect::functions::{Binding, Call, DUCKDB, MANY};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::meaning::unify::{case, unify, unless_null};
 use crate::dialect::meaning::{Typed, chain};
 use crate::dialect::refusal::{rejected, unsupported};
@@ -53,9 +53,9 @@ pub(super) const BINDINGS: &[Binding] =
         (DUCKDB, "map_entries", 1..=1, |c| {
             of_map(&c, |map| map.entries().map_items(|entry| Typed::structure(entry.fields(), None)))
         }),
-        (DUCKDB, "map_keys", 1..=1, |c| of_map(&c, |map| part(map, "key"))),
-        (DUCKDB, "map_values", 1..=1, |c| of_map(&c, |map| part(map, "value"))),
-        (DUCKDB, "map_extract element_at", 2..=2, |c| of_map(&c, |map| values_at(map, c.arg(1)))),
+        (DUCKDB, "map_keys", 1..=1, |c| list_of_map(&c, |map| part(map, "key"))),
+        (DUCKDB, "map_values", 1..=1, |c| list_of_map(&c, |map| part(map, "value"))),
+        (DUCKDB, "map_extract element_at", 2..=2, |c| list_of_map(&c, |map| values_at(map, c.arg(1)))),
         (DUCKDB, "map_extract_value", 2..=2, |c| of_map(&c, |map| subscript(map, c.arg(1)))),
         (DUCKDB, "map_contains", 2..=2, |c| of_map(&c, |map| contains(part(map, "key")?, c.arg(1)))),
         (DUCKDB, "map_contains_value", 2..=2, |c| of_map(&c, |map| contains(part(map, "value")?, c.arg(1)))),
@@ -75,7 +75,7 @@ fn type_of(value: Typed) -> Result<Typed> {
     let name = Typed::text(&spell(&value.data_type));
     // An aggregate makes its query one of groups, and `unnest` repeats its row, so neither can be dropped.
     if value.expr.exists(|part| Ok(matches!(part, Expr::AggregateFunction(_) | Expr::Unnest(_)))).map_err(rejected)? {
-        return Ok(Typed::kernel(EachRow::new("typeof", |row| Cell::text(row.text(0)?)), [name, value], TEXT));
+        return Ok(Typed::kernel(PerRow::nullable("typeof", |row| Cell::text(row.text(0)?)), [name, value], TEXT));
     }
     Ok(name)
 }
@@ -107,11 +107,15 @@ fn position(fields: Vec<(String, Typed)>, sought: Typed) -> Result<Typed> {
 
 fn of_map(call: &Call, function: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
     match call.args[0].data_type {
-        Null if matches!(call.name, "map_keys" | "map_values" | "map_extract" | "element_at") => as_list(call.arg(0)),
         Null => Ok(Typed::null()),
         Map(..) => function(call.arg(0)),
         _ => Err(call.mismatch()),
     }
+}
+
+/// Like [`of_map`], for a function whose result is a list even if the map is an untyped NULL.
+fn list_of_map(call: &Call, function: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
+    if call.args[0].data_type == Null { as_list(call.arg(0)) } else { of_map(call, function) }
 }
 
 fn part(map: Typed, name: &str) -> Result<Typed> {

@@ -10,10 +10,10 @@ use super::list::{as_list, zip};
 use super::split::{pieces, series, tokens};
 use super::{As, arguments};
 use crate::dialect::functions::Call;
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow, Row};
 use crate::dialect::kernels::nested::json::{Json, Shape, count_values};
 use crate::dialect::kernels::nested::json_path::Path;
 use crate::dialect::kernels::nested::json_reader::{deeper, spelt};
+use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::types::{JSON, TEXT, list_of};
 use crate::{Error, Result};
@@ -53,7 +53,7 @@ pub(in crate::dialect) fn rows(
     with_ordinality: bool,
 ) -> Result<Rows> {
     let dialect = if parameters(name, DuckDb).is_some() { DuckDb } else { Snowflake };
-    let call = Call { name, dialect, args: args.iter().flatten().cloned().collect(), clauses: Default::default() };
+    let call = Call::new(name, dialect, args.iter().flatten().cloned().collect(), Default::default());
     let or = |at: usize, default: Typed| args.get(at).cloned().flatten().unwrap_or(default);
     let (list, names) = match name {
         "flatten" => {
@@ -76,7 +76,7 @@ pub(in crate::dialect) fn rows(
     if dialect == DuckDb && !with_ordinality {
         return Ok(Rows { columns: vec![(name.to_owned(), Typed::new(parts.item, list.item_type()))], list });
     }
-    let numbers = EachRow::new("ordinality", |row| Cell::several((1..=row.length(0)?).map(Cell::count)));
+    let numbers = PerRow::nullable("ordinality", |row| Cell::several((1..=row.length(0)?).map(Cell::count)));
     let list = zip(vec![list.clone(), Typed::kernel(numbers, [list], list_of(Int64))], false)?;
     let fields = Typed::new(parts.item, list.item_type()).fields();
     let mut columns = names.into_iter().zip(fields).map(|(name, (_, value))| (name.to_owned(), value)).collect_vec();
@@ -96,10 +96,10 @@ fn flatten(args: [Typed; 5], parts: Parts) -> Result<Rows> {
     let input = args[0].clone();
     let fields =
         [("key", TEXT), ("path", TEXT), ("index", Int64), ("value", JSON), ("start", Int64), ("length", Int64)];
-    let list = Typed::kernel(EachRow::new("flatten", flatten_row), args, list_of_structs(&fields));
+    let list = Typed::kernel(PerRow::nullable("flatten", flatten_row), args, list_of_structs(&fields));
     let mut columns = Typed::new(parts.item, list.item_type()).fields();
     let place = columns.split_off(4).into_iter().map(|(_, value)| value);
-    let cut = EachRow::new("this", |row| {
+    let cut = PerRow::nullable("this", |row| {
         Cell::text(row.json(0)?.0.get(row.integer(1)? as usize..)?.get(..row.integer(2)? as usize)?)
     });
     columns.push(("this".to_owned(), Typed::kernel(cut, [input].into_iter().chain(place), JSON)));
@@ -115,7 +115,7 @@ struct Flattener<'a> {
     rows: Vec<Option<Cell<'a>>>,
 }
 
-fn flatten_row<'a>(row: &Row<'a>) -> Option<Cell<'a>> {
+fn flatten_row<'a>(row: &NullableRow<'a>) -> Option<Cell<'a>> {
     let skipped = match row.text(4)?.to_lowercase().as_str() {
         "both" => None,
         "array" => Some(Shape::Object),
@@ -197,7 +197,7 @@ fn children<'a>(this: Json<'a>, path: &str, parent: Option<i64>) -> Vec<Node<'a>
 /// DuckDB's `json_each`, or at every depth its `json_tree`. An `id` counts the keys and values before a value in its
 /// document.
 fn json_rows(document: Typed, path: Typed, is_tree: bool, item: Expr) -> Result<Rows> {
-    let each = EachRow::new(format!("json_rows {is_tree}"), move |row| {
+    let each = PerRow::nullable(format!("json_rows {is_tree}"), move |row| {
         let (document, path) = (row.json(0)?, row.text(1)?);
         let this = match Path::parse(path, DuckDb) {
             Ok(parsed) if path.starts_with('$') && !parsed.has_wildcard() => parsed.find(document)?,

@@ -9,7 +9,7 @@ use super::As::{Integer, Text};
 use super::{arguments, each_row};
 use crate::dialect::functions::regexp::{group_names, options};
 use crate::dialect::functions::{Binding, Call, DUCKDB, SNOWFLAKE};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow, Row};
+use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::kernels::shift::Calendar;
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::arithmetic::as_timestamp;
@@ -49,7 +49,7 @@ fn texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> Option<Cell<'a>> {
 
 /// Snowflake's pieces of text between a separator.
 pub(super) fn pieces(args: Vec<Typed>) -> Typed {
-    let split = EachRow::new("pieces", |row| match (row.text(0)?, row.text(1)?) {
+    let split = PerRow::nullable("pieces", |row| match (row.text(0)?, row.text(1)?) {
         (text, "") => texts([text]),
         (text, separator) => texts(text.split(separator)),
     });
@@ -58,7 +58,7 @@ pub(super) fn pieces(args: Vec<Typed>) -> Typed {
 
 /// Snowflake's pieces of text between any of some characters, without the empty ones.
 pub(super) fn tokens(args: Vec<Typed>) -> Typed {
-    let split = EachRow::new("tokens", |row| {
+    let split = PerRow::nullable("tokens", |row| {
         let separators = if row.width() > 1 { row.text(1)? } else { " " };
         texts(row.text(0)?.split(|c| separators.contains(c)).filter(|token| !token.is_empty()))
     });
@@ -71,7 +71,7 @@ fn regex(call: &Call, options_at: usize) -> Result<Regex> {
 
 fn split_by_regex(call: &Call) -> Result<Typed> {
     let regex = regex(call, 2)?;
-    let split = EachRow::new(format!("split at {regex}"), move |row| texts(split_at(row.text(0)?, &regex)));
+    let split = PerRow::nullable(format!("split at {regex}"), move |row| texts(split_at(row.text(0)?, &regex)));
     Ok(Typed::kernel(split, [call.text(0)?], list_of(TEXT)))
 }
 
@@ -103,7 +103,7 @@ fn extract_all(call: Call) -> Result<Typed> {
     };
     let fields = names.iter().map(|name| (name.clone(), Typed::text(""))).collect();
     let item = if names.is_empty() { TEXT } else { Typed::structure(fields, None)?.data_type };
-    let all = EachRow::new(format!("every {group} {names:?} of {regex}"), move |row| {
+    let all = PerRow::nullable(format!("every {group} {names:?} of {regex}"), move |row| {
         let (text, mut at, mut found) = (row.text(0)?, 0, Vec::new());
         while let Some(groups) = (at <= text.len() && group >= 0).then(|| regex.captures_at(text, at)).flatten() {
             if group as usize >= groups.len() {
@@ -136,7 +136,7 @@ fn substr_all(call: Call) -> Result<Typed> {
     else {
         return Err(Error::query("a regular expression's position and its matches count from 1"));
     };
-    let all = EachRow::new(format!("every {group} of {pattern:?} from {position} and {occurrence}"), move |row| {
+    let all = PerRow::nullable(format!("every {group} of {pattern:?} from {position} and {occurrence}"), move |row| {
         let text = row.text(0).filter(|_| group < pattern.regex().captures_len())?;
         let text = &text[text.char_indices().nth(position - 1).map_or(text.len(), |(byte, _)| byte)..];
         Cell::several(pattern.groups(text).skip(occurrence - 1).map(|groups| Cell::text(&text[groups[group].clone()?])))
@@ -155,7 +155,7 @@ pub(super) fn series(call: &Call, inclusive: bool) -> Result<Typed> {
         if args.len() == 1 {
             args.insert(0, Typed::literal(0_i64));
         }
-        let integers = EachRow::new(format!("series {inclusive}"), move |row| {
+        let integers = PerRow::nullable(format!("series {inclusive}"), move |row| {
             let step = if row.width() > 2 { row.integer(2)? } else { 1 };
             count(row, step.signum(), inclusive, |value| value.checked_add(step))
         });
@@ -164,7 +164,7 @@ pub(super) fn series(call: &Call, inclusive: bool) -> Result<Typed> {
     let ends = [as_timestamp(call.time(0)?), as_timestamp(call.time(1)?)].map(|end| end.instant().in_micros(DuckDb));
     let ends = unify(ends.into(), DuckDb)?;
     let calendar = Calendar(clock_of(&ends[0].data_type));
-    let times = EachRow::new(format!("series of times {inclusive} {:?}", calendar.0), move |row| {
+    let times = PerRow::nullable(format!("series of times {inclusive} {:?}", calendar.0), move |row| {
         let step = row.interval(2)?;
         if !is_finite(row.integer(0)?) || !is_finite(row.integer(1)?) {
             return Cell::fail(Error::data("a series cannot start or end at infinity"));
@@ -183,7 +183,12 @@ pub(super) fn series(call: &Call, inclusive: bool) -> Result<Typed> {
     Ok(Typed::kernel(times, ends.into_iter().map(|end| end.plain_cast(&Int64)).chain([call.arg(2)]), returns))
 }
 
-fn count(row: &Row, direction: i64, inclusive: bool, next: impl Fn(i64) -> Option<i64>) -> Option<Cell<'static>> {
+fn count(
+    row: &NullableRow,
+    direction: i64,
+    inclusive: bool,
+    next: impl Fn(i64) -> Option<i64>,
+) -> Option<Cell<'static>> {
     let (start, end) = (row.integer(0)?, row.integer(1)?);
     let is_within =
         |value: &i64| direction != 0 && (end.cmp(value) as i64 == direction || (inclusive && *value == end));

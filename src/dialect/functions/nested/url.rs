@@ -8,7 +8,7 @@ use super::As::{Flag, Text};
 use super::each_row;
 use crate::Error;
 use crate::dialect::functions::{Binding, SNOWFLAKE};
-use crate::dialect::kernels::nested::each_row::Cell;
+use crate::dialect::kernels::per_row::Cell;
 use crate::dialect::types::JSON;
 
 const NO_SCHEME: &str = "scheme not specified";

@@ -6,9 +6,9 @@ use super::As::{Document, Text, Value};
 use super::access::{Reading, at_path, variant_path};
 use super::each_row;
 use crate::dialect::functions::{Binding, Call, SNOWFLAKE};
-use crate::dialect::kernels::nested::each_row::{Cell, EachRow};
 use crate::dialect::kernels::nested::json::{Json, Shape};
 use crate::dialect::kernels::nested::json_reader::{Fault, normalize};
+use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::unless_null;
 use crate::dialect::types::{JSON, Narrowing, TEXT};
@@ -49,16 +49,25 @@ pub(super) const BINDINGS: &[Binding] = &[
         Some(kind) => unless_null(&c.args[0], Typed::text(kind), Snowflake),
         None => each_row(&c, &[Value], TEXT, |row| Cell::text(type_name(row.json(0)?))),
     }),
-    (SNOWFLAKE, "is_array is_object is_boolean is_varchar is_char is_null_value", 1..=1, is_kind),
-    (SNOWFLAKE, "is_integer is_decimal is_double is_real", 1..=1, is_kind),
-    (SNOWFLAKE, "as_array as_object", 1..=1, |c| as_kind(&c, &JSON)),
-    (SNOWFLAKE, "as_boolean", 1..=1, |c| as_kind(&c, &Boolean)),
-    (SNOWFLAKE, "as_varchar as_char", 1..=1, |c| as_kind(&c, &TEXT)),
-    (SNOWFLAKE, "as_integer", 1..=1, |c| as_kind(&c, &Int64)),
-    (SNOWFLAKE, "as_double as_real", 1..=1, |c| as_kind(&c, &Float64)),
+    (SNOWFLAKE, "is_array", 1..=1, |c| is_kind(&c, &["ARRAY"])),
+    (SNOWFLAKE, "is_object", 1..=1, |c| is_kind(&c, &["OBJECT"])),
+    (SNOWFLAKE, "is_boolean", 1..=1, |c| is_kind(&c, &["BOOLEAN"])),
+    (SNOWFLAKE, "is_varchar is_char", 1..=1, |c| is_kind(&c, &["VARCHAR"])),
+    (SNOWFLAKE, "is_null_value", 1..=1, |c| is_kind(&c, &["NULL_VALUE"])),
+    (SNOWFLAKE, "is_integer", 1..=1, |c| is_kind(&c, &["INTEGER"])),
+    (SNOWFLAKE, "is_decimal", 1..=1, |c| is_kind(&c, EXACT_NUMBERS)),
+    (SNOWFLAKE, "is_double is_real", 1..=1, |c| is_kind(&c, NUMBERS)),
+    (SNOWFLAKE, "as_array", 1..=1, |c| as_kind(&c, &["ARRAY"], &JSON)),
+    (SNOWFLAKE, "as_object", 1..=1, |c| as_kind(&c, &["OBJECT"], &JSON)),
+    (SNOWFLAKE, "as_boolean", 1..=1, |c| as_kind(&c, &["BOOLEAN"], &Boolean)),
+    (SNOWFLAKE, "as_varchar as_char", 1..=1, |c| as_kind(&c, &["VARCHAR"], &TEXT)),
+    (SNOWFLAKE, "as_integer", 1..=1, |c| as_kind(&c, &["INTEGER"], &Int64)),
+    (SNOWFLAKE, "as_double as_real", 1..=1, |c| as_kind(&c, NUMBERS, &Float64)),
     (SNOWFLAKE, "as_decimal as_number", 1..=3, |c| {
         match (c.constant_integer_or(1, 38_u8)?, c.constant_integer_or(2, 0_u8)?) {
-            (precision @ 1..=38, scale) if scale <= precision => as_kind(&c, &Decimal128(precision, scale as i8)),
+            (precision @ 1..=38, scale) if scale <= precision => {
+                as_kind(&c, EXACT_NUMBERS, &Decimal128(precision, scale as i8))
+            }
             _ => Err(Error::query("a number has 1 to 38 digits, and a scale no larger")),
         }
     }),
@@ -66,7 +75,7 @@ pub(super) const BINDINGS: &[Binding] = &[
 
 /// Text as a variant. Blank text is NULL, and with `or_null` so is text that is not JSON.
 pub(in crate::dialect) fn parse(text: Typed, or_null: bool) -> Typed {
-    let parser = EachRow::new(format!("parse_json {or_null}"), move |row| {
+    let parser = PerRow::nullable(format!("parse_json {or_null}"), move |row| {
         let text = Some(row.text(0)?).filter(|text| !text.trim_ascii().is_empty())?;
         match normalize(text, Snowflake) {
             Ok(json) => Json(&json).defined().is_some().then(|| Cell::Text(json.into())),
@@ -90,7 +99,7 @@ pub(in crate::dialect) fn refuse_times(value: Typed) -> Typed {
     if value.data_type != JSON {
         return value;
     }
-    let checked = EachRow::new("refuse_times", |row| {
+    let checked = PerRow::nullable("refuse_times", |row| {
         let json = row.json(0)?;
         let shape: String = json.0.chars().take(22).map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
         if !TIME_SHAPES.iter().any(|time| shape.starts_with(time)) {
@@ -127,36 +136,26 @@ fn type_name(json: Json) -> &'static str {
     }
 }
 
-/// The types that a function such as `is_decimal` or `as_decimal` accepts.
-fn kinds(function: &str) -> Vec<String> {
-    let names = match &function[3..] {
-        "char" => "varchar",
-        "decimal" | "number" => "integer decimal",
-        "double" | "real" => "integer decimal double",
-        other => other,
-    };
-    names.split(' ').map(str::to_uppercase).collect()
-}
+/// The types that a function such as `is_decimal` or `as_decimal` accepts, as [`type_name`] names them.
+type Kinds = &'static [&'static str];
 
-fn is_kind(call: Call) -> Result<Typed> {
-    if time_kind(&call).is_some() {
+const EXACT_NUMBERS: Kinds = &["INTEGER", "DECIMAL"];
+const NUMBERS: Kinds = &["INTEGER", "DECIMAL", "DOUBLE"];
+
+fn is_kind(call: &Call, kinds: Kinds) -> Result<Typed> {
+    if time_kind(call).is_some() {
         return unless_null(&call.args[0], Typed::literal(false), Snowflake);
     }
-    let kinds = kinds(call.name);
-    let test = EachRow::new(call.name, move |row| {
-        let name = type_name(row.json(0)?);
-        Cell::boolean(kinds.iter().any(|kind| kind == name))
-    });
+    let test = PerRow::nullable(call.name, move |row| Cell::boolean(kinds.contains(&type_name(row.json(0)?))));
     Ok(Typed::kernel(test, [call.cast(0, &JSON)?], Boolean))
 }
 
-fn as_kind(call: &Call, to: &DataType) -> Result<Typed> {
+fn as_kind(call: &Call, kinds: Kinds, to: &DataType) -> Result<Typed> {
     if time_kind(call).is_some() {
         return Ok(Typed::null().plain_cast(to));
     }
-    let kinds = kinds(call.name);
-    let kept = EachRow::new(call.name, move |row| {
-        Cell::text(row.json(0).filter(|json| kinds.iter().any(|kind| kind == type_name(*json)))?.0)
+    let kept = PerRow::nullable(call.name, move |row| {
+        Cell::text(row.json(0).filter(|json| kinds.contains(&type_name(*json)))?.0)
     });
     Typed::kernel(kept, [call.cast(0, &JSON)?], JSON).cast(to, Snowflake)
 }

@@ -16,9 +16,8 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
-use super::Named;
 use super::lists::{items_of, list_array};
-use crate::dialect::kernels::Kernel;
+use crate::dialect::kernels::{Kernel, Named};
 use crate::dialect::refusal::{refuse_present, rejected};
 use crate::engine::optimizer::simplify_untyped;
 use crate::scan::Digest;

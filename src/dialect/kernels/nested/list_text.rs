@@ -3,8 +3,8 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-use super::each_row::Cell;
 use crate::Error;
+use crate::dialect::kernels::per_row::Cell;
 use incx_storage::format::find_name;
 
 /// What a text is read as.

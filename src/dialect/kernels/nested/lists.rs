@@ -13,7 +13,7 @@ use crate::dialect::kernels::Kernel;
 use crate::{Error, Result};
 
 /// Lists of these lengths, or NULL, over consecutive values.
-pub(super) fn list_array(lengths: &[Option<usize>], values: ArrayRef) -> Result<ArrayRef> {
+pub(in crate::dialect::kernels) fn list_array(lengths: &[Option<usize>], values: ArrayRef) -> Result<ArrayRef> {
     if i32::try_from(values.len()).is_err() {
         return Err(Error::data("the lists in one batch of rows have over 2 billion items"));
     }

@@ -7,7 +7,6 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Fields, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use itertools::Itertools;
 
-use super::each_row::text_at;
 use super::json::{Json, UNDEFINED, array, object, quote};
 use super::json_reader::{double, normalize, sorted_object, spelt};
 use super::lists::items_of;
@@ -172,6 +171,14 @@ fn interval_text(interval: IntervalMonthDayNano) -> String {
         parts.push(format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60));
     }
     parts.join(" ")
+}
+
+fn text_at(array: &ArrayRef, index: usize) -> Option<&str> {
+    match array.data_type() {
+        _ if array.is_null(index) => None,
+        DataType::LargeUtf8 => Some(array.as_string::<i64>().value(index)),
+        _ => Some(array.as_string_view_opt()?.value(index)),
+    }
 }
 
 fn each(texts: &ArrayRef, write: impl Fn(&str) -> String) -> Texts {
