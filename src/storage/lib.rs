@@ -6,6 +6,8 @@ mod error;
 
 mod tuning;
 
+pub mod decimal;
+
 pub mod time;
 
 pub mod format;

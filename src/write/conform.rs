@@ -1,16 +1,19 @@
 //! Fits a query's rows to a table's columns, by name. A value is stored unchanged or not at all.
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, RecordBatch, new_null_array};
 use arrow::compute::{can_cast_types, cast};
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
 use super::compare::equal;
 use crate::scan::adapt;
 use crate::{Error, Result};
+use incx_storage::decimal::Decimal;
 use incx_storage::format::{Column, ColumnType, TableSchema, find_name};
-use incx_storage::time::{self, WITH_OFFSET, WallClock, common_time, printed};
+use incx_storage::time::{self, Grammar, Kind, Time, WITH_OFFSET, WallClock, WrittenTime, common_time, printed};
 
 #[derive(Clone)]
 pub struct Conform {
@@ -109,20 +112,26 @@ fn holds_json(data_type: &DataType) -> bool {
     }
 }
 
-/// Text has many spellings of one time or fraction, so it is judged by the value that it spells.
+/// Text has many spellings of one time or fraction, so it is judged by the value that it spells. Text that spells
+/// none becomes NULL.
 fn read_text(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let spelt = match to {
-        _ if !values.data_type().is_string() => return Ok(values.clone()),
+    if !values.data_type().is_string() {
+        return Ok(values.clone());
+    }
+    let texts = cast(values, &DataType::Utf8View)?;
+    let texts = texts.as_string_view().iter().map(|text| text.map(str::trim));
+    match to {
         DataType::Date32 | DataType::Timestamp(..) => {
-            let fine = time::from_arrow(&cast(values, &DataType::Timestamp(TimeUnit::Nanosecond, None))?);
-            match fine {
-                Ok(fine) if !time::fits_micros(&fine) => return Ok(fine),
-                _ => DataType::Timestamp(TimeUnit::Microsecond, None),
-            }
+            let times = texts.map(|text| WrittenTime::parse(text?, Grammar::File)?.in_utc()).collect_vec();
+            let has_nanos = times.iter().flatten().any(|time| time.nanos > 0);
+            let fits = |time: &Time| !has_nanos || time::pack(time.micros, time.nanos).is_ok();
+            time::collect(times.into_iter().map(|time| Ok(time.filter(fits))), &Kind::Naive.data_type(has_nanos))
         }
-        DataType::Decimal128(..) => DataType::Decimal256(76, 38),
-        DataType::Float32 | DataType::Float64 => DataType::Float64,
-        _ => return Ok(values.clone()),
-    };
-    Ok(cast(values, &spelt)?)
+        DataType::Decimal128(digits, scale) => {
+            let numbers: Decimal128Array = texts.map(|text| Decimal::parse(text?)?.exact((*scale).into())).collect();
+            Ok(Arc::new(numbers.null_if_overflow_precision(*digits).with_data_type(to.clone())))
+        }
+        DataType::Float32 | DataType::Float64 => Ok(cast(values, &DataType::Float64)?),
+        _ => Ok(values.clone()),
+    }
 }

@@ -11,12 +11,14 @@ use arrow::datatypes::{
 use super::Kernel;
 use super::floats::positive_nan;
 use super::time_format::TimeFormat;
-use super::time_text::{self, Moment};
+use super::time_text::{self, grammar};
 use super::zones::wall_clock_in;
 use crate::dialect::types::describe;
 use crate::{Error, Result};
+use incx_storage::decimal::Decimal;
 use incx_storage::format::Dialect;
-use incx_storage::time::{self, Kind, Time, TimeZone};
+use incx_storage::time::parse::time_of_day;
+use incx_storage::time::{self, Kind, Time, TimeZone, WrittenTime};
 
 /// Reads text as the result's type. An instant with no offset is in the zone that a second argument
 /// names, or else that the type is labelled with.
@@ -53,7 +55,7 @@ impl Kernel for FromText {
             DataType::Decimal128(precision, scale) => {
                 let limit = 10_i128.pow(u32::from(*precision));
                 self.primitives::<Decimal128Type>(texts, returns, |text| {
-                    self.number(text, |text| scaled_decimal(text, *scale)).filter(|value| value.abs() < limit)
+                    self.number(text, Decimal::parse)?.rounded((*scale).into()).filter(|value| value.abs() < limit)
                 })
             }
             DataType::Interval(_) => self
@@ -72,26 +74,24 @@ impl FromText {
         if is_clock && texts.iter().flatten().any(time_text::is_end_of_day) {
             return Err(Error::data("incx does not support the time 24:00:00").with_hint("read it as an interval"));
         }
-        let infinite =
-            |text: &str| Time::infinite(text).filter(|_| self.dialect == Dialect::DuckDb && kind >= Kind::Date);
-        let moment = |text: &str| match &self.format {
-            Some(format) => format.read(text),
-            None => {
-                let alone = (kind == Kind::TimeOfDay).then(|| time_text::time_of_day(text, self.dialect)).flatten();
-                alone
-                    .map(|clock| Moment { clock, ..Moment::default() })
-                    .or_else(|| time_text::moment(text, self.dialect))
-            }
+        let has_infinity = self.dialect == Dialect::DuckDb && kind >= Kind::Date;
+        let written = |text: &str| {
+            let finite = match &self.format {
+                Some(format) => format.read(text),
+                None => {
+                    let alone = (kind == Kind::TimeOfDay).then(|| time_of_day(text, grammar(self.dialect))).flatten();
+                    let alone = alone.map(|nanos| WrittenTime { clock: Some(nanos), ..WrittenTime::default() });
+                    alone.or_else(|| time_text::date_and_time(text, self.dialect))
+                }
+            };
+            finite.or_else(|| WrittenTime::infinite(text).filter(|_| has_infinity))
         };
         if kind == Kind::Date {
-            return self.primitives::<Date32Type>(texts, returns, |text| match moment(text) {
-                Some(moment) => i32::try_from(moment.day).ok().filter(|day| day.unsigned_abs() < i32::MAX as u32),
-                None => infinite(text).map(|time| time.micros.signum() as i32 * i32::MAX),
-            });
+            return self.primitives::<Date32Type>(texts, returns, |text| written(text)?.day.try_into().ok());
         }
         let (clock, has_nanos) = (wall_clock_in(zone, self.dialect), time::has_nanos(returns));
         let time = |text: &str| {
-            let time = moment(text).map_or_else(|| infinite(text), |moment| moment.time(kind, clock))?;
+            let time = written(text)?.time(kind, clock)?;
             Some(Time { nanos: if has_nanos { time.nanos } else { 0 }, ..time })
         };
         time::collect(texts.iter().map(|text| self.read(text, returns, time)), returns)
@@ -119,7 +119,7 @@ impl FromText {
             i128::from_str_radix(&text[2..].replace('_', ""), radix).ok().filter(|_| is_grouped)
         };
         let plain = text.parse::<i64>().map(i128::from).ok();
-        plain.or_else(|| self.number(text, |text| scaled_decimal(text, 0))).or_else(in_radix)?.try_into().ok()
+        plain.or_else(|| self.number(text, Decimal::parse)?.rounded(0)).or_else(in_radix)?.try_into().ok()
     }
 
     fn primitives<T: ArrowPrimitiveType>(
@@ -142,26 +142,6 @@ impl FromText {
             value => Ok(value),
         }
     }
-}
-
-/// A number such as `-1.25e2`, times ten to the `scale`, with halves rounded away from zero.
-pub(in crate::dialect) fn scaled_decimal(text: &str, scale: i8) -> Option<i128> {
-    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
-        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
-        None => (text, 0),
-    };
-    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let digits = whole.bytes().chain(fraction.bytes());
-    if whole.len() + fraction.len() == 0 || !digits.clone().all(|digit| digit.is_ascii_digit()) {
-        return None;
-    }
-    let Ok(kept) = usize::try_from(whole.len() as i64 + i64::from(exponent) + i64::from(scale)) else { return Some(0) };
-    let mut digits = digits.map(|digit| i128::from(digit - b'0')).chain(std::iter::repeat(0));
-    let value =
-        digits.by_ref().take(kept).try_fold(0_i128, |value, digit| value.checked_mul(10)?.checked_add(digit))?;
-    let value = value.checked_add(i128::from(digits.next()? >= 5))?;
-    Some(if mantissa.starts_with('-') { -value } else { value })
 }
 
 fn boolean(text: &str, dialect: Dialect) -> Option<bool> {

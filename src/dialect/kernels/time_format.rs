@@ -10,11 +10,12 @@ use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike,
 
 use super::Kernel;
 use super::civil::date_time;
-use super::time_text::{Moment, SECOND, utc_offset};
+use super::zones::wall_clock_in;
 use crate::dialect::refusal::unsupported;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
-use incx_storage::time::{Kind, Style, Time, TimeZone, Times};
+use incx_storage::time::parse::utc_offset;
+use incx_storage::time::{Kind, NANOS_PER_SECOND, Style, Time, TimeZone, Times, WrittenTime};
 
 /// Elements, and chrono's for them. Where one starts another, the longer is first.
 const SNOWFLAKE: &[(&str, &str)] = &[
@@ -158,9 +159,9 @@ impl TimeFormat {
         rest.is_empty().then_some((fields, zone))
     }
 
-    pub(super) fn read(&self, text: &str) -> Option<Moment> {
+    pub(super) fn read(&self, text: &str) -> Option<WrittenTime> {
         if self.dialect == Dialect::DuckDb && text.eq_ignore_ascii_case("epoch") {
-            return Some(Moment { utc_offset: Some(0), ..Moment::default() });
+            return Some(WrittenTime::EPOCH);
         }
         let (fields, zone) = self.fields(text)?;
         let (first_year, last_century_from) = if self.dialect == Dialect::Snowflake { (1970, 70) } else { (1900, 69) };
@@ -178,9 +179,10 @@ impl TimeFormat {
         let hour = fields.hour_div_12().unwrap_or(0) * 12 + fields.hour_mod_12().unwrap_or(0);
         let [minute, second, nano] = [fields.minute(), fields.second(), fields.nanosecond()].map(|n| n.unwrap_or(0));
         let time = NaiveTime::from_hms_nano_opt(hour, minute, second, nano)?;
-        let clock = i64::from(time.num_seconds_from_midnight()) * SECOND + i64::from(nano);
-        let moment = Moment { day: date.to_epoch_days().into(), clock, utc_offset: fields.offset(), is_count: false };
-        zone.map_or(Some(moment), |zone| moment.in_zone(zone, self.dialect))
+        let clock = Some(i64::from(time.num_seconds_from_midnight()) * NANOS_PER_SECOND + i64::from(nano));
+        let written =
+            WrittenTime { day: date.to_epoch_days().into(), clock, utc_offset: fields.offset(), is_count: false };
+        zone.map_or(Some(written), |zone| written.in_zone(wall_clock_in(zone, self.dialect)))
     }
 
     /// `zone` is set for an instant.

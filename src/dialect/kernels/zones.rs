@@ -7,15 +7,15 @@ use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Date32Type};
 
 use super::civil::new_year;
+use super::time_text::grammar;
 use super::{Kernel, row_count};
 use crate::scan::Order;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 use incx_storage::time::{self, Kind, MICROS_PER_DAY, Time, TimeZone, Times, WallClock};
 
-/// Of a time that the clocks show twice, Snowflake takes the first and DuckDB the second.
 pub fn wall_clock_in(zone: TimeZone, dialect: Dialect) -> WallClock {
-    WallClock { zone, takes_first: dialect == Dialect::Snowflake && !zone.is_utc() }
+    grammar(dialect).wall_clock_in(zone)
 }
 
 /// The name of a function of times. `clock` is set if its result depends on a zone's clocks, or on each value's offset.

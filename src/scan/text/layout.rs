@@ -4,10 +4,11 @@ use csv::StringRecord;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::dates::Instant;
-use super::number::{Number, float};
+use super::dates;
+use super::number::float;
 use super::quotes::Syntax;
 use crate::Error;
+use incx_storage::decimal::Decimal;
 
 /// When several fit equally well, the last wins.
 const SEPARATORS: [u8; 4] = *b"|\t;,";
@@ -147,7 +148,7 @@ fn fitness(rows: &[StringRecord]) -> (bool, bool, usize, usize) {
 
 /// Whether the first row names the columns, when the user has not said. A doubt is an error.
 pub fn has_header(rows: &[StringRecord], names: &[String]) -> Result<bool, Error> {
-    let is_value = |cell: &str| Number::parse(cell.trim()).is_some() || Instant::iso(cell.trim()).is_some();
+    let is_value = |cell: &str| Decimal::parse(cell.trim()).is_some() || dates::iso(cell.trim()).is_some();
     let Some((first, rest)) = rows.split_first() else { return Ok(true) };
     let has_values = |field: usize| rest.iter().any(|row| row.get(field).is_some_and(is_value));
     let heads_values = first.iter().enumerate().any(|(at, cell)| !is_blank(cell) && !is_value(cell) && has_values(at));

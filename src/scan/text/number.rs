@@ -1,62 +1,10 @@
-//! Numbers as files spell them, read without rounding.
+//! What files add to the plain spelling of a number, and tests of whether a float holds one without rounding.
 
 use std::fmt::LowerExp;
 
 const CURRENCY_SIGNS: [char; 6] = ['$', '€', '£', '¥', '₹', '₩'];
 
-/// The number `digits` × 10^-`scale`, with the zeros that were written after the point.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Number {
-    digits: i128,
-    pub scale: i64,
-}
-
-impl Number {
-    /// Reads `-12`, `1.50` or `1e3`. It is `None` for anything else, and past 38 digits.
-    pub fn parse(text: &str) -> Option<Self> {
-        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-        let (mut digits, mut count, mut point, mut exponent) = (0_i128, 0, None, 0);
-        for (at, byte) in unsigned.bytes().enumerate() {
-            match byte {
-                b'0'..=b'9' if digits < 10_i128.pow(37) => {
-                    (digits, count) = (digits * 10 + i128::from(byte - b'0'), count + 1);
-                }
-                b'.' if point.is_none() => point = Some(count),
-                b'e' | b'E' => {
-                    exponent = unsigned[at + 1..].parse::<i32>().ok()?;
-                    break;
-                }
-                _ => return None,
-            }
-        }
-        let digits = if text.starts_with('-') { -digits } else { digits };
-        (count > 0).then(|| Self { digits, scale: count - point.unwrap_or(count) - i64::from(exponent) })
-    }
-
-    /// The number as a count of 10^-`scale`, if that is exact.
-    pub fn at_scale(self, scale: i64) -> Option<i128> {
-        let factor = 10_i128.checked_pow((scale - self.scale).unsigned_abs().try_into().ok()?)?;
-        match scale >= self.scale {
-            true => self.digits.checked_mul(factor),
-            false => (self.digits % factor == 0).then(|| self.digits / factor),
-        }
-    }
-
-    /// Like [`Self::at_scale`], with halves rounded away from zero.
-    pub fn rounded(self, scale: i64) -> Option<i128> {
-        if scale >= self.scale {
-            return self.at_scale(scale);
-        }
-        let tenths = 10_i128.checked_pow((self.scale - scale - 1).try_into().ok()?).map_or(0, |by| self.digits / by);
-        Some((tenths + 5 * tenths.signum()) / 10)
-    }
-
-    pub fn whole_digits(self) -> i64 {
-        self.digits.unsigned_abs().checked_ilog10().map_or(0, |log| i64::from(log) + 1 - self.scale).max(0)
-    }
-}
-
-/// Reads what [`Number`] does, however long, and `NaN` and `inf`. A number past a double's range is not one.
+/// Reads what [`Decimal`](incx_storage::decimal::Decimal) does, and `NaN` and `inf`. A number past a double's range is not one.
 pub fn float(text: &str) -> Option<f64> {
     text.parse::<f64>().ok().filter(|value| value.is_finite() || !text.contains(|c: char| c.is_ascii_digit()))
 }

@@ -6,13 +6,12 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::dates::{Instant, LOCAL_FORMATS, is_date_somewhere, time_of_day};
+use super::dates::{self, LOCAL_FORMATS, is_date_somewhere, time_of_day};
 use super::layout::Findings;
-use super::number::{
-    Number, float, has_leading_zero, is_grouped, is_number_somewhere, is_short, is_written_back, undecorated,
-};
+use super::number::{float, has_leading_zero, is_grouped, is_number_somewhere, is_short, is_written_back, undecorated};
+use incx_storage::decimal::Decimal;
 use incx_storage::format::{Bound, ColumnStats, ColumnType, find_name};
-use incx_storage::time::{MICROS_PER_DAY, TimeZone, is_finite};
+use incx_storage::time::{MICROS_PER_DAY, TimeZone, WrittenTime, is_finite};
 
 /// Something that all of a column's values may be.
 type Trait = u64;
@@ -88,8 +87,8 @@ impl Spelling {
         }
     }
 
-    pub fn instant(&self, text: &str) -> Option<Instant> {
-        self.formats.iter().find_map(|format| Instant::formatted(text, format)).or_else(|| Instant::iso(text))
+    pub fn time(&self, text: &str) -> Option<WrittenTime> {
+        self.formats.iter().find_map(|format| dates::formatted(text, format)).or_else(|| dates::iso(text))
     }
 }
 
@@ -159,7 +158,7 @@ impl Profile {
             (self.blanks, self.ruled_out) = (self.blanks + 1, Trait::MAX);
             return;
         }
-        if Instant::epoch(text).is_some() {
+        if text == dates::EPOCH {
             self.widen((0, 0));
             return self.count(INSTANT | NO_TIME | IN_MICROS | NO_OFFSET | NO_ZONE | ZONED | STRING);
         }
@@ -191,9 +190,9 @@ impl Profile {
     fn as_number(&mut self, text: &str, spelling: &Spelling) -> Option<Trait> {
         let plain = spelling.plain(text);
         let (whole, mut traits) = (plain.parse::<i64>().ok(), FLOAT | NUMBER_SOMEWHERE | NO_CODE);
-        if let Some(number) = Number::parse(&plain) {
+        if let Some(number) = Decimal::parse(&plain).filter(|number| number.is_short()) {
             self.digits = (self.digits.0.max(number.whole_digits()), self.digits.1.max(number.scale));
-            let is_whole = || number.at_scale(0).is_some_and(|whole| i64::try_from(whole).is_ok());
+            let is_whole = || number.exact(0).is_some_and(|whole| i64::try_from(whole).is_ok());
             if number.whole_digits() >= f64::MAX_10_EXP.into() {
                 float(&plain)?;
             }
@@ -219,16 +218,19 @@ impl Profile {
     }
 
     fn as_date(&mut self, text: &str, spelling: &Spelling) -> Trait {
-        let precision = |time: Instant| {
-            let zone = if time.has_zone { ZONED } else { NO_ZONE } | when(time.offset == 0, NO_OFFSET);
-            let zone = zone | when(!is_finite(time.micros), ZONED);
-            when(!time.has_time, NO_TIME) | when(time.nanos == 0, IN_MICROS) | zone | DATE_SOMEWHERE
+        let precision = |time: WrittenTime| {
+            let zone = time.utc_offset.map_or(NO_ZONE | NO_OFFSET, |offset| ZONED | when(offset == 0, NO_OFFSET));
+            let clock = time.clock.map_or(NO_TIME | IN_MICROS, |nanos| when(nanos % 1_000 == 0, IN_MICROS));
+            zone | when(time.is_infinite(), ZONED) | clock | DATE_SOMEWHERE
         };
-        if let Some(time) = spelling.instant(text) {
+        if let Some(time) = spelling.time(text)
+            && let Some(utc) = time.in_utc()
+        {
             self.typed.1 += 1;
-            self.widen((time.micros, time.micros));
-            let in_seconds = || !time.has_zone && text.split(':').nth(2).is_some_and(|seconds| seconds.len() <= 2);
-            let is_dbts = time.has_time && (text.as_bytes().get(10) == Some(&b'T') || in_seconds());
+            self.widen((utc.micros, utc.micros));
+            let in_seconds =
+                || time.utc_offset.is_none() && text.split(':').nth(2).is_some_and(|seconds| seconds.len() <= 2);
+            let is_dbts = time.clock.is_some() && (text.as_bytes().get(10) == Some(&b'T') || in_seconds());
             return INSTANT | precision(time) | when(is_dbts, DBT_TIMESTAMP);
         }
         if self.odd.is_none() {
@@ -245,7 +247,7 @@ impl Profile {
         for (at, format) in LOCAL_FORMATS.iter().enumerate().filter(|_| self.may_be(LOCAL_DATES)) {
             if self.may_be(LOCAL_DATE << at)
                 && spelling.formats.is_empty()
-                && let Some(time) = Instant::local(text, format)
+                && let Some(time) = dates::local(text, format)
             {
                 traits |= LOCAL_DATE << at | precision(time);
             }

@@ -8,13 +8,14 @@ use arrow::compute::cast;
 use arrow::datatypes::{Decimal128Type, Float32Type, Float64Type, Int64Type};
 use serde::{Deserialize, Serialize};
 
-use super::dates::{Instant, is_date_somewhere, time_of_day};
-use super::number::{Number, float, has_leading_zero, is_held, is_number_somewhere, is_short};
+use super::dates::{self, is_date_somewhere, time_of_day};
+use super::number::{float, has_leading_zero, is_held, is_number_somewhere, is_short};
 use super::profile::{Profile, Spelling};
 use super::{is_json, json};
 use crate::Error;
+use incx_storage::decimal::Decimal;
 use incx_storage::format::ColumnType;
-use incx_storage::time::{self, Kind, MICROS_PER_DAY, MICROS_PER_SECOND, Time, WallClock};
+use incx_storage::time::{self, Kind, MICROS_PER_DAY, Time, WallClock, WrittenTime};
 
 /// Who chose a column's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,8 +79,8 @@ impl Reading {
             }
             ColumnType::Decimal(digits, scale) => {
                 let values = parse::<Decimal128Type>(cells, |text| {
-                    let (number, scale) = (Number::parse(&plain(text)?)?, scale.into());
-                    let value = if is_exact { number.at_scale(scale) } else { number.rounded(scale) };
+                    let (number, scale) = (Decimal::parse(&plain(text)?)?, scale.into());
+                    let value = if is_exact { number.exact(scale) } else { number.rounded(scale) };
                     value.filter(|value| value.unsigned_abs() < 10_u128.pow(digits.into()))
                 });
                 return Ok(Arc::new(values?.with_data_type(self.kind.arrow())));
@@ -95,7 +96,7 @@ impl Reading {
             })?),
             _ if self.kind.integer_digits().is_some() => Arc::new(parse::<Int64Type>(cells, |text| {
                 let text = plain(text)?;
-                text.parse().ok().or_else(|| Number::parse(&text)?.at_scale(0)?.try_into().ok())
+                text.parse().ok().or_else(|| Decimal::parse(&text)?.exact(0)?.try_into().ok())
             })?),
             _ => Arc::new(cells.iter().map(|cell| value(*cell)).collect::<StringViewArray>()),
         };
@@ -110,34 +111,22 @@ impl Reading {
     fn times(&self, cells: &[Option<&str>], kind: Kind, is_exact: bool, spelling: &Spelling) -> Converted {
         let (local_format, has_nanos) = (self.profile.local_format(), self.kind.has_nanos());
         let clock = WallClock { zone: spelling.time_zone, takes_first: kind == Kind::WithOffset };
-        let of_kind = |written: Instant| {
-            let time = Time {
-                micros: written.micros,
-                nanos: written.nanos,
-                offset: (written.offset / MICROS_PER_SECOND) as i32,
+        let of_kind = |written: WrittenTime| {
+            // A type with no zone keeps the time as it is written, and so cannot keep an offset.
+            let drops_offset = !kind.is_zoned() && written.utc_offset.is_some_and(|offset| offset != 0);
+            let is_lossy = |time: &Time| {
+                drops_offset || (kind == Kind::Date && time.is_finite() && time.micros % MICROS_PER_DAY != 0)
             };
-            match kind.is_zoned() {
-                _ if !time.is_finite() => Some(time),
-                true if written.has_zone => Some(time),
-                true => time::moved(time, Kind::Naive, kind, clock).ok(),
-                // A type with no zone keeps the time as it is written, and so cannot keep an offset.
-                false
-                    if is_exact
-                        && (written.offset != 0 || (kind == Kind::Date && time.micros % MICROS_PER_DAY != 0)) =>
-                {
-                    None
-                }
-                false => Some(Time { micros: written.wall_clock(), ..time }),
-            }
+            written.time(kind, clock).filter(|time| !(is_exact && is_lossy(time)))
         };
         let read = |text: &str| {
             let time = match kind {
                 Kind::TimeOfDay => Time::of_nanos(time_of_day(text)?.into()).ok()?,
                 _ => of_kind(
                     spelling
-                        .instant(text)
-                        .or_else(|| Instant::local(text, local_format?))
-                        .or_else(|| Instant::epoch(text))?,
+                        .time(text)
+                        .or_else(|| dates::local(text, local_format?))
+                        .or_else(|| (text == dates::EPOCH).then_some(WrittenTime::EPOCH))?,
                 )?,
             };
             match has_nanos {
@@ -159,7 +148,7 @@ impl Reading {
         });
         let is_dated = time::is_date_or_timestamp(&kind.arrow());
         error.with_hint(match self.chosen {
-            _ if is_dated && Instant::iso(value).is_none() && is_date_somewhere(value) => {
+            _ if is_dated && dates::iso(value).is_none() && is_date_somewhere(value) => {
                 "say how dates are written with the option `dateformat` or `timestampformat`, such as '%d/%m/%Y'"
             }
             _ if kind.arrow().is_nested() => "write the value as JSON of this type, or read the column as text or json",

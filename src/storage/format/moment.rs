@@ -2,6 +2,7 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 
+use crate::time::{Grammar, WrittenTime};
 use crate::{Error, Result};
 
 /// A point in a table's history.
@@ -16,8 +17,9 @@ pub enum Moment {
 impl Moment {
     /// Reads a date or a timestamp, which is in UTC unless it has an offset.
     pub fn parse_time(text: &str) -> Result<Self> {
-        let time = arrow::compute::kernels::cast_utils::string_to_datetime(&Utc, text);
-        time.map(Self::Time).map_err(|_| Error::query(format!("`{text}` is not a time such as 2025-03-01 14:30:00")))
+        let time = WrittenTime::parse(text, Grammar::File).and_then(WrittenTime::in_utc);
+        let time = time.and_then(|time| DateTime::from_timestamp_micros(time.micros));
+        time.map(Self::Time).ok_or_else(|| Error::query(format!("`{text}` is not a time such as 2025-03-01 14:30:00")))
     }
 }
 

@@ -41,14 +41,26 @@ impl Civil {
         self.year * 12 + self.month - 1
     }
 
+    #[inline]
     pub fn days(self) -> i64 {
-        let (year, from_march) = ((self.months() - 2).div_euclid(12), (self.months() - 2).rem_euclid(12));
-        let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
-        year * 365 + leap_days + (153 * from_march + 2) / 5 + self.day - 1 - DAYS_BEFORE_1970
+        let (era, in_era) = ((self.months() - 2).div_euclid(4_800), (self.months() - 2).rem_euclid(4_800) as u32);
+        let (year, from_march) = (in_era / 12, in_era % 12);
+        let first = year * 365 + year / 4 - year / 100 + (153 * from_march + 2) / 5;
+        era * DAYS_PER_400_YEARS + i64::from(first) + self.day - 1 - DAYS_BEFORE_1970
     }
 
+    /// The month must be from 1 to 12.
+    #[inline]
     pub fn month_length(self) -> i64 {
-        Self { month: self.month + 1, ..self }.days() - self.days()
+        match self.month {
+            2 => 28 + i64::from(self.year % 4 == 0 && (self.year % 100 != 0 || self.year % 400 == 0)),
+            month => 30 + ((month + month / 8) & 1),
+        }
+    }
+
+    /// Whether nothing carries over.
+    pub fn is_valid(self) -> bool {
+        (1..=12).contains(&self.month) && (1..=self.month_length()).contains(&self.day)
     }
 
     pub fn is_month_end(self) -> bool {
@@ -83,6 +95,7 @@ pub fn split(micros: i64) -> (i64, i64) {
     (micros.div_euclid(MICROS_PER_DAY), micros.rem_euclid(MICROS_PER_DAY))
 }
 
+#[inline]
 pub fn timestamp(days: i64, micros: i64) -> Result<i64> {
     let time = days.checked_mul(MICROS_PER_DAY).and_then(|start| start.checked_add(micros));
     time.filter(|time| is_finite(*time)).ok_or_else(out_of_range)

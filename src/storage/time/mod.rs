@@ -14,6 +14,7 @@ pub mod civil;
 mod convert;
 mod interchange;
 mod nanos;
+pub mod parse;
 mod text;
 mod values;
 mod zone;
@@ -23,12 +24,15 @@ use arrow::datatypes::{DataType, TimeUnit};
 pub use convert::{cast, cast_exactly, date_times, days, micros, moved};
 pub use interchange::{fits_micros, from_arrow, holds, map_batch, map_leaves, map_types, to_arrow};
 pub use nanos::{EXACT_YEARS, pack};
+pub use parse::{Grammar, WrittenTime};
 pub use text::{Style, printed};
 pub use values::{Time, Times, collect, counts, offsets, with_offsets};
 pub use zone::{TimeZone, WallClock};
 
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
 pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+pub const NANOS_PER_SECOND: i64 = 1_000 * MICROS_PER_SECOND;
+pub const NANOS_PER_DAY: i64 = 1_000 * MICROS_PER_DAY;
 pub const INFINITY: i64 = i64::MAX;
 
 /// Snowflake's `timestamp_tz`: the packed nanoseconds of an instant and then an offset in minutes, both big-endian

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Int16Type, Int64Type};
 use super::civil::out_of_range;
 use super::convert::{days, micros};
 use super::nanos::{pack, unpack};
-use super::{INFINITY, Kind, MICROS_PER_DAY, MICROS_PER_SECOND, WITH_OFFSET, has_nanos, is_finite};
+use super::{Kind, MICROS_PER_DAY, MICROS_PER_SECOND, WITH_OFFSET, has_nanos, is_finite};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,13 +29,6 @@ impl Time {
     pub fn of_nanos(nanos: i128) -> Result<Self> {
         let micros = i64::try_from(nanos.div_euclid(1_000)).ok().filter(|micros| is_finite(*micros));
         Ok(Self { micros: micros.ok_or_else(out_of_range)?, nanos: nanos.rem_euclid(1_000) as u16, offset: 0 })
-    }
-
-    /// Either infinity, by DuckDB's names for it.
-    pub fn infinite(text: &str) -> Option<Self> {
-        let (sign, word) = text.strip_prefix('-').map_or((1, text), |word| (-1, word));
-        let is_named = word.eq_ignore_ascii_case("infinity") || word.eq_ignore_ascii_case("inf");
-        is_named.then(|| Self::of_micros(sign * INFINITY))
     }
 
     pub fn is_finite(self) -> bool {
