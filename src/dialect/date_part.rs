@@ -97,7 +97,7 @@ impl DatePart {
             .unwrap_or("")
     }
 
-    /// Whether a date alone decides it.
+    /// Whether a date alone decides the part, with no time of day.
     pub(super) fn is_of_day(self) -> bool {
         use DatePart::*;
         matches!(self, Millennium | Century | Decade | Year | Quarter | Month | Week | Day)
@@ -115,7 +115,7 @@ impl DatePart {
         }
     }
 
-    /// One of this part, if it is a length of time.
+    /// The interval of one such unit, if the part is a length of time.
     pub(super) fn unit(self) -> Result<IntervalMonthDayNano> {
         let (months, days, micros) = match self {
             Self::Millennium => (12_000, 0, 0),

@@ -6,7 +6,7 @@ use arrow::datatypes::{Field, FieldRef};
 
 use super::types::{TEXT, spell};
 
-/// Text in lower case with hyphens. Nothing else in a query has this Arrow type.
+/// A uuid, as text in lower case with hyphens. Nothing else in a query has this Arrow type.
 pub(super) const UUID: DataType = Utf8;
 
 /// An enum is a struct of one field: the place of the label. The field's name is this, and then the labels as JSON.
@@ -59,7 +59,7 @@ pub(super) fn stored(data_type: &DataType) -> DataType {
     }
 }
 
-/// The name to record for a column of a type, if that is or holds one of these.
+/// The name to record for a column, if its type is or holds a declared type.
 pub(super) fn recorded_name(data_type: &DataType) -> Option<String> {
     (stored(data_type) != *data_type).then(|| spell(data_type))
 }

@@ -9,17 +9,17 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use super::refusal::rejected;
 use crate::{Error, Result};
 
-/// Brackets within brackets.
+/// The most levels of brackets within brackets.
 pub(super) const MAX_BRACKETS: usize = 64;
-/// Terms in one chain of `and`, `or`, `||` or `union`, which is flattened when it is planned.
+/// The most terms in one chain of `and`, `or`, `||` or `union`, which is flattened when it is planned.
 pub(super) const MAX_CHAIN: usize = 2_000;
-/// Levels of one expression or plan.
+/// The most levels of one expression or plan.
 pub(super) const MAX_DEPTH: usize = 400;
-/// Turns from a computation to a `case` within it. DataFusion works out the type of each such `case` twice.
+/// The most turns from a computation to a `case` within it. DataFusion works out the type of each such `case` twice.
 const MAX_DOUBLINGS: usize = 14;
-/// Nodes of one expression, once aliases are written out.
+/// The most nodes of one expression, once aliases are written out.
 const MAX_EXPR_NODES: usize = 100_000;
-/// Nodes of one plan, once CTEs and views are written out.
+/// The most nodes of one plan, once CTEs and views are written out.
 const MAX_PLAN_NODES: usize = 20_000;
 
 /// Runs `work` on a stack that is enough for any recursion over `tokens` tokens. Only the pages touched cost anything.

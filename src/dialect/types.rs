@@ -59,7 +59,7 @@ pub(super) fn map_parts(data_type: &DataType) -> Option<(&DataType, &DataType)> 
     pair.iter().map(|field| field.data_type()).collect_tuple()
 }
 
-/// What stands for the name of a field that has none. Places count from 1.
+/// The name that stands in for a field that has none. Places count from 1.
 pub(super) fn tuple_field(place: usize) -> String {
     format!("element{place}")
 }
@@ -200,7 +200,7 @@ const LACKING: &str = "variant,object,array,json,map,struct,enum,union,geography
 /// How a type allows fewer values than the one that it is stored as.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Narrowing {
-    /// Characters of text.
+    /// The most characters of text.
     Length(usize),
     /// Digits after a time's seconds, fewer than 9.
     Fraction(u32),

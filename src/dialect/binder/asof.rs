@@ -82,7 +82,7 @@ struct Terms {
     own: Vec<Expr>,
     op: Operator,
     other: Vec<Expr>,
-    /// How each pair is matched once the closest time is known.
+    /// The operator that matches each pair of sides, once the closest time is known.
     equalities: Vec<Operator>,
     /// What a right row must pass before it can be the closest.
     filters: Vec<Expr>,

@@ -29,7 +29,7 @@ use incx_storage::format::Dialect;
 use incx_storage::time::WITH_OFFSET;
 
 impl Binder<'_> {
-    /// A function that SQL has a syntax for.
+    /// Binds a function that SQL has a syntax for, such as `extract`.
     pub(super) fn apply(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let name = overload(name, &args, self.dialect);
         Function::find(name, self.dialect)?.apply(Call::new(name, self.dialect, args, Clauses::default()))
@@ -117,7 +117,7 @@ impl Binder<'_> {
             refuse_present(&[(args.iter().any(only_outer), "an aggregate of only an outer query's columns")])
                 .map_err(|error| error.with_hint("check that the subquery's own table has the column"))?;
         }
-        // These do not sort as Arrow would have them.
+        // Nested values and variants do not sort as Arrow would have them.
         let has_key = |value: &Typed| {
             value.data_type.is_nested() || (value.data_type == JSON && self.dialect == Dialect::Snowflake)
         };
@@ -150,7 +150,7 @@ impl Binder<'_> {
         case(Some(best.expr), keys.into_iter().map(|key| key.expr).zip(values).collect(), Typed::null(), self.dialect)
     }
 
-    /// In DuckDB a column of that name comes first.
+    /// A date part without quotes, such as `day`. In DuckDB a column of that name comes first.
     fn bare_date_part(&self, name: &Ident, scope: &Scope) -> Result<Typed> {
         let part = DatePart::parse(&name.value, self.dialect).map_err(|error| error.at_sql(position(name.span)));
         if (part.is_err() || self.dialect == Dialect::DuckDb)
@@ -199,7 +199,7 @@ impl Binder<'_> {
         }
     }
 
-    /// A definition sees only those before it, so none can reach itself.
+    /// A named window's definition sees only those before it, so none can reach itself.
     fn named_window(&self, name: &Ident, scope: &Scope) -> Result<Over> {
         let found = scope.windows.iter().position(|window| same_name(&window.0.value, &name.value));
         let index =

@@ -17,7 +17,7 @@ use incx_storage::format::Dialect;
 const SEARCHES: &[&str] = &["contains", "instr", "list_contains", "list_position", "starts_with", "strpos"];
 
 impl Binder<'_> {
-    /// An expression without its `collate`, and that collation.
+    /// An expression without its `collate`, and the collation that it named.
     pub(super) fn collation<'e>(&self, written: &'e Sql) -> (&'e Sql, Option<&'e ObjectName>) {
         match written {
             Sql::Collate { expr, collation } if self.dialect == Dialect::DuckDb => (expr, Some(collation)),

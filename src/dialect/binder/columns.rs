@@ -18,11 +18,12 @@ use crate::dialect::syntax::clauses::UNPACK;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
-/// What the call is called while one of its columns is bound.
+/// The name that stands for the `columns(...)` call while one of its columns is bound.
 const CURRENT: &str = "columns()";
 
 impl Binder<'_> {
-    /// `None` if the expression has no `columns`. In an alias, `\1` is the first group of the pattern.
+    /// The expression, bound once for each picked column. `None` if it has no `columns`. In an alias, `\1` is the first
+    /// group of the pattern.
     pub(super) fn each_column(
         &self,
         written: &ast::Expr,

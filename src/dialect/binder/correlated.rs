@@ -101,7 +101,7 @@ fn is_simple(subquery: &LogicalPlan) -> bool {
     }
 }
 
-/// Whether the outer row is read only by such conditions, in filters that can be lifted into a join.
+/// Whether the outer row is read only by `=` conditions, in filters that can be lifted into a join.
 pub(super) fn is_tied_by_filters(plan: &LogicalPlan, is_tie: &dyn Fn(&Expr) -> bool) -> bool {
     match plan {
         _ if outer_columns(plan).is_empty() => true,
@@ -112,7 +112,8 @@ pub(super) fn is_tied_by_filters(plan: &LogicalPlan, is_tie: &dyn Fn(&Expr) -> b
                 let read = subquery_of(part).map(|inner| outer_columns(&inner.subquery)).unwrap_or_default();
                 Ok(read.iter().any(|column| !own.input.schema().has_column(column)))
             };
-            // DataFusion gives the columns that ties read one qualifier, and would take `a.id` and `b.id` for the same.
+            // DataFusion gives one qualifier to all the columns that such conditions read, and would take `a.id` and
+            // `b.id` for the same.
             let read = ties.clone().flat_map(Expr::column_refs).unique();
             read.map(|column| &column.name).all_unique()
                 && ties.into_iter().all(|term| is_tie(term) && !has_subquery(term))
@@ -126,8 +127,8 @@ pub(super) fn is_tied_by_filters(plan: &LogicalPlan, is_tie: &dyn Fn(&Expr) -> b
     }
 }
 
-/// Whether a select list gives another value the name of a column that a tie reads. DataFusion would add that column
-/// to the list, and then find its name ambiguous.
+/// Whether a select list gives another value the name of a column that is compared with the outer row. DataFusion would
+/// add that column to the list, and then find its name ambiguous.
 fn shadows_tie(list: &Projection) -> bool {
     let is_shadowed = |column: &Column| {
         list.schema.iter().any(|(table, field)| *field.name() == column.name && table != column.relation.as_ref())
@@ -148,7 +149,7 @@ fn reads_outer_itself(node: &LogicalPlan) -> bool {
     node.expressions().iter().any(|expr| expr.exists(reads).unwrap_or(true))
 }
 
-/// Its first argument, unless the second counts more than one row.
+/// A kernel that gives its first argument, and fails if the second counts more than one row.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct OnlyRow;
 

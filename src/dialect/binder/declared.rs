@@ -47,7 +47,7 @@ pub(crate) fn declared_name(name: &str, dialect: Dialect) -> Option<String> {
     recorded_name(&parse_cast(name, dialect).ok()?.0)
 }
 
-/// Times that no query gave, with the digits of a second that the type called `name` keeps.
+/// Times that were loaded rather than queried, with the digits of a second that the type called `name` keeps.
 pub(crate) fn with_declared_fraction(values: ArrayRef, name: &str, dialect: Dialect) -> Result<ArrayRef> {
     match parse_cast(name, dialect)?.1 {
         Some(Narrowing::Fraction(digits)) => Fraction(digits, dialect).run(from_ref(&values), values.data_type()),
@@ -55,7 +55,7 @@ pub(crate) fn with_declared_fraction(values: ArrayRef, name: &str, dialect: Dial
     }
 }
 
-/// Rows that no query gave, with each marked column cast to its declared type and back.
+/// Rows that were loaded rather than queried, with each marked column cast to its declared type and back.
 pub(crate) fn checked_into_declared(rows: &RecordBatch) -> Result<RecordBatch> {
     let (schema, mut columns) = (DFSchema::try_from(rows.schema())?, rows.columns().to_vec());
     for (field, values) in rows.schema_ref().fields().iter().zip(&mut columns) {

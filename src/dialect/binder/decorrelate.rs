@@ -28,7 +28,7 @@ struct Domain<'a> {
     columns: Vec<Column>,
 }
 
-/// A plan with its own columns, the keys, and maybe more.
+/// A plan that has its own columns, the domain's key columns, and maybe more.
 pub(super) struct Keyed {
     pub plan: LogicalPlan,
     pub keys: Vec<Column>,
@@ -134,7 +134,7 @@ impl Domain<'_> {
         Keyed { keys: columns.split_off(columns.len() - self.columns.len()), plan }
     }
 
-    /// With just its own columns, and then the keys.
+    /// The plan with just its own columns, and then the keys.
     fn exact(&self, plan: &LogicalPlan) -> Result<Keyed> {
         let Keyed { plan: pushed, keys } = self.push(plan.clone())?;
         let columns = plan.schema().columns().into_iter().chain(keys.clone()).map(Expr::Column).collect();
@@ -240,7 +240,8 @@ impl Domain<'_> {
         Ok(Keyed { plan: LogicalPlan::Join(joined.map_err(rejected)?), keys })
     }
 
-    /// An expression that reads the keys where it read the outer row. To a subquery of its own, they are outer still.
+    /// An expression that reads the keys where it read the outer row. Within a subquery of the expression, the keys are
+    /// still outer columns.
     fn inside(&self, expr: Expr, keys: &[Column], rows: &LogicalPlan, is_nested: bool) -> DfResult<Expr> {
         let replaced = expr.transform_up(|mut expr| {
             let subquery = match &mut expr {

@@ -27,7 +27,7 @@ use incx_storage::format::Dialect;
 impl Binder<'_> {
     pub(super) fn expr(&self, written: &Sql, scope: &Scope) -> Result<Typed> {
         let value = self.value(written, scope).and_then(|value| match written {
-            // These can repeat an operand, so nesting them multiplies the size.
+            // These forms can repeat an operand, so nesting them multiplies the expression's size.
             Sql::Function(_)
             | Sql::Cast { .. }
             | Sql::CompoundFieldAccess { .. }

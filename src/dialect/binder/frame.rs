@@ -29,7 +29,7 @@ use incx_storage::format::Dialect::DuckDb;
 use incx_storage::time::Kind;
 
 impl Binder<'_> {
-    /// `None` if DataFusion has the call's frame.
+    /// Binds a call over a frame that DataFusion lacks. `None` if DataFusion has the frame.
     pub(super) fn framed_call(
         &self,
         receiver: Option<&Typed>,

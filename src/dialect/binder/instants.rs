@@ -28,7 +28,7 @@ fn row_keys(plan: &LogicalPlan) -> Vec<Expr> {
         .collect()
 }
 
-/// The key to group by in place of such a value, and the aggregate that gives one back.
+/// For a value that is not compared by its bytes: the key to group by, and the aggregate that gives one value back.
 pub(super) fn key_and_sample(value: Typed) -> (Expr, Expr) {
     (sort_key(value.clone()), min(value.expr))
 }

@@ -120,7 +120,7 @@ impl Binder<'_> {
         joined.map_err(|error| locate(error, factor))
     }
 
-    /// `tie` pairs a lateral right side with the left's rows.
+    /// Joins two sources. `tie` is the condition that pairs a lateral right side with the left's rows.
     fn join(
         &self,
         mut left: Source,

@@ -73,7 +73,8 @@ fn joined(left: LogicalPlan, right: LogicalPlan, kind: JoinType, condition: Expr
     build(LogicalPlanBuilder::from(left).join_on(right, kind, [condition]))
 }
 
-/// A value that reads no outer row needs none, since it is computed before the query is.
+/// Whether a condition has a subquery that must be tested in a filter. A scalar subquery that reads no outer row need
+/// not be, since it is computed before the query is.
 fn needs_filter(term: &Expr) -> bool {
     let needs = |part: &Expr| match part {
         Expr::ScalarSubquery(own) => !outer_columns(&own.subquery).is_empty(),

@@ -157,7 +157,7 @@ fn computed_from(subquery: &LogicalPlan, rows: &LogicalPlan) -> Option<Vec<Expr>
     (is_one_row && own.expr.iter().all(is_plain)).then(|| values.collect()).flatten()
 }
 
-/// Such an item is not bound on trial, which would double the work for each one within it.
+/// An item with a subquery is not bound on trial, which would double the work for each one within it.
 pub(super) fn has_subquery(factor: &TableFactor) -> bool {
     let found = ast::visit_expressions(factor, |expr| match expr {
         ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => ControlFlow::Break(()),

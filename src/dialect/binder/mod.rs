@@ -59,7 +59,7 @@ pub(crate) type PivotValues = Vec<Vec<ScalarValue>>;
 
 pub(crate) struct Bound {
     pub plan: LogicalPlan,
-    /// Whether the clock was folded into a constant, such as the end of a series, and so does not show in the plan.
+    /// Set when the clock was folded into a constant, such as the end of a series, and so does not show in the plan.
     pub read_clock: bool,
 }
 

@@ -131,7 +131,7 @@ impl Binder<'_> {
         }
     }
 
-    /// DuckDB leaves NULL out.
+    /// The values that a pivot with no list finds in its rows. DuckDB leaves NULL out.
     fn values_present(
         &self,
         column: &Typed,

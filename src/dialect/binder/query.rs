@@ -136,7 +136,7 @@ impl Binder<'_> {
         relation.rename(&cte.alias)
     }
 
-    /// A plain union, if the second half of the union does not read the CTE.
+    /// Binds a recursive CTE. It is a plain union if the second half of the union does not read the CTE.
     fn recursive_cte(&self, halves: &Halves, outer: Option<&Scope>) -> Result<Relation> {
         let Halves { cte, start, quantifier, step, .. } = *halves;
         let first = self.body(start, outer)?;

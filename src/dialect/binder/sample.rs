@@ -33,7 +33,7 @@ impl Binder<'_> {
         Ok(Relation { plan, names: relation.names })
     }
 
-    /// A `from` clause that starts with the marker of `using sample`, or else `None`.
+    /// The sampled rows of a `from` clause that starts with the marker of `using sample`. `None` for any other clause.
     pub(super) fn sampled(&self, from: &[TableWithJoins], outer: Option<&Scope>) -> Result<Option<Source>> {
         let call =
             from.first().and_then(|first| TableCall::of(&first.relation)).filter(|call| call.name == USING_SAMPLE);
@@ -44,7 +44,7 @@ impl Binder<'_> {
         Ok(Some(Source { plan: self.draw(plan, size, is_percent.to_string() == "false")?, inputs }))
     }
 
-    /// The plan may have a column beyond its own.
+    /// Draws the sample. The plan that results may have one more column than its input.
     fn draw(&self, plan: LogicalPlan, size: &ast::Expr, is_rows: bool) -> Result<LogicalPlan> {
         if is_rows {
             let (draw, count) = (self.make_up("draw"), self.row_count(Some(size))?);

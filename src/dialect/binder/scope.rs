@@ -20,7 +20,7 @@ pub(super) struct Input {
     pub table: Arc<[String]>,
     pub name: String,
     pub value: Typed,
-    /// Whether `using` has replaced it, so that only a qualified name reaches it.
+    /// Set when `using` has replaced the column, so that only a qualified name reaches it.
     pub replaced: bool,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Scope<'a> {
     pub inputs: &'a [Input],
     /// The items of the select list that can be used again by name.
     pub aliases: &'a [Output],
-    /// After `group by`, its keys. An alias then wins over a column that is not one of them.
+    /// The keys of `group by`, in the clauses after it. An alias then wins over a column that is not one of them.
     pub groups: Option<&'a [Expr]>,
     /// The parameters of the lambdas around the expression, innermost last.
     pub parameters: &'a [Output],

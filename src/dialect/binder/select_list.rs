@@ -15,7 +15,7 @@ use crate::dialect::refusal::{excerpt, locate, position, refuse_present, unsuppo
 use crate::{Error, Result};
 
 impl Binder<'_> {
-    /// Each item can use the names of those before it.
+    /// Binds the items in order. Each can use the names of those before it.
     pub(super) fn select_list(&self, select: &ast::Select, scope: &Scope) -> Result<Vec<Output>> {
         if select.flavor == SelectFlavor::FromFirstNoSelect {
             return self.star(&[], &WildcardAdditionalOptions::default(), scope);

@@ -34,7 +34,7 @@ struct Written<'a> {
 }
 
 impl Binder<'_> {
-    /// `None` for an ordinary function.
+    /// Binds a call whose arguments are more than values. `None` for an ordinary function.
     pub(super) fn special_call(
         &self,
         name: &str,
@@ -161,7 +161,7 @@ impl Binder<'_> {
         if self.dialect == Snowflake { result.cast(&JSON, Snowflake) } else { Ok(result) }
     }
 
-    /// The value so far has a type that holds both the start and the lambda's result.
+    /// `list_reduce`. Its accumulator has a type that holds both the start and the lambda's result.
     fn reduce(&self, list: Typed, lambda: &LambdaFunction, initial: Option<Typed>, scope: &Scope) -> Result<Typed> {
         let starts_with_item = initial.is_none();
         let start = initial.map_or_else(|| self.apply("list_first", vec![list.clone()]), Ok)?;
@@ -344,7 +344,7 @@ impl Binder<'_> {
     }
 }
 
-/// Stands for each item of a list, until the select list is computed.
+/// An expression that stands for each item of a list, until the select list is computed.
 fn unnested(list: Typed) -> Typed {
     Typed::new(Expr::Unnest(Unnest::new(list.expr.clone())), list.item_type())
 }

@@ -136,7 +136,7 @@ impl Binder<'_> {
         let (found, is_certain) = match (&values[..], operator) {
             ([value], Operator::Eq) => (has_row(equal)?, self.has_no_unknowns(value.clone(), list.clone())?),
             ([value], _) => {
-                // Some row compares so exactly when the least or the greatest does.
+                // The comparison holds for some row exactly when it holds for the least or the greatest.
                 let ends = [min(items[0].clone()), max(items[0].clone())].map(|end| self.total_of(list.clone(), end));
                 let [least, greatest] = ends.map(|end| end.map(|end| binary_expr(value.clone(), operator, end)));
                 (least?.or(greatest?), self.has_no_unknowns(value.clone(), list.clone())?)
@@ -265,7 +265,7 @@ fn with_columns(relation: Relation, needed: usize) -> Result<LogicalPlan> {
 fn only_value(plan: LogicalPlan) -> Result<Typed> {
     let field = plan.schema().field(0).clone();
     let value = Typed::new(Expr::ScalarSubquery(as_subquery(plan)?), field.data_type().clone()).settled();
-    // With no rows it is NULL, whatever DataFusion concludes from its column.
+    // A subquery with no rows is NULL, whatever DataFusion concludes from its column.
     let data_type = value.data_type.clone();
     Ok(if field.is_nullable() { value } else { Typed::kernel(Opaque, [value], data_type) })
 }

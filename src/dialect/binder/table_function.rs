@@ -21,7 +21,7 @@ pub(super) const SEQUENCE: &str = "seq()";
 
 /// A function in a `from` clause, however it is written.
 pub(super) struct TableCall<'a> {
-    /// In lower case.
+    /// The function's name, in lower case.
     pub name: String,
     pub args: &'a [FunctionArg],
     pub with_ordinality: bool,

@@ -14,7 +14,7 @@ use crate::dialect::refusal::{refuse_present, rejected};
 use crate::{Error, Result};
 
 impl Binder<'_> {
-    /// Computes a select list that may have `unnest` in it, over `compute`, which can do all else.
+    /// Computes a select list that may have `unnest` in it. `compute` computes the expressions that have none.
     pub(super) fn unnesting(
         &self,
         columns: Vec<Expr>,
@@ -102,7 +102,7 @@ pub(super) fn flattened(list: Typed) -> Typed {
 
 const FLATTENED: &str = "flattened";
 
-/// Whether it has a random value outside any aggregate or window function.
+/// Whether an expression has a random value outside any aggregate or window function.
 fn is_drawn_here(expr: &Expr) -> bool {
     expr.is_volatile() && !matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
 }

@@ -269,7 +269,7 @@ fn short_mean(call: &Call) -> Result<Typed> {
     Ok(Typed::kernel(Checked::Quotient, parts, returns))
 }
 
-/// As `min` or `max`, which also work over a moving frame.
+/// `bool_and` or `bool_or` as `min` or `max`, which also work over a moving frame.
 fn of_booleans(call: &Call, all: bool) -> Result<Typed> {
     let extreme = if all { min_max::min_udaf() } else { min_max::max_udaf() };
     Ok(aggregate(call, extreme, vec![call.cast(0, &Boolean)?.plain_cast(&Int8)], Int8).plain_cast(&Boolean))

@@ -17,7 +17,7 @@ pub(super) fn applies(call: &Call) -> bool {
     call.args.iter().any(|arg| arg.data_type == BinaryView) && names.split(' ').any(|name| name == call.name)
 }
 
-/// Text and binary do not mix, and binary has no default padding.
+/// Lowers a text function on binary arguments. Text and binary do not mix, and binary has no default padding.
 pub(super) fn on_bytes(mut call: Call, lower: Lower) -> Result<Typed> {
     if call.args.iter().any(|arg| arg.data_type == TEXT) || (call.name.ends_with("pad") && !call.has(2)) {
         return Err(call.mismatch());

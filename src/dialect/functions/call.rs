@@ -30,13 +30,13 @@ pub(in crate::dialect) struct Call<'a> {
     pub or_null: bool,
 }
 
-/// What only aggregates and window functions take.
+/// The clauses that only aggregates and window functions take.
 #[derive(Clone, Default)]
 pub(in crate::dialect) struct Clauses {
     pub distinct: bool,
     pub ignore_nulls: bool,
     pub filter: Option<Expr>,
-    /// From within the brackets, or from `within group`, with the type of each key.
+    /// The sort keys from within the brackets, or from `within group`, each with its type.
     pub order_by: Vec<(SortExpr, DataType)>,
     pub over: Option<Over>,
 }
@@ -123,7 +123,8 @@ impl<'a> Call<'a> {
         Ok(self.compute(args.collect::<Result<_>>()?, function))
     }
 
-    /// A function of each row of some values. Two that one call makes must differ in those values.
+    /// A function of each row of `args`. The kernel is known by the call's name, so two that one call makes must differ
+    /// in their `args`.
     pub(super) fn compute<R: Output + 'static>(&self, args: Vec<Typed>, function: fn(Row) -> Result<R>) -> Typed {
         Typed::kernel(PerRow::fallible(self.name, self.dialect, self.or_null, function), args, R::TYPE)
     }
@@ -132,7 +133,7 @@ impl<'a> Call<'a> {
         if self.has(index) { self.integer(index) } else { Ok(Typed::literal(default)) }
     }
 
-    /// Binary, or else text.
+    /// An argument as it is if it is binary, and else as text.
     pub(super) fn bytes(&self, index: usize) -> Result<Typed> {
         if self.args[index].data_type == DataType::BinaryView { Ok(self.arg(index)) } else { self.text(index) }
     }

@@ -93,7 +93,7 @@ fn truths(call: &Call) -> Result<Vec<Typed>> {
     (0..call.args.len()).map(truth).collect()
 }
 
-/// Unlike `case`, it matches NULL with NULL.
+/// Snowflake's `decode`. Unlike `case`, it matches NULL with NULL.
 fn decode(call: Call) -> Result<Typed> {
     let pairs = call.args[1..].chunks_exact(2);
     let otherwise = pairs.remainder().first().cloned().unwrap_or_else(Typed::null);

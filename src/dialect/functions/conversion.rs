@@ -52,7 +52,7 @@ fn convert(call: &Call, to: &DataType) -> Result<Typed> {
     call.text(0)?.read(FromText { dialect: call.dialect, or_null: call.or_null, format: Some(format) }, &to)
 }
 
-/// With the first format that fits. The result has a time zone if any format has an offset.
+/// Reads text with the first format that fits. The result has a time zone if any format has an offset.
 fn strptime(call: Call) -> Result<Typed> {
     let written = call.written_list(1).filter(|formats| !formats.is_empty()).unwrap_or_else(|| vec![call.arg(1)]);
     let format = |written: &Typed| {

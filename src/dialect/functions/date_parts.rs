@@ -104,8 +104,8 @@ fn date_add(call: &Call, part: DatePart) -> Result<Typed> {
     }
 }
 
-/// The boundaries that are crossed, but DuckDB counts weeks as sevens of days. Those of days are on the wall clock, and
-/// shorter units are counted as they pass.
+/// Counts the boundaries that are crossed, but DuckDB counts weeks as sevens of days. The boundaries of days are on the
+/// wall clock, and shorter units are counted as they pass.
 fn date_diff(call: &Call, part: DatePart) -> Result<Typed> {
     let crossed = |part: DatePart| -> Result<Typed> {
         let count = |time: Typed| {
@@ -149,7 +149,7 @@ fn date_sub(call: &Call, part: DatePart) -> Result<Typed> {
     Ok(Call { name: "whole_units", ..call.clone() }.compute(vec![unit, start, end], calendar::whole_units))
 }
 
-/// With a list of parts, a struct of them.
+/// One part of a time, or a struct of parts for a list of them.
 fn date_part(call: Call) -> Result<Typed> {
     let Some(names) = call.written_list(0) else { return with_part(&call, |call, part| extract(call, part, 1)) };
     let member = |name: &Typed| {
@@ -201,7 +201,7 @@ fn utc_offset(time: Typed, part: DatePart) -> Typed {
     }
 }
 
-/// Of a time in microseconds, or of one that keeps an offset.
+/// The start of a unit, for a time in microseconds or one that keeps an offset.
 fn start_of(part: DatePart, time: Typed) -> Typed {
     let returns = time.data_type.clone();
     Typed::kernel(DateTrunc(clock_of(&returns)), [Typed::text(part.name()), time], returns)

@@ -93,7 +93,7 @@ fn named_encoding(call: &Call) -> Result<Encoding> {
     }
 }
 
-/// The first argument under a name that tells the encodings apart.
+/// A function of the first argument, whose kernel is named after the encoding so that two encodings differ.
 fn encoded<R: Output + 'static>(call: &Call, function: fn(Row) -> Result<R>) -> Result<Typed> {
     let name = format!("{}_{}", call.name, call.constant_text_or(1, "hex")?);
     Ok(Call { name: &name, ..call.clone() }.compute(vec![call.bytes(0)?], function))

@@ -175,7 +175,7 @@ fn partial(call: &Call, function: fn(f64) -> f64) -> Result<Typed> {
     Ok(if call.dialect == Dialect::Snowflake { Typed::kernel(Doubles::Finite, [value], Float64) } else { value })
 }
 
-/// Dates and timestamps are all finite here.
+/// Tests a number for infinity or NaN.
 fn is_finite(call: &Call, test: fn(Row) -> Result<bool>) -> Result<Typed> {
     let value = if is_date_or_timestamp(&call.args[0].data_type) { call.arg(0).extent() } else { call.arg(0) };
     Ok(call.compute(vec![value.cast(&Float64, call.dialect)?], test))

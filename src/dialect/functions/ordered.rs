@@ -125,7 +125,7 @@ fn within_group(mut call: Call) -> Result<Call> {
         return Err(Error::query(format!("`{}` needs `within group (order by ...)`, with one value", call.name)));
     };
     let value = Typed::new(key.expr.clone(), data_type.clone());
-    // Their keys are not the values themselves.
+    // The sort keys of these types are not the values themselves.
     if matches!(value.data_type, INTERVAL | JSON | incx_storage::time::WITH_OFFSET) || value.data_type.is_nested() {
         return Err(mismatch(call.name, [&value]));
     }

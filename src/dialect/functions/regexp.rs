@@ -70,7 +70,7 @@ pub(in crate::dialect) fn group_names(call: &Call) -> Result<Option<Vec<String>>
     names.map(Some).ok_or_else(|| call.not_constant(2, "a list with at most one name for each group"))
 }
 
-/// What the flags in one argument ask for.
+/// The options that the flags in one argument ask for.
 pub(in crate::dialect) fn options(call: &Call, flags: usize) -> Result<Options> {
     let mut options = Options { is_posix: call.dialect == Dialect::Snowflake, ..Options::default() };
     for flag in call.constant_text_or(flags, "")?.chars() {

@@ -1,4 +1,4 @@
-//! What the aggregates here share: their place in DataFusion.
+//! The adapter that makes each aggregate of this folder a DataFusion function.
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -14,7 +14,7 @@ pub trait Aggregate: Debug + Eq + Hash + Send + Sync + 'static {
     /// The types in which an unfinished result is passed on.
     fn state(&self, inputs: &[FieldRef]) -> Vec<DataType>;
 
-    /// For a frame that is `moving`, the oldest rows can be taken back.
+    /// A new accumulator. With `moving`, it can also take back its oldest rows.
     fn start(&self, inputs: &[FieldRef], returns: &DataType, moving: bool) -> Box<dyn Accumulator>;
 }
 

@@ -58,7 +58,7 @@ impl Kernel for Checked {
     }
 }
 
-/// Computes every row, NULL or not, unless `step` doubts one of its results.
+/// Computes every row, NULL or not, with no branch. `None` if `step` says that one of its results may be wrong.
 fn undoubted<T: ArrowPrimitiveType>(
     args: &[ArrayRef],
     returns: &DataType,

@@ -14,7 +14,7 @@ const MAX_BINS: i64 = 1_000_000;
 /// Bins of integers are measured in thousandths, so that their widths need not be whole.
 const PARTS: i128 = 1_000;
 
-/// The two ends, as bigints or doubles, a number of bins, and whether the bounds are to be round numbers.
+/// Takes the two ends, as bigints or doubles, a number of bins, and whether the bounds are to be round numbers.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct EquiWidthBins;
 

@@ -90,7 +90,7 @@ pub fn add_months(row: Row) -> Result<IntervalMonthDayNano> {
     Ok(IntervalMonthDayNano::new(0, days.try_into().map_err(|_| out_of_range())?, 0))
 }
 
-/// Whole between equal days of the month or last days. Otherwise a month has 31 days.
+/// The result is whole between equal days of the month, or between last days. Otherwise a month has 31 days.
 pub fn months_between(row: Row) -> Result<f64> {
     let ((to, to_clock), (from, from_clock)) = (date_and_clock(row, 0), date_and_clock(row, 1));
     let is_whole = to.day == from.day || (to.is_month_end() && from.is_month_end());
@@ -115,7 +115,8 @@ pub fn previous_day(row: Row) -> Result<i64> {
     Ok(days - 7 + (named_weekday(row.text(1))? - weekday(days)).rem_euclid(7))
 }
 
-/// A width, a timestamp, and perhaps an origin. DuckDB's own is the first month of 2000, or its first Monday.
+/// Takes a width, a timestamp, and perhaps an origin. DuckDB's default origin is the first month of 2000, or its first
+/// Monday.
 pub fn bucket(row: Row) -> Result<Option<i64>> {
     let origin = row.integer_or(2, DEFAULT_ORIGIN);
     is_finite(origin).then(|| bucket_from(row.interval(0), row.integer(1), origin)).transpose()

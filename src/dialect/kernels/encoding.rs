@@ -62,7 +62,7 @@ pub fn utf8(bytes: Vec<u8>) -> Result<String> {
     String::from_utf8(bytes).map_err(|_| Error::data("the bytes are not UTF-8 text"))
 }
 
-/// In capitals, unless the second argument is 0.
+/// Hex digits, in capitals unless the second argument is 0.
 pub fn to_hex(row: Row) -> Result<String> {
     match row.integer_or(1, 1) {
         0 => Ok(hex::encode(row.bytes(0))),
@@ -75,7 +75,7 @@ pub fn from_hex(row: Row) -> Result<Vec<u8>> {
     hex::decode(row.text(0)).map_err(|_| unreadable(row.text(0), "hex"))
 }
 
-/// Digits of so many bits each. A first byte that is short of digits starts with zeros.
+/// The bytes for digits of so many bits each. A first byte that is short of digits starts with zeros.
 pub fn from_digits(text: &str, bits: usize) -> Result<Vec<u8>> {
     let byte = |digits: &[u8]| {
         let value = |byte: u32, digit: &u8| Some((byte << bits) + char::from(*digit).to_digit(1 << bits)?);
@@ -90,7 +90,7 @@ fn swapped(text: &str, from: &str, to: &str) -> String {
     text.chars().map(|c| from.chars().zip(to.chars()).find(|(old, _)| *old == c).map_or(c, |(_, new)| new)).collect()
 }
 
-/// Bytes, and perhaps the length of a line and other symbols.
+/// Takes bytes, and perhaps the length of a line and other symbols.
 pub fn to_base64(row: Row) -> Result<String> {
     let text = BASE64_STANDARD.encode(row.bytes(0));
     let text = if row.has(2) { swapped(&text, BASE64_SYMBOLS, row.text(2)) } else { text };
@@ -100,13 +100,13 @@ pub fn to_base64(row: Row) -> Result<String> {
     })
 }
 
-/// Text, which may be in lines, and perhaps other symbols.
+/// Takes text, which may be in lines, and perhaps other symbols.
 pub fn from_base64(row: Row) -> Result<Vec<u8>> {
     let text = swapped(&row.text(0).replace(['\n', '\r'], ""), row.text_or(1, ""), BASE64_SYMBOLS);
     BASE64_STANDARD.decode(text).map_err(|_| unreadable(row.text(0), "base64"))
 }
 
-/// A number, a radix, and perhaps the least number of digits.
+/// Takes a number, a radix, and perhaps the least number of digits.
 pub fn to_base(row: Row) -> Result<String> {
     let (radix @ 2..=36, width @ 0..=64) = (row.integer(1), row.integer_or(2, 0)) else {
         return Err(Error::data("`to_base` takes a radix from 2 to 36, and a length up to 64"));

@@ -42,8 +42,8 @@ pub enum Exclusion {
 pub enum Edge {
     Unbounded,
     Current,
-    /// Its second argument is a bigint of rows or groups after this one. In a `range` it is the value at which the frame
-    /// ends, and the first is the sort key in the same type.
+    /// An offset from the current row. The edge's second argument is a bigint of rows or groups after that row. In a
+    /// `range` it is the value at which the frame ends, and the first argument is the sort key in the same type.
     Offset,
 }
 
@@ -52,11 +52,11 @@ pub struct Frame {
     pub units: WindowFrameUnits,
     pub edges: [Edge; 2],
     pub exclusion: Exclusion,
-    /// For each sort key.
+    /// The direction of each sort key.
     pub order: Vec<SortOptions>,
 }
 
-/// What is made of a frame's rows.
+/// The function that is computed from a frame's rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Computation {
     Aggregate {

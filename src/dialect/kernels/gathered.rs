@@ -15,28 +15,28 @@ use itertools::Itertools;
 use super::aggregate::Aggregate;
 use super::percentile::{Fraction, Percentile};
 
-/// What is made of a group's values, once they are in order.
+/// The result that is computed from a group's values, once they are in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Summary {
     First,
     Last,
-    /// A list of the first few.
+    /// A list of the first few values.
     Leading(usize),
-    /// The value by which a share of them is reached.
+    /// The value by which a share of the values is reached.
     Reaching(Fraction),
     Interpolated(Percentile),
     /// Of the commonest values, the first.
     Mode,
     Entropy,
-    /// Their `LargeUtf8` texts, with a separator.
+    /// The values' `LargeUtf8` texts, with a separator between them.
     Joined(String),
 }
 
-/// Its arguments are the value and then the sort keys. Text comes as `LargeUtf8`, as views would keep other rows alive.
+/// An aggregate of a value and then its sort keys. Text comes as `LargeUtf8`, as views would keep other rows alive.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Gathered {
     pub summary: Summary,
-    /// For each key. Rows that tie stay in the order in which they came.
+    /// The direction of each key. Rows that tie stay in the order in which they came.
     pub order: Vec<SortOptions>,
     pub distinct: bool,
 }
@@ -107,7 +107,7 @@ struct Rows {
     gathered: Arc<Gathered>,
     returns: DataType,
     moving: bool,
-    /// Each has an array for each argument. There is always one.
+    /// The rows so far, in at least one chunk. A chunk has an array for each argument.
     chunks: Vec<Vec<ArrayRef>>,
     bytes: usize,
 }
@@ -118,7 +118,7 @@ fn bytes(columns: &[ArrayRef]) -> usize {
 }
 
 impl Rows {
-    /// Makes one chunk of them all. Of rows that never leave, only the one that may be chosen is kept.
+    /// Joins the chunks into one. Of rows that never leave, only the one that may be chosen is kept.
     fn columns(&mut self) -> Result<&mut Vec<ArrayRef>> {
         if self.chunks.len() > 1 {
             let column = |at: usize| concat(&self.chunks.iter().map(|chunk| chunk[at].as_ref()).collect_vec());

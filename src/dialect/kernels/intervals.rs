@@ -15,7 +15,7 @@ use crate::dialect::date_part::MICROS_PER_DAY;
 use crate::dialect::types::INTERVAL;
 use crate::{Error, Result};
 
-/// What Arrow's own interval arithmetic lacks.
+/// The operations that Arrow's own interval arithmetic lacks.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(in crate::dialect) enum Intervals {
     /// An interval times a bigint.
@@ -67,7 +67,7 @@ impl Kernel for Intervals {
     }
 }
 
-/// In microseconds, with 30 days to a month.
+/// An interval's length in microseconds, with 30 days to a month.
 pub(super) fn length(interval: IntervalMonthDayNano) -> i128 {
     let days = i128::from(interval.months) * 30 + i128::from(interval.days);
     days * i128::from(MICROS_PER_DAY) + i128::from(interval.nanoseconds / 1_000)

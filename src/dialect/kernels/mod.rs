@@ -178,7 +178,7 @@ fn arrays(values: &[ColumnarValue], keep_constants: bool) -> datafusion::error::
     values.iter().map(array).collect()
 }
 
-/// The rows of arguments, some of which may be constants.
+/// The number of rows in arguments, some of which may be constants.
 fn row_count(args: &[ArrayRef]) -> usize {
     args.iter().map(|arg| arg.len()).find(|rows| *rows != 1).unwrap_or(1)
 }
@@ -207,7 +207,8 @@ impl Kernel for Opaque {
     }
 }
 
-/// Its first argument, under a name. The optimiser knows nothing of the result, and the binder knows it by the name.
+/// Gives its first argument, under a name. The optimiser knows nothing of the result, and the binder knows it by the
+/// name.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Marked(pub String);
 

@@ -18,7 +18,7 @@ enum Element {
     HexDigit,
     Group,
     Point,
-    /// With what it shows for a number that is not negative.
+    /// A sign, with what it shows for a number that is not negative.
     Sign(char),
     Dollar,
     /// `TM9`: as many digits as the number needs.
@@ -28,7 +28,7 @@ enum Element {
 
 use Element::*;
 
-/// Where one starts another, the longer is first.
+/// The elements of a format. Where one starts another, the longer is first.
 const ELEMENTS: &[(&str, Element)] = &[
     ("TM9", Minimal),
     ("MI", Sign(' ')),

@@ -100,7 +100,7 @@ pub fn bits(row: Row, combine: fn(i128, i128) -> i128) -> Result<i128> {
     within_38_digits(Some(combine(row.unscaled(0), row.unscaled(1))))
 }
 
-/// A value, the ends of a range and a number of buckets. The first three are doubles, or decimals of one scale.
+/// Takes a value, the ends of a range and a number of buckets. The first three are doubles, or decimals of one scale.
 pub fn width_bucket(row: Row) -> Result<i64> {
     let buckets = row.integer(3);
     let before = if row.data_type(0) == Some(&DataType::Float64) {
@@ -146,7 +146,7 @@ pub fn quotient_to_even(row: Row) -> Result<i128> {
     Ok(size * row.unscaled(0).signum() * row.unscaled(1).signum())
 }
 
-/// 1 for a negative number of places.
+/// Ten to the power of `places`, or 1 if that is negative.
 fn power_of_ten(places: i64) -> i256 {
     i256::from(10).wrapping_pow(places.max(0) as u32)
 }
@@ -163,7 +163,7 @@ pub fn exact_variance(row: Row) -> Result<Option<i128>> {
     within_38_digits(((spread + divisor / i256::from(2)) / divisor).to_i128()).map(Some)
 }
 
-/// Between two decimals of one scale, both included.
+/// A random number between two decimals of one scale, both included.
 pub fn uniform(row: Row) -> Result<i128> {
     let range = row.unscaled(0)..=row.unscaled(1);
     if range.is_empty() {
@@ -172,7 +172,7 @@ pub fn uniform(row: Row) -> Result<i128> {
     Ok(rand::random_range(range))
 }
 
-/// With a mean and a standard deviation, by the Box-Muller transform.
+/// A random number with a mean and a standard deviation, by the Box-Muller transform.
 pub fn normal(row: Row) -> Result<f64> {
     let radius = (-2.0 * (1.0 - rand::random::<f64>()).ln()).sqrt();
     Ok(row.double(0) + row.double(1) * radius * (TAU * rand::random::<f64>()).cos())

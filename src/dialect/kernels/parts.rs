@@ -152,7 +152,7 @@ fn micros_in(unit: IntervalMonthDayNano) -> i64 {
     (intervals::length(unit) as i64).max(1)
 }
 
-/// The name of a part, and a date, a timestamp or a time, whose type the result keeps. Infinity stays.
+/// Takes the name of a part, and a date, a timestamp or a time, whose type the result keeps. Infinity stays.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct DateTrunc(pub Option<WallClock>);
 
@@ -203,7 +203,7 @@ impl Kernel for DateTrunc {
     }
 }
 
-/// The whole units from a fixed start to a timestamp. Two of these differ by the boundaries between them.
+/// The whole units from a fixed start to a timestamp. Two such counts differ by the boundaries between their times.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct UnitsElapsed(pub DatePart);
 

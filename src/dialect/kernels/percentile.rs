@@ -30,12 +30,12 @@ pub struct Percentile {
     pub descending: bool,
     /// Whether a decimal is rounded, rather than cut.
     pub rounds: bool,
-    /// Whether it goes on to the same percentile of the values' distances from that result.
+    /// Set when the result is the same percentile of the values' distances from their percentile, as for `mad`.
     pub of_deviations: bool,
 }
 
 impl Percentile {
-    /// There is at least one value, and no NULL.
+    /// The percentile of `values`, which must have at least one value and no NULL.
     pub(super) fn of(self, values: &ArrayRef) -> Result<ScalarValue> {
         match values.data_type() {
             DataType::Float64 => {

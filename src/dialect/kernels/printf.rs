@@ -16,7 +16,7 @@ const MAX_WIDTH: usize = 10_000;
 struct Spec {
     fill: Option<char>,
     align: Option<char>,
-    /// What stands before a number that is not negative.
+    /// The character that stands before a number that is not negative.
     sign: Option<char>,
     shows_radix: bool,
     zeros: bool,
@@ -27,7 +27,7 @@ struct Spec {
     is_printf: bool,
 }
 
-/// A place for a value: which one, unless it is the next, and how to write it.
+/// The number of the argument to write, unless it is the next one, and how to write it.
 type Placeholder = (Option<usize>, Spec);
 
 /// The part of a format that is not yet read.

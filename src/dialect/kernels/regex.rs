@@ -20,7 +20,7 @@ use crate::dialect::refusal::unsupported;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
-/// The compiled patterns that one batch keeps.
+/// The most compiled patterns that one batch keeps.
 const MAX_CACHED: usize = 256;
 
 /// A pattern that nothing matches.
@@ -150,7 +150,7 @@ fn translate(mut rest: &str) -> (String, String) {
     (pattern, syntax)
 }
 
-/// Whether it is `{2}`, `{2,}` or `{2,5}`.
+/// Whether the text is a count such as `{2}`, `{2,}` or `{2,5}`.
 fn is_count(braced: &str) -> bool {
     braced[1..].strip_suffix('}').is_some_and(|bounds| {
         let (least, most) = bounds.split_once(',').unwrap_or((bounds, ""));
@@ -181,10 +181,10 @@ impl Hash for Pattern {
 /// How a pattern is read.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(in crate::dialect) struct Options {
-    /// Such as `(?i)`.
+    /// Flags in the pattern's own syntax, such as `(?i)`.
     pub modes: String,
     pub is_literal: bool,
-    /// Whether it must match all of the text.
+    /// Set when the pattern must match all of the text.
     pub is_whole: bool,
     /// Whether a search follows Snowflake: the longest match wins, and an empty pattern matches nothing.
     pub is_posix: bool,
@@ -201,8 +201,9 @@ impl Options {
     }
 }
 
-/// What is made of the matches. After the text and the pattern, the arguments are the position from which to look, the
-/// number of a match, and the number of a group or else the replacement. The group -1 is the first, if there is one.
+/// The result that is made from the matches. After the text and the pattern, the arguments are the position from which
+/// to look, the number of a match, and the number of a group or else the replacement. The group -1 is the first, if
+/// there is one.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(in crate::dialect) enum Search {
     /// Takes only the text and the pattern.

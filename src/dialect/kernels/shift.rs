@@ -100,7 +100,7 @@ impl Calendar {
         self.shown_at(Time { micros: timestamp(Civil::of(day).add_months(months).days(), clock)?, ..time })
     }
 
-    /// Of a time that the clocks show twice, it takes the one with the offset that it started from.
+    /// Where the clocks show the result twice, it keeps the offset that `time` has.
     fn add_days(self, time: Time, days: i64) -> Result<Time> {
         let later = time.plus_micros(days.checked_mul(MICROS_PER_DAY).ok_or_else(out_of_range)?)?;
         match self.offset_at(time)? {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::per_row::Row;
 use crate::{Error, Result};
 
-/// With a third argument, at most that.
+/// The edit distance, which is at most the third argument if there is one.
 pub fn levenshtein(row: Row) -> Result<i64> {
     Ok((strsim::levenshtein(row.text(0), row.text(1)) as i64).min(row.integer_or(2, i64::MAX).max(0)))
 }

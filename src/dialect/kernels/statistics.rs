@@ -23,7 +23,7 @@ pub enum Statistic {
     Skewness,
     SampleKurtosis,
     PopulationKurtosis,
-    /// Of `y` and `x`, in the rows that have both.
+    /// A statistic of `y` and `x`, in the rows that have both.
     Paired(Paired),
 }
 
@@ -142,7 +142,7 @@ struct Frame {
     statistic: Statistic,
     /// For each older row, the summary of it and the rows under it. The oldest is on top.
     older: Vec<Summary>,
-    /// They are kept only if they can leave.
+    /// The summary of each newer row. They are kept only if rows can leave the frame.
     newer_rows: Option<Vec<Summary>>,
     newer: Summary,
 }

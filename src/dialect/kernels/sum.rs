@@ -16,7 +16,7 @@ use datafusion::scalar::ScalarValue;
 use super::{external, overflow};
 use crate::dialect::types::{MAX_DIGITS, decimal, digits};
 
-/// It gives 38 digits at its argument's scale, and does not take `distinct`.
+/// The sum has 38 digits at its argument's scale. It does not take `distinct`.
 pub static EXACT_SUM: LazyLock<Arc<AggregateUDF>> =
     LazyLock::new(|| Arc::new(ExactSum(Signature::any(1, Volatility::Immutable)).into()));
 

@@ -14,7 +14,7 @@ use super::per_row::{Row, map_rows};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 
-/// Text, a start that counts from 1 or back from the end, and a length.
+/// Takes text, a start that counts from 1 or back from the end, and a length.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(in crate::dialect) struct Substring(pub Dialect);
 
@@ -64,7 +64,7 @@ impl Substring {
     }
 }
 
-/// Text, a separator, and the number of a part, which counts from 1 or back from the end.
+/// Takes text, a separator, and the number of a part, which counts from 1 or back from the end.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(in crate::dialect) struct SplitPart(pub Dialect);
 
@@ -95,8 +95,8 @@ impl SplitPart {
     }
 }
 
-/// A separator, and texts or lists of them to join without their NULLs. DataFusion's own fails when they are all known
-/// to be NULL.
+/// Takes a separator, and texts or lists of them to join without their NULLs. DataFusion's own fails when they are all
+/// known to be NULL.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct JoinPresent;
 
@@ -204,7 +204,7 @@ pub fn compose(row: Row) -> Result<String> {
     Ok(row.text(0).nfc().collect())
 }
 
-/// Text, and the characters that end a word.
+/// Takes text, and the characters that end a word.
 pub fn initcap(row: Row) -> Result<String> {
     let delimiters = row.text_or(1, " \t\n\r\x0b\x0c!?@\"^#$&~_,.:;+-*%/|\\[](){}<>");
     let (mut text, mut starts_word) = (String::new(), true);
@@ -219,7 +219,7 @@ pub fn initcap(row: Row) -> Result<String> {
     Ok(text)
 }
 
-/// Text, characters that each end a token, and the number of a token.
+/// Takes text, characters that each end a token, and the number of a token.
 pub fn strtok(row: Row) -> Result<Option<String>> {
     let (delimiters, number) = (row.text_or(1, " "), row.integer_or(2, 1));
     if number < 1 {
@@ -229,7 +229,7 @@ pub fn strtok(row: Row) -> Result<Option<String>> {
     Ok(tokens.nth(number as usize - 1).map(str::to_owned))
 }
 
-/// Text, a position, the number of characters to take out there, and the text to put in.
+/// Takes text, a position, the number of characters to take out there, and the text to put in.
 pub fn splice(row: Row) -> Result<String> {
     let (text, position, added) = (row.text(0), row.integer(1), row.text(3));
     let removed = match row.integer(2) {
@@ -242,7 +242,7 @@ pub fn splice(row: Row) -> Result<String> {
     Ok([part(1, position.max(1) - 1), added, part(rest, i64::MAX)].concat())
 }
 
-/// What to find, the text, and the position from which to look.
+/// Takes the text to find, the text to search, and the position from which to look.
 pub fn position_from(row: Row) -> Result<i64> {
     let (text, skipped) = (row.text(1), row.integer(2).max(1) - 1);
     let start = text.char_indices().map(|(byte, _)| byte).chain([text.len()]).nth(skipped as usize);
@@ -283,7 +283,8 @@ pub fn read_size(row: Row) -> Result<i128> {
     bytes.map(|bytes| bytes as i128).ok_or_else(|| Error::data(format!("cannot read '{written:.100}' as a size")))
 }
 
-/// A value, the ends of a range, and the width that the whole range takes. The bar grows by eighths of a character.
+/// Takes a value, the ends of a range, and the width that the whole range takes. The bar grows by eighths of a
+/// character.
 pub fn bar(row: Row) -> Result<String> {
     let ([value, low, high], width) =
         ([0, 1, 2].map(|at| row.double(at)), if row.has(3) { row.double(3) } else { 80.0 });

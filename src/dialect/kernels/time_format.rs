@@ -50,13 +50,13 @@ const SHARED_LETTERS: &str = "aAbBdGhHIjmMpSTuUVwWyY%";
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Element {
     Chrono(Vec<Item<'static>>),
-    /// Of a second. Snowflake reads any number of digits, and lets it be missing along with its point.
+    /// The fraction of a second. Snowflake reads any number of digits, and lets it be missing along with its point.
     Fraction {
         digits: usize,
         point: bool,
     },
     Offset(Offset),
-    /// It is written only for an instant.
+    /// The zone's name, which is written only for an instant.
     ZoneName,
 }
 

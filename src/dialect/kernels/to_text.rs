@@ -62,7 +62,7 @@ pub(super) fn shortest(value: impl Display + LowerExp) -> String {
     if plain.contains('.') { plain } else { plain + ".0" }
 }
 
-/// Nine places, within 10 to 15 significant digits.
+/// A float with nine places, within 10 to 15 significant digits.
 fn snowflake_float(value: f64) -> String {
     if !value.is_finite() {
         return value.to_string();

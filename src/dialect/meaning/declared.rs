@@ -19,7 +19,7 @@ use crate::{Error, Result};
 use incx_storage::format::Dialect::{self, DuckDb};
 
 impl Typed {
-    /// A value of a declared type as text or a signed number. Any other value is its own.
+    /// A value of a declared type as text or a signed number. Any other value is unchanged.
     pub(in crate::dialect) fn undeclared(self) -> Self {
         match &self.data_type {
             own if is_enum(own) => Self::kernel(Label, [self], TEXT),

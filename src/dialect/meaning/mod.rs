@@ -94,7 +94,7 @@ impl Typed {
         }
     }
 
-    /// Also for the timestamps of DataFusion's own functions, whose nanoseconds are a plain count.
+    /// Arrow's cast even between times, for DataFusion's own functions, whose nanoseconds are a plain count.
     pub(super) fn arrow_cast(self, to: &DataType) -> Self {
         match self.expr.as_literal().and_then(|value| value.cast_to(to).ok()) {
             Some(value) => Self::literal(value),

@@ -125,7 +125,7 @@ impl Typed {
         Self::kernel(SortKey::Value, [self.entries()], BinaryView)
     }
 
-    /// What stands for the value in an order. Snowflake's variants sort by value, and DuckDB's JSON as text.
+    /// The key by which the value sorts. Snowflake's variants sort by value, and DuckDB's JSON as text.
     pub(in crate::dialect) fn ordered(self, dialect: Dialect) -> Self {
         if self.data_type != JSON || dialect == Dialect::DuckDb {
             return self.instant();

@@ -21,8 +21,8 @@ use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 use incx_storage::time::{self, Kind, TimeZone, WITH_OFFSET, WallClock, has_nanos, with_nanos};
 
 tokio::task_local! {
-    /// That of the query being bound. Nearly any cast may need it, so it is not passed down through every lowering.
-    /// Kernels take a copy when they are made.
+    /// The clock of the query being bound. Nearly any cast may need it, so it is not passed down through every
+    /// lowering. Kernels take a copy when they are made.
     static CLOCK: WallClock;
 }
 
@@ -84,13 +84,13 @@ impl Typed {
         if dialect == DuckDb && to != self.data_type { self.with_fraction(6, dialect) } else { self.plain_cast(&to) }
     }
 
-    /// What a zoned timestamp's clock shows. Any other value is its own, and so is an instant in UTC.
+    /// The time that a zoned timestamp's clock shows. Any other value is unchanged, and so is an instant in UTC.
     pub(in crate::dialect) fn wall_clock(self) -> Self {
         let naive = Kind::Naive.data_type(has_nanos(&self.data_type));
         if clock_of(&self.data_type).is_some() { self.plain_cast(&naive) } else { self }
     }
 
-    /// A timestamp without its offset, which is how it compares. Any other value is its own.
+    /// A timestamp without its offset, which is how it compares. Any other value is unchanged.
     pub(in crate::dialect) fn instant(self) -> Self {
         if self.data_type == WITH_OFFSET { self.plain_cast(&Kind::Instant.data_type(true)) } else { self }
     }

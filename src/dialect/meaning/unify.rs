@@ -13,7 +13,7 @@ use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 use incx_storage::format::find_name;
 use incx_storage::time::{Kind, common_time, has_nanos, with_nanos};
 
-/// What Snowflake reads text as, when it needs a number and has no other hint.
+/// The type that Snowflake reads text as, when it needs a number and has no other hint.
 pub(super) const NUMBER_FROM_TEXT: DataType = Decimal128(18, 5);
 
 /// The type that holds values of both. Text gives way to any other type.
@@ -88,7 +88,7 @@ pub(in crate::dialect) fn unify(mut values: Vec<Typed>, dialect: Dialect) -> Res
     values.into_iter().map(|value| value.cast(&common, dialect)).collect()
 }
 
-/// The same for values of which one becomes a result, and not for those that are compared.
+/// Like [`unify`], for values of which one becomes a result, and not for those that are compared.
 pub(in crate::dialect) fn unify_results(values: Vec<Typed>, dialect: Dialect) -> Result<Vec<Typed>> {
     match crowded_decimal(values.iter().map(|value| &value.data_type), dialect) {
         Some(to) => {

@@ -178,7 +178,7 @@ fn rewrite_at(tokens: &mut Vec<TokenWithSpan>, at: usize, level: Level) -> Resul
         (Token::Word(word), _) if word.keyword == Keyword::TOP && !near.is(-1, &["select", "distinct"]) => {
             (at + 1, vec![TokenWithSpan::new(Token::make_word(&word.value, Some('"')), span)])
         }
-        // The parser would take it for an alias.
+        // The parser would take this word for an alias.
         _ if near.is(0, &["export_state"]) && *near.token(-1) == Token::RParen => {
             return Err(unsupported("`export_state`").at_sql(position(span)));
         }

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::dialect::limits::MAX_CHAIN;
 
-/// Levels that are left to the parser.
+/// Calls that nest no deeper than this are left to the parser.
 const SHALLOW: usize = 6;
 const READ_TWICE: &[Keyword] =
     &[ARRAY, CAST, CEIL, CONVERT, EXTRACT, FLOOR, NOT, OVERLAY, POSITION, SUBSTR, SUBSTRING, TRIM, TRY_CAST];

@@ -31,7 +31,7 @@ const SPECIAL: &str = "array columns current_catalog current_database current_sc
 pub(crate) type Macros = HashMap<Vec<String>, Macro>;
 
 pub(crate) struct Macro {
-    /// Each with its default.
+    /// The parameters, each with its default.
     parameters: Vec<(Ident, Option<Expr>)>,
     body: Body,
 }

@@ -9,7 +9,7 @@ pub(in crate::dialect) const USING: &str = "pivot using";
 pub(in crate::dialect) const GROUP_BY: &str = "pivot group by";
 
 pub(super) fn spell_out(tokens: &mut Vec<TokenWithSpan>) {
-    // From the end, so that a statement within another is already a query.
+    // Statements are rewritten from the end, so that one within another is already a query.
     for at in (0..tokens.len()).rev().filter(|&at| is(&tokens[at], &["pivot", "unpivot"])).collect::<Vec<_>>() {
         let starts = tokens[..at].last().is_none_or(|last| {
             matches!(last.token, Token::LParen | Token::RParen | Token::SemiColon) || is(last, &["as", "explain"])

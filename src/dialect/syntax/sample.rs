@@ -46,7 +46,7 @@ impl Sample {
         Err(refusal.at_sql(position(tokens[0].span)))
     }
 
-    /// As the parser reads it after `tablesample`.
+    /// The sample as the parser reads it after `tablesample`.
     pub(super) fn in_brackets(self) -> Vec<TokenWithSpan> {
         let (span, unit) = (self.size.span, if self.is_percent { "percent )" } else { "rows )" });
         [spell("(", span), vec![self.size], spell(unit, span)].concat()

@@ -12,7 +12,7 @@ use crate::dialect::limits::{MAX_DEPTH, too_deep};
 use crate::dialect::refusal::{excerpt, unsupported};
 use crate::{Error, Result};
 
-/// A parameter that is used twice doubles its argument, at each level of calls.
+/// The most nodes that macros may write. A parameter that is used twice doubles its argument, at each level of calls.
 const MAX_NODES: usize = 500_000;
 
 /// How much the macros of one query have written.

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 pub(super) type Tokens = [TokenWithSpan];
 
-/// Whether it is one of the words, without quotes.
+/// Whether a token is one of the words, without quotes.
 pub(super) fn is(token: &TokenWithSpan, words: &[&str]) -> bool {
     matches!(&token.token, Token::Word(word)
         if word.quote_style.is_none() && words.iter().any(|wanted| word.value.eq_ignore_ascii_case(wanted)))
@@ -51,7 +51,7 @@ pub(super) fn after_brackets(tokens: &Tokens, open: usize) -> usize {
     tokens.len().min(outermost_from(tokens, open + 1, |_| false) + 1)
 }
 
-/// What lies between the commas that are outside brackets.
+/// The runs of tokens between the commas that are outside brackets.
 pub(super) fn items(mut tokens: &Tokens) -> impl Iterator<Item = &Tokens> {
     std::iter::from_fn(move || {
         let (item, rest) = tokens.split_at(outermost(tokens, |token| token.token == Token::Comma));

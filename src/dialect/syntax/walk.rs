@@ -35,7 +35,7 @@ pub(in crate::dialect) fn may_recurse(with: &With, cte: &Cte, dialect: Dialect) 
     with.recursive || (dialect == Dialect::Snowflake && reads_of(right, name) > 0 && reads_of(left, name) == 0)
 }
 
-/// How often a query names a table so.
+/// How many times a query reads the table of this name.
 pub(in crate::dialect) fn reads_of(query: &impl Visit, name: &str) -> usize {
     let (mut reads, name) = (0, name.to_lowercase());
     let _ = visit_relations(query, |table| {

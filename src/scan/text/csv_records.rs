@@ -18,7 +18,7 @@ pub struct Records {
 
 /// The bytes from which a record was read.
 pub struct Written<'a> {
-    /// How many lie just above it, or above the end of the file.
+    /// How many blank lines lie just above the record, or above the end of the file.
     pub blank_lines: usize,
     pub bytes: &'a [u8],
 }

@@ -12,7 +12,7 @@ pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub struct Fault {
     pub error: Error,
     offset: Option<u64>,
-    /// Set when `offset` is that of a CSV row, and this field of it is meant.
+    /// Set when `offset` is that of a CSV row, and the fault is in this field of the row.
     field: Option<(usize, Syntax)>,
 }
 
@@ -25,7 +25,7 @@ impl Fault {
         Self { error, offset: Some(row_offset), field: Some((field, syntax)) }
     }
 
-    /// Of the faults that two ways of reading a file meet, that of the way which got further.
+    /// Of the faults that two ways of reading a file meet, the one that is further into the file.
     pub fn or_later(self, other: Self) -> Self {
         if other.offset > self.offset { other } else { self }
     }
@@ -34,7 +34,7 @@ impl Fault {
         self.offset
     }
 
-    /// Where it is, given the file from its start.
+    /// The fault's line and column, given the file from its start.
     pub fn position(&self, file: impl BufRead) -> Option<Position> {
         let (offset, mut bytes) = (self.offset?, file.bytes().map_while(Result::ok).peekable());
         let (mut position, mut first) = (Position { line: 1, column: 1 }, Vec::new());

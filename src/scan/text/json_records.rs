@@ -18,8 +18,8 @@ pub const JSON_NULL: &str = "null\t";
 /// The values that Python, DuckDB and Snowflake write though JSON lacks them.
 const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "undefined"];
 
-/// The text with a number of the same length in place of each bare word, so that a strict parser takes it. It is
-/// `None` if there are none.
+/// The text with a number of the same length in place of each bare word, so that a strict parser takes it. `None` if
+/// the text has no bare word.
 fn masked(text: &str) -> Option<String> {
     let bytes = text.as_bytes();
     BARE_WORDS.iter().find(|word| memchr::memmem::find(bytes, word.as_bytes()).is_some())?;
@@ -65,9 +65,9 @@ pub struct Records {
 /// Some objects, whose brackets match and which may yet be invalid.
 pub struct Batch {
     text: String,
-    /// What the parser is shown, if `text` has bare words.
+    /// The text that the parser is shown, if `text` has bare words.
     masked: Option<String>,
-    /// Where each is in `text`, and in the file.
+    /// Where each record is in `text`, and in the file.
     records: Vec<(Range<usize>, u64)>,
 }
 
@@ -143,7 +143,7 @@ impl Records {
         Ok((!records.is_empty()).then(|| Batch::new(text, records)))
     }
 
-    /// False at the end of the file.
+    /// Moves to the start of the next object. False at the end of the file.
     fn reach_object(&mut self) -> Result<bool, Fault> {
         use Expecting::{Anything, Comma, FirstItem, Item};
         loop {

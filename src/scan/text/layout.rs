@@ -10,7 +10,7 @@ use super::quotes::Syntax;
 use crate::Error;
 use incx_storage::decimal::Decimal;
 
-/// When several fit equally well, the last wins.
+/// The separators that are tried. When several fit equally well, the last wins.
 const SEPARATORS: [u8; 4] = *b"|\t;,";
 const HEAD_ROWS: usize = 50;
 /// How Postgres, MySQL, Hive and Snowflake write NULL.
@@ -19,7 +19,7 @@ pub const ESCAPED_NULL: &str = "\\N";
 /// How a CSV file is laid out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layout {
-    /// Without one, the file's first rows tell.
+    /// The separator that the user gave. Without one, the file's first rows tell.
     pub delimiter: Option<u8>,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
@@ -31,11 +31,11 @@ pub struct Layout {
     pub names: Vec<String>,
     /// The fields that are NULL.
     pub nulls: Vec<String>,
-    /// Whether they are NULL in quotes too, if the user has said.
+    /// Whether those fields are NULL in quotes too, if the user has said.
     pub quoted_nulls: Option<bool>,
     /// Whether a row may lack its last fields.
     pub null_padding: bool,
-    /// Of one file that has been described.
+    /// What reading the whole file has shown, once one file has been described.
     pub findings: Findings,
 }
 

@@ -44,10 +44,10 @@ type Input = Box<dyn BufRead + Send>;
 /// How files are split into rows and values.
 #[derive(Clone, Debug, Default)]
 pub struct Parser {
-    /// Absent for JSON.
+    /// The layout of CSV files. `None` for JSON.
     pub csv: Option<Layout>,
     pub spelling: Spelling,
-    /// Without one, a file's name tells.
+    /// The compression that the user gave. Without one, a file's name tells.
     pub compression: Option<FileCompressionType>,
 }
 
@@ -139,7 +139,7 @@ impl TextFormat {
         futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
     }
 
-    /// Stops when `send` returns false.
+    /// Sends a file's rows in batches, until `send` returns false.
     fn send_all(&self, file: &Listed, schema: &SchemaRef, send: &dyn Fn(RecordBatch) -> bool) -> Result<(), Fault> {
         let (input, spelling) = (self.parser.open(file)?, &self.parser.spelling);
         if let Some(layout) = &self.parser.csv {

@@ -40,7 +40,7 @@ const NO_CODE: Trait = 1 << 12;
 const INDENTED: Trait = 1 << 13;
 /// A time of day by the 24-hour clock.
 const TIME: Trait = 1 << 14;
-/// A number whose digits a double gives back. Only a load looks.
+/// A number whose digits a double gives back. Only a load checks for this.
 const DOUBLE_DIGITS: Trait = 1 << 15;
 /// A time with no digit past the sixth of a second.
 const IN_MICROS: Trait = 1 << 16;
@@ -48,7 +48,7 @@ const IN_MICROS: Trait = 1 << 16;
 const NO_OFFSET: Trait = 1 << 17;
 /// A timestamp that has a zone.
 const ZONED: Trait = 1 << 18;
-/// The first of one for each of [`LOCAL_FORMATS`].
+/// The first of a run of traits, one for each of [`LOCAL_FORMATS`].
 const LOCAL_DATE: Trait = 1 << 19;
 const LOCAL_DATES: Trait = (LOCAL_DATE << LOCAL_FORMATS.len()) - LOCAL_DATE;
 /// A string in JSON.
@@ -100,18 +100,18 @@ pub struct Profile {
     ruled_out: Trait,
     /// The most digits before and after a point.
     digits: (i64, i64),
-    /// Of integers, or of microseconds.
+    /// The least and greatest value, as integers or as microseconds.
     range: Option<(i64, i64)>,
     /// How many values are numbers, and how many are dates.
     typed: (u64, u64),
-    /// The first value that is neither.
+    /// The first value that is neither a number nor a date.
     odd: Option<String>,
     /// The first value that is a number only without its signs and separators, or that has a point.
     marked: Option<String>,
-    /// What is in a JSON column's arrays.
+    /// The profile of the items in a JSON column's arrays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub items: Option<Box<Profile>>,
-    /// What is in its objects.
+    /// The profile of each field in a JSON column's objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<(String, Profile)>,
     /// How many values are arrays, and how many are objects.
@@ -119,7 +119,7 @@ pub struct Profile {
     /// Set when a JSON column has a value that no other type than JSON holds.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_json: bool,
-    /// For a whole CSV file.
+    /// What reading a CSV file has shown. Only the profile of a whole file has it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub findings: Findings,
     /// For a field, the number of the last object that had it.
@@ -288,19 +288,19 @@ impl Profile {
         }
     }
 
-    /// The one local spelling that all its dates have. `01/02/2024` alone has two.
+    /// The one local spelling that all the column's dates have. `01/02/2024` alone has two.
     pub fn local_format(&self) -> Option<&'static str> {
         let fitting = LOCAL_DATES & !self.ruled_out;
         (fitting.count_ones() == 1).then(|| LOCAL_FORMATS[(fitting / LOCAL_DATE).trailing_zeros() as usize])
     }
 
-    /// The decimal that holds all its values, if they are numbers of up to 38 digits.
+    /// The decimal that holds all the column's values, if they are numbers of up to 38 digits.
     pub fn decimal(&self) -> Option<ColumnType> {
         let (whole, scale) = self.digits;
         (self.may_be(EXACT) && whole + scale <= 38).then_some(ColumnType::Decimal(38, scale as i8))
     }
 
-    /// Whether it has numbers with more digits than a double or a decimal has, and that a decimal could hold.
+    /// Whether the column has numbers with more digits than a double or a decimal has, and that a decimal could hold.
     pub fn outgrows(&self, kind: &ColumnType) -> bool {
         match (kind, self.decimal()) {
             (ColumnType::Float64, Some(_)) => !self.may_be(DOUBLE_DIGITS),
@@ -343,7 +343,7 @@ impl Profile {
         }
     }
 
-    /// That of a list's items or a struct's field, which have no room for offsets.
+    /// The type of a list's items or a struct's field, which have no room for offsets.
     fn part_kind(&self, spelling: &Spelling) -> ColumnType {
         self.with_all_digits(self.kind_in_micros(spelling))
     }
@@ -384,12 +384,13 @@ impl Profile {
         }
     }
 
-    /// Whether it is JSON in which only some timestamps have an offset. DuckDB gives a zone to the others only in CSV.
+    /// Whether the column is JSON in which only some timestamps have an offset. DuckDB gives a zone to the others only
+    /// in CSV.
     fn mixes_zones(&self) -> bool {
         self.may_be(STRING) && self.may_be(INSTANT) && !self.may_be(ZONED | NO_ZONE)
     }
 
-    /// What its author may not expect of the type that [`Self::kind`] gives, to follow the column's name.
+    /// What the file's author may not expect of the type that [`Self::kind`] gives, worded to follow the column's name.
     pub fn remark(&self, spelling: &Spelling) -> Option<String> {
         let advice = |option: &str| if spelling.is_seed { String::new() } else { format!("; set `{option}`") };
         if self.kind(spelling) != ColumnType::Text {

@@ -35,7 +35,7 @@ impl Syntax {
         reader.quoting(self.quote.is_some()).quote(self.quote.unwrap_or(b'"')).escape(self.escape).from_reader(input)
     }
 
-    /// `None` if a quoted value goes on after its closing quote.
+    /// The state after one more byte. `None` if a quoted value goes on after its closing quote.
     pub fn next(self, at: At, byte: u8) -> Option<At> {
         let is_quote = Some(byte) == self.quote;
         Some(match at {

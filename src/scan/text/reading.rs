@@ -21,7 +21,7 @@ use incx_storage::time::{self, Kind, MICROS_PER_DAY, Time, WallClock, WrittenTim
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ChosenBy {
     Values,
-    /// A value is cast to it, and so may be rounded.
+    /// Values are cast to the user's type, and so may be rounded.
     User,
     /// A value is stored unchanged or not at all.
     Table,
@@ -32,7 +32,7 @@ pub enum ChosenBy {
 pub struct Reading {
     pub kind: ColumnType,
     pub chosen: ChosenBy,
-    /// Of the column in all the files.
+    /// The profile of the column in all the files.
     pub profile: Profile,
 }
 

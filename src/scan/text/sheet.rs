@@ -158,7 +158,8 @@ impl Sheet {
         Ok(filled)
     }
 
-    /// False at the end. A blank line is a row only in a file of one column, where that is how a NULL is written.
+    /// Moves to the next row, and is false at the end. A blank line is a row only in a file of one column, where that
+    /// is how a NULL is written.
     fn next_row(&mut self, row: &mut Row) -> Result<bool, Fault> {
         let width = self.first.fields.len();
         while let (0, None) = self.ahead {
@@ -227,7 +228,7 @@ impl Sheet {
         }
     }
 
-    /// `None` for NULL.
+    /// The text of a field, or `None` for NULL.
     fn cell<'a>(&self, row: &'a Row, field: usize) -> Option<&'a str> {
         row.fields.get(field).filter(|cell| match self.spelling.is_seed {
             true => !is_blank(cell) && !cell.trim().eq_ignore_ascii_case("null"),

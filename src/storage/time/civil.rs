@@ -6,7 +6,7 @@ use super::{MICROS_PER_DAY, is_finite};
 use crate::{Error, Result};
 
 const DAYS_PER_400_YEARS: i64 = 146_097;
-/// From 1 March of the year 0. Years that start in March have their leap day last.
+/// The days from 1 March of the year 0 to 1970. Years that start in March have their leap day last.
 const DAYS_BEFORE_1970: i64 = 719_468;
 
 /// A date. A month or a day past the end of its range carries over.
@@ -78,7 +78,7 @@ pub fn new_year(year: i64) -> i64 {
     Civil { year, month: 1, day: 1 }.days()
 }
 
-/// From 0 on Monday. 1970 started on a Thursday.
+/// The day of the week, from 0 on Monday. 1970 started on a Thursday.
 pub fn weekday(days: i64) -> i64 {
     (days + 3).rem_euclid(7)
 }

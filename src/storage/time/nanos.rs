@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// From the start of 1680 to that of 2250, in microseconds.
 pub const EXACT_YEARS: Range<i64> = -9_151_488_000_000_000..8_835_955_200_000_000;
-/// The same in nanoseconds: the integers that mean what they mean to Arrow.
+/// Those years in nanoseconds: the integers that mean what they mean to Arrow.
 pub const PLAIN: Range<i64> = EXACT_YEARS.start * 1_000..EXACT_YEARS.end * 1_000;
 const END_OF_9999: i64 = 253_402_300_799_999_999;
 const PACKED_END_OF_9999: i64 = PLAIN.end + (END_OF_9999 - EXACT_YEARS.end);

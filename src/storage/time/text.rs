@@ -24,7 +24,7 @@ pub fn printed(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 impl Style {
-    /// An instant is written in the zone that its type is labelled with.
+    /// Writes each value. An instant is written in the zone that its type is labelled with.
     pub fn texts(self, array: &ArrayRef) -> Result<ArrayRef> {
         let (mut texts, mut text) = (StringViewBuilder::with_capacity(array.len()), String::new());
         // Dates reach further than microseconds do.

@@ -1,4 +1,4 @@
-//! One form for a value of any of the types, for work that goes row by row.
+//! One form for a date, a time or a timestamp of any type, for work that goes row by row.
 
 use std::sync::Arc;
 
@@ -13,11 +13,11 @@ use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Time {
-    /// Since 1970, which for a zoned type is in UTC. A time of day is on the first day.
+    /// Microseconds since 1970, which for a zoned type is in UTC. A time of day is on the first day.
     pub micros: i64,
-    /// After those.
+    /// The nanoseconds after `micros`.
     pub nanos: u16,
-    /// The seconds that its clock is ahead of UTC, if it keeps an offset.
+    /// The seconds that the value's clock is ahead of UTC, if its type keeps an offset.
     pub offset: i32,
 }
 
@@ -64,7 +64,7 @@ impl Times {
         Ok(Self { counts, is_packed, offsets: (*array.data_type() == WITH_OFFSET).then(|| offsets(array)) })
     }
 
-    /// An array of one value has it in every row.
+    /// The value in a row. An array of one value has it in every row.
     #[inline]
     pub fn get(&self, row: usize) -> Option<Time> {
         let row = row.min(self.counts.len() - 1);

@@ -52,7 +52,7 @@ const ABBREVIATED: [(&str, Tz); 25] = [
 pub struct TimeZone(Tz);
 
 impl TimeZone {
-    /// Whether it is UTC, by any of its names.
+    /// Whether the zone is UTC, by any of its names.
     pub fn is_utc(self) -> bool {
         self.0 == Tz::UTC
     }
@@ -75,7 +75,7 @@ impl TimeZone {
         }
     }
 
-    /// The seconds that its clocks are ahead of UTC at an instant.
+    /// The seconds that the zone's clocks are ahead of UTC at an instant.
     #[doc(hidden)]
     pub fn offset_at(self, micros: i64) -> Result<i32> {
         if self.is_utc() {

@@ -18,7 +18,7 @@ use crate::dialect::types::{JSON, TEXT, describe, list_of};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 
-/// What is given for the JSON that a path finds.
+/// The form in which the JSON that a path finds is returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reading {
     Json,

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 use incx_storage::format::Dialect::Snowflake;
 
 const MISSING: Json = Json(UNDEFINED);
-/// The gap that `array_insert` may leave.
+/// The longest gap that `array_insert` may leave.
 const MAX_GAP: usize = 1_000_000;
 
 pub(super) const BINDINGS: &[Binding] = &[

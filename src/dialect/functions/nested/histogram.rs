@@ -57,7 +57,7 @@ fn present(mut call: Call) -> Result<Typed> {
     collect(&call, call.arg(0))
 }
 
-/// For each key of the first list, in order, where it first is and how often.
+/// For each distinct key of the first list, in order: its first place and its count.
 fn counted<'a>(row: &NullableRow<'a>) -> Option<BTreeMap<Option<&'a [u8]>, Count>> {
     let mut counts = BTreeMap::new();
     row.keys(0)?.into_iter().enumerate().for_each(|(at, key)| counts.entry(key).or_insert((at, 0)).1 += 1);

@@ -59,7 +59,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (DUCKDB, "json_structure", 1..=1, |c| rewrite(&c, describe_structure)),
     (DUCKDB, "json_contains", 2..=2, |c| {
         each_row(&c, &[Document], Boolean, |row| {
-            // Reading both bounds their depth.
+            // Reading both documents bounds their depth.
             let read = |text: &str| normalize(text, DuckDb).map_err(|fault| fault.error(text));
             match (read(row.text(0)?), read(row.text(1)?)) {
                 (Ok(whole), Ok(part)) => Cell::boolean(contains(Json(&whole), Json(&part))),

@@ -67,9 +67,9 @@ fn in_turn(call: &Call, combine: fn(Json, Json) -> String) -> Result<Typed> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Edit {
     Set,
-    /// Only where there is no value.
+    /// Writes only where there is no value.
     Insert,
-    /// Only where there is one.
+    /// Writes only where there is a value.
     Replace,
     Remove,
 }
@@ -80,7 +80,7 @@ fn at_path(call: &Call, edit: Edit) -> Result<Typed> {
         else {
             return Ok(None);
         };
-        // Only in an edit is no step back from the end the end itself.
+        // The index `[#-0]` means the end of an array only in an edit.
         let path = Path::parse(&path.0.replace("[#-0]", "[#]"), DuckDb)?;
         if path.has_wildcard() {
             return Err(Error::data("a JSON path that is edited cannot have a wildcard"));
@@ -93,7 +93,7 @@ fn at_path(call: &Call, edit: Edit) -> Result<Typed> {
     })
 }
 
-/// `None` if the edit changes nothing.
+/// The value after an edit. `None` if the edit changes nothing.
 fn edited(json: Json, steps: &[Step], edit: Edit, value: Json) -> Option<String> {
     let (step, rest) = steps.split_first()?;
     let mut keys = json.members().map(|(key, _)| key.text()).collect_vec();

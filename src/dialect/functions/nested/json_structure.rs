@@ -3,7 +3,7 @@
 use super::access::duckdb_type;
 use crate::dialect::kernels::nested::json::{Json, Shape, array, object};
 
-/// What some values have in common.
+/// The structure that some JSON values have in common.
 enum Structure<'a> {
     /// A type's name. `NULL` gives way to anything, and `JSON` stands for values of unlike types.
     Named(&'static str),

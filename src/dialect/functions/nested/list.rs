@@ -127,7 +127,7 @@ fn aggregate(call: Call) -> Result<Typed> {
     summarize(list(&call, 0)?, call.name.trim_start_matches("list_"), &[])
 }
 
-/// Vectors of 32-bit floats give such floats.
+/// The type of a vector function's result: a 32-bit float for vectors of such floats, and else a double.
 fn vector_item(call: &Call) -> Result<DataType> {
     Ok(if both(call)?[0].item_type() == Float32 { Float32 } else { Float64 })
 }
@@ -166,7 +166,7 @@ pub(in crate::dialect) fn repeat(call: &Call) -> Result<Typed> {
     Ok(select(call.arg(0), wanted))
 }
 
-/// The first of each item, but for NULL.
+/// The list with the first copy of each item, and without NULLs.
 pub(super) fn distinct(list: Typed) -> Result<Typed> {
     let firsts = PerRow::nullable("first places", |row| {
         let mut seen = HashSet::new();

@@ -59,7 +59,7 @@ pub(crate) fn overload<'a>(name: &'a str, args: &[Typed], dialect: Dialect) -> &
     }
 }
 
-/// What an argument is taken as.
+/// The form to which an argument is converted.
 #[derive(Clone, Copy)]
 enum As {
     /// JSON to look into. DuckDB reads text as that, and Snowflake refuses it.
@@ -93,7 +93,7 @@ fn is_semi_structured(data_type: &DataType) -> bool {
     data_type.is_nested() || matches!(*data_type, JSON | Null)
 }
 
-/// The arguments, each as the next of `kinds`. Those past the end are as the last.
+/// The arguments, each converted to the next of `kinds`. The last kind serves for any further arguments.
 fn arguments(call: &Call, kinds: &[As]) -> Result<Vec<Typed>> {
     let kinds = kinds.iter().chain(kinds.last().into_iter().cycle());
     call.args.iter().zip(kinds).map(|(arg, kind)| kind.convert(arg.clone(), call.dialect)).collect()

@@ -56,7 +56,7 @@ fn split_root(path: &str) -> (&str, &str) {
     path.split_at(path[start..].find('/').map_or(path.len(), |slash| start + slash + 1))
 }
 
-/// Without `.`, empty parts, or a `..` that can be resolved.
+/// Joins the parts of a path, and drops `.`, empty parts, and each `..` that can be resolved.
 fn join<'a>(row: &NullableRow<'a>) -> Option<Cell<'a>> {
     let paths = (0..row.width()).map(|arg| row.text(arg).map(split_root)).collect::<Option<Vec<_>>>()?;
     if let Some((root, rest)) = paths[1..].iter().find(|(root, _)| !root.is_empty()) {

@@ -122,7 +122,7 @@ fn part(map: Typed, name: &str) -> Result<Typed> {
     map.entries().map_items(|entry| entry.field(name))
 }
 
-/// A key keeps its first place, and takes its last value. The result is NULL only if every map is.
+/// `map_concat`. A key keeps its first place, and takes its last value. The result is NULL only if every map is.
 fn concat_maps(call: Call) -> Result<Typed> {
     let maps = unify(call.args.clone(), DuckDb)?;
     of_map(&Call { args: maps.clone(), ..call.clone() }, |_| {

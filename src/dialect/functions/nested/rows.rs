@@ -25,7 +25,7 @@ pub(in crate::dialect) struct Rows {
     pub columns: Vec<(String, Typed)>,
 }
 
-/// What a function's columns are made of.
+/// The expressions from which a table function's columns are made.
 pub(in crate::dialect) struct Parts {
     /// One struct of the list.
     pub item: Expr,
@@ -110,7 +110,7 @@ fn flatten(args: [Typed; 5], parts: Parts) -> Result<Rows> {
 struct Flattener<'a> {
     input: Json<'a>,
     recursive: bool,
-    /// The kind of container that is left whole.
+    /// The shape, array or object, that is left whole.
     skipped: Option<Shape>,
     rows: Vec<Option<Cell<'a>>>,
 }
@@ -179,7 +179,7 @@ struct Node<'a> {
     key: Option<String>,
     value: Json<'a>,
     parent: Option<i64>,
-    /// The path of the container, and the step from there.
+    /// The path of the array or object that holds the value, and the step from there.
     path: String,
     step: String,
 }

@@ -20,7 +20,7 @@ use crate::{Error, Result};
 use incx_storage::format::Dialect::{DuckDb, Snowflake};
 use incx_storage::time::{Time, is_finite};
 
-/// The items of one generated list.
+/// The most items that one generated list may have.
 const MAX_SERIES: usize = 10_000_000;
 
 pub(super) const BINDINGS: &[Binding] = &[

@@ -64,7 +64,7 @@ impl<'a> Json<'a> {
         self.shape() == Shape::Number && self.0.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
     }
 
-    /// Whether it is a number that is written with an exponent, or is not finite.
+    /// Whether the value is a number that is written with an exponent, or is not finite.
     pub(in crate::dialect) fn is_double(self) -> bool {
         self.shape() == Shape::Number && self.0.bytes().any(|byte| byte.is_ascii_alphabetic())
     }
@@ -103,7 +103,7 @@ impl<'a> Json<'a> {
         self.items().nth(usize::try_from(index).ok()?)
     }
 
-    /// Where its text starts in that of a value that holds it.
+    /// The byte at which this value starts in the text of a value that holds it.
     pub(in crate::dialect) fn offset_in(self, whole: Json) -> usize {
         self.0.as_ptr().addr() - whole.0.as_ptr().addr()
     }

@@ -11,7 +11,7 @@ pub(in crate::dialect) const PAST_END: i64 = i64::MAX;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::dialect) enum Step {
     Key(String),
-    /// From 0, or back from -1.
+    /// An index from 0, or back from -1.
     Index(i64),
     /// A pointer's step, which is a key in an object and an index in an array.
     Either(String),

@@ -11,7 +11,7 @@ use super::json::{Json, Shape, UNDEFINED, object, quote, string_length, unescape
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 
-/// Arrays and objects within one another.
+/// The deepest that arrays and objects may nest.
 const MAX_DEPTH: usize = 500;
 
 /// Why text is not JSON.
@@ -23,7 +23,7 @@ pub(in crate::dialect) enum Fault {
 }
 
 impl Fault {
-    /// The error for `text`, in which this was found.
+    /// The error for `text`, in which this fault was found.
     pub(in crate::dialect) fn error(&self, text: &str) -> Error {
         let shown: String = text.chars().take(60).collect();
         match self {
@@ -38,7 +38,7 @@ fn too_deep() -> Error {
         .with_hint("keep such a value as text")
 }
 
-/// The depth of a container's children, for a walk over JSON that another program may have written.
+/// The depth of an array's or an object's children, for a walk over JSON that another program may have written.
 pub(in crate::dialect) fn deeper(depth: usize) -> Result<usize> {
     if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(too_deep()) }
 }
@@ -91,7 +91,7 @@ struct Reader<'a> {
     text: &'a str,
     at: usize,
     dialect: Dialect,
-    /// `None` if the text is only checked.
+    /// The text written so far. `None` if the input is only checked.
     out: Option<String>,
 }
 

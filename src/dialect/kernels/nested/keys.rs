@@ -55,9 +55,10 @@ fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
 /// Makes one key of its arguments.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(in crate::dialect) enum SortKey {
-    /// Of one value, and NULL if that is. Within it, NULLs are equal to each other and larger than all else.
+    /// The key of one value, which is NULL if the value is. Within a value, NULLs are equal to each other and larger
+    /// than all else.
     Value,
-    /// Of several values, each in its own order.
+    /// The key of several values, each in its own order.
     Ordered(Vec<SortOptions>),
 }
 

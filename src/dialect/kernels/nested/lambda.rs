@@ -28,7 +28,7 @@ use crate::{Error, Result};
 pub(in crate::dialect) struct Body(Named<Vec<Expr>>);
 
 impl Body {
-    /// The body, and what it takes from its row.
+    /// The body of some expressions, and the values that it takes from its row.
     pub(in crate::dialect) fn close(exprs: Vec<Expr>, parameters: &[Expr]) -> Result<(Self, Vec<Expr>)> {
         let is_unnest = |expr: &Expr| expr.exists(|expr| Ok(matches!(expr, Expr::Unnest(_)))).unwrap_or(false);
         refuse_present(&[
@@ -152,7 +152,7 @@ pub(in crate::dialect) struct Try(pub Body);
 
 impl Kernel for Try {
     fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
-        // Compiling fails only on a constant that does.
+        // Compiling fails only if a constant within the expression fails.
         let Ok((schema, body)) = self.0.compile(args) else { return Ok(new_null_array(returns, args[0].len())) };
         let (mut runs, mut results) = (Vec::from([(0, args[0].len())]), Vec::new());
         while let Some((start, rows)) = runs.pop() {

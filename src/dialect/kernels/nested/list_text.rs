@@ -7,7 +7,7 @@ use crate::Error;
 use crate::dialect::kernels::per_row::Cell;
 use incx_storage::format::find_name;
 
-/// What a text is read as.
+/// The kind of nested value that a text is read as.
 #[derive(Debug)]
 pub(in crate::dialect) enum NestedType {
     List,
@@ -96,7 +96,8 @@ impl Reader<'_> {
         Some(fields)
     }
 
-    /// What comes before one of `ends`. If it `nests`, the quotes within its brackets are left for the cast that reads them.
+    /// The part that comes before one of `ends`. If it `nests`, the quotes within its brackets are left for the cast
+    /// that reads them.
     fn part(&mut self, ends: &[char], nests: bool) -> Option<Part> {
         self.skip_spaces();
         let (mut text, mut length, mut is_quoted, mut open) = (String::new(), 0, false, Vec::new());

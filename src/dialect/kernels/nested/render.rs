@@ -134,7 +134,7 @@ fn plain(values: &ArrayRef, dialect: Dialect) -> Result<ArrayRef> {
     Ok(Arc::new(texts.into_iter().collect::<StringViewArray>()))
 }
 
-/// The values' text within a container, where it is quoted if it could be taken for something else.
+/// The values' text within a list, a struct or a map, where it is quoted if it could be taken for something else.
 fn within(values: &ArrayRef, may_quote: bool) -> Result<std::vec::IntoIter<String>> {
     let is_unclear = |text: &str| {
         let has_mark = text.contains(['"', '\'', '(', ')', ',', ':', '=', '[', ']', '{', '}', '\\']);

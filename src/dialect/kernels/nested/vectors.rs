@@ -16,7 +16,7 @@ pub(in crate::dialect) enum Measure {
     NegativeInnerProduct,
     CosineSimilarity,
     CosineDistance,
-    /// Its part along one of three axes.
+    /// The cross product's part along one of three axes.
     CrossProduct(usize),
 }
 
