@@ -18,22 +18,32 @@ enum Excess {
     HalfOrMore,
 }
 
+impl Excess {
+    /// The excess so far, with one more digit.
+    #[cold]
+    fn with(so_far: Option<Self>, digit: u8) -> Self {
+        match (so_far, digit) {
+            (None, b'5'..) | (Some(Self::HalfOrMore), _) => Self::HalfOrMore,
+            (None | Some(Self::Zero), b'0') => Self::Zero,
+            _ => Self::UnderHalf,
+        }
+    }
+}
+
 impl Decimal {
     /// Reads `-12`, `1.50` or `1e3`.
     #[inline]
     pub fn parse(text: &str) -> Option<Self> {
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-        let (mut digits, mut kept, mut dropped, mut excess) = (0_i128, 0, 0, None);
-        let (mut point, mut exponent) = (None, 0);
+        let (mut digits, mut count, mut point, mut exponent) = (0_i128, 0, None, 0);
+        let (mut dropped, mut excess) = (0, None);
         for (at, byte) in unsigned.bytes().enumerate() {
             match byte {
-                b'0'..=b'9' if digits < 10_i128.pow(37) => {
-                    (digits, kept) = (digits * 10 + i128::from(byte - b'0'), kept + 1);
+                b'0'..=b'9' if count < 38 || digits < 10_i128.pow(37) => {
+                    (digits, count) = (digits * 10 + i128::from(byte - b'0'), count + 1);
                 }
-                b'0' => (dropped, excess) = (dropped + 1, excess.max(Some(Excess::Zero))),
-                b'5'..=b'9' if dropped == 0 => (dropped, excess) = (1, Some(Excess::HalfOrMore)),
-                b'1'..=b'9' => (dropped, excess) = (dropped + 1, excess.max(Some(Excess::UnderHalf))),
-                b'.' if point.is_none() => point = Some(kept + dropped),
+                b'0'..=b'9' => (dropped, count, excess) = (dropped + 1, count + 1, Some(Excess::with(excess, byte))),
+                b'.' if point.is_none() => point = Some(count),
                 b'e' | b'E' => {
                     exponent = unsigned[at + 1..].parse::<i16>().ok()?;
                     break;
@@ -42,7 +52,8 @@ impl Decimal {
             }
         }
         let digits = if text.starts_with('-') { -digits } else { digits };
-        (kept > 0).then(|| Self { digits, scale: kept - point.unwrap_or(kept + dropped) - i64::from(exponent), excess })
+        let scale = count - dropped - point.unwrap_or(count) - i64::from(exponent);
+        (count > 0).then_some(Self { digits, scale, excess })
     }
 
     /// Whether it was written with at most 38 significant digits.
@@ -57,6 +68,7 @@ impl Decimal {
         match scale >= self.scale {
             _ if self.digits == 0 => Some(0),
             _ if self.excess > Some(Excess::Zero) => None,
+            true if scale == self.scale => Some(self.digits),
             true => self.digits.checked_mul(factor()?),
             false => factor().filter(|factor| self.digits % factor == 0).map(|factor| self.digits / factor),
         }

@@ -34,7 +34,7 @@ pub fn date_from_parts(row: Row) -> Result<i64> {
 /// A year, a month and a day that exist, as days.
 pub fn make_date(row: Row) -> Result<i64> {
     let days = date_from_parts(row)?;
-    if Civil::of(days) == written_date(row)? { Ok(days) } else { Err(out_of_range()) }
+    if written_date(row)?.is_valid() { Ok(days) } else { Err(out_of_range()) }
 }
 
 /// Hours, minutes and seconds, from the argument `first`.

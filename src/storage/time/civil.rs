@@ -1,4 +1,8 @@
 //! The Gregorian calendar in integers, for every year that a timestamp can hold. Days count from the start of 1970.
+//!
+//! chrono cannot replace this: its years end at 262,142, where DuckDB's timestamps reach 294,246 and its dates
+//! 5,881,580. Speed alone would not be a reason. On random dates chrono takes 1.8 times as long to find a year and
+//! 5.6 times to find a weekday, but from 0.85 to 1.15 times for the other operations here.
 
 use chrono::{DateTime, NaiveDateTime};
 

@@ -59,7 +59,7 @@ impl WrittenTime {
             ("Z", _) | ("z", File) => 0,
             (offset, File) if offset.starts_with(['+', '-']) => iso_offset(offset)?,
             (offset, _) if offset.starts_with(['+', '-']) => whole_offset(offset)?,
-            (name, File) => match in_half_of_day(clock?, name) {
+            (name, File) => match in_half_of_day(clock?, name).filter(|_| !text.contains('.')) {
                 Some(clock) => return Some(Self { clock: Some(clock), ..time }),
                 None => time.only_offset_in(name.parse().ok()?)?,
             },
@@ -87,7 +87,9 @@ impl WrittenTime {
 
     /// The offset that a zone has at this time, unless its clocks skip the time or show it twice.
     fn only_offset_in(self, zone: Tz) -> Option<i32> {
-        let offsets = zone.offset_from_local_datetime(&date_time(self.wall()?.micros).ok()?);
+        // No clock changes in the years that are past chrono's range.
+        let wall = date_time(self.wall()?.micros.clamp(-INFINITY / 2, INFINITY / 2)).ok()?;
+        let offsets = zone.offset_from_local_datetime(&wall);
         Some(offsets.single()?.fix().local_minus_utc())
     }
 
@@ -123,14 +125,16 @@ impl WrittenTime {
     }
 }
 
-/// The nanoseconds since midnight. A cast ignores an offset after them.
+/// The nanoseconds since midnight. A cast ignores an offset after them. A file's 12-hour times have no fraction.
 pub fn time_of_day(text: &str, grammar: Grammar) -> Option<i64> {
     let mut rest = Cursor(text);
     let nanos = rest.clock(grammar).filter(|nanos| *nanos < NANOS_PER_DAY || grammar == File)?;
     match rest.0.trim_ascii_start() {
         "" => Some(nanos),
         after if grammar != File && whole_offset(after).is_some() => Some(nanos),
-        half => in_half_of_day(nanos, half).filter(|_| grammar != DuckDb),
+        half => {
+            in_half_of_day(nanos, half).filter(|_| grammar == Snowflake || (grammar == File && !text.contains('.')))
+        }
     }
 }
 
@@ -177,7 +181,7 @@ impl<'a> Cursor<'a> {
     /// Reads the next byte if it is one of `any`.
     #[inline]
     fn skip(&mut self, any: &[u8]) -> bool {
-        let is_next = self.0.bytes().next().is_some_and(|next| any.iter().any(|byte| *byte == next));
+        let is_next = self.0.bytes().next().is_some_and(|next| any.contains(&next));
         self.0 = &self.0[usize::from(is_next)..];
         is_next
     }
