@@ -1,40 +1,26 @@
 //! From a model and the state of its table to one commit. A run that fails commits nothing.
 
-pub(crate) mod batch;
-pub(crate) mod config;
-pub(crate) mod constraints;
-pub(crate) mod contract;
-pub(crate) mod current;
-mod dbt_snapshot;
-pub(crate) mod direct;
-mod dry_run;
-pub(crate) mod incremental;
-pub(crate) mod job;
-pub(crate) mod maintained;
-mod microbatch;
+mod batches;
+pub(crate) mod dry_run;
+pub(crate) mod materializations;
 pub(crate) mod model;
 pub(crate) mod notices;
-pub(crate) mod outer;
-mod remote;
-pub(crate) mod repeats;
-pub(crate) mod schema_change;
-pub(crate) mod table;
-pub(crate) mod upsert;
-pub(crate) mod view;
 
 use datafusion::execution::SendableRecordBatchStream;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::direct::{Direct, columns_of};
+pub(crate) use self::batches::{Request, build_batches, window_condition};
 pub(crate) use self::dry_run::rehearse;
 pub use self::dry_run::{Amount, Forecast, InputPlan, Obstacle};
-use self::job::Job;
-pub(crate) use self::maintained::is_maintainable;
-pub(crate) use self::microbatch::{Request, build_batches, window_condition};
+pub(crate) use self::materializations::maintained::is_maintainable;
+use self::materializations::{dbt_snapshot, increment as incremental, maintained, replace as table};
 use self::model::Attempts;
+use self::model::contract;
+pub(crate) use self::model::outer::{around, quoted};
 pub(crate) use self::model::{EMPTY_FINGERPRINT, Model, Pass};
-pub(crate) use self::outer::{around, quoted};
+use crate::commit::write::Job;
 use crate::scan::FileCounts;
+use crate::statement::view;
 use crate::{Error, Result};
 use incx_dbt::project::{Materialization, SnapshotConfig};
 use incx_storage::format::{Operation, RowCounts};

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod changes;
+mod direct;
 mod intake;
 mod stream;
 mod table;

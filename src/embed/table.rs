@@ -4,8 +4,9 @@ use std::fmt;
 
 use arrow::datatypes::Schema;
 
+use super::direct::{Direct, columns_of};
 use super::{RowStream, TableVersion, Write, intake};
-use crate::build::{Built, Direct, columns_of};
+use crate::build::Built;
 use crate::engine::runtime::roomy;
 use crate::{Engine, Result};
 use incx_dbt::project::Layout;

@@ -11,9 +11,9 @@ use datafusion::physical_plan::execute_stream;
 use futures::FutureExt;
 use itertools::Itertools;
 
+use super::direct::columns_of;
 use super::stream::plain_times;
 use super::{RowStream, intake};
-use crate::build::columns_of;
 use crate::engine::{Progress, Session};
 use crate::scan::{Dataset, Pruner, ScanExec, adapt, in_step};
 use crate::write::{Conform, Finder, Stored};

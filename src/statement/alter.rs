@@ -1,7 +1,7 @@
 //! `alter table`. Rows are written again only where other readers, which match columns by name, would misread them.
 
-use super::draft::Home;
 use super::names::check_kind;
+use super::staged::Home;
 use super::work::Work;
 use crate::dialect::statement::{Alteration, Altered, Name, Object};
 use crate::{Error, Result};

@@ -11,10 +11,10 @@ use futures::TryStreamExt;
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use super::draft::{Home, lost_race};
 use super::names::{check_kind, exists_already};
+use super::staged::{Home, lost_race};
+use super::view;
 use super::work::Work;
-use crate::build::view;
 use crate::dialect::statement::{ColumnDefinition, ColumnKind, Content, Create, IfExists, Name, Object, cast_columns};
 use crate::write::Conform;
 use crate::{Error, Result};

@@ -1,9 +1,9 @@
 //! A job lends its table to a connection, so that hooks and Jinja read the staged rows and join the job's commit.
 
 use super::Connection;
-use super::draft::{Draft, Home};
+use super::staged::{Draft, Home};
 use crate::Result;
-use crate::build::job::Job;
+use crate::commit::write::Job;
 use incx_storage::format::{Operation, Query};
 
 impl Job {

@@ -8,13 +8,14 @@ mod apply;
 mod change;
 mod constraints;
 mod create;
-mod draft;
 mod hook;
 mod load;
 mod names;
 mod namespaces;
 mod script;
 mod show;
+mod staged;
+pub(crate) mod view;
 mod work;
 
 use std::collections::{BTreeSet, HashMap};
@@ -26,9 +27,9 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use self::draft::Draft;
 pub use self::load::{LoadOptions, LoadReport, OnChange};
 pub use self::script::Script;
+use self::staged::Draft;
 pub use crate::dialect::statement::StatementText;
 use crate::engine::runtime::roomy;
 use crate::engine::{Engine, Progress, RelationKind, Scope, Session};

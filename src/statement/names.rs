@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::work::Work;
-use crate::build::maintained::totals_table;
+use crate::build::materializations::maintained::totals_table;
 use crate::dialect::statement::{Name, Object};
 use crate::engine::RelationKind;
 use crate::{Error, Result};

@@ -1,7 +1,7 @@
 //! The statements on databases and schemas, which act on each table that they hold.
 
-use super::draft::Home;
 use super::names::{SCHEMA, check_kind, exists_already};
+use super::staged::Home;
 use super::work::Work;
 use crate::dialect::statement::{Content, Create, IfExists, Name, Object};
 use crate::{Error, Result};

@@ -1,6 +1,6 @@
 //! Statements in turn, and the transaction that they may have open.
 
-use super::draft::{Staged, lost_race};
+use super::staged::{Staged, lost_race};
 use super::work::Work;
 use super::{Connection, Executed};
 use crate::dialect::statement::{self, Statement, StatementText};

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use uuid::Uuid;
 
-use super::draft::{Draft, Home, Staged};
+use super::staged::{Draft, Home, Staged};
 use super::{Connection, Executed};
 use crate::dialect::statement::{Object, Statement};
 use crate::engine::{FormulaBinder, Session};

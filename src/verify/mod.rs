@@ -26,9 +26,9 @@ pub use self::report::{DateDrift, DriftCounts, DriftedRow, DriftedValue, LeftOut
 use self::sides::{Reader, scan};
 use self::terms::{Declared, Terms};
 use self::trace::{CLOCK, NUMBERING, Trace};
-use crate::build::job::Job;
 use crate::build::model::Attempts;
 use crate::build::{Model, Pass, around, quoted, window_condition};
+use crate::commit::write::Job;
 use crate::engine::{Progress, Recorded};
 use crate::scan::Dataset;
 use crate::write::Day;

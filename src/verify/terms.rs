@@ -8,7 +8,7 @@ use datafusion::logical_expr::Expr;
 use super::report::{LeftOut, Verification};
 use super::trace::Trace;
 use crate::Result;
-use crate::build::config::{Plan, bind_strategy};
+use crate::build::materializations::strategy::{Plan, bind_strategy};
 use crate::engine::{FormulaBinder, Session};
 use crate::scan::Formula;
 use crate::write::{Conform, Day, Key, Keys, Rule, days_of, whole_rows};

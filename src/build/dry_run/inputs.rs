@@ -12,7 +12,7 @@ use super::Rehearsal;
 use crate::Result;
 use crate::analysis::scans;
 use crate::analysis::window::conditions;
-use crate::build::job::Job;
+use crate::commit::write::Job;
 use crate::engine::Session;
 use crate::scan::{Dataset, Pruner, ScanFile, is_monotone};
 

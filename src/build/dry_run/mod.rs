@@ -8,14 +8,14 @@ use datafusion::logical_expr::LogicalPlan;
 use serde::Serialize;
 
 pub use self::inputs::{Amount, InputPlan, Obstacle};
-use super::config::{Plan, bind_strategy, describe};
-use super::job::Job;
-use super::microbatch::{self, Request};
-use super::notices;
-use super::schema_change::evolve;
-use super::{Action, Content, Model, Pass, maintained, table};
+use super::batches::{self, Request};
+use super::materializations::strategy::{Plan, bind_strategy, describe};
+use super::materializations::{maintained, replace};
+use super::{Action, Content, Model, Pass, notices};
 use crate::analysis::RowWise;
 use crate::analysis::window::{Window, shown};
+use crate::commit::schema_change::evolve;
+use crate::commit::write::Job;
 use crate::engine::Planned;
 use crate::{Error, Result};
 use incx_dbt::project::{Incremental, Materialization, Strategy};
@@ -67,7 +67,7 @@ pub(crate) async fn rehearse(model: &Model<'_>, content: Content<'_>, request: &
     let (job, may_skip) = (&mut job, model.may_skip());
     let mut forecast = match content {
         Content::Rows(rows) => {
-            table::stage_rows(job, rows, may_skip).await?;
+            replace::stage_rows(job, rows, may_skip).await?;
             whole(job, model, None)
         }
         Content::History(_) => {
@@ -80,7 +80,7 @@ pub(crate) async fn rehearse(model: &Model<'_>, content: Content<'_>, request: &
         }
         Content::Query(Materialization::Table(layout)) => {
             let query = query_of(job, model, Pass::default()).await?;
-            table::stage_unless_current(job, &query, layout, may_skip).await?;
+            replace::stage_unless_current(job, &query, layout, may_skip).await?;
             let varies = job.session.identify(&query).await?.varies;
             whole(job, model, varies.or(job.reads_itself().then_some("the query reads its own table")))
         }
@@ -160,7 +160,7 @@ async fn incremental(
     config: &Incremental,
     request: &Request<'_>,
 ) -> Result<Forecast> {
-    super::incremental::check_config(model, config)?;
+    super::materializations::increment::check_config(model, config)?;
     let mut pass = Pass { is_incremental: model.is_incremental(job), window: None };
     let mut forecast = match (pass.is_incremental, model.has_table(job)) {
         (true, _) => Forecast::new(Action::Incremental, format!("its table exists; by {}", config.strategy.name())),
@@ -168,8 +168,8 @@ async fn incremental(
         (false, false) => Forecast::new(Action::Full, "this is its first build".into()),
     };
     if let Strategy::Microbatch(batching) = &config.strategy {
-        let loaded = pass.is_incremental.then(|| microbatch::loaded(job, batching));
-        let windows = microbatch::choose_windows(batching, request, loaded.as_ref())?;
+        let loaded = pass.is_incremental.then(|| batches::loaded(job, batching));
+        let windows = batches::choose_windows(batching, request, loaded.as_ref())?;
         forecast.reason += &format!("; {} batch(es) are due", windows.len());
         let spans = windows.chunk_by(|one, next| one.1 == next.0);
         for (start, end) in spans.filter_map(|span| Some((span.first()?.0, span.last()?.1))) {

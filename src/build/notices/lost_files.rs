@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::build::job::Job;
+use crate::commit::write::Job;
 use incx_storage::format::Input;
 
 /// For a batch, which leaves the rows of such files in the table. `name` selects the model.

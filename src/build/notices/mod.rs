@@ -12,10 +12,10 @@ use datafusion::common::ScalarValue;
 
 pub(crate) use self::lost_files::{check_files, check_files_in_full};
 pub(crate) use self::sql_change::{judge_sql, vouch};
-use super::job::Job;
 use crate::Result;
 use crate::analysis::instant;
 use crate::analysis::window::{Window, shown};
+use crate::commit::write::Job;
 use crate::engine::Planned;
 use incx_dbt::project::{Incremental, Strategy};
 

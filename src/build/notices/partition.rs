@@ -9,7 +9,7 @@ use super::late::tally;
 use crate::Result;
 use crate::analysis::window::Window;
 use crate::analysis::{Floor, instant};
-use crate::build::job::Job;
+use crate::commit::write::Job;
 use incx_dbt::project::{BatchSize, Grain, PartitionField, Partitioning};
 use incx_storage::time::is_date_or_timestamp;
 

@@ -1,8 +1,8 @@
 //! Editing an incremental model does not rebuild it, so a table keeps the hash of the SQL that its rows came from.
 
 use crate::analysis::label;
-use crate::build::job::Job;
 use crate::build::{Model, Pass};
+use crate::commit::write::Job;
 use incx_storage::format::{Basis, TableState};
 use incx_storage::store::Place;
 use incx_storage::table::Lake;

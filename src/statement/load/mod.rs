@@ -14,8 +14,8 @@ use itertools::Itertools;
 use regex::Regex;
 
 use crate::build::Built;
-use crate::build::incremental::adopt_columns;
-use crate::build::job::Job;
+use crate::build::materializations::increment::adopt_columns;
+use crate::commit::write::Job;
 use crate::dialect::parse_type;
 use crate::engine::{Engine, Progress, Scope};
 use crate::scan::{FileFormat, FileSet, Found, Source};

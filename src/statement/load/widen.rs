@@ -11,7 +11,7 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use crate::build::job::Job;
+use crate::commit::write::Job;
 use crate::engine::FormulaBinder;
 use crate::scan::text::{ChosenBy, Profile, Reading, Spelling};
 use crate::{Error, Result};

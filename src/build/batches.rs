@@ -2,16 +2,14 @@
 //!
 //! A commit also records which windows are complete, so the next run loads whatever failed or was missed.
 
-mod window;
-
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 
-pub(crate) use self::window::window_condition;
 use super::Built;
-use super::job::Job;
+pub(crate) use super::materializations::microbatch::window_condition;
 use super::model::{Attempts, Model, Pass};
 use super::notices::{check_files, judge_sql};
+use crate::commit::write::Job;
 use crate::{Error, ErrorKind, Result};
 use incx_dbt::project::{Incremental, Microbatch};
 use incx_storage::format::{CompleteWindows, Operation, RowCounts, Window};
@@ -185,7 +183,8 @@ impl Run<'_> {
             if pass.is_incremental { loaded(&self.job, self.batching) } else { CompleteWindows::default() };
         let job = &mut self.job;
         let query = model.contracted(job, query).await?;
-        let replacement = window::Replacement { config: self.config, batching: self.batching, window };
+        let replacement =
+            super::materializations::microbatch::Replacement { config: self.config, batching: self.batching, window };
         let strays = replacement.stage(job, &query, pass.is_incremental, self.has_strays).await?;
         if is_first && pass.is_incremental {
             check_files(job, model.label);

@@ -6,12 +6,13 @@ use arrow::datatypes::Schema;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 
-use super::batch::Batch;
-use super::config::{Plan, bind_strategy, describe};
-use super::job::Job;
-use super::schema_change::{Evolution, evolve, refuse_zone_casts};
-use super::{Model, Pass, notices, table, upsert};
+use super::strategy::{Plan, bind_strategy, describe};
+use super::{replace, upsert};
 use crate::analysis::RowWise;
+use crate::build::{Model, Pass, notices};
+use crate::commit::batch::Batch;
+use crate::commit::schema_change::{Evolution, evolve, refuse_zone_casts};
+use crate::commit::write::Job;
 use crate::engine::{FormulaBinder, Planned};
 use crate::write::{Clustering, Destination, Partitions, Rule, Stored, Upsert};
 use crate::{Error, Result};
@@ -54,7 +55,7 @@ pub async fn stage(job: &mut Job, model: &Model<'_>, config: &Incremental, pass:
         query = model.render(job, None, *pass)?;
         query = model.contracted(job, query).await?;
     }
-    table::stage_query(job, &query, &config.layout, Some(config)).await
+    replace::stage_query(job, &query, &config.layout, Some(config)).await
 }
 
 pub async fn stage_batch(

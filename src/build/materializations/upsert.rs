@@ -9,11 +9,11 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::{StreamExt, TryStreamExt};
 
-use super::batch::Batch;
-use super::job::Job;
-use super::remote;
 use crate::Result;
 use crate::analysis::{RowWise, under_projections};
+use crate::commit::batch::Batch;
+use crate::commit::remote;
+use crate::commit::write::Job;
 use crate::scan::{Batches, ScanFile};
 use crate::write::{Changes, Conform, Rule, Spool, Stored, Survey, Upsert};
 use incx_storage::format::{Bound, DataFile};

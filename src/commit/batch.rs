@@ -3,8 +3,8 @@
 use datafusion::logical_expr::LogicalPlan;
 use futures::{StreamExt, TryStreamExt};
 
-use super::job::Job;
 use super::remote;
+use super::write::Job;
 use crate::Result;
 use crate::scan::Batches;
 use crate::write::{Clustering, Conform, Destination, TableWriter, Tally};

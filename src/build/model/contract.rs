@@ -8,8 +8,8 @@ use arrow::util::pretty::pretty_format_batches;
 use datafusion::logical_expr::{ExprSchemable, ident};
 use itertools::Itertools;
 
-use super::job::Job;
 use super::outer::{INNER, around, quoted};
+use crate::commit::write::Job;
 use crate::engine::{FormulaBinder, Session};
 use crate::write::Checks;
 use crate::{Error, Result};

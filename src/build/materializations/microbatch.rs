@@ -5,11 +5,11 @@ use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 
-use crate::build::batch::Batch;
-use crate::build::config::one_partition;
-use crate::build::incremental::{adopt_columns, delete_partitions};
-use crate::build::job::Job;
-use crate::build::outer::{around, quoted};
+use super::increment::{adopt_columns, delete_partitions};
+use super::strategy::one_partition;
+use crate::build::model::outer::{around, quoted};
+use crate::commit::batch::Batch;
+use crate::commit::write::Job;
 use crate::engine::FormulaBinder;
 use crate::write::Destination;
 use crate::{Error, Result};

@@ -14,7 +14,7 @@ use super::Reason;
 use crate::Result;
 use crate::analysis::changes::{InputChange, InputChanges};
 use crate::analysis::scans;
-use crate::build::job::Job;
+use crate::commit::write::Job;
 use crate::scan::Dataset;
 use crate::write::Multiset;
 use incx_storage::format::{Input, Inputs};

@@ -17,8 +17,8 @@ use super::inputs::{Changes, in_memory};
 use crate::Result;
 use crate::analysis::any_node;
 use crate::analysis::changes::{Exact, Region, Totals, ranges};
-use crate::build::batch::Batch;
-use crate::build::job::Job;
+use crate::commit::batch::Batch;
+use crate::commit::write::Job;
 use crate::engine::runtime::with_room;
 use crate::scan::{Dataset, Formula, Pruner, ScanFile};
 use crate::write::{

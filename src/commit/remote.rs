@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 
-use super::job::Job;
+use super::write::Job;
 use crate::Result;
 use crate::write::{Destination, Key, Stored, Tally};
 use incx_storage::format::{DataFile, IndexRun};

@@ -4,13 +4,13 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use futures::StreamExt;
 
-use super::batch::{Batch, write_here};
-use super::config::{Plan, bind_strategy, describe};
-use super::current::{identity, identity_of_rows, is_current};
-use super::job::Job;
+use super::strategy::{Plan, bind_strategy, describe};
 use crate::Result;
 use crate::analysis::window::floors;
 use crate::analysis::{Identified, RowWise};
+use crate::build::model::inputs::{identity, identity_of_rows, is_current};
+use crate::commit::batch::{Batch, write_here};
+use crate::commit::write::Job;
 use crate::engine::FormulaBinder;
 use crate::write::{Conform, Destination, keys_are_distinct};
 use incx_dbt::project::{Incremental, Layout};

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 
-use super::dry_run::Rehearsal;
-use super::{Action, Built, LateRows, remote};
+use super::remote;
+use crate::build::dry_run::Rehearsal;
+use crate::build::{Action, Built, LateRows};
 use crate::engine::{Engine, Progress, Scope, Session};
 use crate::scan::{Dataset, FileCounts};
 use crate::write::{Checks, Clustering, Key, Stored, TableWriter, update_index};

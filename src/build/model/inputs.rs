@@ -5,8 +5,8 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::job::Job;
 use crate::Result;
+use crate::commit::write::Job;
 use crate::scan::Digest;
 
 /// A hash of everything but its inputs' rows that decides what a query puts in the job's table.

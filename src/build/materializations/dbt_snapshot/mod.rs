@@ -10,12 +10,12 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use self::queries::{Queries, unquoted};
-use super::config::{Plan, bind_strategy};
-use super::incremental::adopt_columns;
-use super::job::Job;
-use super::outer::quoted;
-use super::repeats::unsound_keys;
-use super::table;
+use super::increment::adopt_columns;
+use super::replace;
+use super::strategy::{Plan, bind_strategy};
+use crate::build::model::outer::quoted;
+use crate::build::model::unique_keys::unsound_keys;
+use crate::commit::write::Job;
 use crate::engine::FormulaBinder;
 use crate::write::{Conform, Keys, Spool, TableWriter, Upsert};
 use crate::{Error, Result};
@@ -72,7 +72,7 @@ async fn stage_versions(job: &mut Job, queries: &Queries<'_>, sent: &Schema) -> 
             .with_hint("keep one row for each key, for example with `qualify row_number() over (partition by ... order by ...) = 1`, and leave out NULL keys"));
     }
     let Some((_, stored)) = queries.stored else {
-        return table::stage_query(job, &queries.first_versions(), &config.layout, None).await;
+        return replace::stage_query(job, &queries.first_versions(), &config.layout, None).await;
     };
     if job.existing.as_ref().is_some_and(|table| table.state.origin.fingerprint != job.fingerprint()) {
         check_history(job, queries).await?;

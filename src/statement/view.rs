@@ -2,7 +2,7 @@
 
 use std::path::{Component, PathBuf};
 
-use super::job::Job;
+use crate::commit::write::Job;
 use crate::engine::{Scope, Session};
 use crate::{Error, Result};
 use incx_storage::format::{Definition, Operation, Query, View};

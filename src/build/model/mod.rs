@@ -1,8 +1,14 @@
 //! What every kind of build has in common: rendering, hooks, the contract, and trying again.
 
-use super::constraints::Constraints;
-use super::job::Job;
-use super::{Built, contract};
+pub(crate) mod constraints;
+pub(crate) mod contract;
+pub(crate) mod inputs;
+pub(crate) mod outer;
+pub(crate) mod unique_keys;
+
+use self::constraints::Constraints;
+use super::Built;
+use crate::commit::write::Job;
 use crate::engine::{Engine, Progress, Scope};
 use crate::statement::Connection;
 use crate::{Error, ErrorKind, Result};

@@ -12,9 +12,9 @@ use itertools::Itertools;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::job::Job;
-use super::model::Model;
-use super::repeats::unsound_keys;
+use super::Model;
+use super::unique_keys::unsound_keys;
+use crate::commit::write::Job;
 use crate::engine::FormulaBinder;
 use crate::scan::Dataset;
 use crate::write::Checks;

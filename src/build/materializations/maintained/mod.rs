@@ -12,11 +12,12 @@ use datafusion::logical_expr::LogicalPlan;
 
 pub(crate) use self::inputs::compare;
 use self::patch::Patch;
-use super::current::{identity, is_current};
-use super::job::Job;
-use super::{Action, table};
+use super::replace;
 use crate::analysis::Identified;
 use crate::analysis::changes::{InputChange, InputChanges, Totals};
+use crate::build::Action;
+use crate::build::model::inputs::{identity, is_current};
+use crate::commit::write::Job;
 use crate::engine::runtime::with_room;
 use crate::engine::{FormulaBinder, Session};
 use crate::scan::{Dataset, Digest};
@@ -146,7 +147,7 @@ async fn refresh(
         }
         Err(reason) => {
             (job.action, job.reason) = (Some(Action::Rebuilt), Some(reason));
-            table::stage_plan(job, plan, layout, None).await?
+            replace::stage_plan(job, plan, layout, None).await?
         }
     };
     job.computed = Some(Computed { query: String::new(), shape: Some(shape) });

@@ -3,10 +3,10 @@
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 
-use super::Built;
-use super::config::{Plan, bind_strategy};
-use super::incremental::{adopt_columns, stage_batch};
-use super::job::Job;
+use crate::build::Built;
+use crate::build::materializations::increment::{adopt_columns, stage_batch};
+use crate::build::materializations::strategy::{Plan, bind_strategy};
+use crate::commit::write::Job;
 use crate::engine::{Engine, Planned, Progress, Scope};
 use crate::{Error, Result};
 use incx_dbt::project::{Incremental, Layout, OnSchemaChange, Strategy};
