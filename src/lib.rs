@@ -32,7 +32,8 @@ pub mod cluster;
 pub use arrow;
 pub use datafusion;
 
-pub use build::{Action, Amount, Built, Forecast, InputPlan, LateRows, Obstacle};
+pub use build::{Amount, Forecast, InputPlan, Obstacle};
+pub use commit::{Action, Built, LateRows};
 pub use embed::{RowChanges, RowStream, Table, TableVersion, Write};
 pub use engine::{Engine, RelationKind, Scope};
 pub use export::{ExportOptions, Exported, RowFormat, RowWriter};

@@ -5,14 +5,15 @@
 use chrono::{DateTime, Utc};
 use itertools::Itertools;
 
-use super::Built;
-pub(crate) use super::materializations::microbatch::window_condition;
-use super::model::{Attempts, Model, Pass};
-use super::notices::{check_files, judge_sql};
-use crate::commit::write::Job;
+use super::decide::Content;
+use super::materializations::{Microbatch, complete_windows};
+use super::model::Model;
+use super::run::{commit, stage};
+use crate::commit::{Attempt, Built, Publish, TableWrite, retry};
+use crate::engine::Session;
 use crate::{Error, ErrorKind, Result};
-use incx_dbt::project::{Incremental, Microbatch};
-use incx_storage::format::{CompleteWindows, Operation, RowCounts, Window};
+use incx_dbt::project::{Incremental, Microbatch as Batching};
+use incx_storage::format::{CompleteWindows, RowCounts, Window};
 
 /// Which batches a run is asked for.
 pub(crate) struct Request<'a> {
@@ -38,38 +39,32 @@ pub(crate) struct Batches {
 
 pub(crate) async fn build_batches(
     model: &Model<'_>,
-    (config, batching): (&Incremental, &Microbatch),
+    config: (&Incremental, &Batching),
     request: &Request<'_>,
 ) -> Result<Batches> {
     let early_notices = model.run_alone(&model.hooks.before_begin).await?;
-    let attempts = Attempts::default();
-    let job = attempts.start(model).await?;
-    let mut run = Run { model, config, batching, request, attempts, job, has_strays: false };
-    let loaded = run.continues().then(|| loaded(&run.job, batching));
-    let replaced = model.base(&run.job).filter(|table| loaded.is_none() && table.state.live_rows() > 0);
+    let (session, write) = model.begin(Attempt::default()).await?;
+    let due = schedule(model, config, request, &write)?;
+    let windows = due.iter().map(|batch| batch.window).collect_vec();
+    let replaced = model.base(&write).filter(|table| !due[0].continues && table.state.live_rows() > 0);
     let replaced = replaced.map(|table| table.state.version);
-    let mut windows = choose_windows(batching, request, loaded.as_ref())?;
-    if model.is_empty_run() {
-        windows.drain(..windows.len().saturating_sub(1));
-    }
 
-    let mut batches = Batches::default();
-    for (at, &window) in windows.iter().enumerate() {
-        match run.load(Step { window, is_first: at == 0, is_last: at + 1 == windows.len() }).await {
+    let (mut run, mut batches) = (Run { next: Some((session, write)), is_filtered: false }, Batches::default());
+    for (at, batch) in due.into_iter().enumerate() {
+        match run.load(model, batch, request).await {
             Ok(built) => {
-                batches.successful.push(window);
+                batches.successful.push(batch.window);
                 batches.built = batches.built.take().into_iter().chain(built).reduce(sum);
             }
             Err(error) => {
-                let stops = at == 0 || error.kind() == ErrorKind::Cancelled;
-                batches.error.get_or_insert(error.context(format!("batch {}", batching.batch_size.id(window.0))));
-                let restarted = if stops { None } else { run.attempts.start(model).await.ok() };
-                let Some(job) = restarted else {
+                let stops = batch.is_first || error.kind() == ErrorKind::Cancelled;
+                batches.error.get_or_insert(error.context(format!("batch {}", batch.id())));
+                run.next = if stops { None } else { model.begin(Attempt::default()).await.ok() };
+                if run.next.is_none() {
                     batches.failed.extend(&windows[at..]);
                     break;
-                };
-                batches.failed.push(window);
-                run.job = job;
+                }
+                batches.failed.push(batch.window);
             }
         }
     }
@@ -90,15 +85,41 @@ pub(crate) async fn build_batches(
     Ok(batches)
 }
 
-/// The batches of a run, in order. `loaded` is absent when the table is built afresh.
-pub(crate) fn choose_windows(
-    batching: &Microbatch,
-    request: &Request,
-    loaded: Option<&CompleteWindows>,
-) -> Result<Vec<Window>> {
+/// The batches of a run, in order. There is at least one.
+pub fn schedule<'a>(
+    model: &Model<'_>,
+    (config, batching): (&'a Incremental, &'a Batching),
+    request: &Request<'_>,
+    write: &TableWrite,
+) -> Result<Vec<Microbatch<'a>>> {
+    let continues = continues(model, request, write);
+    let mut windows = due_windows(batching, request, continues.then(|| complete_windows(write, batching)))?;
+    if model.is_empty_run() {
+        windows.drain(..windows.len() - 1);
+    }
+    let batch = |(at, &window): (usize, &Window)| Microbatch {
+        config,
+        batching,
+        window,
+        is_first: at == 0,
+        is_last: at + 1 == windows.len(),
+        continues: continues || at > 0,
+        completes: window.1 <= request.now && !model.is_empty_run(),
+        is_filtered: false,
+    };
+    Ok(windows.iter().enumerate().map(batch).collect())
+}
+
+/// Whether a run adds to the table. A retry does, even of a full refresh.
+fn continues(model: &Model<'_>, request: &Request<'_>, write: &TableWrite) -> bool {
+    model.is_incremental(write) || (request.retry.is_some() && model.has_table(write))
+}
+
+/// `complete` is absent when the table is built afresh.
+fn due_windows(batching: &Batching, request: &Request, complete: Option<CompleteWindows>) -> Result<Vec<Window>> {
     let (size, begin) = (batching.batch_size, batching.batch_size.floor(batching.begin));
     let end = size.ceiling(request.now);
-    let windows = match (request.retry, request.range, loaded) {
+    let windows = match (request.retry, request.range, complete) {
         (Some(failed), _, Some(_)) => {
             let windows: Vec<_> = failed.iter().map(|&window| size.windows(window)).flatten_ok().try_collect()?;
             windows.into_iter().sorted().dedup().collect()
@@ -106,10 +127,10 @@ pub(crate) fn choose_windows(
         (_, Some(range), _) => size.windows(range)?,
         // A model that has not begun yet still gets its table.
         (.., None) => size.windows((begin, end.max(size.shift(begin, 1))))?,
-        (.., Some(loaded)) => {
+        (.., Some(complete)) => {
             let recent = size.shift(end, -1 - batching.lookback as i32);
             let all = size.windows((begin.min(recent), end))?;
-            all.into_iter().filter(|&window| window.0 >= recent || !loaded.covers(window)).collect()
+            all.into_iter().filter(|&window| window.0 >= recent || !complete.covers(window)).collect()
         }
     };
     if windows.is_empty() {
@@ -118,96 +139,46 @@ pub(crate) fn choose_windows(
     Ok(windows)
 }
 
-/// A table that another strategy filled is taken to be complete up to its last commit.
-pub(crate) fn loaded(job: &Job, batching: &Microbatch) -> CompleteWindows {
-    job.loaded.clone().unwrap_or_else(|| {
-        let (size, mut loaded) = (batching.batch_size, CompleteWindows::default());
-        let filled = job.existing.as_ref().filter(|table| table.state.live_rows() > 0);
-        let span = filled.map(|table| (size.floor(batching.begin), size.floor(table.state.time)));
-        span.into_iter().filter(|(start, end)| start < end).for_each(|span| loaded.add(span));
-        loaded
-    })
+struct Run {
+    /// The session goes on from batch to batch, so that inputs are listed and pinned once.
+    next: Option<(Session, TableWrite)>,
+    /// Set once a batch has given rows outside its window.
+    is_filtered: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Step {
-    window: Window,
-    is_first: bool,
-    is_last: bool,
-}
-
-struct Run<'a> {
-    model: &'a Model<'a>,
-    config: &'a Incremental,
-    batching: &'a Microbatch,
-    request: &'a Request<'a>,
-    attempts: Attempts,
-    /// It goes on from batch to batch, so that inputs are listed and pinned once.
-    job: Job,
-    /// Whether a batch has given rows outside its window.
-    has_strays: bool,
-}
-
-impl Run<'_> {
-    /// Whether the run adds to the table. A retry does, even of a full refresh.
-    fn continues(&self) -> bool {
-        self.model.is_incremental(&self.job) || (self.request.retry.is_some() && self.model.has_table(&self.job))
-    }
-
+impl Run {
     /// `None` if the batch changed nothing, in which case the next commit records it.
-    async fn load(&mut self, step: Step) -> Result<Option<Built>> {
-        loop {
-            let staged = self.model.connection.unless_cancelled(self.stage(step)).await;
-            if staged.is_ok() && !step.is_first && !step.is_last && self.is_idle() {
-                return Ok(None);
+    async fn load(&mut self, model: &Model<'_>, batch: Microbatch<'_>, request: &Request<'_>) -> Result<Option<Built>> {
+        let (mut carried, is_filtered) = (self.next.take(), self.is_filtered);
+        let (built, run) = retry(|attempt| {
+            let carried = carried.take();
+            async move {
+                let (mut session, mut write) = match carried {
+                    Some(carried) => carried,
+                    None => model.begin(attempt).await?,
+                };
+                let continues = !batch.is_first || continues(model, request, &write);
+                let content = Content::Batch(Microbatch { continues, is_filtered, ..batch });
+                let staged = model.connection.unless_cancelled(stage(model, content, &mut session, &mut write)).await;
+                let left_out = if let Ok(Publish::Done(executed)) = &staged { Some(executed.left_out) } else { None };
+                let is_filtered = is_filtered || left_out > Some(0);
+                if left_out.is_some() && !batch.is_first && !batch.is_last && is_idle(&write) {
+                    return Ok(Publish::Done((None, Run { next: Some((session, write)), is_filtered })));
+                }
+                let built = commit(&mut session, write, staged).await?;
+                let write = TableWrite::begin(&mut session, model.name).await?;
+                Ok(built.map(|built| (Some(built), Run { next: Some((session, write)), is_filtered })))
             }
-            let finished = self.job.commit(staged).await;
-            if let Some(built) = self.attempts.judge(self.model, finished).await? {
-                return Ok(Some(built));
-            }
-            self.job = self.attempts.start(self.model).await?;
-        }
+        })
+        .await?;
+        *self = run;
+        Ok(built)
     }
+}
 
-    fn is_idle(&self) -> bool {
-        let staged = self.job.transaction.snapshot().state;
-        self.job.rows == RowCounts::default()
-            && self.job.existing.as_ref().is_some_and(|table| table.state.definition == staged.definition)
-    }
-
-    async fn stage(&mut self, Step { window, is_first, is_last }: Step) -> Result<Operation> {
-        let model = self.model;
-        let mut pass = Pass { is_incremental: !is_first || self.continues(), window: Some(window) };
-        let query = model.begin(&mut self.job, if is_first { &model.hooks.before[..] } else { &[] }, &mut pass).await?;
-        let mut loaded =
-            if pass.is_incremental { loaded(&self.job, self.batching) } else { CompleteWindows::default() };
-        let job = &mut self.job;
-        let query = model.contracted(job, query).await?;
-        let replacement =
-            super::materializations::microbatch::Replacement { config: self.config, batching: self.batching, window };
-        let strays = replacement.stage(job, &query, pass.is_incremental, self.has_strays).await?;
-        if is_first && pass.is_incremental {
-            check_files(job, model.label);
-        }
-        if strays > 0 {
-            self.has_strays = true;
-            job.notices.push(format!(
-                "left out rows whose `{}` is NULL or outside their batch, first {strays} in batch {}; set `event_time` \
-                 on the inputs, so that each batch reads only its own rows",
-                self.batching.event_time,
-                self.batching.batch_size.id(window.0),
-            ));
-        }
-        if window.1 <= self.request.now && !model.is_empty_run() {
-            loaded.add(window);
-        } else {
-            loaded.remove(window);
-        }
-        job.loaded = Some(loaded);
-        judge_sql(job, model, pass).await;
-        model.end(job, if is_last { &model.hooks.after[..] } else { &[] }, pass).await?;
-        Ok(if pass.is_incremental { Operation::Overwrite } else { Operation::Replace })
-    }
+fn is_idle(write: &TableWrite) -> bool {
+    write.rows == RowCounts::default()
+        && write.base().is_some_and(|base| base.state.definition == write.state().definition)
 }
 
 /// Inputs stay pinned, so the later commit's counts of their files include the earlier one's.

@@ -3,60 +3,68 @@
 use datafusion::logical_expr::LogicalPlan;
 use futures::{StreamExt, TryStreamExt};
 
-use super::remote;
-use super::write::Job;
+use super::{Columns, TableWrite, write_remotely};
 use crate::Result;
+use crate::engine::Session;
 use crate::scan::Batches;
-use crate::write::{Clustering, Conform, Destination, TableWriter, Tally};
-use incx_storage::format::{DataFile, TableSchema};
+use crate::write::{Conform, Destination, TableWriter, Tally};
+use incx_storage::format::DataFile;
 
 pub struct Batch<'a> {
     pub plan: &'a LogicalPlan,
-    pub table: &'a TableSchema,
+    pub columns: &'a Columns,
     pub conform: Conform,
-    clustering: &'a Clustering,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(plan: &'a LogicalPlan, table: &'a TableSchema, clustering: &'a Clustering) -> Self {
-        Self { plan, table, conform: Conform::new(plan.schema().as_arrow(), table), clustering }
+    pub fn new(plan: &'a LogicalPlan, columns: &'a Columns) -> Self {
+        Self { plan, columns, conform: Conform::new(plan.schema().as_arrow(), &columns.schema) }
     }
 
-    /// The rows of the plan, or of a part of it, with the table's columns.
-    pub async fn rows(&self, job: &Job, plan: &LogicalPlan) -> Result<Batches> {
+    /// The rows of the batch's plan, or of a part of it, with the table's columns.
+    pub async fn rows(&self, session: &Session, plan: &LogicalPlan) -> Result<Batches> {
         let conform = self.conform.clone();
-        Ok(job.session.execute(plan).await?.map(move |batch| conform.apply(&batch?)).boxed())
+        Ok(session.execute(plan).await?.map(move |batch| conform.apply(&batch?)).boxed())
     }
 
-    pub fn writer(&self, job: &Job) -> TableWriter {
-        job.writer(self.table, self.clustering)
+    /// A destination that takes every row.
+    pub fn destination(&self, write: &TableWrite) -> Destination {
+        let (table, clustering) = (self.columns.schema.clone(), self.columns.clustering.clone());
+        Destination { table, clustering, checks: write.checks.clone(), ..Destination::default() }
     }
 
-    /// One that takes every row.
-    pub fn destination(&self, job: &Job) -> Destination {
-        let (table, clustering, checks) = (self.table.clone(), self.clustering.clone(), job.checks.clone());
-        Destination { table, clustering, checks, ..Destination::default() }
-    }
-
-    /// Writes the rows, on the cluster if there is one and the plan reads `least_rows`. They are not yet the table's.
-    pub async fn write(&self, job: &Job, destination: &Destination, least_rows: u64) -> Result<(Vec<DataFile>, Tally)> {
-        match remote::write(job, self.plan, destination, least_rows).await? {
+    /// Writes files that are not yet the table's: on the cluster, if there is one and the plan reads `least_rows`.
+    pub async fn write(
+        &self,
+        session: &Session,
+        write: &TableWrite,
+        destination: &Destination,
+        least_rows: u64,
+    ) -> Result<(Vec<DataFile>, Tally)> {
+        match write_remotely(session, write, self.plan, destination, least_rows).await? {
             Some(written) => Ok(written),
-            None => write_here(job, self.rows(job, self.plan).await?, destination).await,
+            None => {
+                write_rows(self.rows(session, self.plan).await?, write.writer(session, self.columns), destination).await
+            }
         }
     }
 
     /// Adds the rows to those that the table has.
-    pub async fn append(&self, job: &mut Job, destination: &Destination) -> Result<Tally> {
-        let (files, tally) = self.write(job, destination, job.session.engine.resources.tuning.cluster_rows).await?;
-        job.rows.inserted += job.add(files);
+    pub async fn append(&self, session: &Session, write: &mut TableWrite, destination: &Destination) -> Result<Tally> {
+        let least_rows = session.engine.resources.tuning.cluster_rows;
+        let (files, tally) = self.write(session, write, destination, least_rows).await?;
+        write.rows.inserted += write.add(files);
         Ok(tally)
     }
 }
 
-/// Writes rows that have the table's columns.
-pub async fn write_here(job: &Job, mut rows: Batches, destination: &Destination) -> Result<(Vec<DataFile>, Tally)> {
-    let (mut writer, mut tally) = (job.writer(&destination.table, &destination.clustering), Tally::default());
+/// Writes rows that have the table's columns, in this process.
+pub async fn write_rows(
+    mut rows: Batches,
+    mut writer: TableWriter,
+    destination: &Destination,
+) -> Result<(Vec<DataFile>, Tally)> {
+    let mut tally = Tally::default();
     while let Some(batch) = rows.try_next().await? {
         writer.write(destination.admit(batch, &mut tally)?).await?;
     }

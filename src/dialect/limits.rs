@@ -20,7 +20,7 @@ const MAX_DOUBLINGS: usize = 14;
 /// The most nodes of one expression, once aliases are written out.
 const MAX_EXPR_NODES: usize = 100_000;
 /// The most nodes of one plan, once CTEs and views are written out.
-const MAX_PLAN_NODES: usize = 20_000;
+pub(crate) const MAX_PLAN_NODES: usize = 20_000;
 
 /// Runs `work` on a stack that is enough for any recursion over `tokens` tokens. Only the pages touched cost anything.
 pub(super) fn with_stack<T>(tokens: usize, work: impl FnOnce() -> T) -> T {

@@ -37,4 +37,5 @@ pub(crate) use constant::evaluate_constant;
 pub(crate) use declared::defined_by;
 pub(crate) use functions::{start_of_unit, utc_date};
 pub(crate) use kernels::rounded_places;
+pub(crate) use limits::MAX_PLAN_NODES;
 pub(crate) use syntax::{Macro, Macros, TableRef, parse, parse_name, parse_type, words};

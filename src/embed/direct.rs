@@ -3,15 +3,13 @@
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
 
-use crate::build::Built;
-use crate::build::materializations::increment::{adopt_columns, stage_batch};
-use crate::build::materializations::strategy::{Plan, bind_strategy};
-use crate::commit::write::Job;
-use crate::engine::{Engine, Planned, Progress, Scope};
+use crate::build::{BoundStrategy, Increment};
+use crate::commit::{Built, Columns, TableWrite, begin, finish, retry};
+use crate::engine::{Engine, Progress, Scope, Session};
 use crate::{Error, Result};
 use incx_dbt::project::{Incremental, Layout, OnSchemaChange, Strategy};
 use incx_storage::format::{Definition, Operation, RelationName, TableSchema};
-use incx_storage::table::{MAX_ATTEMPTS, Snapshot, back_off, outraced};
+use incx_storage::table::Snapshot;
 
 /// One commit's worth of work.
 pub(crate) enum Direct<'a> {
@@ -24,43 +22,45 @@ pub(crate) enum Direct<'a> {
 
 impl Direct<'_> {
     pub async fn commit(&self, engine: &Engine, name: &RelationName) -> Result<Built> {
-        for attempt in 0..MAX_ATTEMPTS {
-            let mut job = Job::start(engine, &Scope::default(), name, "", Progress::default()).await?;
-            let staged = self.stage(&mut job).await;
-            if let Some(built) = job.finish(staged).await? {
-                return Ok(built);
-            }
-            back_off(attempt).await;
-        }
-        Err(outraced(name))
+        retry(|attempt| async move {
+            let (mut session, mut write) = begin(engine, &Scope::default(), name, Progress::default(), attempt).await?;
+            let staged = self.stage(&mut session, &mut write).await;
+            finish(&mut session, write, staged).await
+        })
+        .await
     }
 
-    async fn stage(&self, job: &mut Job) -> Result<Operation> {
+    async fn stage(&self, session: &mut Session, write: &mut TableWrite) -> Result<()> {
         match *self {
-            Self::Create(..) if job.existing.is_some() => {
-                Err(Error::query(format!("`{}` exists already", job.name())).with_hint("open it with `Engine::table`"))
+            Self::Create(..) if write.table().is_some() => {
+                let error = Error::query(format!("`{}` exists already", write.name()));
+                return Err(error.with_hint("open it with `Engine::table`"));
             }
             Self::Create(schema, layout) => {
-                adopt_columns(job, schema, &schema.arrow(), OnSchemaChange::Ignore, layout).await?;
-                Ok(Operation::Replace)
+                Columns::new(session, schema.clone(), &layout.cluster_by).await?.stage(session, write).await?;
+                write.record(session, Operation::Replace, "");
             }
             Self::Write(plan, strategy, rule) => {
-                let (stored, layout) = definition(job)?;
+                let (stored, layout) = definition(session, write)?;
                 if rule.is_none() {
                     check_names(&stored, &TableSchema::for_rows(plan.schema().as_arrow())?)?;
                 }
                 let (strategy, on_schema_change) = (strategy.clone(), rule.unwrap_or_default());
                 let config = Incremental { layout, strategy, on_schema_change, full_refresh: None };
-                stage_batch(job, &Planned { plan: plan.clone(), watermarks: Vec::new() }, &stored, &config).await
+                let mut notices = Vec::new();
+                let increment = Increment::decide(session, write, plan.clone(), &config, &mut notices).await?;
+                write.notices.extend(notices);
+                let operation = increment.stage(session, write).await?;
+                write.record(session, operation, "");
             }
             Self::Index(strategy) => {
-                let (stored, _) = definition(job)?;
-                if let Plan::Upsert { key, .. } = bind_strategy(&mut job.session, &stored, strategy).await? {
-                    job.index(&key).await?;
+                let (stored, _) = definition(session, write)?;
+                if let BoundStrategy::Upsert { key, .. } = BoundStrategy::new(session, &stored, strategy).await? {
+                    write.index(session, &key).await?;
                 }
-                Ok(job.keep())
             }
         }
+        Ok(())
     }
 }
 
@@ -75,10 +75,10 @@ pub(crate) fn columns_of<'a>(table: Option<&'a Snapshot>, name: &RelationName) -
     }
 }
 
-/// The job goes on in the dialect of the table's clustering.
-fn definition(job: &mut Job) -> Result<(TableSchema, Layout)> {
-    let (schema, state) = (columns_of(job.existing.as_ref(), job.name())?.clone(), job.transaction.snapshot().state);
-    job.session.scope.dialect = state.origin.dialect;
+/// The table's columns and layout. The session goes on in the dialect of the table's clustering.
+fn definition(session: &mut Session, write: &TableWrite) -> Result<(TableSchema, Layout)> {
+    let (schema, state) = (columns_of(write.table().as_ref(), write.name())?.clone(), write.state());
+    session.scope.dialect = state.origin.dialect;
     let cluster_by = match &state.definition {
         Definition::Table { cluster_by, .. } => cluster_by.clone(),
         _ => Vec::new(),

@@ -6,7 +6,7 @@ use arrow::datatypes::Schema;
 
 use super::direct::{Direct, columns_of};
 use super::{RowStream, TableVersion, Write, intake};
-use crate::build::Built;
+use crate::commit::Built;
 use crate::engine::runtime::roomy;
 use crate::{Engine, Result};
 use incx_dbt::project::Layout;

@@ -8,7 +8,8 @@ use itertools::Itertools;
 
 use super::task::Task;
 use super::{RunOptions, Runner};
-use crate::build::{Action, Forecast};
+use crate::build::Forecast;
+use crate::commit::Action;
 use crate::engine::Progress;
 use crate::{Error, Result};
 use incx_dbt::project::{Materialization, Node, NodeId, NodeKind};
@@ -47,7 +48,7 @@ impl Runner {
     }
 
     pub(super) async fn forecast(&self, id: NodeId, options: &Arc<RunOptions>) -> Result<Forecast> {
-        Task::new(self.clone(), id, options.clone(), Utc::now(), Progress::default()).rehearse().await
+        Task::new(self.clone(), id, options.clone(), Utc::now(), Progress::default()).dry_run().await
     }
 
     /// The nodes that a node reads, itself or through views and ephemeral models.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{NodeResult, Outcome, Runner};
-use crate::build::{Action, LateRows};
+use crate::commit::{Action, LateRows};
 use crate::{FileCounts, Result};
 use incx_storage::format::{RowCounts, envelope};
 use incx_storage::store::Place;

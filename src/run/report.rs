@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Window;
-use crate::build::Built;
+use crate::commit::Built;
 use crate::engine::Progress;
 use crate::scan::FileCounts;
 use crate::{Error, Result};

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::{NodeResult, OperationResult, Outcome};
-use crate::build::{Action, Built};
+use crate::commit::{Action, Built};
 use crate::{FileCounts, RowCounts};
 use incx_dbt::project::{Project, Verdict, timestamp};
 

@@ -29,7 +29,7 @@ impl Work<'_> {
         let rewrite = next.rewrite(name).filter(|_| !table.state.files.is_empty());
         let (full, Altered { schema, cluster_by, .. }) = (table.folder.name(), next);
         if alterations.iter().any(|alteration| matches!(alteration, Alteration::ClusterBy(_))) {
-            self.draft(full).await?.set_dialect(dialect);
+            self.write(full).await?.transaction.origin().dialect = dialect;
         }
         self.check_defaults(&schema).await?;
         let writer = self.writer(full, &schema, &cluster_by).await;
@@ -38,10 +38,10 @@ impl Work<'_> {
         if let Some(rewrite) = &rewrite {
             self.apply(rewrite, &table, &schema, writer).await?;
         }
-        let (draft, definition) = (self.draft(full).await?, Definition::Table { schema, cluster_by });
+        let (write, definition) = (self.write(full).await?, Definition::Table { schema, cluster_by });
         if rewrite.is_some() || definition != table.state.definition {
-            draft.transaction.define(definition);
-            draft.note(Operation::Alter, RowCounts::default());
+            write.transaction.define(definition);
+            write.note_statement(Operation::Alter, RowCounts::default());
             self.check_constraints(full).await?;
         }
         Ok(())

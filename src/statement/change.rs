@@ -36,10 +36,10 @@ impl Work<'_> {
             // As in Snowflake, a table that is truncated can load its files again.
             let forgets_loads = change.command == "TRUNCATE" && !table.state.loaded.is_empty();
             if forgets_loads {
-                self.draft(name).await?.transaction.set_loaded(Vec::new());
+                self.write(name).await?.transaction.set_loaded(Vec::new());
             }
             if rows != RowCounts::default() || forgets_loads {
-                self.draft(name).await?.note(change.operation, rows);
+                self.write(name).await?.note_statement(change.operation, rows);
             }
             Ok(())
         };
@@ -83,13 +83,13 @@ impl Work<'_> {
         }
         let (files, hidden, mut rows) = applier.finish().await?;
         (self.executed.table_files, self.executed.rows_written) = (dataset.counts(), rows.inserted + rows.updated);
-        let draft = self.draft(name).await?;
+        let write = self.write(name).await?;
         if change.clears && !table.state.files.is_empty() {
-            rows.deleted = draft.clear();
+            rows.deleted = write.clear();
         }
         if !hidden.is_empty() || !files.is_empty() {
-            draft.transaction.hide(hidden).await?;
-            draft.add(files);
+            write.transaction.hide(hidden).await?;
+            write.add(files);
         }
         Ok(rows)
     }

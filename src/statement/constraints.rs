@@ -10,7 +10,7 @@ use incx_storage::format::{Constraint, Dialect, RelationName};
 impl Work<'_> {
     /// Checks a table as it is staged. All its rows are read, in the columns that a constraint names.
     pub async fn check_constraints(&mut self, name: &RelationName) -> Result<()> {
-        let table = self.draft(name).await?.transaction.snapshot();
+        let table = self.write(name).await?.transaction.snapshot();
         let Some(schema) = table.state.schema().filter(|schema| !schema.constraints.is_empty()) else { return Ok(()) };
         self.session.catalog.pin(&table);
         let own = std::mem::replace(&mut self.session.scope.dialect, Dialect::DuckDb);

@@ -1,7 +1,6 @@
 //! `create table` and `create view`, and giving one table what another has.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Field;
@@ -12,14 +11,15 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::names::{check_kind, exists_already};
-use super::staged::{Home, lost_race};
-use super::view;
+use super::staged::Home;
+use super::view_definition;
 use super::work::Work;
+use crate::commit::TableWrite;
 use crate::dialect::statement::{ColumnDefinition, ColumnKind, Content, Create, IfExists, Name, Object, cast_columns};
 use crate::write::Conform;
 use crate::{Error, Result};
 use incx_storage::format::{
-    Copied, Definition, Dialect, Inputs, Operation, Origin, Query, RelationName, RowCounts, TableSchema,
+    Definition, Dialect, Inputs, Operation, Origin, Query, RelationName, RowCounts, TableSchema,
 };
 use incx_storage::table::Snapshot;
 
@@ -90,9 +90,7 @@ impl Work<'_> {
 
     async fn record_quoted(&mut self, name: &RelationName, text: &str) -> Result<()> {
         let quoted = self.quoted_columns(text);
-        let transaction = &mut self.draft(name).await?.transaction;
-        let state = transaction.snapshot().state;
-        transaction.record(Origin { quoted, ..state.origin.clone() }, state.inputs.clone());
+        self.write(name).await?.transaction.origin().quoted = quoted;
         Ok(())
     }
 
@@ -160,7 +158,7 @@ impl Work<'_> {
         dialect: Dialect,
         rows: Option<LogicalPlan>,
     ) -> Result<()> {
-        self.draft(name).await?.transaction.record(Origin { dialect, ..Origin::default() }, Inputs::default());
+        self.write(name).await?.transaction.record(Origin { dialect, ..Origin::default() }, Inputs::default());
         let mut writer = self.writer(name, &schema, &cluster_by).await?;
         if let Some(plan) = rows {
             let (mut rows, all) = (self.session.execute(&plan).await?, (0..schema.columns.len()).collect_vec());
@@ -172,12 +170,12 @@ impl Work<'_> {
         let files = writer.finish().await?;
         let inserted = files.iter().map(|file| file.rows).sum();
         (self.executed.rows_affected, self.executed.rows_written) = (inserted, inserted);
-        let draft = self.draft(name).await?;
-        let deleted = draft.clear();
-        draft.transaction.define(Definition::Table { schema, cluster_by });
-        draft.transaction.set_loaded(Vec::new());
-        draft.add(files);
-        draft.note(Operation::Replace, RowCounts { inserted, deleted, ..RowCounts::default() });
+        let write = self.write(name).await?;
+        let deleted = write.clear();
+        write.transaction.define(Definition::Table { schema, cluster_by });
+        write.transaction.set_loaded(Vec::new());
+        write.add(files);
+        write.note_statement(Operation::Replace, RowCounts { inserted, deleted, ..RowCounts::default() });
         self.check_constraints(name).await
     }
 
@@ -195,15 +193,15 @@ impl Work<'_> {
         if self.session.catalog.has_read_view(name) {
             return Err(Error::query(format!("the view `{name}` would read itself")));
         }
-        let definition = view::definition(&self.session, Query { sql, ctes: self.ctes.to_vec() })?;
+        let definition = view_definition(&self.session, Query { sql, ctes: self.ctes.to_vec() })?;
         self.define_view(name, definition).await
     }
 
     async fn define_view(&mut self, name: &RelationName, definition: Definition) -> Result<()> {
-        let draft = self.draft(name).await?;
-        let deleted = draft.clear();
-        draft.transaction.define(definition);
-        draft.note(Operation::View, RowCounts { deleted, ..RowCounts::default() });
+        let write = self.write(name).await?;
+        let deleted = write.clear();
+        write.transaction.define(definition);
+        write.note_statement(Operation::View, RowCounts { deleted, ..RowCounts::default() });
         Ok(())
     }
 
@@ -213,7 +211,8 @@ impl Work<'_> {
             return self.define_view(name, original.state.definition.clone()).await;
         };
         let source = original.folder.name();
-        let is_committed = self.staged.drafts.get(source).is_none_or(|draft| draft.started_from(original));
+        let is_base = |write: &TableWrite| write.base().is_some_and(|base| Arc::ptr_eq(&base.state, &original.state));
+        let is_committed = self.staged.writes.get(source).is_none_or(|(_, write)| is_base(write));
         if !is_committed || self.home(source) == Home::Temporary || self.home(name) == Home::Temporary {
             let rows = provider_as_source(Arc::new(self.session.catalog.table(source, original)));
             let rows = LogicalPlanBuilder::scan("original", rows, None)?.build()?;
@@ -221,16 +220,7 @@ impl Work<'_> {
                 .replace(name, schema.clone(), cluster_by.clone(), original.state.origin.dialect, Some(rows))
                 .await;
         }
-        let (draft, pinned) = (self.draft(name).await?, SystemTime::now());
-        let rows = draft
-            .transaction
-            .stage_clone(original)
-            .await?
-            .ok_or_else(|| lost_race(source).with_hint("run it again"))?;
-        let pinned = draft.copied.as_ref().map_or(pinned, |(_, earlier)| *earlier);
-        draft.copied = Some((Copied { table: source.clone(), version: original.state.version }, pinned));
-        draft.note(Operation::Clone, rows);
-        Ok(())
+        self.write(name).await?.clone_table(original).await
     }
 }
 

@@ -1,55 +1,47 @@
-//! A job lends its table to a connection, so that hooks and Jinja read the staged rows and join the job's commit.
+//! A build lends its write to a connection, so that hooks and Jinja read the staged rows and join the build's commit.
 
 use super::Connection;
-use super::staged::{Draft, Home};
 use crate::Result;
-use crate::commit::write::Job;
-use incx_storage::format::{Operation, Query};
+use crate::commit::TableWrite;
+use crate::engine::Session;
+use incx_storage::format::Query;
 
-impl Job {
-    /// Calls `work`, during which the connection's statements read the job's table as staged, and join its commit.
-    pub fn lend<T>(&mut self, connection: &Connection, work: impl FnOnce() -> T) -> T {
-        self.hand_over(connection);
+impl Connection {
+    /// Calls `work`, during which statements read the table as it is staged, and add to the write.
+    pub(crate) fn borrowing<T>(&self, session: &mut Session, write: &mut TableWrite, work: impl FnOnce() -> T) -> T {
+        self.borrow(session, write);
         let outcome = work();
-        self.take_back(connection);
+        self.give_back(session, write);
         outcome
     }
 
-    /// Runs a hook. Its statements on the job's own table join the job's commit, and others commit by themselves.
-    pub async fn run_hook(&mut self, connection: &Connection, hook: &Query) -> Result<()> {
-        self.hand_over(connection);
-        let notices = async {
-            let mut executed = connection.execute(hook).await?;
-            executed.drain().await.map(|()| executed.notices)
-        };
-        let notices = notices.await;
-        self.take_back(connection);
-        self.notices.extend(notices?);
+    /// Runs a hook. Its statements on the written table join that write, and others commit by themselves.
+    pub(crate) async fn run_hook(&self, session: &mut Session, write: &mut TableWrite, hook: &Query) -> Result<()> {
+        self.borrow(session, write);
+        let notices = self.run_to_end(hook).await;
+        self.give_back(session, write);
+        write.notices.extend(notices?);
         Ok(())
     }
 
-    fn hand_over(&self, connection: &Connection) {
-        let mut draft = Draft::resume(self.transaction.clone(), self.base.clone(), Home::Job);
-        draft.set_dialect(self.session.scope.dialect);
-        connection.shared.lock().lent = Some(draft);
+    fn borrow(&self, session: &Session, write: &TableWrite) {
+        let mut lent = write.clone();
+        lent.operation = None;
+        if lent.state().origin.dialect != session.scope.dialect {
+            lent.transaction.origin().dialect = session.scope.dialect;
+        }
+        self.shared.lock().lent = Some(lent);
     }
 
-    fn take_back(&mut self, connection: &Connection) {
-        let mut shared = connection.shared.lock();
-        let catalog = &mut self.session.catalog;
-        self.session.scope.time_zone = shared.scope.time_zone;
-        shared.temporary.values().for_each(|table| catalog.pin(table));
-        self.session.scope.namespace.clone_from(&shared.scope.namespace);
-        let Some(draft) = shared.lent.take() else { return };
-        let Some(operation) = draft.operation else { return };
-        let table = draft.transaction.snapshot();
-        catalog.pin(&table);
-        if matches!(operation, Operation::Replace | Operation::View | Operation::Drop | Operation::Clone) {
-            self.loaded.clone_from(&table.state.origin.complete_windows);
+    /// The build's session also learns of temporary tables, `use` and `set timezone`.
+    fn give_back(&self, session: &mut Session, write: &mut TableWrite) {
+        let mut shared = self.shared.lock();
+        session.scope.time_zone = shared.scope.time_zone;
+        session.scope.namespace.clone_from(&shared.scope.namespace);
+        shared.temporary.values().for_each(|table| session.catalog.pin(table));
+        if let Some(changed) = shared.lent.take().filter(|lent| lent.operation.is_some()) {
+            session.catalog.pin(&changed.transaction.snapshot());
+            *write = changed;
         }
-        self.existing = Some(table).filter(|table| !table.state.is_dropped());
-        (self.transaction, self.coverage) = (draft.transaction, None);
-        self.hook_rows += draft.rows;
-        self.written = (self.written.0 + draft.written.0, self.written.1 + draft.written.1);
     }
 }

@@ -1,7 +1,7 @@
 //! Statements, as hooks, macros and `incx query` send them.
 //!
-//! A statement only ever stages its writes, as one [`Draft`] for each table. They are published when it ends, or when
-//! its transaction does. The draft of a job's own table goes back to the job, and is part of the job's commit.
+//! A statement only ever stages its changes, as one [`TableWrite`] for each table. They are committed when it ends, or
+//! when its transaction does. The write to a table that is being built goes back to the build, and joins its commit.
 
 mod alter;
 mod apply;
@@ -15,7 +15,7 @@ mod namespaces;
 mod script;
 mod show;
 mod staged;
-pub(crate) mod view;
+mod view;
 mod work;
 
 use std::collections::{BTreeSet, HashMap};
@@ -28,8 +28,10 @@ use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
 pub use self::load::{LoadOptions, LoadReport, OnChange};
+pub(crate) use self::names::totals_table;
 pub use self::script::Script;
-use self::staged::Draft;
+pub(crate) use self::view::view_definition;
+use crate::commit::TableWrite;
 pub use crate::dialect::statement::StatementText;
 use crate::engine::runtime::roomy;
 use crate::engine::{Engine, Progress, RelationKind, Scope, Session};
@@ -55,8 +57,8 @@ struct Shared {
     temporary: HashMap<RelationName, Snapshot>,
     /// Where temporary tables are.
     folder: Option<TempDir>,
-    /// The table of the job whose hook or Jinja is running.
-    lent: Option<Draft>,
+    /// The write of the build whose hook or Jinja is running.
+    lent: Option<TableWrite>,
     is_read_only: bool,
 }
 
@@ -114,7 +116,7 @@ impl Connection {
         ran.map(|ran| ran.unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "the run was cancelled"))))
     }
 
-    /// Runs a hook that commits by itself, and gives its notices.
+    /// Runs statements for their effects, and gives its notices.
     pub(crate) async fn run_to_end(&self, query: &Query) -> Result<Vec<String>> {
         let run = async {
             let mut executed = self.execute(query).await?;
@@ -175,12 +177,12 @@ impl Connection {
         self.shared.lock().scope.clone()
     }
 
-    /// A session that sees the temporary tables, and a job's table as it is staged.
+    /// A session that sees the temporary tables, and a build's table as it is staged.
     fn session(&self) -> Session {
         let shared = self.shared.lock();
         let mut session = Session::new(&self.engine, &shared.scope, Progress::default());
         shared.temporary.values().for_each(|table| session.catalog.pin(table));
-        shared.lent.iter().for_each(|draft| session.catalog.pin(&draft.transaction.snapshot()));
+        shared.lent.iter().for_each(|write| session.catalog.pin(&write.transaction.snapshot()));
         session
     }
 }

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 
 use super::work::Work;
-use crate::build::materializations::maintained::totals_table;
 use crate::dialect::statement::{Name, Object};
 use crate::engine::RelationKind;
 use crate::{Error, Result};
@@ -13,6 +12,11 @@ use incx_storage::table::{Namespace, Snapshot};
 /// A project's defaults, for a scope that has none.
 const DATABASE: &str = "lake";
 pub const SCHEMA: &str = "main";
+
+/// The name of the table that holds a maintained model's totals.
+pub fn totals_table(model: &RelationName) -> RelationName {
+    RelationName::new(&model.database, "_incx_totals", format!("{}.{}", model.schema, model.name)).folded()
+}
 
 /// Fails unless a table or a view is the kind of object that a statement is for.
 pub fn check_kind(found: &Snapshot, wanted: Object) -> Result<()> {
@@ -66,7 +70,7 @@ impl Work<'_> {
 
     /// A maintained model's totals go with it.
     pub async fn drop_relation(&mut self, name: &RelationName) -> Result<()> {
-        let computed = self.draft(name).await?.transaction.snapshot().state.origin.computed.clone();
+        let computed = self.write(name).await?.state().origin.computed.clone();
         let totals = totals_table(name);
         if computed.is_some_and(|computed| computed.shape.is_some())
             && self.session.catalog.snapshot(&totals).await?.is_some()
@@ -77,10 +81,10 @@ impl Work<'_> {
     }
 
     async fn drop_one(&mut self, name: &RelationName) -> Result<()> {
-        let draft = self.draft(name).await?;
-        let deleted = draft.clear();
-        draft.transaction.drop_table();
-        draft.note(Operation::Drop, RowCounts { deleted, ..RowCounts::default() });
+        let write = self.write(name).await?;
+        let deleted = write.clear();
+        write.transaction.drop_table();
+        write.note_statement(Operation::Drop, RowCounts { deleted, ..RowCounts::default() });
         Ok(())
     }
 }

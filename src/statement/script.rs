@@ -1,13 +1,13 @@
 //! Statements in turn, and the transaction that they may have open.
 
-use super::staged::{Staged, lost_race};
+use super::staged::Staged;
 use super::work::Work;
 use super::{Connection, Executed};
+use crate::commit::{Attempt, Publish, lost_race, retry, unless_vacuumed};
 use crate::dialect::statement::{self, Statement, StatementText};
 use crate::engine::runtime::roomy;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 use incx_storage::format::{Cte, Dialect, Moment};
-use incx_storage::table::{MAX_ATTEMPTS, back_off, outraced};
 
 /// Runs statements one at a time, for a caller that wants each result or keeps a transaction open between them.
 ///
@@ -42,7 +42,7 @@ impl Script {
     /// Ends the script. True if that threw away the writes of a transaction that was still open.
     pub async fn close(mut self) -> bool {
         let Some(staged) = self.transaction.take() else { return false };
-        let had_writes = !staged.marks.is_empty() || staged.drafts.values().any(|draft| draft.operation.is_some());
+        let had_writes = staged.has_changes();
         staged.abandon().await;
         had_writes
     }
@@ -69,61 +69,45 @@ impl Script {
                 Statement::Rollback => self.roll_back().await?,
                 _ => {}
             }
-            let mut executed = self.attempt(&statement, text.sql, ctes).await?;
+            let (mut executed, staged) = retry(|attempt| self.attempt(&statement, text.sql, ctes, attempt)).await?;
+            self.transaction = staged;
             executed.notices.splice(..0, notices);
             Ok(executed)
         };
         roomy(outcome).await.map_err(|error| text.locate(error))
     }
 
-    async fn attempt(&mut self, statement: &Statement, sql: &str, ctes: &[Cte]) -> Result<Executed> {
-        let (mut little_memory, mut lost) = (false, 0);
-        loop {
-            let mut work = Work::new(&self.connection, self.transaction.clone().unwrap_or_default(), ctes, self.moment);
-            if little_memory {
-                work.session.plan_for_little_memory();
+    /// One attempt at a statement. Inside a transaction, it also gives all that the transaction has staged by then.
+    async fn attempt(
+        &self,
+        statement: &Statement,
+        sql: &str,
+        ctes: &[Cte],
+        attempt: Attempt,
+    ) -> Result<Publish<(Executed, Option<Staged>)>> {
+        let mut work = Work::new(&self.connection, self.transaction.clone().unwrap_or_default(), ctes, self.moment);
+        if attempt.has_little_memory {
+            work.session.plan_for_little_memory();
+        }
+        let outcome = work.run(statement, sql).await;
+        let Work { session, staged, .. } = work;
+        match outcome {
+            _ if self.transaction.is_some() => Ok(Publish::Done((outcome?, Some(staged)))),
+            Ok(mut executed) => {
+                Ok(staged.commit(&self.connection, &mut executed.notices).await?.map(|()| (executed, None)))
             }
-            let outcome = work.run(statement, sql).await;
-            let Work { session, staged, .. } = work;
-            let mut executed = match outcome {
-                Ok(executed) => executed,
-                Err(error) => {
-                    let is_alone = self.transaction.is_none();
-                    if is_alone {
-                        staged.abandon().await;
-                    }
-                    match error.kind() {
-                        ErrorKind::Memory if statement.writes() && !little_memory => little_memory = true,
-                        ErrorKind::Damaged
-                            if is_alone && lost < MAX_ATTEMPTS && session.catalog.is_outdated().await =>
-                        {
-                            lost += 1
-                        }
-                        _ => return Err(error),
-                    }
-                    continue;
-                }
-            };
-            if let Some(open) = &mut self.transaction {
-                *open = staged;
-                return Ok(executed);
+            Err(error) => {
+                staged.abandon().await;
+                unless_vacuumed(&session, error).await
             }
-            match staged.publish(&self.connection, &mut executed.notices).await? {
-                None => return Ok(executed),
-                Some(name) if lost == MAX_ATTEMPTS => return Err(outraced(&name)),
-                Some(_) => back_off(lost).await,
-            }
-            lost += 1;
         }
     }
 
-    /// Publishes the open transaction, if there is one.
+    /// Commits the open transaction, if there is one.
     pub(super) async fn commit(&mut self, notices: &mut Vec<String>) -> Result<()> {
         let Some(staged) = self.transaction.take() else { return Ok(()) };
-        match staged.publish(&self.connection, notices).await? {
-            Some(name) => Err(lost_race(&name).context("the transaction was rolled back").with_hint("run it again")),
-            None => Ok(()),
-        }
+        let Publish::LostRace(table) = staged.commit(&self.connection, notices).await? else { return Ok(()) };
+        Err(lost_race(&table).context("the transaction was rolled back").with_hint("run it again"))
     }
 
     async fn roll_back(&mut self) -> Result<()> {

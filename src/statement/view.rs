@@ -1,21 +1,13 @@
-//! `view`: the query is checked and stored, and reads nothing until someone reads it.
+//! A view's definition: its query, and all that gives the query's names their meaning.
 
 use std::path::{Component, PathBuf};
 
-use crate::commit::write::Job;
 use crate::engine::{Scope, Session};
 use crate::{Error, Result};
-use incx_storage::format::{Definition, Operation, Query, View};
-
-pub async fn stage(job: &mut Job, query: Query) -> Result<Operation> {
-    job.session.resolve(&query).await?;
-    job.clear();
-    job.transaction.define(definition(&job.session, query)?);
-    Ok(Operation::View)
-}
+use incx_storage::format::{Definition, Query, View};
 
 /// The view of a query that the session has resolved.
-pub fn definition(session: &Session, query: Query) -> Result<Definition> {
+pub fn view_definition(session: &Session, query: Query) -> Result<Definition> {
     let Scope { dialect, namespace, base_dir, .. } = session.scope.clone();
     let base_dir = std::path::absolute(base_dir.join(".")).map_err(|error| Error::storage(error.to_string()))?;
     let base_dir = session.catalog.used_base_dir.then(|| seen_from_lake(session, base_dir));

@@ -11,12 +11,13 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use uuid::Uuid;
 
-use super::staged::{Draft, Home, Staged};
+use super::staged::{Home, Staged};
 use super::{Connection, Executed};
+use crate::commit::{Columns, TableWrite};
 use crate::dialect::statement::{Object, Statement};
-use crate::engine::{FormulaBinder, Session};
+use crate::engine::Session;
 use crate::scan::adapt;
-use crate::write::{Clustering, TableWriter};
+use crate::write::TableWriter;
 use crate::{Error, Result, TimeZone};
 use incx_storage::format::{Cte, Moment, Query, RelationName, TableSchema};
 use incx_storage::store::{Access, Place};
@@ -37,9 +38,9 @@ impl<'a> Work<'a> {
         let mut session = connection.session();
         session.catalog.moment = moment;
         if let Some(lent) = &connection.shared.lock().lent {
-            staged.drafts.entry(lent.name()).or_insert_with(|| lent.clone());
+            staged.writes.entry(lent.name().clone()).or_insert_with(|| (Home::Build, lent.clone()));
         }
-        staged.drafts.values().for_each(|draft| session.catalog.pin(&draft.transaction.snapshot()));
+        staged.writes.values().for_each(|(_, write)| session.catalog.pin(&write.transaction.snapshot()));
         Self { connection, session, staged, ctes, executed: Executed::default() }
     }
 
@@ -112,19 +113,17 @@ impl<'a> Work<'a> {
 
     /// Where writes to a name go now.
     pub fn home(&self, name: &RelationName) -> Home {
-        match self.staged.drafts.get(name) {
-            Some(draft) => draft.home,
+        match self.staged.writes.get(name) {
+            Some((home, _)) => *home,
             None if self.connection.shared.lock().temporary.contains_key(name) => Home::Temporary,
             None => Home::Lake,
         }
     }
 
-    /// A table's draft, which starts from the version that the statement has read.
-    pub async fn draft(&mut self, name: &RelationName) -> Result<&mut Draft> {
-        let (head, home) = (self.session.catalog.head(name).await?, self.home(name));
-        let folder =
-            head.as_ref().map_or_else(|| self.session.engine.lake.folder(name), |head| Ok(head.folder.clone()))?;
-        Ok(self.staged.drafts.entry(name.clone()).or_insert_with(|| Draft::begin(folder, head, home)))
+    /// The write to a table, which starts from the version that the statement has read.
+    pub async fn write(&mut self, name: &RelationName) -> Result<&mut TableWrite> {
+        let empty = (self.home(name), TableWrite::begin(&mut self.session, name).await?);
+        Ok(&mut self.staged.writes.entry(name.clone()).or_insert(empty).1)
     }
 
     /// Makes the next writes to a name go to a temporary table, which hides any table of the lake.
@@ -132,7 +131,7 @@ impl<'a> Work<'a> {
         if self.home(name) == Home::Temporary {
             return Ok(());
         }
-        if self.staged.drafts.contains_key(name) {
+        if self.staged.writes.contains_key(name) {
             return Err(Error::query(format!("a temporary table cannot hide `{name}`, which is being written")));
         }
         let mut shared = self.connection.shared.lock();
@@ -142,24 +141,22 @@ impl<'a> Work<'a> {
             made.map_err(|error| Error::storage(format!("cannot make a folder for temporary tables: {error}")))?;
         let root = shared.folder.insert(made).path().join(Uuid::new_v4().to_string());
         let folder = Lake::new(Place::lake(&root.to_string_lossy(), Access::default())?).folder(name)?;
-        self.staged.drafts.insert(name.clone(), Draft::begin(folder, None, Home::Temporary));
+        self.staged.writes.insert(name.clone(), (Home::Temporary, TableWrite::new(folder, None)));
         Ok(())
     }
 
-    /// A writer of new files for a table whose draft has these columns and keys.
+    /// A writer of new files for a table that is to have these columns and keys.
     pub async fn writer(
         &mut self,
         name: &RelationName,
         schema: &TableSchema,
         cluster_by: &[String],
     ) -> Result<TableWriter> {
-        let table = self.draft(name).await?.transaction.snapshot();
-        let own = std::mem::replace(&mut self.session.scope.dialect, table.state.origin.dialect);
-        let clustering: Result<Clustering> =
-            async { FormulaBinder::new(&mut self.session, schema)?.clustering(cluster_by).await }.await;
+        let write = self.write(name).await?.clone();
+        let own = std::mem::replace(&mut self.session.scope.dialect, write.state().origin.dialect);
+        let columns = Columns::new(&mut self.session, schema.clone(), cluster_by).await;
         self.session.scope.dialect = own;
-        let (resources, progress) = (self.session.engine.resources.clone(), self.session.catalog.progress.clone());
-        Ok(TableWriter::new(table.folder, schema.clone(), clustering?, resources, progress))
+        Ok(write.writer(&self.session, &columns?))
     }
 }
 

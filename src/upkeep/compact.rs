@@ -11,9 +11,9 @@ use super::choose::{Choice, Policy};
 use crate::engine::{Engine, FormulaBinder, Progress, Scope, Session};
 use crate::scan::{Dataset, ParquetFile, ScanFile};
 use crate::write::{Clustering, TableWriter, days_of};
-use crate::{Error, ErrorKind, Result};
-use incx_storage::format::{DataFile, Definition, Operation, RelationName, RowCounts, TableSchema};
-use incx_storage::table::{MAX_ATTEMPTS, Publish, Snapshot, Transaction, outraced};
+use crate::{Error, Result};
+use incx_storage::format::{DataFile, Definition, Operation, RelationName, RowCounts};
+use incx_storage::table::{Publish, Snapshot, Transaction, retry};
 
 const FILES_OPENED_AT_ONCE: usize = 16;
 
@@ -28,40 +28,35 @@ pub struct Compacted {
     pub rows: u64,
 }
 
-pub enum Step {
-    Done(Box<Snapshot>, Compacted),
-    /// Nothing is worth doing.
-    Idle,
-    Outraced,
-}
-
 impl Engine {
     /// Merges all of a table's small files and rewrites its heavily deleted ones, in as many commits as it takes.
     pub async fn optimize(&self, table: &RelationName) -> Result<Compacted> {
-        let (mut policy, mut total, mut lost) = (Policy::on_demand(&self.resources.tuning), Compacted::default(), 0);
-        while let Some(snapshot) = self.lake.snapshot(table).await? {
-            match step(self, &snapshot, &policy).await? {
-                Step::Idle => break,
-                Step::Outraced if lost == MAX_ATTEMPTS => return Err(outraced(table)),
-                Step::Outraced => lost += 1,
-                Step::Done(after, more) => {
-                    policy.leave_new_files(&snapshot.state, &after.state);
-                    total.files_read += more.files_read;
-                    total.files_written += more.files_written;
-                    total.rows += more.rows;
-                }
-            }
+        let (mut policy, mut total) = (Policy::on_demand(&self.resources.tuning), Compacted::default());
+        while let Some((before, (after, more))) = retry(|_| self.next_step(table, &policy)).await? {
+            policy.leave_new_files(&before.state, &after.state);
+            total.files_read += more.files_read;
+            total.files_written += more.files_written;
+            total.rows += more.rows;
         }
         Ok(total)
     }
+
+    /// A step on the latest version of a table, with that version.
+    async fn next_step(&self, table: &RelationName, policy: &Policy) -> Result<Publish<Option<(Snapshot, Step)>>> {
+        let Some(before) = self.lake.snapshot(table).await? else { return Ok(Publish::Done(None)) };
+        Ok(step(self, &before, policy).await?.map(|step| Some(before).zip(step)))
+    }
 }
 
-/// At most one commit.
-pub async fn step(engine: &Engine, table: &Snapshot, policy: &Policy) -> Result<Step> {
-    let Definition::Table { schema, cluster_by } = &table.state.definition else { return Ok(Step::Idle) };
+/// The table after one commit of compaction, and what that commit did.
+type Step = (Snapshot, Compacted);
+
+/// Makes at most one commit. `None` if nothing is worth doing.
+pub async fn step(engine: &Engine, table: &Snapshot, policy: &Policy) -> Result<Publish<Option<Step>>> {
+    let Definition::Table { schema, cluster_by } = &table.state.definition else { return Ok(Publish::Done(None)) };
     // Most builds have nothing to do, and can tell without binding the clustering.
     if policy.choose(&table.state, &|_| false).is_empty() {
-        return Ok(Step::Idle);
+        return Ok(Publish::Done(None));
     }
     let scope = Scope { dialect: table.state.origin.dialect, ..Scope::default() };
     let mut session = Session::new(engine, &scope, Progress::default());
@@ -70,27 +65,22 @@ pub async fn step(engine: &Engine, table: &Snapshot, policy: &Policy) -> Result<
     let one_date = one_date_files(&dataset, &clustering)?;
     let chosen = policy.choose(&table.state, &|file| one_date.contains(&file.path));
     if chosen.is_empty() {
-        return Ok(Step::Idle);
+        return Ok(Publish::Done(None));
     }
 
     let mut transaction = Transaction::begin(table.folder.clone(), Some(table));
-    let writer = writer(engine, &transaction, schema, clustering);
+    let (folder, resources) = (transaction.folder().clone(), engine.resources.clone());
+    let writer = TableWriter::new(folder, schema.clone(), clustering, resources, Progress::default());
     match rewrite(&dataset, &chosen, writer, &mut transaction).await {
-        Ok(compacted) => Ok(match transaction.publish(Operation::Compact, RowCounts::default()).await? {
-            Publish::Done(after) => Step::Done(Box::new(after), compacted),
-            Publish::LostRace => Step::Outraced,
-        }),
+        Ok(compacted) => {
+            let published = transaction.publish(Operation::Compact, RowCounts::default()).await?;
+            Ok(published.map(|after| Some((after, compacted))))
+        }
         Err(error) => {
             transaction.abandon().await;
-            let lost_to_vacuum = error.kind() == ErrorKind::Damaged && table.has_been_vacuumed().await;
-            if lost_to_vacuum { Ok(Step::Outraced) } else { Err(error) }
+            table.unless_vacuumed(error).await
         }
     }
-}
-
-fn writer(engine: &Engine, transaction: &Transaction, schema: &TableSchema, clustering: Clustering) -> TableWriter {
-    let folder = transaction.snapshot().folder;
-    TableWriter::new(folder, schema.clone(), clustering, engine.resources.clone(), Progress::default())
 }
 
 /// The files of a table clustered by date that are not known to span several dates.

@@ -15,30 +15,33 @@ use crate::dialect::parse_name;
 use crate::engine::{Engine, Progress, Scope, Session};
 use crate::{ErrorKind, Result};
 use incx_storage::format::RelationName;
-use incx_storage::table::Snapshot;
 pub use incx_storage::table::Vacuumed;
+use incx_storage::table::{Publish, Snapshot};
 
-/// What a build did for its table after its own commit.
+/// What was done for a table after a write to it was committed.
 #[derive(Default)]
 pub(crate) struct Upkeep {
     pub files_compacted: u64,
-    /// The model's rows are committed, so these are only notices.
+    /// The write is committed, so these are only notices.
     pub failures: Vec<String>,
 }
 
-/// One bounded step each of compaction and expiry, for a table that a build took from `before` to `table`.
+/// One bounded step each of compaction and expiry, for a table that a commit took from `before` to `table`.
 /// Without `before`, nothing is compacted. Also gives the table after the last commit that was made.
-pub(crate) async fn after_build(engine: &Engine, before: Option<&Snapshot>, mut table: Snapshot) -> (Upkeep, Snapshot) {
+pub(crate) async fn after_commit(
+    engine: &Engine,
+    before: Option<&Snapshot>,
+    mut table: Snapshot,
+) -> (Upkeep, Snapshot) {
     let mut upkeep = Upkeep::default();
-
     if let Some(before) = before.filter(|_| engine.resources.tuning.compaction) {
         let policy = choose::Policy::after_build(&engine.resources.tuning, &before.state, &table.state);
         match compact::step(engine, &table, &policy).await {
-            Ok(compact::Step::Done(after, compacted)) => {
-                (table, upkeep.files_compacted) = (*after, compacted.files_read)
+            Ok(Publish::Done(Some((after, compacted)))) => {
+                (table, upkeep.files_compacted) = (after, compacted.files_read)
             }
-            Ok(compact::Step::Idle) => {}
-            Ok(compact::Step::Outraced) => return (upkeep, table),
+            Ok(Publish::Done(None)) => {}
+            Ok(Publish::LostRace(_)) => return (upkeep, table),
             Err(error) => upkeep.failures.push(format!("compaction failed, and changed no row: {}", error.message())),
         }
     }

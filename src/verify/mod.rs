@@ -26,15 +26,14 @@ pub use self::report::{DateDrift, DriftCounts, DriftedRow, DriftedValue, LeftOut
 use self::sides::{Reader, scan};
 use self::terms::{Declared, Terms};
 use self::trace::{CLOCK, NUMBERING, Trace};
-use crate::build::model::Attempts;
-use crate::build::{Model, Pass, around, quoted, window_condition};
-use crate::commit::write::Job;
-use crate::engine::{Progress, Recorded};
+use crate::build::{Model, Pass, around, quoted, reads_itself, vouch, window_condition};
+use crate::commit::{Publish, TableWrite, abandon, finish, retry};
+use crate::engine::{Progress, Recorded, Session};
 use crate::scan::Dataset;
 use crate::write::Day;
 use crate::{Error, Result};
 use incx_dbt::project::{Incremental, Layout, Strategy};
-use incx_storage::format::{Operation, Query, TableSchema, TableState};
+use incx_storage::format::{Query, TableSchema, TableState};
 
 /// What to compare, and what to do about drift.
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,41 +74,47 @@ pub(crate) fn clock_of(table: &TableState) -> DateTime<Utc> {
 }
 
 pub(crate) async fn verify(model: &Model<'_>, check: &Check<'_>) -> Result<Verification> {
-    let mut attempts = Attempts::default();
-    loop {
-        let (mut job, mut report) = (attempts.start(model).await?, Verification::default());
-        let staged = examine(&mut job, model, check, &mut report).boxed().await;
+    retry(|attempt| async move {
+        let ((mut session, mut write), mut report) = (model.begin(attempt).await?, Verification::default());
+        let staged = examine(&mut session, &mut write, model, check, &mut report).boxed().await;
         if let Ok(false) = staged {
-            job.transaction.abandon().await;
-            return Ok(report);
+            abandon(vec![write]).await;
+            return Ok(Publish::Done(report));
         }
-        if let Some(built) = attempts.judge(model, job.finish(staged.map(|_| Operation::Repair)).await).await? {
+        Ok(finish(&mut session, write, staged.map(drop)).await?.map(|built| {
             report.notes.extend(built.notices);
-            report.repaired =
-                Some(Repaired { version: built.version, rows: built.rows, bytes_written: built.bytes_written });
-            return Ok(report);
-        }
-    }
+            let repaired = Repaired { version: built.version, rows: built.rows, bytes_written: built.bytes_written };
+            Verification { repaired: Some(repaired), ..report }
+        }))
+    })
+    .await
 }
 
 /// Whether a repair has been staged.
-async fn examine(job: &mut Job, model: &Model<'_>, check: &Check<'_>, report: &mut Verification) -> Result<bool> {
-    let compared = Comparison::new(job, model, check, report).boxed().await?;
+async fn examine(
+    session: &mut Session,
+    write: &mut TableWrite,
+    model: &Model<'_>,
+    check: &Check<'_>,
+    report: &mut Verification,
+) -> Result<bool> {
+    let compared = Comparison::new(session, write, model, check, report).boxed().await?;
     let since = check.options.since.map(|date| date.to_epoch_days());
     if since.is_some() && compared.terms.date.is_none() {
         return Err(Error::query("`--since` needs a date for each row, and the model has none that is compared")
             .with_hint("make a date or a timestamp its first `cluster_by`, or its `event_time`"));
     }
-    let drift = compared.find(job, since, report).boxed().await?;
+    let drift = compared.find(session, since, report).boxed().await?;
     if since.is_none() && compared.has_all_columns && report.drift == DriftCounts::default() {
-        crate::build::notices::vouch(job, model).await;
+        vouch(model, write).await;
     }
     let fixable =
         drift.missing.rows + drift.changed[0].rows + if check.options.delete_extra { drift.extra.rows } else { 0 };
     if !check.options.repair || fixable == 0 {
         return Ok(false);
     }
-    report.refusal = Repair { model, check, compared: &compared, drift: &drift }.stage(job, report).boxed().await?;
+    report.refusal =
+        Repair { model, check, compared: &compared, drift: &drift }.stage(session, write, report).boxed().await?;
     Ok(report.refusal.is_none())
 }
 
@@ -124,16 +129,22 @@ struct Comparison {
 }
 
 impl Comparison {
-    async fn new(job: &mut Job, model: &Model<'_>, check: &Check<'_>, report: &mut Verification) -> Result<Self> {
+    async fn new(
+        session: &mut Session,
+        write: &mut TableWrite,
+        model: &Model<'_>,
+        check: &Check<'_>,
+        report: &mut Verification,
+    ) -> Result<Self> {
         let Some((table, schema)) =
-            model.base(job).and_then(|table| Some((table.clone(), table.state.schema()?.clone())))
+            model.base(write).and_then(|table| Some((table.clone(), table.state.schema()?.clone())))
         else {
             return Err(Error::query("the model has no table to verify").with_hint("build it first"));
         };
         let clock = clock_of(&table.state);
         report.version = table.state.version.0;
-        job.session.catalog.recorded = Some(Recorded::of(&table));
-        job.session.state.execution_props_mut().query_execution_start_time = Some(clock);
+        session.catalog.recorded = Some(Recorded::of(&table));
+        session.state.execution_props_mut().query_execution_start_time = Some(clock);
         let passes = match check.strategy() {
             Some(Strategy::Microbatch(batching)) => {
                 let (size, begin) = (batching.batch_size, batching.batch_size.floor(batching.begin));
@@ -143,42 +154,46 @@ impl Comparison {
             _ => vec![Pass::default()],
         };
         let (mut query, mut trace) = (Vec::new(), Trace::default());
-        model.run_hooks(job, &model.hooks.header, passes[0]).await?;
+        model.run_hooks(session, write, &model.hooks.header, passes[0]).await?;
         for &pass in &passes {
-            let rendered = model.render(job, None, pass)?;
-            let plan = resolve(job, model, check, (rendered, pass), &schema).await?;
+            let rendered = model.render(session, write, None, pass)?;
+            let contracted = model.contracted(session, rendered).await?;
+            write.checks = contracted.checks;
+            let plan = resolve(session, check, (contracted.query, pass), &schema).await?;
             if query.is_empty() {
                 trace = Trace::of(&plan);
             }
-            query.push(job.session.fold(plan).await?);
+            query.push(session.fold(plan).await?);
         }
         if let Some(render) = check.render_later {
-            let later = Trace::of(&resolve(job, model, check, (render(passes[0])?, passes[0]), &schema).await?);
+            let later = model.contracted(session, render(passes[0])?).await?.query;
+            let later = Trace::of(&resolve(session, check, (later, passes[0]), &schema).await?);
             let columns = trace.columns.iter_mut().zip(later.columns);
             columns
                 .filter(|(now, later)| now.constants != later.constants)
                 .for_each(|(now, _)| now.varies = Some(CLOCK));
         }
-        job.notices.clear();
-        if job.reads_itself() {
+        write.notices.clear();
+        if reads_itself(session, write) {
             report.notes.push("the query reads its own table even in a full refresh, and gets it as it is now".into());
         }
         let recorded = &table.state.origin.fingerprint;
         if !recorded.is_empty() && !recorded.starts_with(model.fingerprint) {
             report.notes.push("the model has changed since its last build, and its current SQL is used".into());
         }
-        report.notes.extend(job.session.catalog.recorded.iter().flat_map(|inputs| inputs.notes.clone()));
+        report.notes.extend(session.catalog.recorded.iter().flat_map(|inputs| inputs.notes.clone()));
         let dates = check.layout().cluster_by.first().map(String::as_str).into_iter().chain(check.event_time);
         let (declared, sent) =
             (Declared { strategy: check.strategy(), dates: dates.collect() }, query[0].schema().clone());
-        let terms = Terms::new(&mut job.session, &schema, (sent.as_arrow(), &trace), &declared, report).await?;
+        let terms = Terms::new(session, &schema, (sent.as_arrow(), &trace), &declared, report).await?;
         let has_all_columns = sent.fields().iter().all(|field| schema.position(field.name()).is_some());
-        let stored = Dataset::of_table(job.this(), &table, model.engine.resources.tuning.pruning, Progress::default());
+        let stored =
+            Dataset::of_table(write.this(), &table, model.engine.resources.tuning.pruning, Progress::default());
         Ok(Self { terms: Arc::new(terms), query, stored, trace, has_all_columns })
     }
 
-    async fn find(&self, job: &Job, since: Option<Day>, report: &mut Verification) -> Result<Drift> {
-        let reader = Reader { session: &job.session, terms: &self.terms };
+    async fn find(&self, session: &Session, since: Option<Day>, report: &mut Verification) -> Result<Drift> {
+        let reader = Reader { session, terms: &self.terms };
         let (plain, placed) = ([scan(self.stored.clone())?], [scan(self.stored.with_places())?]);
         let bounded = since.map(|since| [since..=Day::MAX]);
         let mut days = bounded.as_ref().map(|days| &days[..]);
@@ -187,7 +202,7 @@ impl Comparison {
         let (cells, rows) = Cells::of(reader, [&self.query, &plain], days, by_date).await?;
         [report.rows_expected, report.rows_stored] = rows;
         if cells.is_empty() {
-            return Ok(Drift::none(&job.session.engine.resources));
+            return Ok(Drift::none(&session.engine.resources));
         }
         let (ranges, cells) = (cells.ranges(), Arc::new(cells));
         let suspects = Arc::new({
@@ -279,16 +294,14 @@ impl Comparison {
 
 /// The plan of the rows that a full refresh would store in one pass.
 async fn resolve(
-    job: &mut Job,
-    model: &Model<'_>,
+    session: &mut Session,
     check: &Check<'_>,
     (query, pass): (Query, Pass),
     table: &TableSchema,
 ) -> Result<LogicalPlan> {
     const BATCH: &str = "dbt_internal_batch";
-    let query = model.contracted(job, query).await?;
-    let Some((window, time)) = pass.window.zip(check.event_time) else { return job.session.resolve(&query).await };
+    let Some((window, time)) = pass.window.zip(check.event_time) else { return session.resolve(&query).await };
     let time = table.position(time).map_or_else(|| time.to_owned(), |_| quoted(time));
     let inside = around(&query, BATCH, format!("select * from {BATCH} where {}", window_condition(&time, window)));
-    job.session.resolve(&inside).await.map_err(|error| error.at_sql(None).outside_ctes())
+    session.resolve(&inside).await.map_err(|error| error.at_sql(None).outside_ctes())
 }

@@ -13,14 +13,13 @@ use super::drift::{Drift, batches};
 use super::sides::{Reader, scan};
 use super::terms::Terms;
 use super::{Check, Comparison, Verification};
-use crate::build::model::unique_keys::unsound_keys;
-use crate::build::{Model, Pass};
-use crate::commit::write::Job;
+use crate::build::{Model, Pass, unsound_keys};
+use crate::commit::{Columns, TableWrite};
 use crate::engine::{FormulaBinder, Progress, Session};
 use crate::write::{Places, Update};
 use crate::{Error, Result};
 use incx_dbt::project::Strategy;
-use incx_storage::format::RowCounts;
+use incx_storage::format::{Operation, RowCounts};
 
 pub struct Repair<'a> {
     pub model: &'a Model<'a>,
@@ -31,49 +30,55 @@ pub struct Repair<'a> {
 
 impl Repair<'_> {
     /// Gives the reason if it must not be committed.
-    pub async fn stage(&self, job: &mut Job, report: &Verification) -> Result<Option<Error>> {
-        if let Some(refusal) = self.refusal(job, report).await? {
+    pub async fn stage(
+        &self,
+        session: &mut Session,
+        write: &mut TableWrite,
+        report: &Verification,
+    ) -> Result<Option<Error>> {
+        if let Some(refusal) = self.refusal(session, report).await? {
             return Ok(Some(refusal));
         }
         let (options, terms) = (self.check.options, &self.compared.terms);
-        let is_behind = job.session.catalog.recorded.as_ref().is_some_and(|inputs| inputs.is_behind);
+        let is_behind = session.catalog.recorded.as_ref().is_some_and(|inputs| inputs.is_behind);
         let has_watermark = self.check.strategy().is_some_and(|strategy| !matches!(strategy, Strategy::Microbatch(_)));
         let mut next = Session::new(self.model.engine, &self.model.scope, Progress::default());
         let before = match has_watermark && (is_behind || options.since.is_some()) {
-            true => Some(self.next_batch(job, &mut next).await?),
+            true => Some(self.next_batch(session, write, &mut next).await?),
             false => None,
         };
-        self.write(job).await?;
+        self.write(session, write).await?;
         if let Some(before) = before {
-            let after = self.next_batch(job, &mut next).await?;
+            let after = self.next_batch(session, write, &mut next).await?;
             let reader = Reader { session: &next, terms };
-            if before != after && would_lose(reader, before, [after, scan(job.stored().dataset)?]).await? {
+            if before != after && would_lose(reader, before, [after, scan(write.stored(session).dataset)?]).await? {
                 let error = Error::data("a repair would move the watermark past rows that have not been loaded");
                 return Ok(Some(error.with_hint("build the model first, and then repair it")));
             }
         }
         if let Some(key) = &terms.indexed {
-            job.index(key).await?;
+            write.index(session, key).await?;
         }
-        self.model.end(job, &[], Pass::default()).await?;
+        self.model.end(session, write, &[], Pass::default()).await?;
         let is_whole =
-            options.since.is_none() && job.rows.deleted == report.drift.extra && self.compared.has_all_columns;
-        if let Some(table) = job.existing.as_ref().filter(|_| !is_whole) {
-            job.fingerprint.clone_from(&table.state.origin.fingerprint);
-        } else if let Some((basis, sql)) = job.basis.as_mut().zip(self.model.sql_hash.as_ref()) {
+            options.since.is_none() && write.rows.deleted == report.drift.extra && self.compared.has_all_columns;
+        let origin = write.transaction.origin();
+        if let Some((basis, sql)) = origin.basis.as_mut().zip(self.model.sql_hash.as_ref()).filter(|_| is_whole) {
             basis.sql.clone_from(sql);
         }
+        let fingerprint = if is_whole { self.model.recorded_fingerprint() } else { origin.fingerprint.clone() };
+        write.record(session, Operation::Repair, &fingerprint);
         Ok(None)
     }
 
-    async fn refusal(&self, job: &mut Job, report: &Verification) -> Result<Option<Error>> {
+    async fn refusal(&self, session: &mut Session, report: &Verification) -> Result<Option<Error>> {
         let (options, terms) = (self.check.options, &self.compared.terms);
         let refuse = |message: &str, hint: &str| Ok(Some(Error::data(message).with_hint(hint)));
         if let Some(hook) = self.check.rewriting_hook {
             let message = format!("a repair would undo what the post-hook `{hook}` does to the rows");
             return refuse(&message, "move that change into the query, or rebuild the model with `--full-refresh`");
         }
-        if let Some(keys) = self.repeated_keys(job).await? {
+        if let Some(keys) = self.repeated_keys(session).await? {
             let message = format!("a full refresh would repeat the `unique_key` of this merge: {keys}");
             return refuse(&message, "keep one row for each key, for example with `qualify row_number() ... = 1`");
         }
@@ -84,7 +89,7 @@ impl Repair<'_> {
                 "add `--delete-extra`, with `--since` to spare older rows",
             );
         }
-        let inputs = job.session.catalog.recorded.as_ref();
+        let inputs = session.catalog.recorded.as_ref();
         if options.delete_extra && report.drift.extra > 0 && inputs.is_some_and(|inputs| inputs.has_replaced_files) {
             return refuse(
                 "source files have both changed and landed since the last build, so the extra rows may only have moved",
@@ -94,28 +99,27 @@ impl Repair<'_> {
         Ok(None)
     }
 
-    async fn repeated_keys(&self, job: &mut Job) -> Result<Option<String>> {
+    async fn repeated_keys(&self, session: &mut Session) -> Result<Option<String>> {
         let Comparison { terms, query, .. } = self.compared;
         let (Some(Strategy::Merge(matching, _)), Some(_), [plan]) = (self.check.strategy(), &terms.key, &query[..])
         else {
             return Ok(None);
         };
-        let (mut binder, mut bound) = (FormulaBinder::new(&mut job.session, &terms.table)?, Vec::new());
+        let (mut binder, mut bound) = (FormulaBinder::new(session, &terms.table)?, Vec::new());
         for text in &matching.key {
             bound.extend(binder.expressions("unique_key", text).await?);
         }
-        let reader = Reader { session: &job.session, terms };
+        let reader = Reader { session, terms };
         let parts = bound.into_iter().map(|part| reader.over(plan, part)).collect::<Result<Vec<_>>>()?;
         let has_key = parts.iter().cloned().map(Expr::is_not_null).reduce(Expr::or).unwrap_or(lit(true));
         let named = parts.into_iter().enumerate().map(|(at, part)| part.alias(format!("key_{at}")));
-        unsound_keys(&job.session, LogicalPlanBuilder::from(plan.clone()).filter(has_key)?.project(named)?).await
+        unsound_keys(session, LogicalPlanBuilder::from(plan.clone()).filter(has_key)?.project(named)?).await
     }
 
-    async fn write(&self, job: &mut Job) -> Result<()> {
+    async fn write(&self, session: &mut Session, write: &mut TableWrite) -> Result<()> {
         let (Comparison { terms, stored, .. }, drift) = (self.compared, self.drift);
-        let clustering =
-            FormulaBinder::new(&mut job.session, &terms.table)?.clustering(&self.check.layout().cluster_by).await?;
-        let (mut writer, width) = (job.writer(&terms.table, &clustering), terms.table.columns.len());
+        let columns = Columns::new(session, terms.table.clone(), &self.check.layout().cluster_by).await?;
+        let (mut writer, width) = (write.writer(session, &columns), terms.table.columns.len());
         let (update, mut places) = (Update::keeping(&terms.kept, terms.table.arrow()), Places::none(stored));
         let mut hide = |rows: &RecordBatch| _ = places.insert(rows.column(width).as_primitive::<Int64Type>().values());
         for rows in batches(&drift.missing) {
@@ -127,23 +131,28 @@ impl Repair<'_> {
             writer.write(update.apply(&old, &new)?).await?;
         }
         let (inserted, updated) = (drift.missing.rows as u64, drift.changed[0].rows as u64);
-        job.rows = RowCounts { inserted, updated, ..RowCounts::default() };
+        write.rows = RowCounts { inserted, updated, ..RowCounts::default() };
         if self.check.options.delete_extra {
             batches(&drift.extra).try_for_each(|rows| rows.map(|rows| hide(&rows)))?;
-            job.rows.deleted = drift.extra.rows as u64;
+            write.rows.deleted = drift.extra.rows as u64;
         }
         let hidden = places.by_path(stored);
-        job.transaction.hide(hidden).await?;
-        job.add(writer.finish().await?);
+        write.transaction.hide(hidden).await?;
+        write.add(writer.finish().await?);
         Ok(())
     }
 
     /// What the next build would select from today's inputs, were the table as it is staged.
-    async fn next_batch(&self, job: &mut Job, session: &mut Session) -> Result<LogicalPlan> {
-        let query = self.model.render(job, None, Pass { is_incremental: true, window: None })?;
-        session.catalog.pin(&job.transaction.snapshot());
-        let resolved = session.resolve(&query).await?;
-        session.fold(resolved).await
+    async fn next_batch(
+        &self,
+        session: &mut Session,
+        write: &mut TableWrite,
+        next: &mut Session,
+    ) -> Result<LogicalPlan> {
+        let query = self.model.render(session, write, None, Pass { is_incremental: true, window: None })?;
+        next.catalog.pin(&write.transaction.snapshot());
+        let resolved = next.resolve(&query).await?;
+        next.fold(resolved).await
     }
 }
 

@@ -8,7 +8,7 @@ use datafusion::logical_expr::Expr;
 use super::report::{LeftOut, Verification};
 use super::trace::Trace;
 use crate::Result;
-use crate::build::materializations::strategy::{Plan, bind_strategy};
+use crate::build::BoundStrategy;
 use crate::engine::{FormulaBinder, Session};
 use crate::scan::Formula;
 use crate::write::{Conform, Day, Key, Keys, Rule, days_of, whole_rows};
@@ -67,9 +67,9 @@ impl Terms {
     ) -> Result<Self> {
         let (indexed, not_updated) = match declared.strategy {
             Some(strategy @ (Strategy::Merge(..) | Strategy::DeleteInsert(_))) => {
-                match bind_strategy(session, table, strategy).await? {
-                    Plan::Upsert { key, rule: Rule::Merge { kept }, .. } => (Some(key), kept),
-                    Plan::Upsert { key, .. } => (Some(key), Vec::new()),
+                match BoundStrategy::new(session, table, strategy).await? {
+                    BoundStrategy::Upsert { key, rule: Rule::Merge { kept }, .. } => (Some(key), kept),
+                    BoundStrategy::Upsert { key, .. } => (Some(key), Vec::new()),
                     _ => (None, Vec::new()),
                 }
             }

@@ -8,11 +8,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, not};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::Rehearsal;
 use crate::Result;
 use crate::analysis::scans;
 use crate::analysis::window::conditions;
-use crate::commit::write::Job;
+use crate::build::materializations::Reads;
 use crate::engine::Session;
 use crate::scan::{Dataset, Pruner, ScanFile, is_monotone};
 
@@ -76,14 +75,15 @@ impl fmt::Display for Obstacle {
     }
 }
 
-pub fn survey(job: &Job, rehearsal: &Rehearsal, is_batch: bool) -> Result<Vec<InputPlan>> {
-    let (session, this, mut inputs) = (&job.session, job.this(), Vec::new());
+/// `this` is the table that is built.
+pub fn survey(session: &Session, this: &str, reads: &Reads, is_batch: bool) -> Result<Vec<InputPlan>> {
+    let mut inputs = Vec::new();
     for input in session.catalog.datasets().sorted_by_key(|input| &input.name) {
-        let (read, filters) = opened(session, &rehearsal.plans, input)?;
+        let (read, filters) = opened(session, &reads.plans, input)?;
         if input.name == this && filters.is_empty() {
             continue;
         }
-        let (mut skipped, _) = opened(session, rehearsal.skipped.as_slice(), input)?;
+        let (mut skipped, _) = opened(session, reads.skipped.as_slice(), input)?;
         skipped.retain(|path, _| !read.contains_key(path));
         let all: HashMap<_, _> = input.files.iter().map(|file| (file.path(), file.size())).collect();
         let rest = all.iter().filter(|(path, _)| !read.contains_key(*path) && !skipped.contains_key(*path));

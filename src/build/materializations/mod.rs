@@ -1,9 +1,33 @@
-//! The materializations.
+//! Each way to fill a table is a value: `decide` makes it and writes nothing, and `stage` carries it out.
 
-pub(crate) mod dbt_snapshot;
-pub(crate) mod increment;
-pub(crate) mod maintained;
-pub(crate) mod microbatch;
-pub(crate) mod replace;
-pub(crate) mod strategy;
-pub(crate) mod upsert;
+mod dbt_snapshot;
+mod increment;
+mod maintained;
+mod microbatch;
+mod replace;
+mod seed;
+mod strategy;
+mod upsert;
+
+use datafusion::logical_expr::LogicalPlan;
+
+pub use self::dbt_snapshot::History;
+pub use self::increment::Increment;
+pub use self::maintained::{Maintenance, is_maintainable};
+pub use self::microbatch::{Microbatch, WindowReplacement, complete_windows, window_condition};
+pub use self::replace::Replacement;
+pub use self::seed::{Rows, Seed};
+pub use self::strategy::BoundStrategy;
+
+/// The optimised queries that staging a value runs.
+pub struct Reads {
+    pub plans: Vec<LogicalPlan>,
+    /// The part of the node's query that is not run, since it is over input files whose rows are stored.
+    pub skipped: Option<LogicalPlan>,
+}
+
+impl Reads {
+    pub fn of<'a>(plans: impl IntoIterator<Item = &'a LogicalPlan>) -> Self {
+        Self { plans: plans.into_iter().cloned().collect(), skipped: None }
+    }
+}

@@ -2,9 +2,10 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit, when};
 use itertools::Itertools;
 
+use crate::analysis::RowWise;
 use crate::dialect::start_of_unit;
 use crate::engine::{FormulaBinder, Session};
 use crate::scan::Digest;
@@ -15,39 +16,47 @@ use incx_storage::format::TableSchema;
 use incx_storage::time::{Kind, is_date_or_timestamp, with_nanos};
 
 /// How a batch is applied.
-pub enum Plan {
+pub enum BoundStrategy {
     Append,
     Upsert { key: Key, rule: Rule, null_keys: NullKeys, predicates: Option<Predicates> },
     Overwrite(Partitions),
     OverwriteAll,
 }
 
-/// All that decides how an upsert stores a query's rows.
-pub fn describe(config: &Incremental, key: &Key) -> Digest {
-    Digest::of(&(&config.strategy, config.on_schema_change, &key.identity))
-}
-
-pub async fn bind_strategy(session: &mut Session, table: &TableSchema, strategy: &Strategy) -> Result<Plan> {
-    let binder = &mut FormulaBinder::new(session, table)?;
-    match strategy {
-        Strategy::Append => Ok(Plan::Append),
-        Strategy::DeleteInsert(matching) => bind_upsert(binder, matching, Rule::DeleteInsert).await,
-        Strategy::Merge(matching, update) => {
-            bind_upsert(binder, matching, Rule::Merge { kept: kept_columns(table, update)? }).await
+impl BoundStrategy {
+    pub async fn new(session: &mut Session, table: &TableSchema, strategy: &Strategy) -> Result<Self> {
+        let binder = &mut FormulaBinder::new(session, table)?;
+        match strategy {
+            Strategy::Append => Ok(Self::Append),
+            Strategy::DeleteInsert(matching) => bind_upsert(binder, matching, Rule::DeleteInsert).await,
+            Strategy::Merge(matching, update) => {
+                bind_upsert(binder, matching, Rule::Merge { kept: kept_columns(table, update)? }).await
+            }
+            Strategy::Overwrite(partitioning) if partitioning.fields.is_empty() => Ok(Self::OverwriteAll),
+            Strategy::Overwrite(partitioning) => bind_partitions(binder, partitioning).await.map(Self::Overwrite),
+            Strategy::Microbatch(_) => Err(Error::internal("a microbatch model is built a window at a time")),
         }
-        Strategy::Overwrite(partitioning) if partitioning.fields.is_empty() => Ok(Plan::OverwriteAll),
-        Strategy::Overwrite(partitioning) => bind_partitions(binder, partitioning).await.map(Plan::Overwrite),
-        Strategy::Microbatch(_) => Err(Error::internal("a microbatch model is built a window at a time")),
+    }
+
+    /// Set if each input row alone decides what an upsert stores for it.
+    pub(super) fn row_wise(&self, plan: &LogicalPlan, config: &Incremental) -> Option<RowWise> {
+        let Self::Upsert { key, predicates: None, .. } = self else { return None };
+        RowWise::of(plan, Digest::of(&(&config.strategy, config.on_schema_change, &key.identity)))
     }
 }
 
-async fn bind_upsert(binder: &mut FormulaBinder<'_>, matching: &Matching, rule: Rule) -> Result<Plan> {
+async fn bind_upsert(binder: &mut FormulaBinder<'_>, matching: &Matching, rule: Rule) -> Result<BoundStrategy> {
     let mut parts = Vec::new();
     for text in &matching.key {
         parts.extend(binder.expressions("unique_key", text).await?);
     }
     let predicates = binder.predicates(&matching.predicates, matches!(rule, Rule::Merge { .. })).await?;
-    Ok(Plan::Upsert { key: key(binder, "unique_key", parts)?, rule, null_keys: matching.null_keys, predicates })
+    Ok(BoundStrategy::Upsert {
+        key: key(binder, "unique_key", parts)?,
+        rule,
+        null_keys: matching.null_keys,
+        predicates,
+    })
 }
 
 fn key(binder: &FormulaBinder<'_>, config: &str, parts: Vec<Expr>) -> Result<Key> {

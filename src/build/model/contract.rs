@@ -9,7 +9,6 @@ use datafusion::logical_expr::{ExprSchemable, ident};
 use itertools::Itertools;
 
 use super::outer::{INNER, around, quoted};
-use crate::commit::write::Job;
 use crate::engine::{FormulaBinder, Session};
 use crate::write::Checks;
 use crate::{Error, Result};
@@ -17,20 +16,29 @@ use incx_dbt::project::Contract;
 use incx_storage::format::{ColumnType, Dialect, Query, TableSchema, find_name};
 use incx_storage::time::with_nanos;
 
-/// Checks the query's columns, and gives it the contract's order and exact types.
-pub async fn enforce(job: &mut Job, contract: &Contract, query: Query) -> Result<Query> {
-    let (sent, promised) = check_columns(&mut job.session, contract, &query).await?;
-    job.checks = bind_checks(&mut job.session, contract, &promised).await?.map(Arc::new);
-    let (mut select, mut is_exact) = (Vec::new(), true);
+/// A query with its contract's column order and exact types.
+pub struct Contracted {
+    pub query: Query,
+    /// The constraints on each of its rows.
+    pub checks: Option<Arc<Checks>>,
+    pub notices: Vec<String>,
+}
+
+pub async fn enforce(session: &mut Session, contract: &Contract, query: Query) -> Result<Contracted> {
+    let (sent, promised) = check_columns(session, contract, &query).await?;
+    let checks = bind_checks(session, contract, &promised).await?.map(Arc::new);
+    let (mut select, mut notices, mut is_exact) = (Vec::new(), Vec::new(), true);
     for (at, (column, (_, sql_type))) in promised.columns.iter().zip(&contract.columns).enumerate() {
         let Some((from, own)) = sent.position(&column.name).map(|from| (from, &sent.columns[from])) else { continue };
         if scale(&own.kind) > scale(&column.kind) {
-            job.notices.push(format!("the contract rounds `{}` from {} to {}", own.name, own.kind, column.kind));
+            notices.push(format!("the contract rounds `{}` from {} to {}", own.name, own.kind, column.kind));
         }
         is_exact &= from == at && own.kind == column.kind;
         select.push(format!("cast({name} as {sql_type}) as {name}", name = quoted(&own.name)));
     }
-    Ok(if is_exact { query } else { around(&query, INNER, format!("select {} from {INNER}", select.join(", "))) })
+    let query =
+        if is_exact { query } else { around(&query, INNER, format!("select {} from {INNER}", select.join(", "))) };
+    Ok(Contracted { query, checks, notices })
 }
 
 /// The query's columns and the contract's, which have the same names and kinds of type.

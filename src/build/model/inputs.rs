@@ -1,35 +1,56 @@
-//! Whether a table already holds what its query would give, so that the query need not run.
+//! What has happened to a table's inputs since its last build, and so whether its query need run at all.
 
-use arrow::row::{RowConverter, SortField};
-use datafusion::execution::SendableRecordBatchStream;
-use futures::TryStreamExt;
-use xxhash_rust::xxh3::Xxh3;
+use itertools::Itertools;
 
 use crate::Result;
-use crate::commit::write::Job;
-use crate::scan::Digest;
+use crate::analysis::Identified;
+use crate::commit::TableWrite;
+use crate::engine::Session;
+use crate::scan::{Dataset, Digest};
+use incx_storage::format::Input;
 
-/// A hash of everything but its inputs' rows that decides what a query puts in the job's table.
-pub fn identity(job: &Job, query: &Digest) -> String {
-    query.clone().and(job.fingerprint()).finish()
+/// A hash of everything but its inputs' rows that decides what a query puts in the table of a model.
+pub fn identity(query: &Digest, fingerprint: &str) -> String {
+    query.clone().and(fingerprint).finish()
 }
 
-/// The same for a seed.
-pub async fn identity_of_rows(job: &Job, mut rows: SendableRecordBatchStream) -> Result<String> {
-    let (schema, mut hash) = (rows.schema(), Xxh3::new());
-    let encoder =
-        RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
-    while let Some(batch) = rows.try_next().await? {
-        encoder.convert_columns(batch.columns())?.iter().for_each(|row| hash.update(row.as_ref()));
-    }
-    Ok(identity(job, &Digest::of(&(schema, hash.digest128()))))
+/// Whether the queries that the session has resolved read the written table.
+pub fn reads_itself(session: &Session, write: &TableWrite) -> bool {
+    session.catalog.datasets().map(|input| &input.name).contains(&write.this())
 }
 
-/// The query must give the same rows whenever it has the same inputs, and have been resolved.
-pub fn is_current(job: &Job, query: &str) -> bool {
-    let Some(table) = job.existing.as_ref().filter(|_| job.session.engine.resources.tuning.skip_current) else {
-        return false;
+/// Why the same inputs might not give the table the same rows again, if there is a reason.
+pub fn obstacle(query: &Identified, session: &Session, write: &TableWrite) -> Option<&'static str> {
+    query.varies.or(reads_itself(session, write).then_some("the query reads its own table"))
+}
+
+/// Whether the table holds the rows of the query with this identity, which has no [`obstacle`].
+pub fn is_current(session: &Session, write: &TableWrite, identity: &str) -> bool {
+    session.engine.resources.tuning.skip_current
+        && write.state().origin.computed.as_ref().is_some_and(|computed| computed.query == identity)
+        && changed_inputs(session, write).is_none()
+}
+
+/// Names the inputs that are not as the last build read them.
+pub fn changed_inputs(session: &Session, write: &TableWrite) -> Option<String> {
+    let (recorded, this) = (&write.state().inputs.0, write.this());
+    let inputs = session.catalog.datasets().filter(|input| input.name != this);
+    let changed = inputs.filter(|input| recorded.get(&input.name) != Some(&*input.state));
+    let names = changed.map(|input| format!("`{}`", input.label())).sorted().join(", ");
+    (!names.is_empty()).then(|| format!("{names} changed"))
+}
+
+/// An input as it was, and the rows that have come and gone since.
+pub async fn compare(session: &Session, now: &Dataset, then: &Input) -> Result<Option<[Dataset; 3]>> {
+    let Input::Table { id, version } = then else {
+        let [kept, new] = [true, false].map(|was_there| now.keeping(|file| now.had(then, file) == was_there));
+        return Ok(Some([kept, new, now.selected(&[])]));
     };
-    table.state.origin.computed.as_ref().is_some_and(|computed| computed.query == query)
-        && job.session.catalog.datasets().all(|input| table.state.inputs.0.get(&input.name) == Some(&*input.state))
+    let Some(table) = session.catalog.pinned(&now.name).filter(|table| table.state.id == *id) else {
+        return Ok(None);
+    };
+    Ok(table.changes_since(*version).await?.map(|changes| {
+        let before = Dataset::of_table(now.name.clone(), &changes.before, now.pruning, now.progress.clone());
+        [before.counted_in(now), now.of_parts(table, changes.added), now.of_parts(table, changes.removed)]
+    }))
 }

@@ -1,20 +1,27 @@
-//! What every kind of build has in common: rendering, hooks, the contract, and trying again.
+//! What every kind of build has in common: rendering, hooks and the contract.
 
-pub(crate) mod constraints;
-pub(crate) mod contract;
-pub(crate) mod inputs;
-pub(crate) mod outer;
-pub(crate) mod unique_keys;
+mod constraints;
+pub mod contract;
+pub mod inputs;
+mod outer;
+mod unique_keys;
 
 use self::constraints::Constraints;
-use super::Built;
-use crate::commit::write::Job;
-use crate::engine::{Engine, Progress, Scope};
+use self::contract::Contracted;
+pub use self::outer::{INNER, around, quoted};
+pub use self::unique_keys::unsound_keys;
+use crate::commit::{Attempt, Built, TableWrite, begin};
+use crate::engine::{Engine, Progress, Scope, Session};
 use crate::statement::Connection;
 use crate::{Error, ErrorKind, Result};
 use incx_dbt::project::{Contract, ModelHook, ModelHooks};
 use incx_storage::format::{Query, RelationName, Window};
-use incx_storage::table::{MAX_ATTEMPTS, Snapshot, back_off, outraced};
+use incx_storage::table::Snapshot;
+
+/// Reasons for writing a whole table that hold for every materialization.
+pub const FIRST_BUILD: &str = "this is its first build";
+pub const FULL_REFRESH: &str = "a full refresh was asked for";
+pub const WRITTEN_OTHERWISE: &str = "its table was last written some other way";
 
 /// The fingerprint of a table that `--empty` built. The next real run starts it afresh.
 pub(crate) const EMPTY_FINGERPRINT: &str = "empty";
@@ -70,75 +77,67 @@ impl Model<'_> {
         !self.full_refresh && self.hooks.is_empty()
     }
 
+    /// A session for one attempt at the node's table, and an empty write to it.
+    pub(crate) async fn begin(&self, attempt: Attempt) -> Result<(Session, TableWrite)> {
+        begin(self.engine, &self.scope, self.name, self.progress.clone(), attempt).await
+    }
+
     /// The table or view that this run can build on.
-    pub(crate) fn base<'j>(&self, job: &'j Job) -> Option<&'j Snapshot> {
-        job.existing.as_ref().filter(|table| self.is_empty_run() || table.state.origin.fingerprint != EMPTY_FINGERPRINT)
+    pub(crate) fn base(&self, write: &TableWrite) -> Option<Snapshot> {
+        write.table().filter(|table| self.is_empty_run() || table.state.origin.fingerprint != EMPTY_FINGERPRINT)
     }
 
-    pub(crate) fn has_table(&self, job: &Job) -> bool {
-        self.base(job).is_some_and(|table| table.state.schema().is_some())
+    pub(crate) fn has_table(&self, write: &TableWrite) -> bool {
+        self.base(write).is_some_and(|table| table.state.schema().is_some())
     }
 
-    pub(crate) fn is_incremental(&self, job: &Job) -> bool {
-        self.has_table(job) && !self.full_refresh
+    pub(crate) fn is_incremental(&self, write: &TableWrite) -> bool {
+        self.has_table(write) && !self.full_refresh
     }
 
-    /// Renders the node's query and then, as dbt does, runs what comes before it. A hook may drop the table, and then
-    /// the pass is no longer incremental.
-    pub(crate) async fn begin(&self, job: &mut Job, before: &[ModelHook], pass: &mut Pass) -> Result<Query> {
-        let mut query = self.render(job, None, *pass)?;
-        self.run_hooks(job, before, *pass).await?;
-        self.run_hooks(job, &self.hooks.header, *pass).await?;
-        if pass.is_incremental && !self.has_table(job) {
-            pass.is_incremental = false;
-            query = self.render(job, None, *pass)?;
-        }
-        Ok(query)
+    /// Renders a hook, or else the node's own query. Jinja's statements see the write, and join it.
+    pub(crate) fn render(
+        &self,
+        session: &mut Session,
+        write: &mut TableWrite,
+        hook: Option<&ModelHook>,
+        pass: Pass,
+    ) -> Result<Query> {
+        self.connection.borrowing(session, write, || (self.render)(hook, pass))
     }
 
-    pub(crate) fn render(&self, job: &mut Job, hook: Option<&ModelHook>, pass: Pass) -> Result<Query> {
-        let query = job.lend(self.connection, || (self.render)(hook, pass))?;
-        if hook.is_none() {
-            job.rendered = Some(query.clone());
-        }
-        Ok(query)
-    }
-
-    /// The query as its contract shapes it. From now on the job checks each row that it writes.
-    pub(crate) async fn contracted(&self, job: &mut Job, query: Query) -> Result<Query> {
+    pub(crate) async fn contracted(&self, session: &mut Session, query: Query) -> Result<Contracted> {
         match &self.contract {
-            Some(contract) => contract::enforce(job, contract, query).await,
-            None => Ok(query),
+            Some(contract) => contract::enforce(session, contract, query).await,
+            None => Ok(Contracted { query, checks: None, notices: Vec::new() }),
         }
     }
 
     /// Runs the hooks that follow the node's write, and holds the table to its constraints before and after them.
-    pub(crate) async fn end(&self, job: &mut Job, after: &[ModelHook], pass: Pass) -> Result<()> {
-        self.note_quoted(job);
-        let (constraints, checks) = (Constraints::of(self), job.checks.take());
-        constraints.check_build(job, checks.as_deref()).await?;
-        self.run_hooks(job, after, pass).await?;
-        constraints.check_hooks(job, checks.as_deref()).await
+    pub(crate) async fn end(
+        &self,
+        session: &mut Session,
+        write: &mut TableWrite,
+        after: &[ModelHook],
+        pass: Pass,
+    ) -> Result<()> {
+        let (constraints, checks) = (Constraints::of(self), write.checks.take());
+        constraints.check_build(session, write, checks.as_deref()).await?;
+        self.run_hooks(session, write, after, pass).await?;
+        constraints.check_hooks(session, write, checks.as_deref()).await
     }
 
-    fn note_quoted(&self, job: &mut Job) {
-        let state = job.transaction.snapshot().state;
-        job.quoted = match (job.rendered.take(), state.schema()) {
-            (Some(query), schema) => {
-                let mut quoted = job.session.catalog.directory().quoted_columns(&query, self.scope.dialect);
-                quoted.retain(|name| schema.is_none_or(|schema| schema.position(name).is_some()));
-                quoted
-            }
-            (None, Some(schema)) if self.quotes_columns => schema.names().map(str::to_owned).collect(),
-            (None, _) => Default::default(),
-        };
-    }
-
-    pub(crate) async fn run_hooks(&self, job: &mut Job, hooks: &[ModelHook], pass: Pass) -> Result<()> {
+    pub(crate) async fn run_hooks(
+        &self,
+        session: &mut Session,
+        write: &mut TableWrite,
+        hooks: &[ModelHook],
+        pass: Pass,
+    ) -> Result<()> {
         for hook in hooks {
-            let query = self.render(job, Some(hook), pass)?;
+            let query = self.render(session, write, Some(hook), pass)?;
             if !query.sql.trim().is_empty() {
-                job.run_hook(self.connection, &query).await.map_err(|error| in_hook(error, hook, &query))?;
+                self.connection.run_hook(session, write, &query).await.map_err(|error| in_hook(error, hook, &query))?;
             }
         }
         Ok(())
@@ -176,40 +175,4 @@ fn in_hook(error: Error, hook: &ModelHook, query: &Query) -> Error {
     let line = query.sql.lines().skip(line).map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
     let line: String = line.chars().take(80).collect();
     error.at_sql(None).outside_ctes().context(format!("in `{}`, at `{line}`", hook.config))
-}
-
-/// The tries at one commit.
-#[derive(Default)]
-pub(crate) struct Attempts {
-    lost: u32,
-    little_memory: bool,
-}
-
-impl Attempts {
-    pub async fn start(&self, model: &Model<'_>) -> Result<Job> {
-        let Model { engine, scope, name, progress, .. } = model;
-        let mut job = Job::start(engine, scope, name, &model.recorded_fingerprint(), progress.clone()).await?;
-        if self.little_memory {
-            job.session.plan_for_little_memory();
-        }
-        Ok(job)
-    }
-
-    /// `None` if a new job must try again.
-    pub async fn judge(&mut self, model: &Model<'_>, finished: Result<Option<Built>>) -> Result<Option<Built>> {
-        match finished {
-            Ok(None) if self.lost + 1 >= MAX_ATTEMPTS => return Err(outraced(model.name)),
-            // The winner may have moved the watermark or made the table, so everything is done again.
-            Ok(None) => {
-                back_off(self.lost).await;
-                self.lost += 1;
-            }
-            Err(error) if error.kind() == ErrorKind::Memory && !self.little_memory => self.little_memory = true,
-            finished => {
-                self.lost = 0;
-                return finished;
-            }
-        }
-        Ok(None)
-    }
 }

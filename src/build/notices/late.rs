@@ -11,9 +11,8 @@ use futures::TryStreamExt;
 use crate::Result;
 use crate::analysis::instant;
 use crate::analysis::window::Window;
-use crate::build::LateRows;
-use crate::build::materializations::maintained::compare;
-use crate::commit::write::Job;
+use crate::build::model::inputs::compare;
+use crate::commit::{LateRows, TableWrite};
 use crate::engine::Session;
 use crate::scan::{Dataset, Pruner};
 use incx_dbt::project::{Incremental, Strategy};
@@ -22,9 +21,14 @@ use incx_storage::format::{Input, find_name};
 /// The most rows that are not new, and are read to tell new rows from those that were only written again.
 const OLD_ROWS_READ: u64 = 1 << 19;
 
-pub async fn count(job: &Job, window: &Window, config: &Incremental) -> Result<Option<LateRows>> {
-    let (session, input, before) = (&job.session, &window.input, [window.floor.fails()]);
-    let then = job.existing.as_ref().and_then(|table| table.state.inputs.0.get(&input.name));
+pub async fn count(
+    session: &Session,
+    write: &TableWrite,
+    window: &Window,
+    config: &Incremental,
+) -> Result<Option<LateRows>> {
+    let (input, before) = (&window.input, [window.floor.fails()]);
+    let then = write.state().inputs.0.get(&input.name);
     let Some(then) = then.filter(|then| **then != *input.state) else { return Ok(None) };
     let new = landed(input, then);
     let mut added = window.suspects(session, &new, &before)?;
@@ -33,7 +37,7 @@ pub async fn count(job: &Job, window: &Window, config: &Incremental) -> Result<O
     }
     let mut rewritten = 0;
     if let Input::Table { .. } = then {
-        let Some([_, came, went]) = compare(job, input, then).await? else { return Ok(None) };
+        let Some([_, came, went]) = compare(session, input, then).await? else { return Ok(None) };
         let went = window.suspects(session, &went, &before)?;
         if went.live_rows() > OLD_ROWS_READ {
             return Ok(None);
@@ -46,19 +50,19 @@ pub async fn count(job: &Job, window: &Window, config: &Incremental) -> Result<O
     let rows = window.rows(added, &before)?;
     let (count, mut earliest) = tally(session, window, rows.clone()).await?;
     let mut count = count.saturating_sub(rewritten);
-    let mut is_known = rewritten == 0;
+    let mut has_earliest = rewritten == 0;
     if count == 0 {
         return Ok(None);
     }
-    match unstored(job, window, config, rows, &earliest, &new)? {
+    match unstored(session, write, window, config, rows, &earliest, &new)? {
         Some(unstored) => {
             let (missing, first) = tally(session, window, unstored).await?;
-            (count, earliest, is_known) = (count.min(missing), first, is_known || missing <= count);
+            (count, earliest, has_earliest) = (count.min(missing), first, has_earliest || missing <= count);
         }
         None if window.is_ranked => return Ok(None),
         None => {}
     }
-    let times = instant(&window.floor.limit).zip(instant(&earliest)).filter(|_| is_known);
+    let times = instant(&window.floor.limit).zip(instant(&earliest)).filter(|_| has_earliest);
     Ok((count > 0)
         .then(|| LateRows { rows: count, seconds: times.map(|(start, first)| (start - first).num_seconds()) }))
 }
@@ -78,7 +82,8 @@ fn landed(input: &Dataset, then: &Input) -> Dataset {
 /// The rows, but for those whose key is stored with the same time or a later one, or has a new row in the window.
 /// `None` if the table does not have the input's key and time, or is too large to look through.
 fn unstored(
-    job: &Job,
+    session: &Session,
+    write: &TableWrite,
     window: &Window,
     config: &Incremental,
     rows: LogicalPlanBuilder,
@@ -86,11 +91,11 @@ fn unstored(
     new: &Dataset,
 ) -> Result<Option<LogicalPlanBuilder>> {
     let (Strategy::DeleteInsert(matching) | Strategy::Merge(matching, _), Some(table), Expr::Column(time)) =
-        (&config.strategy, &job.existing, &window.floor.value)
+        (&config.strategy, &write.table(), &window.floor.value)
     else {
         return Ok(None);
     };
-    let stored = Dataset::of_table(job.this(), table, true, Default::default());
+    let stored = Dataset::of_table(write.this(), table, true, Default::default());
     let pair = |name: &str| {
         let [own, other] = [&stored, &window.input].map(|rows| {
             let names = rows.schema.fields().iter().map(|field| field.name().as_str());
@@ -103,13 +108,13 @@ fn unstored(
     let keys: Option<Vec<_>> = matching.key.iter().flat_map(|key| key.split(',')).map(pair).collect();
     let Some((keys, [stored_time, landed_time])) = keys.zip(pair(&time.name)) else { return Ok(None) };
     let recent = [ident(&stored_time.name).gt_eq(lit(earliest.clone()))];
-    let stored = stored.pruned(&Pruner::new(&job.session.state, &recent, &DFSchema::try_from(stored.schema.clone())?));
+    let stored = stored.pruned(&Pruner::new(&session.state, &recent, &DFSchema::try_from(stored.schema.clone())?));
     if stored.live_rows() > OLD_ROWS_READ {
         return Ok(None);
     }
     let stored = LogicalPlanBuilder::scan("stored", provider_as_source(Arc::new(stored)), None)?.build()?;
     let inside = [window.floor.passes()];
-    let newer = window.rows(window.suspects(&job.session, new, &inside)?, &inside)?.alias("newer")?.build()?;
+    let newer = window.rows(window.suspects(session, new, &inside)?, &inside)?.alias("newer")?.build()?;
     let is_newer = keys.iter().map(|[_, own]| Expr::from(own.clone()).eq(Column::new(Some("newer"), &own.name).into()));
     let rows = rows.join_on(newer, JoinType::LeftAnti, is_newer)?;
     let is_stored = keys.into_iter().map(|[own, other]| Expr::from(own).eq(other.into()));

@@ -2,33 +2,25 @@
 
 use itertools::Itertools;
 
-use crate::commit::write::Job;
+use crate::build::model::Pass;
+use crate::commit::TableWrite;
+use crate::engine::Session;
 use incx_storage::format::Input;
 
-/// For a batch, which leaves the rows of such files in the table. `name` selects the model.
-pub fn check_files(job: &mut Job, name: &str) {
-    let notices = losses(job, true).into_iter().map(|losses| {
-        format!(
-            "{losses}; the table may keep rows that a `--full-refresh` would lose, or lack corrections; compare with \
+/// A notice for each source that has lost files. `name` selects the model.
+///
+/// A batch leaves the rows of such files in the table. A full build follows the source, so a rewritten file is no loss.
+pub fn lost_files(session: &Session, write: &TableWrite, name: &str, pass: Pass) -> Vec<String> {
+    let effect = match pass.is_incremental {
+        true => format!(
+            "the table may keep rows that a `--full-refresh` would lose, or lack corrections; compare with \
              `incx verify --select {name}`"
-        )
-    });
-    job.notices.extend(notices);
-}
-
-/// For a build that follows all of a source's rows, to which a rewritten file is no loss.
-pub fn check_files_in_full(job: &mut Job) {
-    let notices = losses(job, false).into_iter().map(|losses| format!("{losses}; this build does without their rows"));
-    job.notices.extend(notices);
-}
-
-/// What became of the files of each source that has lost any.
-fn losses(job: &Job, with_rewritten: bool) -> Vec<String> {
-    let Some(table) = job.existing.as_ref().filter(|_| job.session.engine.resources.tuning.notices) else {
-        return Vec::new();
+        ),
+        false => "this build does without their rows".to_owned(),
     };
-    let of_inputs = job.session.catalog.datasets().filter_map(|input| {
-        let (Input::Files(then), Input::Files(now)) = (table.state.inputs.0.get(&input.name)?, &*input.state) else {
+    let inputs = session.catalog.datasets().filter(|_| session.engine.resources.tuning.notices);
+    let of_inputs = inputs.filter_map(|input| {
+        let (Input::Files(then), Input::Files(now)) = (write.state().inputs.0.get(&input.name)?, &*input.state) else {
             return None;
         };
         let changed = then.iter().filter(|(path, identity)| now.get(*path) != Some(identity)).map(|(path, _)| path);
@@ -36,14 +28,14 @@ fn losses(job: &Job, with_rewritten: bool) -> Vec<String> {
         let no_rows = input.files.iter().filter(|file| file.rows == 0).map(|file| file.path()).collect_vec();
         let (emptied, rewritten): (Vec<_>, Vec<_>) = written.into_iter().partition(|path| no_rows.contains(path));
         let fates = [(gone, "gone"), (emptied, "emptied")].into_iter();
-        let fates = fates.chain(with_rewritten.then_some((rewritten, "rewritten")));
+        let fates = fates.chain(pass.is_incremental.then_some((rewritten, "rewritten")));
         let mut fates = fates.filter_map(|(paths, fate)| match paths[..] {
             [] => None,
             [only] => Some(format!("`{only}` is {fate}")),
             [first, ..] => Some(format!("`{first}` and {} more file(s) are {fate}", paths.len() - 1)),
         });
         let fates = fates.join(", and ");
-        (!fates.is_empty()).then(|| format!("a source has lost files that the last build read: {fates}"))
+        (!fates.is_empty()).then(|| format!("a source has lost files that the last build read: {fates}; {effect}"))
     });
     of_inputs.collect()
 }

@@ -9,14 +9,20 @@ use super::late::tally;
 use crate::Result;
 use crate::analysis::window::Window;
 use crate::analysis::{Floor, instant};
-use crate::commit::write::Job;
+use crate::engine::Session;
 use incx_dbt::project::{BatchSize, Grain, PartitionField, Partitioning};
+use incx_storage::format::TableState;
 use incx_storage::time::is_date_or_timestamp;
 
 /// Where the partition starts, if it has rows on both sides of the window's start.
-pub async fn cut_short(job: &Job, window: &Window, partitioning: &Partitioning) -> Result<Option<ScalarValue>> {
+pub async fn cut_short(
+    session: &Session,
+    table: &TableState,
+    window: &Window,
+    partitioning: &Partitioning,
+) -> Result<Option<ScalarValue>> {
     let Window { floor, input, .. } = window;
-    let around = |field: &PartitionField| bounds(floor, grain(job, field)?);
+    let around = |field: &PartitionField| bounds(floor, grain(table, field)?);
     // The finest division decides: a partition by month and day starts each day.
     let all = partitioning.fields.iter().filter_map(around);
     let Some([start, end]) = all.reduce(|one, other| if other[0] > one[0] { other } else { one }) else {
@@ -27,9 +33,8 @@ pub async fn cut_short(job: &Job, window: &Window, partitioning: &Partitioning) 
     }
     let earlier = [floor.fails(), floor.value.clone().gt_eq(lit(start.clone()))];
     for side in [earlier, [floor.passes(), floor.value.clone().lt(lit(end))]] {
-        let files = window.suspects(&job.session, input, &side)?;
-        if files.files.is_empty()
-            || tally(&job.session, window, window.rows(files, &side)?.limit(0, Some(1))?).await?.0 == 0
+        let files = window.suspects(session, input, &side)?;
+        if files.files.is_empty() || tally(session, window, window.rows(files, &side)?.limit(0, Some(1))?).await?.0 == 0
         {
             return Ok(None);
         }
@@ -38,11 +43,11 @@ pub async fn cut_short(job: &Job, window: &Window, partitioning: &Partitioning) 
 }
 
 /// A field that is divided by its values has a known grain only if it is a time.
-fn grain(job: &Job, field: &PartitionField) -> Option<Grain> {
+fn grain(table: &TableState, field: &PartitionField) -> Option<Grain> {
     if field.grain != Grain::Value {
         return Some(field.grain);
     }
-    let schema = job.existing.as_ref()?.state.schema()?;
+    let schema = table.schema()?;
     let kind = schema.columns[schema.position(field.field.trim().trim_matches('"'))?].kind.arrow();
     is_date_or_timestamp(&kind).then_some(Grain::Day)
 }

@@ -123,14 +123,14 @@ impl Catalog {
         self.views.contains_key(name)
     }
 
-    /// Whether a pinned table has been vacuumed since, so that files of it may be gone.
-    pub async fn is_outdated(&self) -> bool {
+    /// A pinned table that has been vacuumed since, so that files of it may be gone.
+    pub async fn vacuumed_table(&self) -> Option<RelationName> {
         for snapshot in self.snapshots.values().flatten() {
             if snapshot.has_been_vacuumed().await {
-                return true;
+                return Some(snapshot.folder.name().clone());
             }
         }
-        false
+        None
     }
 
     /// The rows of a pinned table.

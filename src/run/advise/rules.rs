@@ -4,7 +4,8 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::{Advice, Evidence, Topic};
-use crate::build::{Action, Obstacle};
+use crate::build::Obstacle;
+use crate::commit::Action;
 use incx_dbt::project::{Incremental, Materialization, Strategy, UpdateColumns};
 use incx_storage::format::{Bound, ColumnStats, Operation};
 

@@ -7,7 +7,7 @@ use arrow::util::display::array_value_to_string;
 use serde_json::{Value as Json, json};
 
 use crate::Result;
-use crate::build::Action;
+use crate::commit::Action;
 use crate::run::RunRecord;
 use crate::write::days_of;
 use incx_storage::format::{Bound, Column, ColumnType, DataFile, Definition, Moment, TableState, Version};

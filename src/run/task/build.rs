@@ -9,8 +9,9 @@ use super::Task;
 use super::own_macros::Creation;
 use crate::Result;
 use crate::build::{
-    Built, Content, EMPTY_FINGERPRINT, Forecast, Model, Pass, Request, build, build_batches, rehearse, window_condition,
+    Content, EMPTY_FINGERPRINT, Forecast, Model, Pass, Request, build, build_batches, dry_run, window_condition,
 };
+use crate::commit::Built;
 use crate::run::{BatchResults, Outcome, seed};
 use incx_dbt::project::{
     BatchWindow, Incremental, Materialization, Microbatch, ModelHook, ModelHooks, NodeKind, SeedConfig, SnapshotConfig,
@@ -48,8 +49,12 @@ impl Task {
     }
 
     pub(super) async fn snapshot(&self, config: &SnapshotConfig) -> Result<Built> {
+        self.build(Content::History(&self.with_clock(config)?)).await
+    }
+
+    fn with_clock(&self, config: &SnapshotConfig) -> Result<SnapshotConfig> {
         let clock = self.render_text(TextOf::Node(self.id), "{{ snapshot_get_time() }}", &self.rendering(self.id))?;
-        self.build(Content::History(&SnapshotConfig { clock: clock.sql, ..config.clone() })).await
+        Ok(SnapshotConfig { clock: clock.sql, ..config.clone() })
     }
 
     pub(super) async fn forecast(&self) -> Result<Forecast> {
@@ -57,11 +62,13 @@ impl Task {
         let request = &Request { now: self.started, range: self.options.event_time, retry: None };
         let model = &self.with_config(&render)?;
         match &self.node().kind {
-            NodeKind::Model(Ok(materialization)) => rehearse(model, Content::Query(materialization), request).await,
-            NodeKind::Snapshot(Ok(config)) => rehearse(model, Content::History(config), request).await,
+            NodeKind::Model(Ok(materialization)) => dry_run(model, Content::Query(materialization), request).await,
+            NodeKind::Snapshot(Ok(config)) => {
+                dry_run(model, Content::History(&self.with_clock(config)?), request).await
+            }
             NodeKind::Seed(Ok(config)) => {
                 let rows = seed::read(&self.node().path, config, &self.scope())?.rows;
-                rehearse(model, Content::Rows(&|| in_batches(rows.clone())), request).await
+                dry_run(model, Content::Rows(&|| in_batches(rows.clone())), request).await
             }
             other => Err(other.error().cloned().unwrap_or_else(|| crate::Error::internal("the node has no table"))),
         }

@@ -80,7 +80,7 @@ impl Task {
     }
 
     /// What running a model, a seed or a snapshot would do.
-    pub async fn rehearse(self) -> Result<Forecast> {
+    pub async fn dry_run(self) -> Result<Forecast> {
         self.connection.refuse_writes();
         contain_panic(self.forecast().boxed()).await.map_err(|error| self.locate(error))
     }

@@ -10,20 +10,18 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use futures::TryStreamExt;
+use futures::lock::Mutex;
 use itertools::Itertools;
 use regex::Regex;
 
-use crate::build::Built;
-use crate::build::materializations::increment::adopt_columns;
-use crate::commit::write::Job;
+use crate::commit::{Attempt, Built, Columns, Publish, TableWrite, begin, finish, retry};
 use crate::dialect::parse_type;
-use crate::engine::{Engine, Progress, Scope};
+use crate::engine::{Engine, Progress, Scope, Session};
 use crate::scan::{FileFormat, FileSet, Found, Source};
 use crate::write::Conform;
 use crate::{Error, Result, TimeZone};
-use incx_dbt::project::{Layout, OnSchemaChange};
+use incx_dbt::project::OnSchemaChange;
 use incx_storage::format::{Definition, Dialect, LoadedFile, Operation, RelationName, TableSchema};
-use incx_storage::table::{MAX_ATTEMPTS, back_off, outraced};
 
 /// The files to load, and how.
 #[derive(Clone, Debug, Default)]
@@ -98,35 +96,42 @@ impl Engine {
             time_zone: options.time_zone,
             keeps_offsets: options.dialect == Dialect::Snowflake,
         };
-        let (scope, mut contents) = (Scope { dialect: options.dialect, ..Scope::default() }, HashMap::new());
-        for attempt in 0..MAX_ATTEMPTS {
-            let mut job = Job::start(self, &scope, table, "", Progress::default()).await?;
-            let loaded = job.existing.as_ref().map(|table| table.state.loaded.clone()).unwrap_or_default();
-            let unknown = not_on_record(&found, &loaded, options);
-            let unread = unknown.iter().filter(|at| !contents.contains_key(*at)).copied().collect_vec();
-            let digests = files.digests(unread.iter().map(|&at| found[at].clone()).collect()).await?;
-            contents.extend(unread.into_iter().zip(digests));
-            let unknown = unknown.iter().map(|at| (&found[*at], contents[at].clone())).collect();
-            let Sorted { new, records, copies, changed } = sort(unknown, &found, &loaded, options)?;
-            let mut report = LoadReport {
-                built: None,
-                files_loaded: new.len() as u64,
-                files_skipped: (found.len() - new.len()) as u64,
-                notices: [summary(copies), summary(changed)].concat(),
-            };
-            // Unless a moved file's new path is recorded, it would pass for a new file once it changed.
-            if new.is_empty() && records.iter().all(|file| !file.copy) {
-                return Ok(report);
-            }
-            job.transaction.set_loaded([loaded, records].concat());
-            let staged = stage(&mut job, &files, &new, &options.cluster_by).await;
-            report.built = job.finish(staged).await?;
-            if report.built.is_some() {
-                return Ok(report);
-            }
-            back_off(attempt).await;
+        let contents = Mutex::default();
+        retry(|attempt| self.load_once(table, options, (&files, &found), &contents, attempt)).await
+    }
+
+    /// `contents` keeps the hashes of the files from one attempt to the next, by their places in `found`.
+    async fn load_once(
+        &self,
+        table: &RelationName,
+        options: &LoadOptions,
+        (files, found): (&FileSet<'_>, &[Found]),
+        contents: &Mutex<HashMap<usize, String>>,
+        attempt: Attempt,
+    ) -> Result<Publish<LoadReport>> {
+        let scope = Scope { dialect: options.dialect, ..Scope::default() };
+        let (mut session, mut write) = begin(self, &scope, table, Progress::default(), attempt).await?;
+        let (loaded, mut contents) = (write.state().loaded.clone(), contents.lock().await);
+        let unknown = not_on_record(found, &loaded, options);
+        let unread = unknown.iter().filter(|at| !contents.contains_key(*at)).copied().collect_vec();
+        let digests = files.digests(unread.iter().map(|&at| found[at].clone()).collect()).await?;
+        contents.extend(unread.into_iter().zip(digests));
+        let unknown = unknown.iter().map(|at| (&found[*at], contents[at].clone())).collect();
+        let Sorted { new, records, copies, changed } = sort(unknown, found, &loaded, options)?;
+        let report = LoadReport {
+            built: None,
+            files_loaded: new.len() as u64,
+            files_skipped: (found.len() - new.len()) as u64,
+            notices: [summary(copies), summary(changed)].concat(),
+        };
+        // Unless a moved file's new path is recorded, it would pass for a new file once it changed.
+        if new.is_empty() && records.iter().all(|file| !file.copy) {
+            return Ok(Publish::Done(report));
         }
-        Err(outraced(table))
+        write.transaction.set_loaded([loaded, records].concat());
+        let staged = stage(&mut session, &mut write, files, &new, &options.cluster_by).await;
+        write.record(&session, Operation::Load, "");
+        Ok(finish(&mut session, write, staged).await?.map(|built| LoadReport { built: Some(built), ..report }))
     }
 }
 
@@ -234,23 +239,29 @@ fn summary(mut notices: Vec<String>) -> Vec<String> {
     notices
 }
 
-async fn stage(job: &mut Job, files: &FileSet<'_>, new: &[Found], cluster_by: &[String]) -> Result<Operation> {
-    let existing = job.existing.as_ref().map(|table| table.state.clone());
+async fn stage(
+    session: &mut Session,
+    write: &mut TableWrite,
+    files: &FileSet<'_>,
+    new: &[Found],
+    cluster_by: &[String],
+) -> Result<()> {
+    let existing = write.table().map(|table| table.state);
     let (stored, cluster_by) = match existing.as_deref().map(|table| (&table.definition, table.origin.dialect)) {
         None => (None, cluster_by),
         Some((Definition::Table { schema, cluster_by: own }, dialect)) if cluster_by.is_empty() => {
-            job.session.scope.dialect = dialect;
+            session.scope.dialect = dialect;
             (Some(schema), &own[..])
         }
         Some((Definition::Table { schema, .. }, _)) => (Some(schema), cluster_by),
-        Some(_) => return Err(Error::query(format!("{} is a view, and only a table takes rows", job.this()))),
+        Some(_) => return Err(Error::query(format!("{} is a view, and only a table takes rows", write.this()))),
     };
     if new.is_empty() {
-        return Ok(Operation::Load);
+        return Ok(());
     }
     let mut source = Source::for_table(files, new, stored).await?;
     let widened = match stored {
-        Some(stored) => widen::outgrown_columns(job, stored, cluster_by, &source.readings).await?,
+        Some(stored) => widen::outgrown_columns(session, write, stored, cluster_by, &source.readings).await?,
         None => None,
     };
     let stored = widened.as_ref().or(stored);
@@ -264,14 +275,13 @@ async fn stage(job: &mut Job, files: &FileSet<'_>, new: &[Found], cluster_by: &[
     }
     let stored = stored.cloned().map_or_else(|| TableSchema::for_rows(sent), Ok)?;
     stored.refuse_constraints()?;
-    let layout = Layout { cluster_by: cluster_by.to_vec() };
-    let (mut schema, clustering) = adopt_columns(job, &stored, sent, OnSchemaChange::AppendNewColumns, &layout).await?;
-    if widen::mark_inferred(&mut schema, &source.readings) {
-        job.transaction.define(Definition::Table { schema: schema.clone(), cluster_by: layout.cluster_by });
-    }
-    job.notices.extend(source.notices.iter().cloned());
+    let (rule, notices) = (OnSchemaChange::AppendNewColumns, &mut write.notices);
+    let mut columns = Columns::evolved(session, (&stored, sent), rule, cluster_by, notices).await?;
+    widen::mark_inferred(&mut columns.schema, &source.readings);
+    columns.stage(session, write).await?;
+    write.notices.extend(source.notices.iter().cloned());
 
-    let (conform, mut writer) = (Conform::new(sent, &schema), job.writer(&schema, &clustering));
+    let (conform, mut writer) = (Conform::new(sent, &columns.schema), write.writer(session, &columns));
     for (at, Found { file, .. }) in new.iter().enumerate() {
         let (mut rows, mut done) = (source.rows_of(at).await?, 0);
         while let Some(batch) = rows.try_next().await? {
@@ -286,6 +296,6 @@ async fn stage(job: &mut Job, files: &FileSet<'_>, new: &[Found], cluster_by: &[
         }
         file.check_unchanged()?;
     }
-    job.rows.inserted = job.add(writer.finish().await?);
-    Ok(Operation::Load)
+    write.rows.inserted = write.add(writer.finish().await?);
+    Ok(())
 }

@@ -11,26 +11,26 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use crate::commit::write::Job;
-use crate::engine::FormulaBinder;
+use crate::commit::{Columns, TableWrite};
+use crate::engine::Session;
 use crate::scan::text::{ChosenBy, Profile, Reading, Spelling};
 use crate::{Error, Result};
-use incx_storage::format::{ColumnType, Definition, TableSchema};
+use incx_storage::format::{ColumnType, TableSchema};
 
-/// Marks the new columns that a later load may widen, and says whether there are any.
-pub fn mark_inferred(schema: &mut TableSchema, readings: &[(String, Reading)]) -> bool {
+/// Marks the new columns that a later load may widen.
+pub fn mark_inferred(schema: &mut TableSchema, readings: &[(String, Reading)]) {
     let may_widen = |reading: &Reading| {
         reading.chosen == ChosenBy::Values && matches!(reading.kind, ColumnType::Float64 | ColumnType::Decimal(..))
     };
     let new = readings.iter().filter(|(_, reading)| may_widen(reading));
     let new = new.filter_map(|(name, _)| schema.position(name)).collect_vec();
     new.iter().for_each(|&at| schema.columns[at].inferred = true);
-    !new.is_empty()
 }
 
 /// Widens the columns that would round a value of the files, and gives the table's schema if there are any.
 pub async fn outgrown_columns(
-    job: &mut Job,
+    session: &mut Session,
+    write: &mut TableWrite,
     stored: &TableSchema,
     cluster_by: &[String],
     readings: &[(String, Reading)],
@@ -39,9 +39,9 @@ pub async fn outgrown_columns(
     for (name, Reading { kind, chosen, profile }) in readings {
         let at = stored.position(name).filter(|&at| stored.columns[at].inferred && *chosen == ChosenBy::Table);
         if let Some(at) = at.filter(|_| profile.outgrows(kind))
-            && let Some(wider) = with_stored(job, at, profile.clone()).await?.decimal()
+            && let Some(wider) = with_stored(session, write, at, profile.clone()).await?.decimal()
         {
-            job.notices.push(format!("retyped `{name}` from {kind} to {wider}, so that no number is rounded"));
+            write.notices.push(format!("retyped `{name}` from {kind} to {wider}, so that no number is rounded"));
             schema.columns[at].kind = wider;
             widened.push(at);
         }
@@ -49,8 +49,8 @@ pub async fn outgrown_columns(
     if widened.is_empty() {
         return Ok(None);
     }
-    let clustering = FormulaBinder::new(&mut job.session, &schema)?.clustering(cluster_by).await?;
-    let (mut rows, mut writer) = (stored_rows(job, None).await?, job.writer(&schema, &clustering));
+    let table = Columns::new(session, schema.clone(), cluster_by).await?;
+    let (mut rows, mut writer) = (stored_rows(session, write, None).await?, write.writer(session, &table));
     while let Some(batch) = rows.try_next().await? {
         let mut columns = batch.columns().to_vec();
         for &at in &widened {
@@ -58,20 +58,29 @@ pub async fn outgrown_columns(
         }
         writer.write(RecordBatch::try_new(schema.arrow(), columns)?).await?;
     }
-    job.transaction.remove(|_| true);
-    job.transaction.define(Definition::Table { schema: schema.clone(), cluster_by: cluster_by.to_vec() });
-    job.add(writer.finish().await?);
+    write.transaction.remove(|_| true);
+    write.transaction.define(table.definition());
+    write.add(writer.finish().await?);
     Ok(Some(schema))
 }
 
-async fn stored_rows(job: &mut Job, columns: Option<Vec<usize>>) -> Result<SendableRecordBatchStream> {
-    let table = provider_as_source(Arc::new(job.stored().dataset));
-    job.session.execute(&LogicalPlanBuilder::scan("stored", table, columns)?.build()?).await
+async fn stored_rows(
+    session: &mut Session,
+    write: &TableWrite,
+    columns: Option<Vec<usize>>,
+) -> Result<SendableRecordBatchStream> {
+    let table = provider_as_source(Arc::new(write.stored(session).dataset));
+    session.execute(&LogicalPlanBuilder::scan("stored", table, columns)?.build()?).await
 }
 
 /// The profile of a column's new values and its stored ones together.
-async fn with_stored(job: &mut Job, column: usize, mut profile: Profile) -> Result<Profile> {
-    let (mut rows, spelling) = (stored_rows(job, Some(vec![column])).await?, Spelling::default());
+async fn with_stored(
+    session: &mut Session,
+    write: &TableWrite,
+    column: usize,
+    mut profile: Profile,
+) -> Result<Profile> {
+    let (mut rows, spelling) = (stored_rows(session, write, Some(vec![column])).await?, Spelling::default());
     while let Some(batch) = rows.try_next().await? {
         let texts = cast(batch.column(0), &DataType::Utf8View)?;
         texts.as_string_view().iter().flatten().for_each(|text| profile.observe(text, &spelling));

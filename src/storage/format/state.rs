@@ -75,6 +75,13 @@ impl TableState {
         self.definition == Definition::Dropped
     }
 
+    /// Whether the two states are of one table, with the same definition and the same rows.
+    pub fn has_rows_of(&self, other: &Self) -> bool {
+        let is_same = |(own, other): (&Arc<DataFile>, _)| Arc::ptr_eq(own, other) || own == other;
+        (self.id, &self.definition, self.files.len()) == (other.id, &other.definition, other.files.len())
+            && self.files.iter().zip(&other.files).all(is_same)
+    }
+
     pub fn live_rows(&self) -> u64 {
         self.files.iter().map(|file| file.live_rows()).sum()
     }

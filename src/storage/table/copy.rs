@@ -8,21 +8,18 @@ use itertools::Itertools;
 
 use super::expiry::ago;
 use super::pins::{ABANDONED_AFTER, Pin};
-use super::{Folder, MAX_ATTEMPTS, Publish, Snapshot, Transaction, outraced};
+use super::{Folder, Publish, Snapshot, Transaction, retry};
 use crate::format::{Copied, Moment, Operation, RowCounts, TableState, Version};
 use crate::{Error, Result};
 
 impl Folder {
     /// Makes the table what it was at a moment. Returns it, and the version that it went back to.
     pub async fn restore(&self, moment: Moment) -> Result<(Snapshot, Copied)> {
-        for _ in 0..MAX_ATTEMPTS {
+        retry(|_| async move {
             let latest = self.existing().await?;
-            let earlier = latest.at(moment).await?;
-            if let Some(done) = self.publish_copy(Some(&latest), &earlier, Operation::Restore).await? {
-                return Ok(done);
-            }
-        }
-        Err(outraced(self.name()))
+            self.publish_copy(Some(&latest), &latest.at(moment).await?, Operation::Restore).await
+        })
+        .await
     }
 
     /// Makes this table what `source` is now. `None` if it exists, and is not to be replaced.
@@ -30,21 +27,21 @@ impl Folder {
         if self.name() == source.name() {
             return Err(Error::project(format!("`{}` cannot be cloned onto itself", self.name())));
         }
-        for _ in 0..MAX_ATTEMPTS {
+        retry(|_| async move {
             let (existing, original) = futures::try_join!(self.latest(), source.existing())?;
             if original.state.is_dropped() {
                 return Err(Error::query(format!("`{}` has been dropped", source.name())));
             }
             if existing.as_ref().is_some_and(|table| !table.state.is_dropped()) && !replace {
-                return Ok(None);
+                return Ok(Publish::Done(None));
             }
             let version = existing.as_ref().map(|table| table.state.version).unwrap_or_default().next();
-            let is_pinned = self.pin(&original, version).await?;
-            if is_pinned && let Some(done) = self.publish_copy(existing.as_ref(), &original, Operation::Clone).await? {
-                return Ok(Some(done));
+            if !self.pin(&original, version).await? {
+                return Ok(source.lost_race());
             }
-        }
-        Err(outraced(source.name()))
+            Ok(self.publish_copy(existing.as_ref(), &original, Operation::Clone).await?.map(Some))
+        })
+        .await
     }
 
     /// Pins the files that this table's `version` is to borrow. False if some may have gone already.
@@ -62,17 +59,14 @@ impl Folder {
         base: Option<&Snapshot>,
         original: &Snapshot,
         operation: Operation,
-    ) -> Result<Option<(Snapshot, Copied)>> {
+    ) -> Result<Publish<(Snapshot, Copied)>> {
         let (mut transaction, state) = (Transaction::begin(self.clone(), base), self.borrow_state(original));
         let rows = difference(&transaction.snapshot().state, &state);
         transaction.copy(&state);
         let copied = Copied { table: original.folder.name().clone(), version: original.state.version };
         let published =
             transaction.publish_as(operation, |commit| (commit.rows, commit.copied) = (rows, Some(copied.clone())));
-        Ok(match published.await? {
-            Publish::Done(table) => Some((table, copied)),
-            Publish::LostRace => None,
-        })
+        Ok(published.await?.map(|table| (table, copied)))
     }
 
     /// A table's state, with its paths as this table writes them.

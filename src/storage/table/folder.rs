@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Lake, Snapshot, log};
+use super::{Lake, Publish, Snapshot, log};
 use crate::format::RelationName;
 use crate::store::Place;
 use crate::{Error, Result};
@@ -58,6 +58,10 @@ impl Folder {
 
     pub async fn existing(&self) -> Result<Snapshot> {
         self.latest().await?.ok_or_else(|| Error::query(format!("the lake has no table or view `{}`", self.name)))
+    }
+
+    pub fn lost_race<T>(&self) -> Publish<T> {
+        Publish::LostRace(self.name.clone())
     }
 
     /// The file at a path that a commit records.

@@ -9,6 +9,7 @@ pub mod log;
 mod namespaces;
 mod past;
 pub mod pins;
+mod retry;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -20,11 +21,12 @@ use roaring::RoaringBitmap;
 
 use crate::format::{Deletes, RelationName, TableState, deletion_vector};
 use crate::store::Place;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 pub use changes::Part;
 pub use folder::{Folder, REQUESTS_AT_ONCE};
 pub use namespaces::Namespace;
-pub use transaction::{MAX_ATTEMPTS, Publish, Transaction, back_off, outraced};
+pub use retry::{Attempt, Publish, retry};
+pub use transaction::Transaction;
 pub use vacuum::Vacuumed;
 
 /// Where the lake keeps its caches and records, beside the databases.
@@ -45,6 +47,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Takes a missing file for a lost race, if this version has been vacuumed.
+    pub async fn unless_vacuumed<T>(&self, error: Error) -> Result<Publish<T>> {
+        let is_explained = error.kind() == ErrorKind::Damaged && self.has_been_vacuumed().await;
+        if is_explained { Ok(self.folder.lost_race()) } else { Err(error) }
+    }
+
     /// Whether files may have been removed since this version, which explains a missing file.
     pub async fn has_been_vacuumed(&self) -> bool {
         let latest = self.folder.latest().await;

@@ -8,16 +8,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
-use super::{Folder, Snapshot, log, read_deletes};
+use super::{Folder, Publish, Snapshot, log, read_deletes};
 use crate::format::{
-    Commit, DataFile, Definition, Deletes, FieldId, IndexRun, Inputs, LoadedFile, Operation, Origin, RelationName,
-    RowCounts, TableState, Version, deletion_vector,
+    Commit, DataFile, Definition, Deletes, FieldId, IndexRun, Inputs, LoadedFile, Operation, Origin, RowCounts,
+    TableState, Version, deletion_vector,
 };
 use crate::store::Created;
 use crate::{Error, Result};
 
-/// Some writer wins every race, so this is reached only when very many write to one table at once.
-pub const MAX_ATTEMPTS: u32 = 50;
 /// Some Delta readers fetch a whole file for each deletion vector in it.
 const DELETES_FILE_BYTES: usize = 4 << 20;
 
@@ -27,14 +25,6 @@ pub struct Transaction {
     folder: Folder,
     base: Arc<TableState>,
     staged: Arc<TableState>,
-}
-
-#[derive(Debug)]
-pub enum Publish {
-    /// The table now. It has its old version if nothing changed.
-    Done(Snapshot),
-    /// Another writer committed first, so what this one read is out of date.
-    LostRace,
 }
 
 impl Transaction {
@@ -49,10 +39,17 @@ impl Transaction {
         Snapshot { folder: self.folder.clone(), state: self.staged.clone() }
     }
 
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    pub fn state(&self) -> &TableState {
+        &self.staged
+    }
+
     /// Whether the table existed, and has the rows and the definition that it had.
     pub fn changes_no_answer(&self) -> bool {
-        let (base, staged) = (&self.base, &self.staged);
-        base.version.0 > 0 && (base.id, &base.definition, &base.files) == (staged.id, &staged.definition, &staged.files)
+        self.base.version.0 > 0 && self.base.has_rows_of(&self.staged)
     }
 
     fn edit(&mut self) -> &mut TableState {
@@ -67,6 +64,10 @@ impl Transaction {
     pub fn drop_table(&mut self) {
         self.copy(&TableState { definition: Definition::Dropped, ..TableState::empty(Uuid::nil()) });
         self.edit().id = Uuid::new_v4();
+    }
+
+    pub fn origin(&mut self) -> &mut Origin {
+        &mut self.edit().origin
     }
 
     pub fn record(&mut self, origin: Origin, inputs: Inputs) {
@@ -170,6 +171,13 @@ impl Transaction {
         self.folder.discard_drafts().await;
     }
 
+    /// Abandons it as one that has lost a race.
+    pub async fn give_up(self) -> Publish {
+        self.folder.discard_drafts().await;
+        self.folder.lost_race()
+    }
+
+    /// Gives the table afterwards, which has its old version if nothing is staged.
     pub async fn publish(mut self, operation: Operation, rows: RowCounts) -> Result<Publish> {
         // What takes a table's place has loaded nothing.
         if (operation == Operation::Replace || self.staged.schema().is_none()) && !self.staged.loaded.is_empty() {
@@ -189,8 +197,7 @@ impl Transaction {
         let (lands, listed) = futures::join!(self.lands(&commit), self.folder.list_delta_log_ahead(&self.staged));
         // After an error the commit may exist, so its files must stay.
         if !lands? {
-            self.abandon().await;
-            return Ok(Publish::LostRace);
+            return Ok(self.give_up().await);
         }
         let mut state = TableState::clone(&self.base);
         state.apply(commit);
@@ -228,14 +235,4 @@ impl Transaction {
         log::entry(table, commit.version).discard().await;
         Ok(landed)
     }
-}
-
-pub fn outraced(name: &RelationName) -> Error {
-    Error::storage(format!("other writers kept committing to `{name}` first")).with_hint("run it again")
-}
-
-/// Waits a random time of up to a second, so that the losers of one race do not all meet in the next.
-pub async fn back_off(attempt: u32) {
-    let millis = Uuid::new_v4().as_u64_pair().1 % (8 << attempt.min(7));
-    tokio::time::sleep(Duration::from_millis(millis)).await;
 }

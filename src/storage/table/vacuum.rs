@@ -7,10 +7,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::expiry::{Expiry, ago, delete_all};
-use super::{Folder, MAX_ATTEMPTS, Publish, Snapshot, log, outraced, pins};
+use super::{Folder, Publish, Snapshot, log, pins, retry};
 use crate::format::Version;
 use crate::store::{Entry, Place};
-use crate::{ErrorKind, Result, Tuning};
+use crate::{Result, Tuning};
 
 /// What a vacuum removed, or would remove.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,15 +34,15 @@ struct Garbage {
 impl Folder {
     /// A folder with no commit is left alone, since nothing could stop the writer of its files.
     pub async fn vacuum(&self, tuning: &Tuning, dry_run: bool) -> Result<Vacuumed> {
-        for _ in 0..MAX_ATTEMPTS {
+        retry(|_| async move {
             let listed = self.place().list().await?;
-            let Some(table) = self.latest().await? else { return Ok(Vacuumed::default()) };
+            let Some(table) = self.latest().await? else { return Ok(Publish::Done(Vacuumed::default())) };
             match table.vacuum(listed, tuning, dry_run).await {
-                Err(error) if error.kind() == ErrorKind::Damaged && table.has_been_vacuumed().await => {}
-                outcome => return outcome,
+                Ok(vacuumed) => Ok(Publish::Done(vacuumed)),
+                Err(error) => table.unless_vacuumed(error).await,
             }
-        }
-        Err(outraced(self.name()))
+        })
+        .await
     }
 }
 
@@ -71,17 +71,14 @@ impl Snapshot {
 
     /// A later version of the table, in which the expiry has taken place.
     async fn fence(&self, expiry: Option<&Expiry>) -> Result<Self> {
-        let mut table = self.clone();
-        for _ in 0..MAX_ATTEMPTS {
-            if let Publish::Done(after) = table.commit_vacuum(expiry).await? {
-                return Ok(after);
-            }
-            table = self.folder.existing().await?;
+        retry(|attempt| async move {
+            let table = if attempt.races_lost == 0 { self.clone() } else { self.folder.existing().await? };
             if expiry.is_some_and(|expiry| table.state.oldest.version >= expiry.floor.version) {
-                return Ok(table);
+                return Ok(Publish::Done(table));
             }
-        }
-        Err(outraced(self.folder.name()))
+            table.commit_vacuum(expiry).await
+        })
+        .await
     }
 
     /// Those of `files` that can go once `floor` is the oldest version. Files that a commit is known to have named

@@ -5,57 +5,143 @@ mod queries;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Fields, Schema};
-use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
 use self::queries::{Queries, unquoted};
-use super::increment::adopt_columns;
-use super::replace;
-use super::strategy::{Plan, bind_strategy};
-use crate::build::model::outer::quoted;
-use crate::build::model::unique_keys::unsound_keys;
-use crate::commit::write::Job;
-use crate::engine::FormulaBinder;
+use super::Reads;
+use super::replace::Replacement;
+use super::strategy::BoundStrategy;
+use crate::build::model::{Model, quoted, unsound_keys};
+use crate::commit::{Columns, TableWrite};
+use crate::engine::{FormulaBinder, Session};
 use crate::write::{Conform, Keys, Spool, TableWriter, Upsert};
 use crate::{Error, Result};
 use incx_dbt::project::{HardDeletes, Matching, NullKeys, OnSchemaChange, SnapshotConfig, Strategy, UpdateColumns};
 use incx_storage::format::{Operation, Query, TableSchema};
-use incx_storage::table::Snapshot;
 
-pub async fn stage(job: &mut Job, query: &Query, config: &SnapshotConfig, base: Option<Snapshot>) -> Result<Operation> {
-    let plan = job.session.resolve(query).await?;
-    let (sent, source) = (plan.schema().as_arrow(), &TableSchema::for_rows(plan.schema().as_arrow())?);
-    let stored = base.as_ref().map(|base| base.state.schema().ok_or_else(|| not_a_snapshot(job, "is a view")));
-    let queries = Queries { config, query, source, stored: stored.transpose()?.map(|stored| (job.this(), stored)) };
-    queries.stored.iter().try_for_each(|(_, stored)| stored.refuse_constraints())?;
-    check_config(job, &queries).await?;
-    let staged = stage_versions(job, &queries, sent).await;
-    // The user's own SQL has been planned already, so a position would be in ours.
-    staged.map_err(|error| error.at_sql(None).outside_ctes())
+pub struct History<'a> {
+    /// The keys of the query's rows, which must be distinct.
+    keys: LogicalPlan,
+    run: Run<'a>,
 }
 
-fn not_a_snapshot(job: &Job, fault: &str) -> Error {
-    Error::query(format!("{} {fault}, so it cannot hold this snapshot", job.this()))
+enum Run<'a> {
+    First(Box<Replacement>),
+    Later(Box<Changes<'a>>),
 }
 
-async fn check_config(job: &mut Job, queries: &Queries<'_>) -> Result<()> {
+/// A run on a table that has versions.
+struct Changes<'a> {
+    config: &'a SnapshotConfig,
+    /// The keys of the current versions, and the last versions that are left open, if the history must be checked.
+    audit: Option<(LogicalPlan, Option<LogicalPlan>)>,
+    /// Each query's rows end versions, and may begin them too.
+    plans: Vec<(LogicalPlan, bool)>,
+    columns: Columns,
+    identity: Identity,
+    /// The condition that a stored version is current.
+    is_current: String,
+}
+
+impl<'a> History<'a> {
+    pub async fn decide(
+        model: &Model<'_>,
+        session: &mut Session,
+        write: &TableWrite,
+        (query, config): (&Query, &'a SnapshotConfig),
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
+        let (plan, base, this) = (session.resolve(query).await?, model.base(write), write.this());
+        let (sent, source) = (plan.schema().as_arrow(), &TableSchema::for_rows(plan.schema().as_arrow())?);
+        let stored = base.as_ref().map(|base| base.state.schema().ok_or_else(|| not_a_snapshot(&this, "is a view")));
+        let queries = Queries { config, query, source, stored: stored.transpose()?.map(|stored| (this, stored)) };
+        queries.stored.iter().try_for_each(|(_, stored)| stored.refuse_constraints())?;
+        check_config(session, &queries).await?;
+        let planned = async {
+            let keys = session.plan(&queries.keys()).await?.plan;
+            let Some((_, stored)) = queries.stored else {
+                let plan = session.plan(&queries.first_versions()).await?.plan;
+                let first = Replacement::decide(session, plan, &config.layout, None).await?;
+                return Ok(Self { keys, run: Run::First(Box::new(first)) });
+            };
+            // Only another writer or another config can leave a history that a run would give overlapping versions.
+            let mut audit = None;
+            if write.state().origin.fingerprint != model.recorded_fingerprint() {
+                let (current, mut left_open) = (session.plan(&queries.current_keys()).await?.plan, None);
+                if let Some(query) = queries.left_open() {
+                    left_open = Some(session.plan(&query).await?.plan);
+                }
+                audit = Some((current, left_open));
+            }
+            let identity = Identity::of(session, config, stored).await?;
+            let mut plans = vec![(session.plan(&queries.changes(&identity.columns)?).await?.plan, true)];
+            if config.hard_deletes != HardDeletes::Ignore {
+                let deletions = session.plan(&queries.deletions(&identity.columns)).await?.plan;
+                plans.push((deletions, config.hard_deletes == HardDeletes::NewRecord));
+            }
+            let meta = queries.meta_columns().into_iter().filter_map(|name| stored.columns.get(stored.position(name)?));
+            let meta = meta.map(|column| column.kind.field(&column.name).into());
+            let sent = Schema::new(sent.fields().iter().cloned().chain(meta).collect::<Fields>());
+            let (rule, cluster_by) = (OnSchemaChange::AppendNewColumns, &config.layout.cluster_by);
+            let columns = Columns::evolved(session, (stored, &sent), rule, cluster_by, notices).await?;
+            let changes = Changes { config, audit, plans, columns, identity, is_current: queries.is_current() };
+            Ok(Self { keys, run: Run::Later(Box::new(changes)) })
+        };
+        planned.await.map_err(in_our_sql)
+    }
+
+    pub fn is_first(&self) -> bool {
+        matches!(self.run, Run::First(_))
+    }
+
+    pub fn reads(&self) -> Reads {
+        match &self.run {
+            Run::First(first) => Reads::of([&first.plan]),
+            Run::Later(changes) => Reads::of(changes.plans.iter().map(|(plan, _)| plan)),
+        }
+    }
+
+    pub async fn stage(self, session: &mut Session, write: &mut TableWrite) -> Result<Operation> {
+        if let Some(keys) = unsound_keys(session, LogicalPlanBuilder::from(self.keys)).await.map_err(in_our_sql)? {
+            return Err(Error::data(format!("the snapshot's `unique_key` is repeated or NULL in its query: {keys}"))
+                .with_hint("keep one row for each key, for example with `qualify row_number() over (partition by ... order by ...) = 1`, and leave out NULL keys"));
+        }
+        let staged = match self.run {
+            Run::First(first) => first.stage(session, write).await,
+            Run::Later(changes) => changes.stage(session, write).await,
+        };
+        staged.map_err(in_our_sql)
+    }
+}
+
+/// The user's own SQL has been planned already, so an error's position would be in ours.
+fn in_our_sql(error: Error) -> Error {
+    error.at_sql(None).outside_ctes()
+}
+
+fn not_a_snapshot(table: &str, fault: &str) -> Error {
+    Error::query(format!("{table} {fault}, so it cannot hold this snapshot"))
+}
+
+async fn check_config(session: &mut Session, queries: &Queries<'_>) -> Result<()> {
     let Queries { config, source, .. } = *queries;
     let meta = queries.meta_columns();
     if let Some(name) = meta.iter().find(|name| source.position(name).is_some()) {
         return Err(Error::query(format!("the query has a column `{name}`, which the snapshot adds"))
             .with_hint("leave it out of the query, or rename the added one with `snapshot_meta_column_names`"));
     }
-    if let Some((_, stored)) = queries.stored {
+    if let Some((table, stored)) = &queries.stored {
         let missing =
             meta.iter().filter(|name| stored.position(name).is_none()).map(|name| format!("`{name}`")).join(", ");
         if !missing.is_empty() {
-            return Err(not_a_snapshot(job, &format!("lacks the column(s) {missing}"))
+            return Err(not_a_snapshot(table, &format!("lacks the column(s) {missing}"))
                 .with_hint("add them with `alter table`, set `snapshot_meta_column_names` to its own, or drop it"));
         }
     }
     queries.checked_columns()?;
-    let mut binder = FormulaBinder::new(&mut job.session, source)?;
+    let mut binder = FormulaBinder::new(session, source)?;
     let times = [("updated_at", &config.updated_at), ("dbt_valid_to_current", &config.valid_to_current)];
     let times = times.into_iter().filter_map(|(key, sql)| Some((key, sql.as_ref()?)));
     for (key, sql) in config.key.iter().map(|sql| ("unique_key", sql)).chain(times).collect_vec() {
@@ -64,64 +150,44 @@ async fn check_config(job: &mut Job, queries: &Queries<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn stage_versions(job: &mut Job, queries: &Queries<'_>, sent: &Schema) -> Result<Operation> {
-    let config = queries.config;
-    let keys = LogicalPlanBuilder::from(job.session.plan(&queries.keys()).await?.plan);
-    if let Some(keys) = unsound_keys(&job.session, keys).await? {
-        return Err(Error::data(format!("the snapshot's `unique_key` is repeated or NULL in its query: {keys}"))
-            .with_hint("keep one row for each key, for example with `qualify row_number() over (partition by ... order by ...) = 1`, and leave out NULL keys"));
-    }
-    let Some((_, stored)) = queries.stored else {
-        return replace::stage_query(job, &queries.first_versions(), &config.layout, None).await;
-    };
-    if job.existing.as_ref().is_some_and(|table| table.state.origin.fingerprint != job.fingerprint()) {
-        check_history(job, queries).await?;
-    }
-    let identity = Identity::of(job, config, stored).await?;
-    let mut plans = vec![(job.session.plan(&queries.changes(&identity.columns)?).await?, true)];
-    if config.hard_deletes != HardDeletes::Ignore {
-        let deletions = job.session.plan(&queries.deletions(&identity.columns)).await?;
-        plans.push((deletions, config.hard_deletes == HardDeletes::NewRecord));
-    }
-    let meta = queries.meta_columns().into_iter().filter_map(|name| stored.columns.get(stored.position(name)?));
-    let meta = meta.map(|column| column.kind.field(&column.name).into());
-    let sent = Schema::new(sent.fields().iter().cloned().chain(meta).collect::<Fields>());
-    let (schema, clustering) =
-        adopt_columns(job, stored, &sent, OnSchemaChange::AppendNewColumns, &config.layout).await?;
-
-    let mut versions = Versions {
-        writer: job.writer(&schema, &clustering),
-        endings: Spool::new(&job.session.engine.resources),
-        schema: &schema,
-        config,
-        identity,
-        begun: 0,
-    };
-    for (planned, begins) in plans {
-        let mut rows = job.session.execute(&planned.plan).await?;
-        while let Some(batch) = rows.try_next().await? {
-            versions.end(&batch)?;
-            if begins {
-                versions.begin(&batch).await?;
+impl Changes<'_> {
+    async fn stage(self, session: &mut Session, write: &mut TableWrite) -> Result<Operation> {
+        if let Some((current_keys, left_open)) = self.audit {
+            check_history(session, current_keys, left_open).await?;
+        }
+        self.columns.stage(session, write).await?;
+        let mut versions = Versions {
+            writer: write.writer(session, &self.columns),
+            endings: Spool::new(&session.engine.resources),
+            schema: &self.columns.schema,
+            config: self.config,
+            identity: self.identity,
+            begun: 0,
+        };
+        for (plan, begins) in self.plans {
+            let mut rows = session.execute(&plan).await?;
+            while let Some(batch) = rows.try_next().await? {
+                versions.end(&batch)?;
+                if begins {
+                    versions.begin(&batch).await?;
+                }
             }
         }
+        versions.write(session, write, self.is_current).await?;
+        Ok(Operation::Merge)
     }
-    versions.write(job, queries.is_current()).await?;
-    Ok(Operation::Merge)
 }
 
-/// Refuses a history that this run would give overlapping versions. Only another writer or another config can leave one.
-async fn check_history(job: &mut Job, queries: &Queries<'_>) -> Result<()> {
-    let keys = LogicalPlanBuilder::from(job.session.plan(&queries.current_keys()).await?.plan);
-    if let Some(keys) = unsound_keys(&job.session, keys).await? {
+/// Refuses a history that this run would give overlapping versions.
+async fn check_history(session: &Session, current_keys: LogicalPlan, left_open: Option<LogicalPlan>) -> Result<()> {
+    if let Some(keys) = unsound_keys(session, LogicalPlanBuilder::from(current_keys)).await? {
         return Err(Error::data(format!(
             "the snapshot's table has several current versions for the `unique_key` {keys}"
         ))
         .with_hint("restore its `unique_key`, or end all but one of them with `incx query \"update ...\"`"));
     }
-    let Some(left_open) = queries.left_open() else { return Ok(()) };
-    let planned = job.session.plan(&left_open).await?;
-    let found: Vec<_> = job.session.execute(&planned.plan).await?.try_collect().await?;
+    let Some(left_open) = left_open else { return Ok(()) };
+    let found: Vec<_> = session.execute(&left_open).await?.try_collect().await?;
     if found.iter().any(|rows| rows.num_rows() > 0) {
         return Err(Error::data(
             "the snapshot's table has last versions that end in the future, and do not count as current",
@@ -140,9 +206,8 @@ struct Identity {
 }
 
 impl Identity {
-    async fn of(job: &mut Job, config: &SnapshotConfig, stored: &TableSchema) -> Result<Self> {
-        let (mut binder, mut key, mut columns) =
-            (FormulaBinder::new(&mut job.session, stored)?, Vec::new(), Vec::new());
+    async fn of(session: &mut Session, config: &SnapshotConfig, stored: &TableSchema) -> Result<Self> {
+        let (mut binder, mut key, mut columns) = (FormulaBinder::new(session, stored)?, Vec::new(), Vec::new());
         for sql in config.key.iter().cloned().chain([quoted(unquoted(&config.columns.scd_id))]).collect_vec() {
             let parts = binder.expressions("unique_key", &sql).await?;
             let [part] = &parts[..] else { continue };
@@ -187,22 +252,22 @@ impl Versions<'_> {
     }
 
     /// An id recurs when a row changes and keeps its time, so only current versions are matched.
-    async fn write(mut self, job: &mut Job, is_current: String) -> Result<()> {
+    async fn write(mut self, session: &mut Session, write: &mut TableWrite, is_current: String) -> Result<()> {
         let (columns, null_keys) = (&self.config.columns, NullKeys::Match);
         let matching = Matching { key: self.identity.key, predicates: vec![is_current], null_keys };
         let ending = Strategy::Merge(matching, UpdateColumns::Only(vec![columns.valid_to.clone()]));
         if self.endings.rows > 0
-            && let Plan::Upsert { key, rule, predicates, .. } =
-                bind_strategy(&mut job.session, self.schema, &ending).await?
+            && let BoundStrategy::Upsert { key, rule, predicates, .. } =
+                BoundStrategy::new(session, self.schema, &ending).await?
         {
-            let upsert = Upsert { table: job.stored(), key, rule, null_keys, predicates };
+            let upsert = Upsert { table: write.stored(session), key, rule, null_keys, predicates };
             let ended = upsert.run(self.endings, &mut self.writer).await;
             let ended = ended.map_err(|error| error.context("cannot end versions"))?;
-            job.rows = ended.counts;
-            job.transaction.hide(ended.hidden).await?;
+            write.rows = ended.counts;
+            write.transaction.hide(ended.hidden).await?;
         }
-        job.rows.inserted = self.begun;
-        job.add(self.writer.finish().await?);
+        write.rows.inserted = self.begun;
+        write.add(self.writer.finish().await?);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@
 
 use itertools::Itertools;
 
-use crate::build::model::outer::{INNER, around, quoted};
+use crate::build::model::{INNER, around, quoted};
 use crate::{Error, Result};
 use incx_dbt::project::{Change, HardDeletes, MetaColumns, SnapshotConfig};
 use incx_storage::format::{ColumnType, Cte, Query, TableSchema};

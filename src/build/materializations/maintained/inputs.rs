@@ -14,10 +14,11 @@ use super::Reason;
 use crate::Result;
 use crate::analysis::changes::{InputChange, InputChanges};
 use crate::analysis::scans;
-use crate::commit::write::Job;
+use crate::build::model::inputs::compare;
+use crate::engine::Session;
 use crate::scan::Dataset;
 use crate::write::Multiset;
-use incx_storage::format::{Input, Inputs};
+use incx_storage::format::Inputs;
 
 /// Inputs with fewer rows than this in all are always maintained.
 const SMALL_ROWS: u64 = 100_000;
@@ -32,7 +33,7 @@ pub struct Changes {
     pub share: f64,
 }
 
-pub async fn changes(job: &Job, plan: &LogicalPlan, recorded: &Inputs) -> Result<Result<Changes, Reason>> {
+pub async fn changes(session: &Session, plan: &LogicalPlan, recorded: &Inputs) -> Result<Result<Changes, Reason>> {
     let mut read = BTreeMap::<_, (Dataset, Vec<usize>)>::new();
     for scan in scans(plan) {
         if let Some(dataset) = Dataset::behind(&scan.source) {
@@ -47,15 +48,14 @@ pub async fn changes(job: &Job, plan: &LogicalPlan, recorded: &Inputs) -> Result
         if then == &*now.state {
             continue;
         }
-        let Some([before, added, removed]) = compare(job, &now, then).await? else {
-            return Ok(Err(format!("the history of {name} is gone, or its columns changed")));
+        let Some([before, added, removed]) = compare(session, &now, then).await? else {
+            return Ok(Err(history_is_gone(&name)));
         };
-        let lost =
-            job.session.catalog.sources().find(|source| source.dataset.name == name).map(|source| source.lost(then));
+        let lost = session.catalog.sources().find(|source| source.dataset.name == name).map(|source| source.lost(then));
         let (size, mut count) =
             (now.live_rows().max(before.live_rows()).max(1), added.live_rows() + removed.live_rows());
         let [added, removed] = if removed.live_rows() > size / 20 && count <= 2 * COMPARED_ROWS && !columns.is_empty() {
-            let batches = net(job, [added, removed], &columns.into_iter().unique().collect_vec()).await?;
+            let batches = net(session, [added, removed], &columns.into_iter().unique().collect_vec()).await?;
             count = batches.iter().flatten().map(|batch| batch.num_rows() as u64).sum();
             let [added, removed] = batches.map(|batches| in_memory(&now.schema, batches));
             [added?, removed?]
@@ -71,28 +71,17 @@ pub async fn changes(job: &Job, plan: &LogicalPlan, recorded: &Inputs) -> Result
     Ok(Ok(changes))
 }
 
-/// An input as it was, and the rows that have come and gone since.
-pub async fn compare(job: &Job, now: &Dataset, then: &Input) -> Result<Option<[Dataset; 3]>> {
-    let Input::Table { id, version } = then else {
-        let [kept, new] = [true, false].map(|was_there| now.keeping(|file| now.had(then, file) == was_there));
-        return Ok(Some([kept, new, now.selected(&[])]));
-    };
-    let Some(table) = job.session.catalog.pinned(&now.name).filter(|table| table.state.id == *id) else {
-        return Ok(None);
-    };
-    Ok(table.changes_since(*version).await?.map(|changes| {
-        let before = Dataset::of_table(now.name.clone(), &changes.before, now.pruning, now.progress.clone());
-        [before.counted_in(now), now.of_parts(table, changes.added), now.of_parts(table, changes.removed)]
-    }))
+pub fn history_is_gone(input: &str) -> Reason {
+    format!("the history of {input} is gone, or its columns changed")
 }
 
 /// The added and the removed rows, but for those that are equal in the columns that are read. The others are NULL.
-async fn net(job: &Job, sides: [Dataset; 2], columns: &[usize]) -> Result<[Vec<RecordBatch>; 2]> {
+async fn net(session: &Session, sides: [Dataset; 2], columns: &[usize]) -> Result<[Vec<RecordBatch>; 2]> {
     let schema = sides[0].schema.clone();
     let mut read = Vec::new();
     for rows in sides {
         let scan = LogicalPlanBuilder::scan("changes", provider_as_source(Arc::new(rows)), Some(columns.to_vec()))?;
-        read.push(job.session.execute(&scan.build()?).await?.try_collect::<Vec<_>>().await?);
+        read.push(session.execute(&scan.build()?).await?.try_collect::<Vec<_>>().await?);
     }
     let mut removed = Multiset::new(read.pop().unwrap_or_default())?;
     let added = read.iter().flatten().map(|batch| removed.unmatched(batch)).collect::<Result<Vec<_>>>()?;

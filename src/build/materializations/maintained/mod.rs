@@ -2,72 +2,134 @@
 //!
 //! Whenever that cannot be done, or would cost more, the table is rebuilt, and the build says why.
 
+mod apply;
 mod inputs;
 mod patch;
+mod refresh;
 
 use std::sync::Arc;
 
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlan;
 
-pub(crate) use self::inputs::compare;
-use self::patch::Patch;
-use super::replace;
-use crate::analysis::Identified;
+use self::inputs::history_is_gone;
+use self::refresh::{Refresh, Target, stored_shape};
+use super::Reads;
+use crate::Result;
 use crate::analysis::changes::{InputChange, InputChanges, Totals};
-use crate::build::Action;
-use crate::build::model::inputs::{identity, is_current};
-use crate::commit::write::Job;
-use crate::engine::runtime::with_room;
-use crate::engine::{FormulaBinder, Session};
-use crate::scan::{Dataset, Digest};
-use crate::{ErrorKind, Result};
+use crate::build::model::inputs::{identity, is_current, obstacle};
+use crate::build::model::{FULL_REFRESH, Model};
+use crate::commit::{Publish, TableWrite, finish};
+use crate::engine::Session;
+use crate::scan::Dataset;
+use crate::statement::totals_table;
 use incx_dbt::project::Layout;
-use incx_storage::format::{Computed, Operation, Query, RelationName, TableSchema};
-use incx_storage::table::{MAX_ATTEMPTS, outraced};
-
-/// The schema of the tables that hold models' totals, in each model's database.
-const TOTALS_SCHEMA: &str = "_incx_totals";
+use incx_storage::format::{Operation, Query, RelationName};
 
 /// Why a model must be rebuilt.
 type Reason = String;
 
-pub(crate) fn totals_table(model: &RelationName) -> RelationName {
-    RelationName::new(&model.database, TOTALS_SCHEMA, format!("{}.{}", model.schema, model.name)).folded()
+/// In place of a model's fingerprint, in its table of totals.
+const TOTALS_FINGERPRINT: &str = "totals";
+static UNCLUSTERED: Layout = Layout { cluster_by: Vec::new() };
+
+pub enum Maintenance<'a> {
+    Direct(Box<Refresh>),
+    ThroughTotals(Box<ThroughTotals<'a>>),
 }
 
-pub async fn stage(job: &mut Job, query: &Query, layout: &Layout, full_refresh: bool) -> Result<Operation> {
-    let Identified { plan: resolved, identity: source, varies } = job.session.identify(query).await?;
-    let obstacle = varies.or(job.reads_itself().then_some("the query reads its own table"));
-    let query = identity(job, &source);
-    if obstacle.is_none() && !full_refresh && is_current(job, &query) {
-        return Ok(job.keep());
-    }
-    let folded = job.session.fold(resolved).await?;
-    let mut refusal = obstacle.or(full_refresh.then_some("a full refresh was asked for")).map(Reason::from);
-    let plan = match Totals::of(&folded).filter(|_| obstacle.is_none()) {
-        Some(totals) => {
-            let (table, rebuilt) = keep_totals(job, &source, &totals, refusal.clone()).await?;
-            refusal = refusal.or(rebuilt);
-            // A dry run has made no table of totals.
-            if table.schema.fields().is_empty() {
-                let first = job.existing.is_none().then(|| "this is its first build".into());
-                job.reason = refusal.or(first).or_else(|| Some("it has no table of totals".into()));
-                return Ok(Operation::Replace);
-            }
-            totals.read_by(folded, table)?
+/// The totals are brought up to date first, in a commit of their own. The model then reads them like any input, so it
+/// is right even if it fails to commit.
+pub struct ThroughTotals<'a> {
+    write: TableWrite,
+    refresh: Refresh,
+    totals: Arc<Totals>,
+    /// The model's query, with its subqueries folded.
+    plan: LogicalPlan,
+    /// Its patch waits for the totals' changes, unless it has a refusal.
+    model: Target<'a>,
+}
+
+impl<'a> Maintenance<'a> {
+    /// `None` if the table is current.
+    pub async fn decide(
+        model: &Model<'_>,
+        session: &mut Session,
+        write: &TableWrite,
+        query: &Query,
+        layout: &'a Layout,
+    ) -> Result<Option<Self>> {
+        let (query, fingerprint) = (session.identify(query).await?, model.recorded_fingerprint());
+        let (obstacle, identity) = (obstacle(&query, session, write), identity(&query.identity, &fingerprint));
+        let refusal = obstacle.or(model.full_refresh.then_some(FULL_REFRESH)).map(Reason::from);
+        if refusal.is_none() && is_current(session, write, &identity) {
+            return Ok(None);
         }
-        None => folded,
-    };
-    let plan = job.session.optimize_afresh(&plan)?;
-    let operation = refresh(job, &source, &plan, layout, None, refusal).await?;
-    job.computed = job.computed.take().filter(|_| obstacle.is_none()).map(|computed| Computed { query, ..computed });
-    Ok(operation)
+        let identity = obstacle.is_none().then_some(identity);
+        let mut target = Target { source: query.identity, fingerprint, identity, layout, refusal };
+        let plan = session.fold(query.plan).await?;
+        let Some(totals) = Totals::of(&plan).filter(|_| obstacle.is_none()).map(Arc::new) else {
+            return Ok(Some(Self::Direct(Box::new(Refresh::decide(session, write, &plan, target, None).await?))));
+        };
+
+        let own = TableWrite::begin(session, &totals_table(write.name())).await?;
+        let (fingerprint, identity) = (TOTALS_FINGERPRINT.to_owned(), Some(String::new()));
+        let of_totals = Target { fingerprint, identity, layout: &UNCLUSTERED, ..target.clone() };
+        let refresh = Refresh::decide(session, &own, &totals.over(totals.input())?, of_totals, Some(&totals)).await?;
+        if target.refusal.is_none() {
+            target.refusal = match (own.table(), refresh.rebuilds()) {
+                (None, _) if write.state().inputs.0.contains_key(&own.this()) => Some(history_is_gone(&own.this())),
+                (None, _) => stored_shape(write, None).err(),
+                (Some(_), Some(reason)) => Some(reason.clone()),
+                (Some(_), None) => {
+                    let table = own.stored(session).dataset;
+                    let plan = session.optimize_afresh(&totals.read_by(plan.clone(), table.clone())?)?;
+                    let refusal = || refusal_after(&changed(table, true), &plan).filter(|_| !refresh.changes_nothing());
+                    stored_shape(write, Some(&target.shape(&plan))).err().or_else(refusal)
+                }
+            };
+        }
+        Ok(Some(Self::ThroughTotals(Box::new(ThroughTotals { write: own, refresh, totals, plan, model: target }))))
+    }
+
+    /// Why all the table's rows are written, if they are.
+    pub fn rebuilds(&self) -> Option<&Reason> {
+        match self {
+            Self::Direct(refresh) => refresh.rebuilds(),
+            Self::ThroughTotals(through) => through.model.refusal.as_ref(),
+        }
+    }
+
+    pub fn reads(&self) -> Reads {
+        match self {
+            Self::Direct(refresh) => refresh.reads(),
+            Self::ThroughTotals(through) => through.refresh.reads(),
+        }
+    }
+
+    /// Gives the reason if the table was rebuilt. Changes may prove too large only as they are computed.
+    pub async fn stage(self, session: &mut Session, write: &mut TableWrite) -> Result<Publish<Option<Reason>>> {
+        let ThroughTotals { write: mut own, refresh, totals, plan, mut model } = match self {
+            Self::Direct(refresh) => return refresh.stage(session, write).await.map(Publish::Done),
+            Self::ThroughTotals(through) => *through,
+        };
+        let staged = refresh.stage(session, &mut own).await.map(|rebuilt| {
+            let operation = if rebuilt.is_some() { Operation::Replace } else { Operation::Maintain };
+            own.record(session, operation, TOTALS_FINGERPRINT);
+            model.refusal = model.refusal.take().or(rebuilt);
+        });
+        if let Publish::LostRace(table) = finish(session, own, staged).await? {
+            return Ok(Publish::LostRace(table));
+        }
+        let table = TableWrite::begin(session, &totals_table(write.name())).await?.stored(session).dataset;
+        let refresh = Refresh::decide(session, write, &totals.read_by(plan, table)?, model, None).await?;
+        refresh.stage(session, write).await.map(Publish::Done)
+    }
 }
 
 /// Whether a model with this query would be maintained, whichever of its inputs gained rows. It reads no rows but
 /// those of subqueries.
-pub(crate) async fn is_maintainable(session: &mut Session, query: &Query, model: &RelationName) -> Result<bool> {
+pub async fn is_maintainable(session: &mut Session, query: &Query, model: &RelationName) -> Result<bool> {
     let (resolved, this) = (session.identify(query).await?, model.folded().quoted());
     let inputs: Vec<_> = session.catalog.datasets().cloned().collect();
     if resolved.varies.is_some() || inputs.is_empty() || inputs.iter().any(|input| input.name == this) {
@@ -75,113 +137,21 @@ pub(crate) async fn is_maintainable(session: &mut Session, query: &Query, model:
     }
     let folded = session.fold(resolved.plan).await?;
     let plan = session.optimize_afresh(&folded)?;
-    let grown = |input: Dataset| {
-        let added = Some(provider_as_source(Arc::new(input.clone())));
-        (input.name.clone(), InputChange { before: input, added, removed: None, lost: Vec::new() })
-    };
-    let inputs = InputChanges(inputs.into_iter().map(grown).collect());
+    let inputs = InputChanges(inputs.into_iter().flat_map(|input| changed(input, false).0).collect());
     Ok(Totals::of(&folded).is_some()
         || inputs.exact(&plan)?.is_some()
         || matches!(inputs.touched(&plan), Ok(Some((keys, _))) if !keys.is_empty()))
 }
 
-/// Brings the totals up to date, in a commit of their own, with the inputs that the model has pinned. The model
-/// reads them like any input, so it is right even if it then fails to commit.
-async fn keep_totals(
-    job: &mut Job,
-    source: &Digest,
-    totals: &Totals,
-    refusal: Option<Reason>,
-) -> Result<(Dataset, Option<Reason>)> {
-    let (name, plan) = (totals_table(job.name()), job.session.optimize_afresh(&totals.over(totals.input())?)?);
-    for _ in 0..MAX_ATTEMPTS {
-        let mut own = Job::start(&job.session.engine, &job.session.scope, &name, "totals", Default::default()).await?;
-        let existed = own.existing.is_some();
-        std::mem::swap(&mut own.session, &mut job.session);
-        own.session.catalog.pin(&own.transaction.snapshot());
-        own.rehearsal = job.rehearsal.take();
-        let staged = refresh(&mut own, source, &plan, &Layout::default(), Some(totals), refusal.clone()).await;
-        if own.rehearsal.is_some() {
-            std::mem::swap(&mut own.session, &mut job.session);
-            let table = Dataset::of_table(name.quoted(), &own.transaction.snapshot(), true, Default::default());
-            job.rehearsal = own.rehearsal;
-            return staged.map(|_| (table, own.reason.filter(|_| existed)));
-        }
-        let built = own.commit(staged).await;
-        std::mem::swap(&mut own.session, &mut job.session);
-        if let Some(built) = built? {
-            return Ok((
-                job.session.catalog.table(&name, &own.transaction.snapshot()),
-                built.reason.filter(|_| existed),
-            ));
-        }
-    }
-    Err(outraced(&name))
+/// A made-up change to an input, to learn what the change rules can do with a plan.
+fn changed(input: Dataset, loses_rows: bool) -> InputChanges {
+    let added = Some(provider_as_source(Arc::new(input.clone())));
+    let removed = added.clone().filter(|_| loses_rows);
+    InputChanges([(input.name.clone(), InputChange { before: input, added, removed, lost: Vec::new() })].into())
 }
 
-/// Stages whatever makes the job's table equal to an optimised plan, which is from the query with the identity `source`.
-async fn refresh(
-    job: &mut Job,
-    source: &Digest,
-    plan: &LogicalPlan,
-    layout: &Layout,
-    totals: Option<&Totals>,
-    refusal: Option<Reason>,
-) -> Result<Operation> {
-    let shape = identity(job, &with_room(|| source.clone().and_plan(plan)));
-    let outcome = match refusal {
-        Some(reason) => Err(reason),
-        None => match maintain(job, plan, &shape, layout, totals).await {
-            Err(error) if matches!(error.kind(), ErrorKind::Storage | ErrorKind::Damaged | ErrorKind::Cancelled) => {
-                return Err(error);
-            }
-            // Old rows may be set beside new ones that they never met, so only the query itself can show a fault.
-            Err(error) => Err(format!("applying the changes failed: {}", error.message())),
-            Ok(outcome) => outcome,
-        },
-    };
-    let operation = match outcome {
-        Ok(()) => {
-            job.action = Some(Action::Maintained);
-            Operation::Maintain
-        }
-        Err(reason) => {
-            (job.action, job.reason) = (Some(Action::Rebuilt), Some(reason));
-            replace::stage_plan(job, plan, layout, None).await?
-        }
-    };
-    job.computed = Some(Computed { query: String::new(), shape: Some(shape) });
-    Ok(operation)
-}
-
-/// Stages nothing unless it succeeds.
-async fn maintain(
-    job: &mut Job,
-    plan: &LogicalPlan,
-    shape: &str,
-    layout: &Layout,
-    totals: Option<&Totals>,
-) -> Result<Result<(), Reason>> {
-    let schema = TableSchema::for_rows(plan.schema().as_arrow())?;
-    let changes = match basis(job, shape).and(Ok(job.existing.clone())) {
-        Ok(Some(table)) if table.state.schema() == Some(&schema) => {
-            inputs::changes(job, plan, &table.state.inputs).await?
-        }
-        other => Err(other.err().unwrap_or_else(|| "its columns changed".into())),
-    };
-    let Ok(changes) = changes else { return Ok(changes.map(drop)) };
-    let clustering = FormulaBinder::new(&mut job.session, &schema)?.clustering(&layout.cluster_by).await?;
-    Patch::new(job, plan, &schema, &clustering, &changes).stage(totals).await
-}
-
-/// Whether the stored rows are those of the same plan, on the recorded inputs.
-fn basis(job: &Job, shape: &str) -> Result<(), Reason> {
-    let Some(table) = job.existing.as_ref().filter(|table| table.state.schema().is_some()) else {
-        return Err("this is its first build".into());
-    };
-    match &table.state.origin.computed {
-        Some(Computed { shape: Some(stored), .. }) if stored == shape => Ok(()),
-        Some(_) => Err("its SQL or config changed, or incx or the value of a subquery did".into()),
-        None => Err("its table was last written some other way".into()),
-    }
+/// Why no change rule takes such changes through a plan, if none does.
+fn refusal_after(changes: &InputChanges, plan: &LogicalPlan) -> Option<Reason> {
+    let is_exact = matches!(changes.exact(plan), Ok(Some(_)));
+    if is_exact { None } else { changes.touched(plan).err().map(|refusal| refusal.message().to_owned()) }
 }
