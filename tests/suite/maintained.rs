@@ -14,6 +14,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::faults::{Fault, Flaky};
+use crate::history::plan;
 use crate::sandbox::{Sandbox, Session};
 use crate::{Checked, same};
 
@@ -99,9 +100,9 @@ impl World {
                 self.change()?;
             }
             let session = self.open(self.lake.clone())?;
-            let Outcome::Built(built) = session.build("m", false)? else {
-                return Err(format!("{:?}", session.build("m", false)).into());
-            };
+            let (planned, outcome) = (session.plan("m", false)?, session.build("m", false)?);
+            plan::check(&planned, &outcome)?;
+            let Outcome::Built(built) = outcome else { return Err(format!("{outcome:?}").into()) };
             same(sorted(&session, "select * from m")?, sorted(&session, &plain)?)?;
             let is_known_gap = built.reason.as_ref().is_some_and(|reason| reason.contains("join on an aggregate"));
             if !matches!(built.action, Action::Maintained | Action::Current) && !is_known_gap {

@@ -9,8 +9,9 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use futures::TryStreamExt;
 use incx::project::{Project, ProjectOptions};
+use incx::run::Command::Run;
 use incx::run::{Outcome, RunOptions, Runner};
-use incx::{Access, Engine, Tuning};
+use incx::{Access, Engine, Forecast, Tuning};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempDir;
@@ -140,6 +141,15 @@ impl Session {
         let report = self.runtime.block_on(self.runner.run(&options, &mut |_| {}))?;
         let name = |node| self.runner.project().node(node).name.clone();
         Ok(report.results.into_iter().map(|result| (name(result.node), result.outcome)).collect())
+    }
+
+    /// What `incx plan` says of one model, once its parents are built.
+    pub fn plan(&self, model: &str, full_refresh: bool) -> Checked<incx::Result<Forecast>> {
+        let mut options = RunOptions { full_refresh, ..RunOptions::default() };
+        (options.nodes.select, options.nodes.exclude) = (vec![format!("+{model}")], vec![model.to_owned()]);
+        self.runtime.block_on(self.runner.run(&RunOptions { command: Run, ..options.clone() }, &mut |_| {}))?;
+        (options.nodes.select, options.nodes.exclude) = (vec![model.to_owned()], Vec::new());
+        Ok(self.runtime.block_on(self.runner.plan(&options, &mut |_| {}))?.pop().ok_or("nothing was planned")?.forecast)
     }
 
     pub fn query(&self, sql: &str) -> Checked<RecordBatch> {

@@ -5,6 +5,7 @@
 mod cells;
 mod generate;
 mod model;
+pub mod plan;
 mod readers;
 mod reference;
 mod world;

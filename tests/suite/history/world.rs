@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 use super::generate::{Arrival, Change, Edit, History, Id};
 use super::model::{self, Config, Select};
 use super::reference::{self, Refusal, Row, Table};
-use super::{Seen, cells, readers};
+use super::{Seen, cells, plan, readers};
 use crate::sandbox::{Sandbox, Session};
 use crate::{Checked, same};
 
@@ -162,8 +162,10 @@ impl World {
         let session = self.sandbox.open(&self.tuning)?;
         let source = self.files.values().flatten().cloned().collect_vec();
         let stored = self.expected.as_ref().filter(|_| !full_refresh);
+        let planned = session.plan("m", full_refresh)?;
         let mut outcomes = session.build_all(full_refresh)?;
         let outcome = outcomes.remove("m").ok_or("the model did not run")?;
+        plan::check(&planned, &outcome)?;
         match (outcome, reference::build(&self.config, &self.select, &source, stored)) {
             (Outcome::Built(built), Ok(table)) => {
                 self.past.push((built.version, table.clone()));
