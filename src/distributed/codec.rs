@@ -11,7 +11,7 @@ use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
 use datafusion_proto::physical_plan::{AsExecutionPlan, PhysicalExtensionCodec, PhysicalProtoConverterExtension};
@@ -25,7 +25,7 @@ use super::fidelity::{changed, check_same};
 use super::functions::{Functions, PackedBinding};
 use super::input_placeholder::{Input, InputPlaceholder, equivalence_properties};
 use super::packed::{PackedFormula, PackedTest};
-use crate::engine::operators::{BarrierExec, LatestExec, Ranking};
+use crate::engine::operators::{Barrier, Operator, Ranking};
 use crate::engine::{Binding, Function};
 use crate::scan::{Dataset, PackedShare, Progress, Pruner, ScanExec};
 use crate::wire::{Blob, from_json, garbled, to_json};
@@ -157,12 +157,11 @@ impl Codec {
         Ok(Arc::new(ScanExec::new(dataset, &projection, Pruner { tests: self.tests(scan.pruner)? }, vec![shares])?))
     }
 
-    fn pack_latest(&self, latest: &LatestExec) -> Result<Node> {
-        let Ranking { key, order, .. } = &*latest.ranking;
+    fn pack_latest(&self, Ranking { schema, key, order, .. }: &Ranking) -> Result<Node> {
         let order =
             order.iter().map(|(formula, how)| Ok((self.pack_formula(formula)?, how.descending, how.nulls_first)));
         let order = order.collect::<Result<_>>()?;
-        Ok(Node::Latest { schema: Blob::of_schema(&latest.schema())?, key: self.pack_formulas(key)?, order })
+        Ok(Node::Latest { schema: Blob::of_schema(schema)?, key: self.pack_formulas(key)?, order })
     }
 
     fn name(&self, function: &Function, bytes: &mut Vec<u8>) -> DfResult<()> {
@@ -187,7 +186,7 @@ impl PhysicalExtensionCodec for Codec {
     ) -> DfResult<Plan> {
         Ok(match from_json(bytes)? {
             Node::Barrier => {
-                BarrierExec::plan(inputs.first().cloned().ok_or_else(|| garbled("a barrier has no input"))?)?
+                Barrier.over(vec![inputs.first().cloned().ok_or_else(|| garbled("a barrier has no input"))?])?
             }
             Node::InputPlaceholder { input, schema, equivalences, scan } => {
                 self.fill_placeholder(input, &schema, &equivalences, scan)?
@@ -197,17 +196,17 @@ impl PhysicalExtensionCodec for Codec {
                     Ok((self.formula(formula)?, SortOptions { descending, nulls_first }))
                 });
                 let (key, order) = (self.formulas(key)?, order.collect::<Result<_>>()?);
-                let ranking = Ranking { key, order, partitioned_by: None, resources: self.engine.resources.clone() };
-                Arc::new(LatestExec::new(inputs.to_vec(), schema.schema()?, Arc::new(ranking)))
+                let (schema, resources) = (schema.schema()?, self.engine.resources.clone());
+                Ranking { schema, key, order, partitioned_by: None, resources }.over(inputs.to_vec())?
             }
         })
     }
 
     fn try_encode(&self, plan: Plan, bytes: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> DfResult<()> {
-        let node = match (plan.downcast_ref::<InputPlaceholder>(), plan.downcast_ref::<LatestExec>()) {
+        let node = match (InputPlaceholder::of(&plan), Ranking::of(&plan)) {
             (Some(InputPlaceholder { input: Some(input), .. }), _) => self.pack_placeholder(&plan, input)?,
             (_, Some(latest)) => self.pack_latest(latest)?,
-            _ if plan.is::<BarrierExec>() => Node::Barrier,
+            _ if Barrier::of(&plan).is_some() => Node::Barrier,
             _ => return Err(garbled(format!("`{}` has no portable form", plan.name())).into()),
         };
         bytes.extend(to_json(&node)?.into_bytes());

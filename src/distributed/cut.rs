@@ -38,6 +38,7 @@ use super::task::{Body, Ending, Setting};
 use super::{BUILD, Plan};
 use crate::engine::Session;
 use crate::engine::execute::fit_for_process;
+use crate::engine::operators::Operator;
 use crate::scan::{PackedShare, ScanExec};
 use crate::wire::{Blob, to_json};
 use crate::write::{detach, size_of};
@@ -169,8 +170,7 @@ impl Cutter<'_> {
 
     /// Sends all of a piece's rows to every task. They are computed only once, so that all readers get the same rows.
     fn broadcast(&self, piece: &Piece) -> Result<Piece> {
-        let input =
-            piece.operators.downcast_ref::<InputPlaceholder>().and_then(|placeholder| placeholder.input.as_ref());
+        let input = InputPlaceholder::of(&piece.operators).and_then(|placeholder| placeholder.input.as_ref());
         match input.is_some_and(|input| input.is_whole) {
             true => Ok(piece.clone()),
             false => Ok(gathered(self.seal_rows(piece)?)),
@@ -248,9 +248,7 @@ fn restored(piece: Piece, node: &Plan) -> Result<Piece> {
         classes,
         planned.constants().into_iter().map(|constant| constant.expr).collect(),
     )?;
-    let placeholder = piece
-        .operators
-        .downcast_ref::<InputPlaceholder>()
+    let placeholder = InputPlaceholder::of(&piece.operators)
         .filter(|placeholder| placeholder.input.as_ref().is_some_and(|input| input.scan.is_none()));
     let mut operators = placeholder.map_or(piece.operators.clone(), |placeholder| {
         InputPlaceholder::plan(equivalences, placeholder.input.clone(), None)

@@ -1,19 +1,16 @@
 //! The place in a fragment's operators where one of its inputs comes in.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{ConstExpr, EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::EmissionType;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::Plan;
+use crate::engine::operators::{Node, Operator, Plan};
 use crate::scan::properties;
 use crate::{Error, Result};
 
@@ -31,7 +28,6 @@ pub struct InputPlaceholder {
     pub input: Option<Input>,
     /// The rows, on an executor.
     rows: Mutex<Option<SendableRecordBatchStream>>,
-    properties: Arc<PlanProperties>,
 }
 
 /// The equivalences among a placeholder's columns: the expressions in each class are equal, and some are constant.
@@ -54,51 +50,14 @@ impl InputPlaceholder {
         input: Option<Input>,
         rows: Option<SendableRecordBatchStream>,
     ) -> Plan {
-        Arc::new(Self {
-            input,
-            rows: Mutex::new(rows),
-            properties: properties(equivalences, 1, EmissionType::Incremental),
-        })
+        Node::leaf(Self { input, rows: Mutex::new(rows) }, properties(equivalences, 1, EmissionType::Incremental))
     }
 }
 
-impl fmt::Debug for InputPlaceholder {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+impl Operator for InputPlaceholder {
+    const NAME: &str = "InputPlaceholder";
 
-impl DisplayAs for InputPlaceholder {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for InputPlaceholder {
-    fn name(&self) -> &str {
-        "InputPlaceholder"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        Vec::new()
-    }
-
-    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> DfResult<Plan> {
-        Ok(self)
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DfResult<TreeNodeRecursion>,
-    ) -> DfResult<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        Ok(self.rows.lock().take().ok_or_else(|| Error::internal("a task read an input twice"))?)
+    fn execute(node: &Node<Self>, _: usize, _: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        Ok(node.operator.rows.lock().take().ok_or_else(|| Error::internal("a task read an input twice"))?)
     }
 }

@@ -32,7 +32,7 @@ pub(crate) use caller::Caller;
 pub use executor::Executor;
 pub use scheduler::Scheduler;
 
-type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
+use crate::engine::operators::Plan;
 
 /// The version and a hash of the source. All processes of a cluster must have the same.
 pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("INCX_SOURCE_HASH"));

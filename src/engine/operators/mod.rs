@@ -6,12 +6,14 @@
 mod barrier;
 pub(super) mod latest;
 pub(crate) mod once;
+mod operator;
 pub(crate) mod recursion;
 mod sort;
 pub(super) mod stack_guard;
 mod stream_source;
 pub(super) mod window;
 
-pub(crate) use barrier::BarrierExec;
-pub(crate) use latest::{LatestExec, Ranking};
+pub(crate) use barrier::Barrier;
+pub(crate) use latest::Ranking;
+pub(crate) use operator::{Node, Operator, Plan};
 pub(crate) use stream_source::StreamSource;

@@ -3,29 +3,28 @@
 //! DataFusion holds all of such a window's input before it gives a row. That input is sorted by the partition key,
 //! so we cut it between keys and evaluate one stretch at a time.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::{concat, concat_batches};
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::utils::evaluate_partition_ranges;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::{TryStreamExt, stream};
 
-#[derive(Debug)]
-struct StreamedWindowExec(WindowAggExec);
+use super::{Node, Operator, Plan};
 
-pub fn stream_partitions(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+struct StreamedWindow(WindowAggExec);
+
+pub fn stream_partitions(plan: Plan) -> Result<Transformed<Plan>> {
     Ok(match plan.downcast_ref::<WindowAggExec>() {
         Some(window) if !window.partition_by_sort_keys()?.is_empty() => {
-            Transformed::yes(Arc::new(StreamedWindowExec(window.clone())))
+            Transformed::yes(StreamedWindow(window.clone()).over(vec![window.input().clone()])?)
         }
         _ => Transformed::no(plan),
     })
@@ -92,43 +91,20 @@ impl Stretches {
     }
 }
 
-impl DisplayAs for StreamedWindowExec {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt_as(format, f)
-    }
-}
+impl Operator for StreamedWindow {
+    const NAME: &str = "StreamedWindowExec";
 
-impl ExecutionPlan for StreamedWindowExec {
-    fn name(&self) -> &str {
-        "StreamedWindowExec"
+    fn properties(&self, _: &[Plan]) -> Result<Arc<PlanProperties>> {
+        Ok(self.0.properties().clone())
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.0.children()
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self(WindowAggExec::try_new(self.0.window_expr().to_vec(), children.swap_remove(0), true)?)))
-    }
-
-    fn apply_expressions(
-        &self,
-        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.0.apply_expressions(f)
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = Some(self.0.input().execute(partition, context)?);
-        let stretches = Stretches { window: self.0.clone(), input, held: Vec::new() };
+    fn execute(node: &Node<Self>, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let input = Some(node.inputs[0].execute(partition, context)?);
+        let stretches = Stretches { window: node.operator.0.clone(), input, held: Vec::new() };
         let results = stream::try_unfold(stretches, |mut stretches| async move {
             let Some(rows) = stretches.next().await? else { return Ok(None) };
             Ok(Some((stretches.evaluate(&rows)?, stretches)))
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), results)))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(node.schema(), results)))
     }
 }

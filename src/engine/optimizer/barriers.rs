@@ -17,13 +17,11 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
-use crate::engine::operators::BarrierExec;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::engine::operators::{Barrier, Operator, Plan};
 
 /// This rule runs before sorts are placed.
 #[derive(Debug)]
@@ -34,7 +32,7 @@ impl PhysicalOptimizerRule for AddBarriers {
         let guarded = plan.transform_down(sink_offset)?.data.transform_up(|node| {
             let inputs =
                 node.children().into_iter().enumerate().map(|(side, input)| match needs_barrier(&node, side) {
-                    true => BarrierExec::plan(input.clone()),
+                    true => Barrier.over(vec![input.clone()]),
                     false => Ok(input.clone()),
                 });
             let inputs = inputs.collect::<Result<_>>()?;

@@ -1,4 +1,4 @@
-//! The logical node that stands for [`LatestExec`], and its planner.
+//! The logical node that stands for [`Ranking`], and its planner.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,11 +11,11 @@ use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore, Window,
 };
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 
-use super::{LatestExec, Ranking};
+use super::Ranking;
 use crate::engine::execute::is_spread;
+use crate::engine::operators::{Operator, Plan};
 use crate::scan::Formula;
 use crate::write::{Keys, Resources};
 
@@ -68,9 +68,9 @@ impl LatestPlanner {
     fn plan(
         &self,
         Latest { window, preview }: &Latest,
-        inputs: &[Arc<dyn ExecutionPlan>],
+        inputs: &[Plan],
         session: &dyn Session,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    ) -> Result<Option<Plan>> {
         let Some(call) = row_number(window) else { return Ok(None) };
         let formula = |expr: &Expr| Formula::new(session, expr, preview.as_ref().unwrap_or(&window.input).schema());
         let order = call.params.order_by.iter().map(|sort| {
@@ -81,6 +81,7 @@ impl LatestPlanner {
         });
         let physical = |expr: &Expr| session.create_physical_expr(expr.clone(), window.input.schema());
         let ranking = Ranking {
+            schema: window.schema.inner().clone(),
             key: call.params.partition_by.iter().map(formula).collect::<crate::Result<_>>()?,
             order: order.collect::<crate::Result<_>>()?,
             partitioned_by: match is_spread(session.config()) {
@@ -89,7 +90,7 @@ impl LatestPlanner {
             },
             resources: self.0.clone(),
         };
-        Ok(Some(Arc::new(LatestExec::new(inputs.to_vec(), window.schema.inner().clone(), Arc::new(ranking)))))
+        ranking.over(inputs.to_vec()).map(Some)
     }
 }
 
@@ -100,10 +101,10 @@ impl ExtensionPlanner for LatestPlanner {
         _: &dyn PhysicalPlanner,
         node: &dyn UserDefinedLogicalNode,
         _: &[&LogicalPlan],
-        inputs: &[Arc<dyn ExecutionPlan>],
+        inputs: &[Plan],
         session: &dyn Session,
         _: &datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    ) -> Result<Option<Plan>> {
         node.as_any().downcast_ref::<Latest>().map_or(Ok(None), |latest| self.plan(latest, inputs, session))
     }
 }

@@ -5,28 +5,25 @@
 
 mod logical;
 
-use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt64Array};
 use arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, filter_record_batch};
 use arrow::datatypes::{SchemaRef, UInt64Type};
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, PlanProperties,
-};
+use datafusion::physical_plan::{Distribution, ExecutionPlan, PlanProperties};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
 
 pub use self::logical::{Latest, LatestPlanner, row_number};
+use super::{Node, Operator, Plan};
 use crate::scan::{Batches, Formula, properties};
 use crate::write::{KeySet, Keys, Resources, Rows, Spool, compute, in_parallel};
 use crate::{Error, Result};
@@ -36,8 +33,9 @@ const MAX_SLICE_BYTES: usize = 128 << 20;
 /// A row's place is its partition, and then this many bits for its number there.
 const ROW_BITS: u32 = 44;
 
-#[derive(Debug)]
 pub struct Ranking {
+    /// The input's columns, and then the row number.
+    pub schema: SchemaRef,
     pub key: Vec<Formula>,
     pub order: Vec<(Formula, SortOptions)>,
     /// The key, if each partition is to have whole keys and be ranked by itself.
@@ -45,27 +43,10 @@ pub struct Ranking {
     pub resources: Arc<Resources>,
 }
 
-#[derive(Debug)]
-pub struct LatestExec {
-    /// The plan of the rows and then, if they can be read twice, a plan of just their ranking columns.
-    inputs: Vec<Arc<dyn ExecutionPlan>>,
-    pub ranking: Arc<Ranking>,
-    properties: Arc<PlanProperties>,
-}
-
-impl LatestExec {
-    /// `schema` is the input's, and then the row number.
-    pub fn new(inputs: Vec<Arc<dyn ExecutionPlan>>, schema: SchemaRef, ranking: Arc<Ranking>) -> Self {
-        let count =
-            ranking.partitioned_by.as_ref().map_or(1, |_| inputs[0].properties().partitioning.partition_count());
-        Self { inputs, ranking, properties: properties(EquivalenceProperties::new(schema), count, EmissionType::Final) }
-    }
-}
-
 impl Ranking {
     async fn first_rows(
         self: Arc<Self>,
-        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        inputs: Vec<Plan>,
         asked: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
@@ -203,51 +184,26 @@ fn read_differently() -> Error {
     Error::internal("two reads of one input gave different rows")
 }
 
-impl DisplayAs for LatestExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+/// Its inputs are the rows and then, if they can be read twice, just their ranking columns.
+impl Operator for Ranking {
+    const NAME: &str = "LatestExec";
 
-impl ExecutionPlan for LatestExec {
-    fn name(&self) -> &str {
-        "LatestExec"
+    fn properties(&self, inputs: &[Plan]) -> DfResult<Arc<PlanProperties>> {
+        let count = self.partitioned_by.as_ref().map_or(1, |_| inputs[0].properties().partitioning.partition_count());
+        Ok(properties(EquivalenceProperties::new(self.schema.clone()), count, EmissionType::Final))
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
+    fn distribution(&self) -> Distribution {
+        self.partitioned_by.clone().map_or(Distribution::UnspecifiedDistribution, Distribution::KeyPartitioned)
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.inputs.iter().collect()
-    }
-
-    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        let by_key = self.ranking.partitioned_by.clone().map(Distribution::KeyPartitioned);
-        InputDistributionRequirements::new(vec![
-            by_key.unwrap_or(Distribution::UnspecifiedDistribution);
-            self.inputs.len()
-        ])
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> DfResult<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(children, self.schema(), self.ranking.clone())))
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DfResult<TreeNodeRecursion>,
-    ) -> DfResult<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let (rows, schema) = (self.ranking.clone().first_rows(self.inputs.clone(), partition, context), self.schema());
+    fn execute(node: &Node<Self>, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        let (rows, schema) = (node.operator.clone().first_rows(node.inputs.clone(), partition, context), node.schema());
         let numbered = stream::once(rows).try_flatten().map(move |batch| {
             let batch = batch?;
             let numbers: ArrayRef = Arc::new(UInt64Array::from_value(1, batch.num_rows()));
             Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[numbers]].concat())?)
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), numbered)))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(node.schema(), numbered)))
     }
 }

@@ -1,11 +1,10 @@
 //! Hands the keys that a join has hashed to the scans under its other side.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -20,16 +19,12 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, replace_children_if_necessary,
-};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use crate::engine::operators::BarrierExec;
+use crate::engine::operators::{Barrier, Node, Operator, Plan};
 use crate::scan::{JoinKeys, ScanExec};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// A join that hashes more keys than this matches most rows anyway.
 const MAX_KEYS: usize = 8 << 20;
@@ -50,8 +45,8 @@ pub fn pass_keys(plan: Plan, state: &SessionState) -> Result<Plan> {
                 && let Some(column) = place(other)
                 && let Some(filtered) = filter_scans(&streamed, column, &keys, state)?
             {
-                let tap = Arc::new(Tap { key: own.clone(), keys, seen: Mutex::default() });
-                (hashed, streamed) = (Arc::new(TapExec { input: hashed, tap }), filtered);
+                let tap = Tap { key: own.clone(), keys, seen: Mutex::default() };
+                (hashed, streamed) = (tap.over(vec![hashed])?, filtered);
             }
         }
         replace_children_if_necessary(node, vec![hashed, streamed]).map(Transformed::yes)
@@ -115,66 +110,32 @@ fn origins(plan: &Plan, column: usize) -> Option<Vec<(usize, usize)>> {
         place(&aggregate.group_expr().expr().get(column).filter(|_| is_plain)?.0)?
     } else {
         let moves_rows = plan.is::<RepartitionExec>() || plan.is::<CoalescePartitionsExec>();
-        (moves_rows || plan.is::<CooperativeExec>() || plan.is::<BarrierExec>() || plan.is::<TapExec>())
+        (moves_rows || plan.is::<CooperativeExec>() || Barrier::of(plan).is_some() || Tap::of(plan).is_some())
             .then_some(column)?
     };
     Some(vec![(0, column)])
 }
 
-#[derive(Debug)]
+/// Passes on a join's hashed side, and hands its keys to the join filters when every partition has ended.
 struct Tap {
     key: Arc<dyn PhysicalExpr>,
     keys: Arc<OnceLock<JoinKeys>>,
     seen: Mutex<Seen>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Seen {
     keys: Vec<ArrayRef>,
     rows: usize,
     ended: HashSet<usize>,
 }
 
-/// Passes on a join's hashed side, and hands its keys to the join filters when every partition has ended.
-#[derive(Debug)]
-struct TapExec {
-    input: Plan,
-    tap: Arc<Tap>,
-}
+impl Operator for Tap {
+    const NAME: &str = "TapExec";
 
-impl DisplayAs for TapExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "TapExec: {}", self.tap.key)
-    }
-}
-
-impl ExecutionPlan for TapExec {
-    fn name(&self) -> &str {
-        "TapExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self { input: children.remove(0), tap: self.tap.clone() }))
-    }
-
-    fn apply_expressions(
-        &self,
-        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        visit(&self.tap.key)
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (tap, partitions) = (self.tap.clone(), self.input.output_partitioning().partition_count());
-        let rows = self.input.execute(partition, context)?.map(Some).chain(stream::iter([None]));
+    fn execute(node: &Node<Self>, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (tap, partitions) = (node.operator.clone(), node.inputs[0].output_partitioning().partition_count());
+        let rows = node.inputs[0].execute(partition, context)?.map(Some).chain(stream::iter([None]));
         let tapped = rows.filter_map(move |batch| {
             let note = || -> Result<_> {
                 let (batch, mut seen) = (batch.transpose()?, tap.seen.lock());
@@ -193,6 +154,6 @@ impl ExecutionPlan for TapExec {
             };
             std::future::ready(note().transpose())
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), tapped)))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(node.schema(), tapped)))
     }
 }
