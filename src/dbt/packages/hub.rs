@@ -44,17 +44,15 @@ pub(super) struct Release {
 pub(super) struct Hub {
     base: String,
     client: Client,
-    runtime: Handle,
     listings: HashMap<String, Rc<Listing>>,
 }
 
 impl Hub {
-    pub fn new(base: Option<String>, runtime: Handle) -> Result<Self> {
+    pub fn new(base: Option<String>) -> Result<Self> {
         let client = Client::builder().user_agent("incx").connect_timeout(PATIENCE).read_timeout(PATIENCE).build();
         Ok(Self {
             base: base.as_deref().filter(|url| !url.is_empty()).unwrap_or(PUBLIC_HUB).trim_end_matches('/').to_owned(),
             client: client.map_err(failed)?,
-            runtime,
             listings: HashMap::new(),
         })
     }
@@ -105,7 +103,7 @@ impl Hub {
     fn get(&self, url: &str) -> Result<Option<Vec<u8>>> {
         let mut pauses = PAUSES.into_iter();
         loop {
-            match self.runtime.block_on(self.body(url)) {
+            match Handle::current().block_on(self.body(url)) {
                 Ok(body) => return body.map(Some).ok_or_else(too_large),
                 Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => return Ok(None),
                 Err(error) => {

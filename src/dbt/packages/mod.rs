@@ -16,8 +16,6 @@ mod version;
 use std::fmt::Display;
 use std::io;
 
-use tokio::runtime::Handle;
-
 use self::hub::Hub;
 use self::lock::Lock;
 use self::requirement::Requirement;
@@ -60,22 +58,17 @@ pub struct Package {
 
 /// Resolves the packages that a project lists, installs them, and records the choice in `package-lock.yml`.
 pub async fn install(project: &ProjectOptions, options: DepsOptions) -> Result<Installed> {
-    let (project, runtime) = (project.clone(), Handle::current());
+    let project = project.clone();
     let work = move || {
         let secrets = Scrubber::of(&project);
-        let mut installed = install_blocking(&project, options, &secrets, runtime).map_err(|e| secrets.scrubbed(&e))?;
+        let mut installed = install_blocking(&project, options, &secrets).map_err(|e| secrets.scrubbed(&e))?;
         installed.warnings = installed.warnings.iter().map(|warning| secrets.scrubbed(warning)).collect();
         Ok(installed)
     };
     tokio::task::spawn_blocking(work).await?
 }
 
-fn install_blocking(
-    project: &ProjectOptions,
-    options: DepsOptions,
-    secrets: &Scrubber,
-    runtime: Handle,
-) -> Result<Installed> {
+fn install_blocking(project: &ProjectOptions, options: DepsOptions, secrets: &Scrubber) -> Result<Installed> {
     let project = Dependencies::find(project)?;
     let listed = project.listed_in(project.root())?;
     let wanted = Requirement::read_all(&listed, project.name(), secrets)?;
@@ -85,8 +78,9 @@ fn install_blocking(
         return Ok(Installed::default());
     }
     let staging = Staging::new(&project, options.lock_only)?;
-    let hub = Hub::new(project.env_var("DBT_PACKAGE_HUB_URL")?, runtime)?;
-    let (chosen, warnings) = Resolver::new(&project, hub, &staging, old.as_ref(), secrets).resolve(&wanted)?;
+    let hub = Hub::new(project.env_var("DBT_PACKAGE_HUB_URL")?)?;
+    let (project, staging, lock) = (&project, &staging, old.as_ref());
+    let (chosen, warnings) = Resolver { project, hub, staging, lock, secrets, fetched: [].into() }.resolve(&wanted)?;
     let new = Lock::of(&chosen, hash);
     if !options.lock_only {
         staging.install(&chosen)?;

@@ -35,25 +35,15 @@ pub(super) struct Chosen {
 type Choice = (String, Option<String>);
 
 pub(super) struct Resolver<'a> {
-    project: &'a Dependencies,
-    hub: Hub,
-    staging: &'a Staging,
-    lock: Option<&'a Lock>,
-    secrets: &'a Scrubber,
-    fetched: HashMap<Choice, Chosen>,
+    pub project: &'a Dependencies,
+    pub hub: Hub,
+    pub staging: &'a Staging,
+    pub lock: Option<&'a Lock>,
+    pub secrets: &'a Scrubber,
+    pub fetched: HashMap<Choice, Chosen>,
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(
-        project: &'a Dependencies,
-        hub: Hub,
-        staging: &'a Staging,
-        lock: Option<&'a Lock>,
-        secrets: &'a Scrubber,
-    ) -> Self {
-        Self { project, hub, staging, lock, secrets, fetched: HashMap::new() }
-    }
-
+impl Resolver<'_> {
     /// The packages to install, and warnings about them.
     pub fn resolve(mut self, wanted: &[Requirement]) -> Result<(Vec<Chosen>, Vec<Error>)> {
         let mut choices = Vec::<Choice>::new();
@@ -107,7 +97,7 @@ impl<'a> Resolver<'a> {
         });
         let newest = || listing.releases.iter().filter(fits).max_by_key(|release| release.is_compatible);
         let release = pinned.transpose()?.filter(fits).or_else(newest).ok_or_else(|| {
-            let needs = ranges.iter().map(|(ask, range, _)| format!("`{}` needs {range}", ask.by)).join("; ");
+            let needs = ranges.iter().map(|(ask, range, _)| format!("`{}` needs {}", ask.by, range.written)).join("; ");
             let known = listing.releases.iter().tail(8).map(|release| &release.label).join(", ");
             Error::project(format!("no version fits: {needs}")).with_hint(format!("its newest versions are {known}"))
         })?;

@@ -6,6 +6,7 @@ use regex::{Captures, Regex};
 
 use crate::Error;
 use crate::project::{ProjectOptions, Secrets};
+use crate::template::{env_vars, reword};
 
 /// The user and password of a web URL, and the parameters that sign one.
 static CREDENTIALS: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -18,7 +19,7 @@ pub(super) struct Scrubber(Secrets);
 
 impl Scrubber {
     pub fn of(project: &ProjectOptions) -> Self {
-        Self(project.env.clone().map_or_else(Secrets::of_process, |env| Secrets::among(env.into_iter())))
+        Self(Secrets::among(env_vars(project.env.as_ref())))
     }
 
     /// The text without secrets. A call of `env_var` stays, since it only names one.
@@ -33,10 +34,7 @@ impl Scrubber {
     }
 
     pub fn scrubbed(&self, error: &Error) -> Error {
-        let mut clean = Error::new(error.kind(), self.scrub(error.message()));
-        if let Some(hint) = error.hint() {
-            clean = clean.with_hint(self.scrub(hint));
-        }
-        error.location().cloned().into_iter().fold(clean, Error::at)
+        let hint = error.hint().map(|hint| self.scrub(hint));
+        hint.into_iter().fold(reword(error, error.kind(), self.scrub(error.message())), Error::with_hint)
     }
 }

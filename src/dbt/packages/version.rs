@@ -1,7 +1,6 @@
 //! Version ranges as dbt writes them: a bare version is exact, and all the bounds of a list must hold.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
-use std::fmt;
 
 use itertools::Itertools;
 use semver::Version;
@@ -22,7 +21,7 @@ const OPERATORS: [(&str, &[Ordering]); 7] = [
 /// The versions that a requirement allows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Range {
-    written: String,
+    pub written: String,
     bounds: Vec<(&'static [Ordering], Version)>,
 }
 
@@ -44,12 +43,6 @@ impl Range {
 
     pub fn names_a_prerelease(&self) -> bool {
         self.bounds.iter().any(|(_, bound)| !bound.pre.is_empty())
-    }
-}
-
-impl fmt::Display for Range {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.written)
     }
 }
 

@@ -218,6 +218,11 @@ pub(crate) fn spelled(scalar: &Json) -> String {
     scalar.as_str().map_or_else(|| scalar.to_string(), str::to_owned)
 }
 
+/// The items of a list. Anything else has none.
+pub(super) fn items(list: &Json) -> impl Iterator<Item = &Json> {
+    list.as_array().into_iter().flatten()
+}
+
 /// A node that is still being loaded: it has no id, edges or validated config yet.
 #[derive(Debug)]
 pub(super) struct Draft {

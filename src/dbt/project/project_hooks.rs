@@ -1,6 +1,6 @@
 //! The hooks around a whole run: `on-run-start` and `on-run-end`. Those around one node are in `config::model_hooks`.
 
-use super::config::{into_list, is_blank_hook};
+use super::config::{as_list, hook_sql, is_blank_hook};
 use super::files::package::Package;
 use crate::Result;
 
@@ -39,12 +39,9 @@ pub(super) fn read(packages: &[Package], time: HookTime) -> Result<Vec<ProjectHo
     let mut hooks = Vec::new();
     for package in packages[1..].iter().chain(&packages[..1]) {
         let Some(listed) = package.yaml.get(time.key()) else { continue };
-        for (index, hook) in into_list(listed.written()).iter().enumerate().filter(|(_, hook)| !is_blank_hook(hook)) {
-            let sql = hook.get("sql").unwrap_or(hook).as_str().ok_or_else(|| {
-                listed
-                    .error(format!("`{}` must be SQL or a list of SQL", time.key()))
-                    .with_hint("put quotes around each")
-            })?;
+        let wrong = || listed.error(format!("`{}` must be SQL or a list of SQL", time.key()));
+        for (index, hook) in as_list(&listed.written()).iter().enumerate().filter(|(_, hook)| !is_blank_hook(hook)) {
+            let sql = hook_sql(hook).ok_or_else(|| wrong().with_hint("put quotes around each"))?;
             hooks.push(ProjectHook { package: package.name.clone(), index, sql: sql.to_owned() });
         }
     }

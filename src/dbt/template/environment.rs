@@ -49,6 +49,12 @@ impl Globals {
     }
 }
 
+/// The environment variables that the caller gave, or else the process's.
+pub(crate) fn env_vars(given: Option<&HashMap<String, String>>) -> Vec<(String, String)> {
+    let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    given.map_or_else(|| own.collect(), |given| given.clone().into_iter().collect())
+}
+
 /// A Jinja engine for one project.
 #[derive(Debug)]
 pub(crate) struct Jinja {

@@ -56,6 +56,13 @@ pub(crate) struct Definition<'a> {
     pub text: &'a str,
 }
 
+impl Definition<'_> {
+    /// dbt's id for the macro.
+    pub fn unique_id(&self) -> String {
+        format!("macro.{}.{}", self.package, self.name)
+    }
+}
+
 /// The macro that a name means.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Resolved {

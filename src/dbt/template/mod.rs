@@ -21,15 +21,17 @@ mod syntax;
 mod tokens;
 mod warehouse;
 
-pub(crate) use dbt::{DBT_VERSION, Record, Relation};
+pub(crate) use dbt::{DBT_VERSION, Record, Relation, quoted};
 pub use dbt::{INVOCATION, sql_identifier};
-pub(crate) use environment::{Globals, Jinja};
+pub(crate) use environment::{Globals, Jinja, env_vars};
 pub use limits::MAX_ITEMS;
-pub(crate) use macros::Macros;
+pub(crate) use macros::{Definition, Macros};
 pub(crate) use python::datetime::utc_value;
 pub(crate) use python::json::{from_json, python_json};
 pub(crate) use python::set_entry;
 pub(crate) use scan::{blocks, calls, references_in_code};
-pub(crate) use session::{Host, NodeContext, Observed, Overrides, Phase, Reference, Session, has_jinja, with_kind};
+pub(crate) use session::{
+    Host, NodeContext, Observed, Overrides, Phase, Reference, Session, has_jinja, reword, with_kind,
+};
 pub(crate) use source::{Excerpt, SourceFile, SourceMap, SourcePlace};
 pub use warehouse::{Answer, Warehouse};

@@ -141,11 +141,11 @@ impl Lowering<'_> {
             }
             ast::Stmt::Block(it) => Statement::With(Vec::new(), self.block(&it.body)?),
             ast::Stmt::Macro(it) => Statement::Macro(self.routine(it)?),
-            ast::Stmt::CallBlock(it) => Statement::CallBlock {
-                callee: self.expr(&it.call.expr),
-                arguments: self.arguments(&it.call.args),
-                caller: self.routine(&it.macro_decl)?,
-            },
+            ast::Stmt::CallBlock(it) => Statement::CallBlock(
+                self.expr(&it.call.expr),
+                self.arguments(&it.call.args),
+                self.routine(&it.macro_decl)?,
+            ),
             ast::Stmt::Break(_) => Statement::Break,
             ast::Stmt::Continue(_) => Statement::Continue,
             _ => {
@@ -221,11 +221,9 @@ impl Lowering<'_> {
             },
             ast::Expr::BinOp(it) => Term::Binary(operator(it.op), self.expr(&it.left), self.expr(&it.right)),
             ast::Expr::Compare(it) => Term::Chain(self.expr(&it.expr), it.ops.iter().map(|op| self.link(op)).collect()),
-            ast::Expr::IfExpr(it) => Term::Conditional {
-                test: self.expr(&it.test_expr),
-                then: self.expr(&it.true_expr),
-                otherwise: self.optional(&it.false_expr),
-            },
+            ast::Expr::IfExpr(it) => {
+                Term::Conditional(self.expr(&it.test_expr), self.expr(&it.true_expr), self.optional(&it.false_expr))
+            }
             ast::Expr::Filter(it) => Term::Filter(it.name.into(), self.optional(&it.expr), self.arguments(&it.args)),
             ast::Expr::Test(it) => Term::Test(it.name.into(), self.expr(&it.expr), self.arguments(&it.args)),
             ast::Expr::List(it) => Term::List(self.exprs(&it.items)),
@@ -236,7 +234,7 @@ impl Lowering<'_> {
             Term::Attribute(first, _) | Term::Item(first, _) | Term::Slice(first, _) | Term::Chain(first, _) => {
                 first.at
             }
-            Term::Binary(_, first, _) | Term::Conditional { then: first, .. } => first.at,
+            Term::Binary(_, first, _) | Term::Conditional(_, first, _) => first.at,
             _ => self.offset(expr.span().start_offset as usize),
         };
         Expr { at, term: Box::new(term) }

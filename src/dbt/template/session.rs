@@ -29,16 +29,11 @@ pub(crate) enum Reference {
 }
 
 impl Reference {
-    pub fn model(name: &str) -> Self {
-        Self::Ref { package: None, name: name.to_owned(), version: None }
-    }
-
     pub(super) fn from_call(function: &str, arguments: &[&str]) -> Option<Self> {
+        let model = |package, name: &str| Some(Self::Ref { package, name: name.into(), version: None });
         match (function, arguments) {
-            ("ref", [name]) => Some(Self::model(name)),
-            ("ref", &[package, name]) => {
-                Some(Self::Ref { package: Some(package.into()), name: name.into(), version: None })
-            }
+            ("ref", [name]) => model(None, name),
+            ("ref", &[package, name]) => model(Some(package.into()), name),
             ("source", &[source, table]) => Some(Self::Source { source: source.into(), table: table.into() }),
             _ => None,
         }
@@ -88,11 +83,15 @@ pub(crate) trait Host {
     fn model(&self) -> Option<Value>;
 
     /// dbt's `graph`, once the project is loaded.
-    fn graph(&self) -> Option<Value>;
+    fn graph(&self) -> Option<Value> {
+        None
+    }
 
     /// The source of this name that is files, and so is not in the lake. It is an error if the name means something else
     /// outside the lake, which must not pass for a table that does not exist.
-    fn files_named(&self, name: &RelationName) -> Result<Option<Relation>>;
+    fn files_named(&self, _name: &RelationName) -> Result<Option<Relation>> {
+        Ok(None)
+    }
 }
 
 /// The node that is being rendered, or the package whose hook or operation is.
@@ -157,7 +156,7 @@ impl<'a> Session<'a> {
     pub fn render(&self, excerpt: &Excerpt) -> Result<(String, SourceMap)> {
         let file = &excerpt.file;
         let (text, origins) = self.run(file, &file.whole(), |machine| machine.render(&compile(excerpt, "", "")?))?;
-        Ok((text, SourceMap::new(file, origins)))
+        Ok((text, SourceMap { file: file.clone(), origins }))
     }
 
     /// Renders a YAML string. As in dbt, one that is a single `{{ expression }}` keeps the expression's type.
@@ -252,12 +251,8 @@ impl<'a> Session<'a> {
                 (Some(Phase::Run), ErrorKind::Project) => ErrorKind::Query,
                 (_, kind) => kind,
             };
-            let secrets = &self.memory.borrow().secrets;
-            reword(
-                &error,
-                kind,
-                secrets.iter().fold(error.message().to_owned(), |text, secret| text.replace(secret, "*****")),
-            )
+            let hide = |text: String, secret: &String| text.replace(secret, "*****");
+            reword(&error, kind, self.memory.borrow().secrets.iter().fold(error.message().to_owned(), hide))
         })
     }
 }
@@ -267,13 +262,8 @@ pub(crate) fn with_kind(error: &Error, kind: ErrorKind) -> Error {
     reword(error, kind, error.message().to_owned())
 }
 
-fn reword(error: &Error, kind: ErrorKind, message: String) -> Error {
-    let mut changed = Error::new(kind, message);
-    if let Some(hint) = error.hint() {
-        changed = changed.with_hint(hint);
-    }
-    match error.location() {
-        Some(location) => changed.at(location.clone()),
-        None => changed,
-    }
+/// An error with the hint and the place of another.
+pub(crate) fn reword(error: &Error, kind: ErrorKind, message: String) -> Error {
+    let hinted = error.hint().into_iter().fold(Error::new(kind, message), Error::with_hint);
+    error.location().cloned().into_iter().fold(hinted, Error::at)
 }

@@ -80,32 +80,19 @@ pub(super) struct Origin {
 /// Says where each part of a rendered text came from.
 #[derive(Clone, Debug)]
 pub(crate) struct SourceMap {
-    file: Arc<SourceFile>,
-    origins: Vec<Origin>,
+    pub file: Arc<SourceFile>,
+    pub(super) origins: Vec<Origin>,
 }
 
 impl SourceMap {
-    pub(super) fn new(file: &Arc<SourceFile>, origins: Vec<Origin>) -> Self {
-        Self { file: file.clone(), origins }
-    }
-
-    /// The file as a whole.
-    pub fn file(&self) -> SourcePlace {
-        self.file.whole()
-    }
-
     /// The origin of a position in `rendered`: the same character for plain text, and otherwise the expression.
     pub fn place(&self, rendered: &str, position: Position) -> SourcePlace {
-        let line_start = line_start(rendered, position.line);
+        let line_start: usize =
+            rendered.split_inclusive('\n').take(position.line.saturating_sub(1)).map(str::len).sum();
         let columns = rendered[line_start..].chars().take_while(|&c| c != '\n').take(position.column.saturating_sub(1));
         let offset = line_start + columns.map(char::len_utf8).sum::<usize>();
         let started = self.origins.partition_point(|origin| origin.output <= offset);
-        let Some(origin) = self.origins[..started].last() else { return self.file() };
+        let Some(origin) = self.origins[..started].last() else { return self.file.whole() };
         self.file.at(origin.at + (offset - origin.output).min(origin.verbatim))
     }
-}
-
-/// The offset of a line, counting from 1, or the text's end.
-fn line_start(text: &str, line: usize) -> usize {
-    text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum()
 }

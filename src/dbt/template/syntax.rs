@@ -69,11 +69,8 @@ pub(super) enum Term {
     Binary(Operator, Expr, Expr),
     /// `a < b < c`. Each link has its operator, whether that is negated, and its right side.
     Chain(Expr, Vec<(Operator, bool, Expr)>),
-    Conditional {
-        test: Expr,
-        then: Expr,
-        otherwise: Option<Expr>,
-    },
+    /// The test, and the values for when it holds and when it does not.
+    Conditional(Expr, Expr, Option<Expr>),
     /// A filter. With no input, it filters the text of a block.
     Filter(Name, Option<Expr>, Vec<Argument>),
     Test(Name, Expr, Vec<Argument>),
@@ -108,11 +105,8 @@ pub(super) enum Statement {
         body: Vec<Statement>,
     },
     Macro(Arc<Routine>),
-    CallBlock {
-        callee: Expr,
-        arguments: Vec<Argument>,
-        caller: Arc<Routine>,
-    },
+    /// A call, and the body that it gets as `caller`.
+    CallBlock(Expr, Vec<Argument>, Arc<Routine>),
     Break,
     Continue,
 }

@@ -102,7 +102,7 @@ impl Operation {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Definition {
     Table {
@@ -111,6 +111,7 @@ pub enum Definition {
     },
     View(View),
     /// The table or view was dropped, and its name is free.
+    #[default]
     Dropped,
 }
 

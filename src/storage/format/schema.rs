@@ -14,10 +14,11 @@ use crate::{Error, Result};
 pub const DECLARED_TYPE: &str = "incx.declared_type";
 
 /// The type of a stored column.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnType {
     /// A source's column that has had only NULLs, and so may yet have any type. No table stores it.
+    #[default]
     Null,
     /// A source's column of uuids. A table stores them as text.
     Uuid,
@@ -226,10 +227,10 @@ impl fmt::Display for ColumnType {
 }
 
 /// Names a column for the life of a table. It is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FieldId(pub u32);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub id: FieldId,
     pub name: String,
@@ -306,17 +307,7 @@ impl TableSchema {
 
     pub fn add(&mut self, name: &str, kind: ColumnType) -> &mut Column {
         let last = self.columns.iter().chain(&self.dropped).map(|column| column.id.0).max().unwrap_or(0);
-        self.columns.push(Column {
-            id: FieldId(last + 1),
-            name: name.to_owned(),
-            kind,
-            required: false,
-            default: None,
-            inferred: false,
-            untyped: false,
-            fraction: None,
-            declared: None,
-        });
+        self.columns.push(Column { id: FieldId(last + 1), name: name.to_owned(), kind, ..Column::default() });
         let at = self.columns.len() - 1;
         &mut self.columns[at]
     }

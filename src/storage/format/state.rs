@@ -15,7 +15,7 @@ use super::{
 const RECENT_COMMITS: usize = 32;
 
 /// A table at one version. A checkpoint is this, written out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TableState {
     pub id: Uuid,
     pub version: Version,
@@ -44,23 +44,8 @@ pub struct TableState {
 impl TableState {
     /// A table before its first commit.
     pub fn empty(id: Uuid) -> Self {
-        Self {
-            id,
-            version: Version::default(),
-            time: DateTime::default(),
-            changed: Version::default(),
-            vacuumed: Version::default(),
-            recent: Vec::new(),
-            oldest: Oldest::default(),
-            restores: Vec::new(),
-            retention_seconds: None,
-            definition: Definition::Table { schema: TableSchema::default(), cluster_by: Vec::new() },
-            files: Vec::new(),
-            index: Vec::new(),
-            origin: Origin::default(),
-            inputs: Inputs::default(),
-            loaded: Vec::new(),
-        }
+        let definition = Definition::Table { schema: TableSchema::default(), cluster_by: Vec::new() };
+        Self { id, definition, ..Self::default() }
     }
 
     /// The columns, unless this is a view.

@@ -62,13 +62,8 @@ impl Shared {
 
     /// The variables that are set. An empty one is not.
     pub fn env(&self) -> HashMap<String, String> {
-        let of_process = || {
-            let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-                Some((name.into_string().ok()?, value.into_string().ok()?))
-            };
-            std::env::vars_os().filter_map(text).collect()
-        };
-        let mut env = self.access.env.clone().unwrap_or_else(of_process);
+        let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let mut env = self.access.env.clone().unwrap_or_else(|| own.collect());
         env.retain(|_, value| !value.is_empty());
         env
     }

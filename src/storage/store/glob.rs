@@ -156,6 +156,10 @@ impl Place {
         Listed { place, size, identity: format!("{size}-{version}") }
     }
 
+    fn local_file(&self, relative: &str, file: &fs::Metadata) -> Result<Listed> {
+        Ok(Listed { place: self.below(relative)?, size: file.len(), identity: identity(file) })
+    }
+
     fn find_files(&self, base_dir: &Path, mut glob: Glob) -> Result<Matches> {
         let path_of = |glob: &Glob| glob.folder.iter().fold(base_dir.to_owned(), |folder, name| folder.join(name));
         if glob.is_plain() {
@@ -165,8 +169,7 @@ impl Place {
                 && file.is_file()
             {
                 let folder = Self::local(&self.store.shared, &path)?;
-                let file = Listed { place: folder.below(&glob.rest)?, size: file.len(), identity: identity(&file) };
-                return Ok((folder, vec![file], None));
+                return Ok((folder.clone(), vec![folder.local_file(&glob.rest, &file)?], None));
             }
             glob = glob.of_folder()?;
         }
@@ -193,11 +196,7 @@ impl Place {
                 }
             } else if entry.file_type().is_file() && !is_skipped(entry.path()) && glob.covers(&relative) {
                 let metadata = entry.metadata().map_err(|error| folder.failed("list", &error))?;
-                files.push(Listed {
-                    place: folder.below(&relative)?,
-                    size: metadata.len(),
-                    identity: identity(&metadata),
-                });
+                files.push(folder.local_file(&relative, &metadata)?);
             }
         }
         files.sort_unstable_by(|a, b| a.place.path.cmp(&b.place.path));

@@ -43,10 +43,7 @@ impl Place {
     pub fn lake(location: &str, access: Access) -> Result<Self> {
         let shared = Arc::new(Shared::new(access));
         match s3::split_url(location)? {
-            Some((bucket, key)) => {
-                let cache = cache::Cache::of(&shared)?;
-                Self::in_bucket(&shared, bucket, key, cache)
-            }
+            Some((bucket, key)) => Self::in_bucket(&shared, bucket, key, cache::Cache::of(&shared)?),
             None => Self::local(&shared, FilePath::new(location)),
         }
     }

@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Result};
 pub const CHECKPOINT_EVERY: u64 = 10;
 pub const ENTRIES: &str = "_incx/log";
 pub const CHECKPOINTS: &str = "_incx/checkpoints";
+const LAST_CHECKPOINT: &str = "_incx/last_checkpoint.json";
+const LAST_VERSION: &str = "_incx/last_version.json";
 
 fn entry_name(version: Version) -> String {
     format!("{:020}.json", version.0)
@@ -24,24 +26,12 @@ pub fn version_of(name: &str) -> Option<Version> {
     name.strip_suffix(".json")?.parse().ok().map(Version)
 }
 
-fn entries(table: &Place) -> Place {
-    table.join(ENTRIES)
-}
-
 pub fn entry(table: &Place, version: Version) -> Place {
-    entries(table).child(&entry_name(version))
+    table.join(ENTRIES).child(&entry_name(version))
 }
 
 pub fn checkpoint(table: &Place, version: Version) -> Place {
     table.join(CHECKPOINTS).child(&entry_name(version))
-}
-
-fn last_checkpoint(table: &Place) -> Place {
-    table.join("_incx/last_checkpoint.json")
-}
-
-fn last_version(table: &Place) -> Place {
-    table.join("_incx/last_version.json")
 }
 
 /// The last version up to this one for which a checkpoint was due, or 0.
@@ -59,7 +49,7 @@ pub fn open<T: DeserializeOwned>(place: &Place, bytes: &[u8]) -> Result<T> {
 
 /// The latest state: the last checkpoint, and the few commits after it.
 pub async fn read(table: &Place) -> Result<Option<TableState>> {
-    let (mut start, reached) = futures::try_join!(read_hint(last_checkpoint(table)), read_hint(last_version(table)))?;
+    let (mut start, reached) = futures::try_join!(read_hint(table, LAST_CHECKPOINT), read_hint(table, LAST_VERSION))?;
     loop {
         match read_from(table, start, reached).await {
             Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -75,8 +65,8 @@ pub async fn read(table: &Place) -> Result<Option<TableState>> {
 }
 
 /// A crash can tear a hint, and a slow writer can set it back, even to an expired version. It is never too high.
-async fn read_hint(place: Place) -> Result<Version> {
-    Ok(place.get_if_exists().await?.and_then(|bytes| envelope::open(&bytes).ok()).unwrap_or_default())
+async fn read_hint(table: &Place, hint: &str) -> Result<Version> {
+    Ok(table.join(hint).get_if_exists().await?.and_then(|bytes| envelope::open(&bytes).ok()).unwrap_or_default())
 }
 
 async fn read_from(table: &Place, start: Version, reached: Version) -> Result<Option<TableState>> {
@@ -97,7 +87,7 @@ pub async fn read_checkpoint(table: &Place, version: Version) -> Result<TableSta
 
 /// The number of the last log entry, or `version` if none comes after it.
 pub async fn last_after(table: &Place, version: Version) -> Result<Version> {
-    last_in(&entries(table), version).await
+    last_in(&table.join(ENTRIES), version).await
 }
 
 async fn last_in(folder: &Place, version: Version) -> Result<Version> {
@@ -141,7 +131,7 @@ pub async fn append(table: &Place, commit: &Commit) -> Result<Created> {
 
 /// Records that an entry exists. Without that, losing the newest entry would silently undo its commit.
 pub async fn note_reached(table: &Place, version: Version) {
-    if let Err(error) = async { last_version(table).put_unsynced(envelope::seal(&version)?.into()).await }.await {
+    if let Err(error) = async { table.join(LAST_VERSION).put_unsynced(envelope::seal(&version)?.into()).await }.await {
         tracing::warn!("version {version} is committed, but is not noted as the last: {error}");
     }
 }
@@ -161,5 +151,5 @@ pub async fn write_checkpoint(table: &Place, state: &TableState) -> Result<()> {
 
 /// Tells readers which checkpoint to start from.
 pub async fn point_at(table: &Place, version: Version) -> Result<()> {
-    last_checkpoint(table).put_unsynced(envelope::seal(&version)?.into()).await
+    table.join(LAST_CHECKPOINT).put_unsynced(envelope::seal(&version)?.into()).await
 }

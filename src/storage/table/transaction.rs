@@ -62,7 +62,7 @@ impl Transaction {
 
     /// Ends the table. Its files stay until its versions expire, and whatever is written next has another id.
     pub fn drop_table(&mut self) {
-        self.copy(&TableState { definition: Definition::Dropped, ..TableState::empty(Uuid::nil()) });
+        self.copy(&TableState { definition: Definition::Dropped, ..TableState::default() });
         self.edit().id = Uuid::new_v4();
     }
 
@@ -147,10 +147,8 @@ impl Transaction {
             let mut deletes = Deletes { path: String::new(), offset: 0, size: 0, rows: positions.len() };
             if deletes.rows < file.rows {
                 if packs.last().is_none_or(|(_, pack)| pack.len() >= DELETES_FILE_BYTES) {
-                    packs.push((
-                        format!("data/deletion_vector_{}.bin", Uuid::new_v4()),
-                        vec![deletion_vector::FILE_VERSION],
-                    ));
+                    let path = format!("data/deletion_vector_{}.bin", Uuid::new_v4());
+                    packs.push((path, vec![deletion_vector::FILE_VERSION]));
                 }
                 let last = packs.len() - 1;
                 let (path, pack) = &mut packs[last];

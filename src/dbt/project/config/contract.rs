@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use crate::project::node::{Node, spelled};
+use crate::project::node::{Node, items, spelled};
 use crate::template::sql_identifier;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
@@ -36,13 +36,11 @@ impl Node {
     #[doc(hidden)]
     pub fn unique_indexes(&self, dialect: Dialect) -> Result<Vec<Vec<String>>> {
         let applies = dialect == Dialect::DuckDb && self.text("materialized")? != Some("view");
-        let indexes = self.setting("indexes").and_then(Json::as_array).filter(|_| applies).into_iter().flatten();
+        let indexes = self.setting("indexes").filter(|_| applies).into_iter().flat_map(items);
+        let wrong = || self.wrong_type("indexes", "a list of maps with `columns`");
         let parts = |index: &Json| {
-            let parts: Option<Vec<_>> =
-                list(index, "columns").iter().map(|part| part.as_str().map(str::to_owned)).collect();
-            parts
-                .filter(|parts| !parts.is_empty())
-                .ok_or_else(|| self.wrong_type("indexes", "a list of maps with `columns`"))
+            let parts: Option<Vec<_>> = items(&index["columns"]).map(|part| part.as_str().map(str::to_owned)).collect();
+            parts.filter(|parts| !parts.is_empty()).ok_or_else(wrong)
         };
         indexes.filter(|index| index["unique"] == true).map(parts).collect()
     }
@@ -50,10 +48,10 @@ impl Node {
 
 impl Contract {
     /// A view has no constraints, whatever its properties say.
-    fn read(properties: &Json, dialect: Dialect, is_table: bool) -> Result<Self> {
+    fn read<'a>(properties: &'a Json, dialect: Dialect, is_table: bool) -> Result<Self> {
         let mut contract = Self::default();
-        let constraints = |entry| list(entry, "constraints").iter().filter(|_| is_table);
-        for column in list(properties, "columns") {
+        let constraints = |entry: &'a Json| items(&entry["constraints"]).filter(|_| is_table);
+        for column in items(&properties["columns"]) {
             let name = spelled(&column["name"]).trim_matches('"').to_owned();
             let data_type = column["data_type"].as_str().ok_or_else(|| {
                 Error::query(format!("the contract is enforced, and column `{name}` has no `data_type`"))
@@ -71,7 +69,7 @@ impl Contract {
                 .with_hint("list each column under `columns`, with its `name` and `data_type`"));
         }
         for constraint in constraints(properties) {
-            let columns = list(constraint, "columns").iter().filter_map(Json::as_str);
+            let columns = items(&constraint["columns"]).filter_map(Json::as_str);
             contract.constrain(constraint, columns.map(|name| name.trim_matches('"').to_owned()).collect(), dialect)?;
         }
         Ok(contract)
@@ -109,8 +107,4 @@ fn text_length(data_type: &str) -> Option<u64> {
     let (name, length) = data_type.trim().strip_suffix(')')?.split_once('(')?;
     let name = name.trim().to_lowercase();
     length.trim().parse().ok().filter(|_| name.contains("char") || name == "string" || name == "text")
-}
-
-fn list<'a>(entry: &'a Json, key: &str) -> &'a [Json] {
-    entry[key].as_array().map_or(&[], Vec::as_slice)
 }

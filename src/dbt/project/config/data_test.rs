@@ -1,5 +1,6 @@
 //! How a data test's failing rows are counted, judged and kept.
 
+use super::as_count;
 use crate::Result;
 use crate::project::node::{Body, Node};
 
@@ -59,7 +60,7 @@ impl TestConfig {
             error_if: Some(sql("error_if", Self::ANY_FAILURE)?).filter(|_| can_fail),
             warn_if: sql("warn_if", Self::ANY_FAILURE)?,
             store_failures: stored_as.or(stored),
-            limit: node.count("limit", "a count of rows")?,
+            limit: node.typed("limit", "a count of rows", as_count)?,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Utc};
 
+use super::as_count;
 use super::validate::refuse_config;
 use crate::project::node::Node;
 use crate::{Error, Result};
@@ -50,14 +51,12 @@ impl Microbatch {
                 return Err(refuse_config(node, key, &format!("`{key}` in a microbatch model")));
             }
         }
-        let event_time = node.event_time()?.ok_or_else(|| missing("event_time"))?.to_owned();
-        let begin = node.setting("begin").ok_or_else(|| missing("begin"))?.as_str().and_then(parse_time);
+        let (time, count) = ("a date such as '2025-01-31', or a date and a time", "a count of batches");
         Ok(Self {
-            event_time,
-            begin: begin
-                .ok_or_else(|| node.wrong_type("begin", "a date such as '2025-01-31', or a date and a time"))?,
+            event_time: node.event_time()?.ok_or_else(|| missing("event_time"))?.to_owned(),
+            begin: node.typed("begin", time, |begin| parse_time(begin.as_str()?))?.ok_or_else(|| missing("begin"))?,
             batch_size: node.choice("batch_size", &SIZES)?.ok_or_else(|| missing("batch_size"))?,
-            lookback: node.count("lookback", "a count of batches")?.unwrap_or(1).min(MAX_BATCHES as u64) as u32,
+            lookback: node.typed("lookback", count, as_count)?.unwrap_or(1).min(MAX_BATCHES as u64) as u32,
         })
     }
 }

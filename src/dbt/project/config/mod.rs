@@ -26,6 +26,7 @@ pub use self::freshness::{Freshness, Threshold};
 pub use self::kind::{NodeKind, SeedConfig};
 pub use self::materialization::*;
 pub use self::microbatch::{BatchSize, Microbatch};
+pub(super) use self::model_hooks::decoded;
 pub use self::model_hooks::{ModelHook, ModelHooks};
 pub use self::unit_test::{Fixture, UnitTest};
 use super::files::yaml::Yaml;
@@ -62,9 +63,9 @@ impl Setting {
         self.key == "tags" || HOOKS.contains(&self.key.as_str())
     }
 
-    /// What a properties entry sets: the `legacy` keys that may stand beside `config:`, then those under it.
-    pub(crate) fn of_entry(entry: &Yaml, legacy: &[&str], jinja: &Arc<Jinja>) -> Result<Vec<Self>> {
-        let beside = legacy.iter().filter_map(|&key| Some((key.to_owned(), entry.get(key)?)));
+    /// What an entry sets: the `legacy` keys, between spaces, that may stand beside `config:`, then those in it.
+    pub(crate) fn of_entry(entry: &Yaml, legacy: &str, jinja: &Arc<Jinja>) -> Result<Vec<Self>> {
+        let beside = legacy.split_whitespace().filter_map(|key| Some((key.to_owned(), entry.get(key)?)));
         let under = entry.get("config").map(|config| config.entries("`config`")).transpose()?.unwrap_or_default();
         beside.chain(under).map(|(key, value)| Self::read(&key, value, jinja)).collect()
     }
@@ -136,11 +137,17 @@ pub(super) fn is_blank_hook(hook: &Json) -> bool {
     }
 }
 
-pub(super) fn into_list(value: Json) -> Vec<Json> {
+/// A hook is SQL, or a map that has it.
+pub(super) fn hook_sql(hook: &Json) -> Option<&str> {
+    hook.get("sql").unwrap_or(hook).as_str()
+}
+
+/// The items of a list. A single value stands for a list of one, and null for none.
+pub(crate) fn as_list(value: &Json) -> &[Json] {
     match value {
-        Json::Null => Vec::new(),
+        Json::Null => &[],
         Json::Array(items) => items,
-        single => vec![single],
+        single => std::slice::from_ref(single),
     }
 }
 
@@ -162,7 +169,7 @@ impl Node {
                     if is_blank_hook(&value) && !present.is_null() {
                         continue;
                     }
-                    *present = Json::Array([into_list(present.take()), into_list(value)].concat());
+                    *present = Json::Array([as_list(present), as_list(&value)].concat());
                 }
                 (Json::Object(present), Json::Object(value)) if MERGED_BY_KEY.contains(&key.as_str()) => {
                     present.extend(value);
@@ -193,37 +200,34 @@ impl Node {
         self.config.get(key).filter(|value| !value.is_null())
     }
 
+    /// A config's value as `read` gives it. What that refuses is not what is `expected`.
+    fn typed<'a, T>(&'a self, key: &str, expected: &str, read: impl Fn(&'a Json) -> Option<T>) -> Result<Option<T>> {
+        self.setting(key).map(|value| read(value).ok_or_else(|| self.wrong_type(key, expected))).transpose()
+    }
+
     pub(crate) fn text(&self, key: &str) -> Result<Option<&str>> {
-        self.setting(key).map(|value| value.as_str().ok_or_else(|| self.wrong_type(key, "text"))).transpose()
+        self.typed(key, "text", Json::as_str)
     }
 
     pub(crate) fn flag(&self, key: &str) -> Result<Option<bool>> {
-        let flag = |value: &Json| value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
-        self.setting(key).map(|value| flag(value).ok_or_else(|| self.wrong_type(key, "true or false"))).transpose()
-    }
-
-    /// A config that is a whole number, not below zero.
-    fn count(&self, key: &str, expected: &str) -> Result<Option<u64>> {
-        self.setting(key).map(|value| as_count(value).ok_or_else(|| self.wrong_type(key, expected))).transpose()
+        self.typed(key, "true or false", |set| {
+            set.as_bool().or_else(|| set.as_str()?.trim().to_lowercase().parse().ok())
+        })
     }
 
     /// A text or a list of texts, without blank ones.
     pub(crate) fn texts(&self, key: &str) -> Result<Vec<String>> {
-        let items = into_list(self.setting(key).cloned().unwrap_or_default());
-        let texts: Option<Vec<_>> = items.iter().map(|item| item.as_str().map(str::trim)).collect();
-        let texts = texts.ok_or_else(|| self.wrong_type(key, "text or a list of texts"))?;
-        Ok(texts.into_iter().filter(|text| !text.is_empty()).map(str::to_owned).collect())
+        let texts =
+            self.typed(key, "text or a list of texts", |set| as_list(set).iter().map(Json::as_str).collect())?;
+        let texts: Vec<&str> = texts.unwrap_or_default();
+        Ok(texts.into_iter().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned).collect())
     }
 
     /// The meaning of a config that is one of a few words.
     pub(crate) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        self.text(key)?
-            .map(|word| {
-                choose(word, choices).map_err(|hint| {
-                    self.config_error(key, format!("incx does not know the `{key}` `{word}`")).with_hint(hint)
-                })
-            })
-            .transpose()
+        let Some(word) = self.text(key)? else { return Ok(None) };
+        let unknown = |hint| self.config_error(key, format!("incx does not know the `{key}` `{word}`")).with_hint(hint);
+        choose(word, choices).map(Some).map_err(unknown)
     }
 }
 

@@ -1,8 +1,10 @@
 //! The hooks around one node: the SQL that runs before and after the building of a model, a seed or a snapshot.
 
+use std::borrow::Cow;
+
 use serde_json::Value as Json;
 
-use super::{HOOKS, is_blank_hook};
+use super::{HOOKS, as_list, hook_sql, is_blank_hook};
 use crate::Result;
 use crate::project::node::Node;
 
@@ -43,14 +45,10 @@ impl Node {
     /// A config's hooks inside the transaction, and those outside it.
     fn hooks_under(&self, config: &'static str) -> Result<(Vec<ModelHook>, Vec<ModelHook>)> {
         let (mut inside, mut outside) = (Vec::new(), Vec::new());
-        let listed = self.setting(config).map(|hooks| hooks.as_array().map_or(std::slice::from_ref(hooks), |all| all));
-        for hook in listed.unwrap_or_default().iter().filter(|hook| !is_blank_hook(hook)) {
-            // `after_commit()` and its kin give their map as JSON.
-            let decoded = hook.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Json::is_object);
-            let hook = decoded.as_ref().unwrap_or(hook);
-            let text = hook.get("sql").unwrap_or(hook).as_str();
+        for hook in self.setting(config).into_iter().flat_map(as_list).filter(|hook| !is_blank_hook(hook)) {
+            let hook = &*decoded(hook);
             let is_inside = hook.get("transaction").map_or(Some(true), Json::as_bool);
-            let (text, is_inside) = text.zip(is_inside).ok_or_else(|| {
+            let (text, is_inside) = hook_sql(hook).zip(is_inside).ok_or_else(|| {
                 self.config_error(config, format!("`{config}` has {hook}, which is not a hook"))
                     .with_hint("write SQL as text, or as a map of `sql` and `transaction: true` or `false`")
             })?;
@@ -58,4 +56,10 @@ impl Node {
         }
         Ok((inside, outside))
     }
+}
+
+/// `after_commit()` and its kin give a hook's map as JSON.
+pub(crate) fn decoded(hook: &Json) -> Cow<'_, Json> {
+    let map = hook.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Json::is_object);
+    map.map_or(Cow::Borrowed(hook), Cow::Owned)
 }

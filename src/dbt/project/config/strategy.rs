@@ -41,13 +41,8 @@ const GRANULARITIES: [(&str, Grain); 4] =
     [("hour", Grain::Hour), ("day", Grain::Day), ("month", Grain::Month), ("year", Grain::Year)];
 
 /// dbt-duckdb's changes to the clauses of a merge.
-const MERGE_CLAUSES: [&str; 5] = [
-    "merge_update_condition",
-    "merge_insert_condition",
-    "merge_update_set_expressions",
-    "merge_on_using_columns",
-    "merge_clauses",
-];
+const MERGE_CLAUSES: &str =
+    "merge_update_condition merge_insert_condition merge_update_set_expressions merge_on_using_columns merge_clauses";
 
 /// The configs that hold SQL, in which `this` and `ref()` can appear.
 pub(crate) const SQL_CONFIGS: [&str; 3] = ["incremental_predicates", "predicates", "partitions"];
@@ -90,23 +85,23 @@ pub(super) fn incremental(node: &Node, dialect: Dialect, globals: &Globals) -> R
 
 /// Refuses the configs and macros by which a project changes the statements of a strategy.
 fn check_unchanged(node: &Node, named: Named, dialect: Dialect, globals: &Globals) -> Result<()> {
-    let (configs, macros): (&[&str], _) = match (named, dialect) {
-        (Named::Append, _) => (&[], "get_incremental_append_sql get_insert_into_sql"),
-        (Named::DeleteInsert, _) => (&[], "get_incremental_delete_insert_sql get_delete_insert_merge_sql"),
+    let (configs, macros) = match (named, dialect) {
+        (Named::Append, _) => ("", "get_incremental_append_sql get_insert_into_sql"),
+        (Named::DeleteInsert, _) => ("", "get_incremental_delete_insert_sql get_delete_insert_merge_sql"),
         (Named::Merge, Dialect::DuckDb) => {
-            (&MERGE_CLAUSES, "get_incremental_merge_sql get_merge_sql merge_join_clause merge_clause_defaults")
+            (MERGE_CLAUSES, "get_incremental_merge_sql get_merge_sql merge_join_clause merge_clause_defaults")
         }
         (Named::Merge, Dialect::Snowflake) => (
-            &MERGE_CLAUSES,
+            MERGE_CLAUSES,
             "get_incremental_merge_sql get_merge_sql get_merge_update_columns get_merge_unique_key_match equals",
         ),
         (Named::Overwrite, _) => (
-            &["overwrite_columns"],
+            "overwrite_columns",
             "get_incremental_insert_overwrite_sql get_insert_overwrite_merge_sql insert_overwrite_get_sql",
         ),
-        (Named::Microbatch, _) => (&[], "get_incremental_microbatch_sql"),
+        (Named::Microbatch, _) => ("", "get_incremental_microbatch_sql"),
     };
-    if let Some(key) = configs.iter().find(|key| node.setting(key).is_some()) {
+    if let Some(key) = configs.split_whitespace().find(|key| node.setting(key).is_some()) {
         return Err(refuse_config(node, key, &format!("`{key}`")));
     }
     if matches!(node.text("incremental_strategy")?, None | Some("default")) {

@@ -1,6 +1,9 @@
 //! Turns a node's merged config into its kind, refusing whatever would change its result and is not built.
 
-use super::{replaced_macros, strategy};
+use itertools::Itertools;
+
+use super::replaced_macros::{self, DATA_TEST, SEED, SNAPSHOT, UNIT_TEST};
+use super::strategy;
 use crate::project::node::{Node, Resource};
 use crate::project::{
     Materialization, NodeKind, OnSchemaChange, SeedConfig, SnapshotConfig, Target, TestConfig, UnitTest,
@@ -18,27 +21,19 @@ pub(crate) fn kind(node: &Node, problem: Option<Error>, target: &Target, globals
     let plain = |materialization, macros| {
         sound.clone()?;
         replaced_macros::refuse_materialization(node, globals, materialization)?;
-        replaced_macros::refuse(node, globals, macros)
+        replaced_macros::refuse(node, globals, macros)?;
+        if node.resource.is_test() { refuse_header(node, globals) } else { check_stored(node, target.dialect) }
     };
     match node.resource {
         Resource::Model => NodeKind::Model(sound.and_then(|()| model(node, target, globals))),
-        Resource::Seed => {
-            NodeKind::Seed(plain("seed", replaced_macros::SEED).and_then(|()| seed(node, target, globals)))
+        Resource::Seed => NodeKind::Seed(plain("seed", SEED).and_then(|()| seed(node, target, globals))),
+        Resource::Test => NodeKind::Test(plain("test", DATA_TEST).and_then(|()| TestConfig::read(node))),
+        Resource::Snapshot => {
+            NodeKind::Snapshot(plain("snapshot", SNAPSHOT).and_then(|()| SnapshotConfig::read(node)).map(Box::new))
         }
-        Resource::Test => NodeKind::Test(
-            plain("test", replaced_macros::DATA_TEST)
-                .and_then(|()| refuse_header(node, globals))
-                .and_then(|()| TestConfig::read(node)),
-        ),
-        Resource::Snapshot => NodeKind::Snapshot(
-            plain("snapshot", replaced_macros::SNAPSHOT).and_then(|()| snapshot(node, target)).map(Box::new),
-        ),
-        Resource::UnitTest => NodeKind::UnitTest(
-            plain("unit", replaced_macros::UNIT_TEST)
-                .and_then(|()| refuse_header(node, globals))
-                .and_then(|()| UnitTest::read(node))
-                .map(Box::new),
-        ),
+        Resource::UnitTest => {
+            NodeKind::UnitTest(plain("unit", UNIT_TEST).and_then(|()| UnitTest::read(node)).map(Box::new))
+        }
         Resource::Source => NodeKind::Source,
         _ => NodeKind::Declared,
     }
@@ -99,23 +94,13 @@ fn incremental(node: &Node, target: &Target, globals: &Globals, has_contract: bo
     Ok(Materialization::Incremental(config))
 }
 
-fn snapshot(node: &Node, target: &Target) -> Result<SnapshotConfig> {
-    check_stored(node, target.dialect)?;
-    SnapshotConfig::read(node)
-}
-
 fn seed(node: &Node, target: &Target, globals: &Globals) -> Result<SeedConfig> {
-    check_stored(node, target.dialect)?;
     let widens = target.dialect == Dialect::DuckDb && globals.flags["duckdb_float_as_double"] == true;
     let meant = |sql: &str| if widens && sql.trim().eq_ignore_ascii_case("float") { "double" } else { sql }.to_owned();
-    let delimiter = match node.text("delimiter")?.map(str::as_bytes) {
-        None => b',',
-        Some(&[delimiter]) => delimiter,
-        Some(_) => return Err(node.wrong_type("delimiter", "one ASCII character")),
-    };
-    let column_types = node.setting("column_types").map_or(Some(Vec::new()), |types| {
+    let delimiter = node.text("delimiter")?.unwrap_or(",").bytes().exactly_one();
+    let delimiter = delimiter.map_err(|_| node.wrong_type("delimiter", "one ASCII character"))?;
+    let column_types = node.typed("column_types", "a map of columns to SQL types", |types| {
         types.as_object()?.iter().map(|(column, sql)| Some((column.clone(), meant(sql.as_str()?)))).collect()
-    });
-    let column_types = column_types.ok_or_else(|| node.wrong_type("column_types", "a map of columns to SQL types"))?;
-    Ok(SeedConfig { file: target.root.join(&node.path), column_types, delimiter })
+    })?;
+    Ok(SeedConfig { file: target.root.join(&node.path), column_types: column_types.unwrap_or_default(), delimiter })
 }

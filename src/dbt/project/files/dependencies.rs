@@ -7,10 +7,9 @@ use serde_json::Value as Json;
 
 use super::package::read_project_file;
 use super::project_file::{PROJECT_FILE, ProjectFile};
-use super::read_optional;
 use super::yaml::Yaml;
 use crate::project::{ProjectOptions, Target};
-use crate::template::{Globals, Jinja, SourceFile};
+use crate::template::{Globals, Jinja};
 use crate::{Error, Location, Result};
 
 pub(crate) const LOCK_FILE: &str = "package-lock.yml";
@@ -42,7 +41,7 @@ impl Dependencies {
         let project_file = ProjectFile::require(options)?;
         // Packages are often installed before there is a usable profile.
         let target = Target::read(&project_file, options).ok().map(|target| target.to_value());
-        let jinja = Jinja::new(Globals { reads_secrets: true, target, ..Globals::clone(&project_file.jinja.globals) });
+        let jinja = Jinja::new(Globals { reads_secrets: true, target, ..project_file.globals() });
         Ok(Self { project_file, jinja })
     }
 
@@ -91,7 +90,7 @@ impl Dependencies {
 
     /// The lock file, as it is written.
     pub fn lock(&self) -> Result<Option<Json>> {
-        Ok(private_yaml(self.root(), Path::new(LOCK_FILE))?.as_ref().map(Yaml::written))
+        Ok(Yaml::read(self.root(), LOCK_FILE, true)?.as_ref().map(Yaml::written))
     }
 }
 
@@ -99,20 +98,14 @@ impl Dependencies {
 pub(super) fn file_in(root: &Path, folder: &Path) -> Result<Option<Yaml>> {
     let mut listing = None;
     for name in ["packages.yml", "dependencies.yml"] {
-        let Some(file) = private_yaml(root, &folder.join(name))? else { continue };
+        let Some(file) = Yaml::read(root, folder.join(name), true)? else { continue };
         file.entries(name)?;
-        if let Some(first) = file.list("packages")?.first().filter(|_| listing.is_some()) {
-            return Err(first
-                .error("packages.yml lists packages too")
-                .with_hint("list them all in one of the two files"));
+        let Some(first) = file.list("packages")?.first() else { continue };
+        if listing.is_some() {
+            let error = first.error("packages.yml lists packages too");
+            return Err(error.with_hint("list them all in one of the two files"));
         }
-        listing = listing.or(file.list("packages")?.first().map(|_| file.clone()));
+        listing = Some(file);
     }
     Ok(listing)
-}
-
-/// Reads a YAML file that messages must not quote, since its URLs may hold tokens.
-pub(super) fn private_yaml(root: &Path, path: &Path) -> Result<Option<Yaml>> {
-    let parse = |file| Yaml::parse(&Arc::new(SourceFile { holds_secrets: true, ..file }));
-    read_optional(root, path)?.map(parse).transpose()
 }

@@ -10,9 +10,9 @@ use super::dependencies::{self, Dependencies, LOCK_FILE};
 use super::project_file::{PROJECT_FILE, ProjectFile};
 use super::yaml::Yaml;
 use super::{Finder, FoundFile, read};
+use crate::Result;
 use crate::project::node::Resource;
 use crate::template::{Jinja, has_jinja};
-use crate::{Error, Result};
 
 /// A folder with a `dbt_project.yml`.
 pub(crate) struct Package {
@@ -70,11 +70,9 @@ impl Package {
         let finder = Finder::new(root, &folder)?;
         let mut files = Vec::new();
         for (keys, default, holds) in FOLDERS {
-            let folders = match keys.iter().find(|key| yaml.get(key).is_some()) {
-                Some(key) => yaml.list(key)?.iter().map(|folder| Ok(folder.render(jinja)?.to_string())).collect(),
-                None => Ok::<Vec<_>, Error>(default.iter().map(|&folder| folder.to_owned()).collect()),
-            };
-            files.extend(finder.find(&folders?)?.into_iter().map(|found| {
+            let written = keys.iter().find(|key| yaml.get(key).is_some()).map(|key| yaml.strings(key, jinja));
+            let folders = written.transpose()?.unwrap_or_else(|| default.iter().map(|&name| name.to_owned()).collect());
+            files.extend(finder.find(&folders)?.into_iter().map(|found| {
                 match (holds, found.folders.first().map(String::as_str)) {
                     (Holds::Nodes(Resource::Test), Some("generic")) => (Holds::Macros, found),
                     (Holds::Nodes(Resource::Test), Some("fixtures")) => (Holds::Fixtures, found),
@@ -113,7 +111,7 @@ fn check_installed(root: &Path, home: &Path, installed: &[Package]) -> Result<()
         ["package", "git", "subdirectory", "tarball", "local", "private"].map(|key| entry.get(key).and_then(Yaml::text))
     });
     let listed = listed.collect_vec();
-    let lock = dependencies::private_yaml(root, Path::new(LOCK_FILE)).ok().flatten();
+    let lock = Yaml::read(root, LOCK_FILE, true).ok().flatten();
     let name_of = |entry: &Yaml| {
         if let Some(folder) = text(entry, "local") {
             return text(&read_project_file(root, Path::new(&folder)).ok()?, "name");

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use minijinja::Value;
 
+use super::package::read_project_file;
 use super::yaml::Yaml;
-use super::{read, read_optional};
 use crate::template::{Globals, Jinja, SourceFile};
 use crate::{Error, Result};
 
@@ -58,8 +58,7 @@ impl ProjectFile {
                     .with_hint(format!("`--project-dir` takes the folder that holds {PROJECT_FILE}")));
             }
         };
-        let yaml = Yaml::parse(&read(root, Path::new(PROJECT_FILE))?)?;
-        yaml.entries(PROJECT_FILE)?;
+        let yaml = read_project_file(root, Path::new(""))?;
         let mut globals = Globals {
             environment: options.env.clone(),
             full_refresh: options.full_refresh,
@@ -80,6 +79,11 @@ impl ProjectFile {
         })
     }
 
+    /// What [`Self::jinja`] knows, for an engine that is to know more.
+    pub fn globals(&self) -> Globals {
+        Globals::clone(&self.jinja.globals)
+    }
+
     /// The folder for compiled SQL and artifacts, from the project's folder.
     pub fn target_path(&self, options: &ProjectOptions, jinja: &Arc<Jinja>) -> Result<PathBuf> {
         let written = self.yaml.string("target-path", jinja)?.unwrap_or_else(|| "target".to_owned());
@@ -97,8 +101,7 @@ impl ProjectFile {
         let read = |entry: &Yaml| {
             let namespace = entry.string("macro_namespace", &self.jinja)?;
             let namespace = namespace.ok_or_else(|| entry.error("this `dispatch` entry needs a `macro_namespace:`"))?;
-            let order = entry.list("search_order")?.iter().map(|name| Ok(name.render(&self.jinja)?.to_string()));
-            Ok((namespace, order.collect::<Result<_>>()?))
+            Ok((namespace, entry.strings("search_order", &self.jinja)?))
         };
         self.yaml.list("dispatch")?.iter().map(read).collect()
     }
@@ -113,10 +116,9 @@ pub(crate) struct Vars {
 
 impl Vars {
     fn read(root: &Path, project: &Yaml, options: &ProjectOptions) -> Result<Self> {
-        let file = read_optional(root, Path::new("vars.yml"))?.map(|file| Yaml::parse(&Arc::new(file))).transpose()?;
         Ok(Self {
             in_project: project.get("vars").cloned(),
-            in_own_file: file.and_then(|file| file.get("vars").cloned()),
+            in_own_file: Yaml::read(root, "vars.yml", false)?.and_then(|file| file.get("vars").cloned()),
             given: options.vars.as_ref().map(|text| Yaml::parse(&SourceFile::new("--vars", text))).transpose()?,
         })
     }

@@ -43,7 +43,7 @@ impl Workspace {
             (project_file.root.canonicalize().unwrap_or_else(|_| project_file.root.clone()), &project_file.jinja);
         let target_path = root.join(project_file.target_path(options, jinja)?);
         let folders = |key: &str| -> Result<Vec<_>> {
-            project_file.yaml.list(key)?.iter().map(|folder| Ok(root.join(folder.render(jinja)?.to_string()))).collect()
+            Ok(project_file.yaml.strings(key, jinja)?.iter().map(|folder| root.join(folder)).collect())
         };
         let (mut clean_targets, mut sources) =
             (vec![target_path.clone()], SOURCES.map(|name| root.join(name)).to_vec());

@@ -1,6 +1,7 @@
 //! YAML as dbt reads it, with a place for every value.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use minijinja::Value;
@@ -9,6 +10,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value as Json;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
+use super::read_optional;
 use crate::template::{Jinja, Session, SourceFile, SourcePlace, has_jinja};
 use crate::{Error, Result};
 
@@ -27,6 +29,12 @@ enum Shape<Child> {
 }
 
 impl Yaml {
+    /// Reads a file, if it exists. Messages do not quote one that `holds_secrets`, such as URLs with tokens.
+    pub fn read(root: &Path, path: impl AsRef<Path>, holds_secrets: bool) -> Result<Option<Self>> {
+        let parse = |file| Self::parse(&Arc::new(SourceFile { holds_secrets, ..file }));
+        read_optional(root, path.as_ref())?.map(parse).transpose()
+    }
+
     pub fn parse(file: &Arc<SourceFile>) -> Result<Self> {
         let options = serde_saphyr::options! {
             duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -205,6 +213,11 @@ impl Yaml {
             }
             _ => Err(value.error(format!("`{key}` must be text")).with_hint("put quotes around it")),
         }
+    }
+
+    /// The items of the list under `key` as text, after Jinja.
+    pub fn strings(&self, key: &str, jinja: &Arc<Jinja>) -> Result<Vec<String>> {
+        self.list(key)?.iter().map(|item| Ok(item.render(jinja)?.to_string())).collect()
     }
 
     /// The `name` that `what` must have.

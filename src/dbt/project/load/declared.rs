@@ -6,9 +6,9 @@ use serde_json::Value as Json;
 
 use super::Loader;
 use crate::Result;
-use crate::project::config::{Setting, into_list};
+use crate::project::config::{Setting, as_list};
 use crate::project::files::yaml::Yaml;
-use crate::project::node::{Body, Draft, Need, NodeId, Resource};
+use crate::project::node::{Body, Draft, Need, NodeId, Resource, items};
 
 pub(super) const DECLARED: [Resource; 4] =
     [Resource::Exposure, Resource::SemanticModel, Resource::Metric, Resource::SavedQuery];
@@ -18,12 +18,13 @@ impl Loader {
         let name = entry.name(&format!("this {}", resource.name()), &self.jinja)?;
         let mut draft = self.draft(resource, folders, &[&name], entry.place.clone(), Body::Nothing);
         let node = &mut draft.node;
-        node.configure(Setting::of_entry(entry, &["meta", "tags", "group"], &self.jinja)?);
+        node.configure(Setting::of_entry(entry, "meta tags group", &self.jinja)?);
         node.description = entry.string("description", &self.jinja)?.unwrap_or_default();
         // The semantic layer has Jinja of its own.
         node.properties = if resource == Resource::Exposure { self.properties_of(entry)? } else { entry.written() };
-        let calls = ["depends_on", "model"].map(|key| into_list(node.properties[key].clone())).concat();
-        for call in calls.iter().filter_map(Json::as_str) {
+        for call in
+            ["depends_on", "model"].into_iter().flat_map(|key| as_list(&node.properties[key])).filter_map(Json::as_str)
+        {
             match call.trim().strip_prefix("metric(").and_then(|rest| rest.rsplit(['\'', '"']).nth(1)) {
                 Some(metric) => draft.needs.push(Need::Metric(metric.to_owned())),
                 None => draft.calls.push(call.to_owned()),
@@ -39,8 +40,8 @@ impl Loader {
 /// Finds the measures and metrics in the parameters of any type of metric, or of a saved query.
 fn add_needs(parameters: &Json, needs: &mut Vec<Need>) {
     for (key, value) in parameters.as_object().into_iter().flatten() {
-        let items = into_list(value.clone());
-        let names = items.iter().filter_map(|item| Some(item.get("name").unwrap_or(item).as_str()?.to_owned()));
+        let names =
+            as_list(value).iter().filter_map(|item| Some(item.get("name").unwrap_or(item).as_str()?.to_owned()));
         match key.as_str() {
             "measure" | "base_measure" | "conversion_measure" => needs.extend(names.map(Need::Measure)),
             "metrics" | "numerator" | "denominator" => needs.extend(names.map(Need::Metric)),
@@ -56,8 +57,7 @@ pub(super) fn link_needs(drafts: &mut [Draft]) {
         match node.resource {
             Resource::Metric => providers.extend([(Need::Metric(node.name.clone()), index)]),
             Resource::SemanticModel => {
-                let measures = node.properties["measures"].as_array().into_iter().flatten();
-                let names = measures.filter_map(|measure| measure["name"].as_str());
+                let names = items(&node.properties["measures"]).filter_map(|measure| measure["name"].as_str());
                 providers.extend(names.map(|name| (Need::Measure(name.to_owned()), index)));
             }
             _ => {}

@@ -16,22 +16,8 @@ use crate::template::{Macros, Reference, Session, SourcePlace, has_jinja};
 use crate::{Error, Result};
 
 /// The configs that may stand among a test's arguments.
-const INLINE_CONFIGS: [&str; 14] = [
-    "severity",
-    "tags",
-    "enabled",
-    "where",
-    "limit",
-    "warn_if",
-    "error_if",
-    "fail_calc",
-    "store_failures",
-    "store_failures_as",
-    "meta",
-    "database",
-    "schema",
-    "alias",
-];
+const INLINE_CONFIGS: &str = "severity tags enabled where limit warn_if error_if fail_calc store_failures \
+    store_failures_as meta database schema alias";
 
 /// One use of a generic test.
 #[derive(Debug)]
@@ -61,16 +47,11 @@ impl Loader {
     /// The tests that a model's, a source's or a column's `entry` lists.
     pub(super) fn generic_tests(&self, entry: &Yaml, subject: &Subject) -> Result<Vec<Draft>> {
         if let (Some(_), Some(second)) = (entry.get("tests"), entry.get("data_tests")) {
-            return Err(second
-                .error("`tests` and `data_tests` are both set")
-                .with_hint("list them all under `data_tests`"));
+            let error = second.error("`tests` and `data_tests` are both set");
+            return Err(error.with_hint("list them all under `data_tests`"));
         }
-        entry
-            .list("tests")?
-            .iter()
-            .chain(entry.list("data_tests")?)
-            .map(|test| self.generic_test(test, subject))
-            .collect()
+        let tests = entry.list("tests")?.iter().chain(entry.list("data_tests")?);
+        tests.map(|test| self.generic_test(test, subject)).collect()
     }
 
     fn generic_test(&self, entry: &Yaml, subject: &Subject) -> Result<Draft> {
@@ -80,7 +61,7 @@ impl Loader {
             match key.as_str() {
                 "arguments" => arguments.extend(value.entries("`arguments`")?.into_iter().map(|(k, v)| (k, v.clone()))),
                 "config" | "name" | "description" | "test_name" => {}
-                _ if INLINE_CONFIGS.contains(&key.as_str()) => {}
+                _ if INLINE_CONFIGS.split_whitespace().contains(&key.as_str()) => {}
                 _ => arguments.push((key, value.clone())),
             }
         }
@@ -102,7 +83,7 @@ impl Loader {
         draft.node.unique_id = format!("{}.{hash}", draft.node.unique_id);
         draft.node.description = details.string("description", &self.jinja)?.unwrap_or_default();
         draft.node.configure(subject.tags.iter().cloned());
-        draft.node.configure(Setting::of_entry(details, &INLINE_CONFIGS, &self.jinja)?);
+        draft.node.configure(Setting::of_entry(details, INLINE_CONFIGS, &self.jinja)?);
         draft.references.push(subject.reference.clone());
         Ok(draft)
     }
@@ -133,14 +114,12 @@ impl GenericTest {
             Reference::Ref { name, version: Some(version), .. } => format!("{package}{}_{name}_v{version}", self.name),
             Reference::Source { source, table } => format!("{package}source_{}_{source}_{table}", self.name),
         };
-        let mut words =
-            arguments.values().flat_map(|value| children(value).unwrap_or_else(|| vec![value.clone()])).map(|part| {
-                let text = part.to_string();
-                let runs = text.chars().chunk_by(|c| c.is_ascii_alphanumeric() || *c == '_');
-                runs.into_iter()
-                    .map(|(is_word, run)| if is_word { run.collect() } else { "_".to_owned() })
-                    .collect::<String>()
-            });
+        let parts = arguments.values().flat_map(|value| children(value).unwrap_or_else(|| vec![value.clone()]));
+        let mut words = parts.map(|part| {
+            let text = part.to_string();
+            let runs = text.chars().chunk_by(|c| c.is_ascii_alphanumeric() || *c == '_');
+            runs.into_iter().map(|(is_word, run)| if is_word { run.collect() } else { "_".to_owned() }).join("")
+        });
         let full = format!("{start}_{}", words.join("__"));
         let short =
             if full.len() < 64 { full.clone() } else { format!("{}_{}", start.chars().take(30).join(""), md5(&full)) };
@@ -237,5 +216,5 @@ fn sorted_texts(value: &Value) -> Value {
 }
 
 fn md5(text: &str) -> String {
-    format!("{:032x}", u128::from_be_bytes(Md5::digest(text).into()))
+    hex::encode(Md5::digest(text))
 }

@@ -59,8 +59,7 @@ impl Project {
     pub fn load(options: &ProjectOptions) -> Result<Self> {
         let project_file = ProjectFile::require(options)?;
         let target = Target::read(&project_file, options)?;
-        let plain =
-            Jinja::new(Globals { target: Some(target.to_value()), ..Globals::clone(&project_file.jinja.globals) });
+        let plain = Jinja::new(Globals { target: Some(target.to_value()), ..project_file.globals() });
         let packages = Package::all(&project_file, &plain)?;
         let hooks = [project_hooks::read(&packages, HookTime::Start)?, project_hooks::read(&packages, HookTime::End)?];
         let jinja = Jinja::new(globals(&project_file, &target, &plain, &packages)?);
@@ -139,23 +138,10 @@ fn add_docs(files: &[Arc<SourceFile>], prefix: &str, docs: &mut HashMap<String, 
 
 impl Loader {
     /// A loader for each package. The root project's is first.
-    fn all(
-        project_file: &ProjectFile,
-        target: &Target,
-        jinja: &Arc<Jinja>,
-        packages: Vec<Package>,
-    ) -> Result<Vec<Self>> {
-        let Globals { project_name, environment, full_refresh, command, .. } = &*jinja.globals;
-        let as_in_dbt = Jinja::new(Globals {
-            vars: project_file.vars.outside_project_file(project_name)?,
-            target: jinja.globals.target.clone(),
-            project_name: project_name.clone(),
-            environment: environment.clone(),
-            full_refresh: *full_refresh,
-            command: command.clone(),
-            ..Globals::default()
-        });
-        let (mut loaders, quoting) = (Vec::<Self>::new(), quoting(&project_file.yaml, Quoting::default(), jinja)?);
+    fn all(file: &ProjectFile, target: &Target, jinja: &Arc<Jinja>, packages: Vec<Package>) -> Result<Vec<Self>> {
+        let vars = file.vars.outside_project_file(&jinja.globals.project_name)?;
+        let as_in_dbt = Jinja::new(Globals { vars, target: jinja.globals.target.clone(), ..file.globals() });
+        let (mut loaders, quoting) = (Vec::<Self>::new(), quoting(&file.yaml, Quoting::default(), jinja)?);
         for package in packages {
             let jinja = if loaders.is_empty() { jinja.clone() } else { jinja.for_package(&package.name) };
             // In dbt, a `dbt_project.yml` does not see its own vars: there a default wins, and no default is an error.
@@ -193,11 +179,8 @@ impl Loader {
 
     /// What the root project's `dbt_project.yml` sets for a node of another package. It beats all else.
     fn root_overrides(&self, node: &Node) -> Vec<Setting> {
-        if node.package() == self.jinja.globals.project_name {
-            Vec::new()
-        } else {
-            settings_for(&self.root_trees, node)
-        }
+        let is_own = node.package() == self.jinja.globals.project_name;
+        if is_own { Vec::new() } else { settings_for(&self.root_trees, node) }
     }
 
     fn warn_of_unused_configs(&self, drafts: &[Draft], warnings: &mut Vec<Error>) {

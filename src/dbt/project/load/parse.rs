@@ -1,20 +1,14 @@
 //! The parse pass: runs a node's Jinja with `execute` false, to learn its references, its config and so its name.
 
-use std::collections::HashMap;
-
 use itertools::Itertools;
 
 use super::Loader;
 use crate::project::config::strategy::SQL_CONFIGS;
-use crate::project::config::{HOOKS, Setting, into_list};
+use crate::project::config::{HOOKS, Setting, as_list, hook_sql};
 use crate::project::node::{Body, Draft, Node, Resource};
-use crate::project::render::Renderer;
-use crate::template::{
-    Excerpt, Observed, Phase, Reference, Relation, SourceFile, SourcePlace, calls, has_jinja, with_kind,
-};
+use crate::project::render::{Relations, Renderer};
+use crate::template::{Excerpt, Observed, Reference, SourceFile, SourcePlace, calls, has_jinja, with_kind};
 use crate::{Error, ErrorKind, Result};
-
-type Relations = HashMap<Reference, Result<Relation>>;
 
 impl Loader {
     /// Completes a draft. An error is one that stops the whole project from loading.
@@ -34,14 +28,10 @@ impl Loader {
         if let Body::Sql(sql) = &node.body {
             node.calls_is_incremental = observed.calls_is_incremental || mentions_is_incremental(sql);
         }
+        let is_incremental = node.setting("materialized").is_some_and(|kind| kind == "incremental");
+        let can_stop_loading = observed.missing_var.is_none() && node.resource != Resource::Analysis;
         match outcome {
-            Err(error)
-                if error.kind() == ErrorKind::Project
-                    && observed.missing_var.is_none()
-                    && node.resource != Resource::Analysis =>
-            {
-                return Err(error);
-            }
+            Err(error) if error.kind() == ErrorKind::Project && can_stop_loading => return Err(error),
             Err(error) => {
                 if let Body::Sql(sql) = &node.body {
                     // Read the references off the text, so that selecting a parent's descendants reports the error.
@@ -56,10 +46,7 @@ impl Loader {
                 draft.refuse(observed.missing_var.unwrap_or(error).at(place));
             }
             // dbt misses a `ref` under `is_incremental()`, and fails on the second run.
-            Ok(())
-                if node.calls_is_incremental
-                    && node.setting("materialized").is_some_and(|kind| kind == "incremental") =>
-            {
+            Ok(()) if node.calls_is_incremental && is_incremental => {
                 let (incremental, _) = self.observe(node, true, Relations::new());
                 draft.shaped_by += &self.shapers(&incremental);
                 draft.references.extend(incremental.references);
@@ -87,11 +74,11 @@ impl Loader {
 
     /// What a node's hooks and the `calls` in its YAML refer to. A hook that fails here fails again when it runs.
     fn references_beside_sql(&self, node: &Node, calls: &[String]) -> Vec<Reference> {
-        let hooks = HOOKS.iter().filter_map(|key| node.setting(key)).flat_map(|hooks| into_list(hooks.clone()));
-        let hooks = hooks.filter_map(|hook| Some(hook.get("sql").unwrap_or(&hook).as_str()?.to_owned()));
+        let hooks = HOOKS.iter().filter_map(|key| node.setting(key)).flat_map(as_list);
+        let hooks = hooks.filter_map(hook_sql).map(str::to_owned);
         let calls = calls.iter().map(|call| if has_jinja(call) { call.clone() } else { format!("{{{{ {call} }}}}") });
         let references = hooks.chain(calls).filter(|text| has_jinja(text)).flat_map(|text| {
-            let session = self.renderer().session(node, Phase::Parse, false, Relations::new());
+            let session = self.renderer().session(node, false, Relations::new());
             session.render(&Excerpt::whole(&SourceFile::new(&node.path, &text))).ok();
             session.take_observed().references
         });
@@ -115,17 +102,14 @@ impl Loader {
 
     fn observe(&self, node: &Node, is_incremental: bool, relations: Relations) -> (Observed, Result<()>) {
         let renderer = self.renderer();
-        let session = renderer.session(node, Phase::Parse, is_incremental, relations);
+        let session = renderer.session(node, is_incremental, relations);
         let outcome = match &node.body {
             Body::Sql(sql) => session.render(sql).map(drop),
-            Body::Generic(test) => renderer.test_macro(node, test).and_then(|(name, is_built_in)| {
+            Body::Generic(test) => match renderer.test_macro(node, test) {
                 // Only its arguments can give a built-in test another parent, and most tests are built in.
-                if is_built_in {
-                    test.arguments(&session).map(drop)
-                } else {
-                    test.call(node, &name, &session).map(drop)
-                }
-            }),
+                Ok((_, true)) => test.arguments(&session).map(drop),
+                found => found.and_then(|(name, _)| test.call(node, &name, &session)).map(drop),
+            },
             Body::Nothing | Body::Files(_) => Ok(()),
         };
         (session.take_observed(), outcome)

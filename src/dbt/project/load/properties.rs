@@ -12,8 +12,8 @@ use super::versions::ModelVersion;
 use crate::project::config::Setting;
 use crate::project::files::FoundFile;
 use crate::project::files::yaml::Yaml;
-use crate::project::node::{Body, Column, Draft, Resource, spelled};
-use crate::template::{Excerpt, Reference, SourceFile, SourcePlace};
+use crate::project::node::{Body, Column, Draft, Resource, items, spelled};
+use crate::template::{Excerpt, Reference, SourceFile, SourcePlace, quoted};
 use crate::{Error, Result};
 
 /// What one entry says about a node that another file defines.
@@ -39,11 +39,9 @@ impl Patch {
         node.columns.clone_from(&self.columns);
         node.properties.clone_from(&self.properties);
         node.properties_path = Some(self.path.clone());
-        let columns = self.properties["columns"].as_array().into_iter().flatten();
-        let constraints = columns.chain([&self.properties]).filter_map(|holder| holder["constraints"].as_array());
-        draft
-            .calls
-            .extend(constraints.flatten().filter_map(|foreign_key| Some(foreign_key["to"].as_str()?.to_owned())));
+        let holders = items(&self.properties["columns"]).chain([&self.properties]);
+        let constraints = holders.flat_map(|holder| items(&holder["constraints"]));
+        draft.calls.extend(constraints.filter_map(|foreign_key| Some(foreign_key["to"].as_str()?.to_owned())));
     }
 }
 
@@ -136,7 +134,7 @@ impl Loader {
                 version,
                 place: entry.place.clone(),
                 path: self.package.own_path(&found.path),
-                settings: Setting::of_entry(entry, &["meta", "access", "group"], &self.jinja)?,
+                settings: Setting::of_entry(entry, "meta access group", &self.jinja)?,
                 columns: self.columns_and_tests(entry, &subject, &mut properties.drafts)?,
                 properties: self.properties_of(entry)?,
             })
@@ -185,13 +183,9 @@ impl Loader {
         let mut columns = Vec::new();
         for column in entry.list("columns")? {
             let name = column.name("this column", &self.jinja)?;
-            let is_quoted = column.get("quote").map(|quote| quote.render(&self.jinja)).transpose()?;
-            let sql = match is_quoted {
-                Some(quote) if quote.is_true() => format!("\"{}\"", name.replace('"', "\"\"")),
-                _ => name.clone(),
-            };
-            let own_tags =
-                Setting::of_entry(column, &["tags"], &self.jinja)?.into_iter().filter(|set| set.key == "tags");
+            let quote = column.get("quote").map(|quote| quote.render(&self.jinja)).transpose()?;
+            let sql = if quote.is_some_and(|quote| quote.is_true()) { quoted(&name) } else { name.clone() };
+            let own_tags = Setting::of_entry(column, "tags", &self.jinja)?.into_iter().filter(|set| set.key == "tags");
             let tags = table.tags.iter().cloned().chain(own_tags).collect();
             tests.extend(self.generic_tests(column, &Subject { column: Some(sql), tags, ..*table })?);
             columns.push(Column { name, description: column.string("description", &self.jinja)?.unwrap_or_default() });

@@ -62,7 +62,7 @@ fn settings(entry: &Yaml, loader: &Loader) -> Result<Vec<Setting>> {
     let beside = entry.entries("a source")?.into_iter().filter(|(key, _)| FRESHNESS.contains(&key.as_str()));
     let mut settings =
         beside.map(|(key, value)| Setting::read(&key, value, &loader.jinja)).collect::<Result<Vec<_>>>()?;
-    settings.extend(Setting::of_entry(entry, &["meta", "tags"], &loader.jinja)?);
+    settings.extend(Setting::of_entry(entry, "meta tags", &loader.jinja)?);
     let is_set = |key: &str| settings.iter().any(|setting| setting.key == key && !setting.value.is_null());
     if is_set(FIELD) && is_set(QUERY) {
         return Err(entry.error(format!("`{FIELD}` and `{QUERY}` are both set")).with_hint("keep one"));

@@ -37,7 +37,7 @@ impl Loader {
             let node = &mut draft.node;
             node.version = version.cloned();
             node.unique_id = format!("unit_test.{}.{model}.{}", self.package.name, node.versioned_name());
-            node.configure(Setting::of_entry(entry, &[], &self.jinja)?);
+            node.configure(Setting::of_entry(entry, "", &self.jinja)?);
             node.description = properties["description"].as_str().unwrap_or_default().to_owned();
             node.properties = properties.clone();
             let package = Some(self.package.name.clone());

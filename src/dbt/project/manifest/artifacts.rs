@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json, json};
 
 use crate::project::Project;
-use crate::template::{DBT_VERSION, INVOCATION};
+use crate::template::{DBT_VERSION, INVOCATION, env_vars};
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -41,12 +41,9 @@ impl Project {
     /// The `metadata` of an artifact whose schema is, for example, `sources/v3`.
     #[doc(hidden)]
     pub fn artifact_metadata(&self, schema: &str) -> Json {
-        let process =
-            || std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let environment = self.jinja.globals.environment.clone().unwrap_or_else(|| process().collect());
-        let custom = environment
-            .iter()
-            .filter_map(|(name, value)| Some((name.strip_prefix("DBT_ENV_CUSTOM_ENV_")?.to_owned(), json!(value))));
+        let all = env_vars(self.jinja.globals.environment.as_ref()).into_iter();
+        let custom =
+            all.filter_map(|(name, text)| Some((name.strip_prefix("DBT_ENV_CUSTOM_ENV_")?.into(), text.into())));
         let mut env: Map<_, _> = custom.collect();
         env.insert("incx_version".to_owned(), env!("CARGO_PKG_VERSION").into());
         json!({

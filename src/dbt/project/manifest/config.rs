@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::properties::{freshness, known_keys};
 use crate::project::Node;
+use crate::project::config::{as_list, decoded, hook_sql};
 
 const NAMING: &str =
     r#""enabled": true, "alias": null, "schema": null, "database": null, "tags": [], "meta": {}, "group": null"#;
@@ -44,22 +45,12 @@ pub(super) fn defaults(resource_type: &str) -> &'static Json {
     DEFAULTS.get(resource_type).unwrap_or(&DEFAULTS["other"])
 }
 
-/// The manifest's spelling of a config's key.
-pub(super) fn key(written: &str) -> &str {
-    match written {
-        "pre_hook" => "pre-hook",
-        "post_hook" => "post-hook",
-        key => key,
-    }
-}
-
 pub(super) fn of(node: &Node) -> Json {
     let mut config = defaults(node.resource_type()).clone();
-    for (written, value) in node.config.iter().filter(|(_, value)| !value.is_null()) {
-        let slot = &mut config[key(written)];
-        *slot = match (key(written), value) {
-            ("pre-hook" | "post-hook", Json::Array(hooks)) => hooks.iter().filter_map(hook).collect(),
-            ("pre-hook" | "post-hook", single) => hook(single).into_iter().collect(),
+    for (key, value) in node.config.iter().filter(|(_, value)| !value.is_null()) {
+        let slot = &mut config[key];
+        *slot = match (key.as_str(), value) {
+            ("pre-hook" | "post-hook", hooks) => as_list(hooks).iter().filter_map(hook).collect(),
             ("tags", _) => json!(node.tags),
             ("docs" | "contract" | "snapshot_meta_column_names", _) if slot.is_object() => {
                 known_keys(value, slot.take())
@@ -76,10 +67,7 @@ pub(super) fn of(node: &Node) -> Json {
     config
 }
 
-/// A hook is SQL, a map, or a map's JSON as `before_begin()` and its kin give it.
 fn hook(written: &Json) -> Option<Json> {
-    let parsed = written.as_str().and_then(|text| serde_json::from_str::<Json>(text).ok()).filter(Json::is_object);
-    let hook = parsed.as_ref().unwrap_or(written);
-    let sql = hook.get("sql").unwrap_or(hook).as_str()?;
-    Some(json!({ "sql": sql, "transaction": hook["transaction"] != false, "index": null }))
+    let hook = decoded(written);
+    Some(json!({ "sql": hook_sql(&hook)?, "transaction": hook["transaction"] != false, "index": null }))
 }

@@ -1,5 +1,6 @@
 //! One node's entry. dbt's schema allows each kind of node its own keys, and no others.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 
@@ -44,8 +45,7 @@ impl Project {
 
     /// A node's group. A generic test is in that of the node that it is attached to.
     pub(super) fn group_of<'a>(&'a self, node: &'a Node) -> Option<&'a str> {
-        let own = |node: &'a Node| node.setting("group")?.as_str();
-        own(node).or_else(|| own(self.subject(node)?))
+        node.group().or_else(|| self.subject(node)?.group())
     }
 
     fn subject(&self, node: &Node) -> Option<&Node> {
@@ -71,8 +71,7 @@ impl Project {
             return entry;
         }
         (entry["tags"], entry["meta"]) = (json!(node.tags), entry["config"]["meta"].clone());
-        let unrendered = node.unrendered_config.iter().map(|(key, value)| (config::key(key), value.clone()));
-        entry["unrendered_config"] = unrendered.collect();
+        entry["unrendered_config"] = node.unrendered_config.clone().into();
         match kind {
             "source" => self.add_source(node, &mut entry),
             "model" | "seed" | "snapshot" | "test" | "analysis" => self.add_buildable(node, &mut entry),
@@ -101,7 +100,7 @@ impl Project {
             "database": node.relation.database,
             "schema": node.relation.schema,
             "identifier": node.relation.name,
-            "source_name": node.fqn.iter().nth_back(1),
+            "source_name": node.source_name(),
             "source_description": text("description"),
             "loader": text("loader"),
             "quoting": known_keys(&written["quoting"], known_keys(&source["quoting"], quoting)),
@@ -133,14 +132,9 @@ impl Project {
         extend(entry, own);
         if node.resource_type() == "seed" {
             entry["depends_on"] = json!({ "macros": [] });
-            entry["root_path"] = self
-                .target
-                .root
-                .join(&node.path)
-                .ancestors()
-                .nth(node.original_path.components().count())
-                .map(|root| root.to_string_lossy())
-                .into();
+            let file = self.target.root.join(&node.path);
+            let root = file.ancestors().nth(node.original_path.components().count());
+            entry["root_path"] = root.map(|root| root.to_string_lossy()).into();
             return;
         }
         entry["language"] = if is_python(node) { "python" } else { "sql" }.into();
@@ -162,9 +156,8 @@ impl Project {
     }
 
     fn add_generic_test(&self, node: &Node, test: &GenericTest, entry: &mut Json) {
-        let mut kwargs = test
-            .written_arguments()
-            .map_or_else(|_| json!({}), |arguments| serde_json::to_value(arguments).unwrap_or_else(|_| json!({})));
+        let written = test.written_arguments().ok().and_then(|arguments| serde_json::to_value(arguments).ok());
+        let mut kwargs = written.unwrap_or_else(|| json!({}));
         kwargs["model"] = format!("{{{{ get_where_subquery({}) }}}}", test.subject).into();
         let subject = self.subject(node);
         let file_key = match &test.subject {
@@ -220,13 +213,9 @@ fn path(node: &Node) -> PathBuf {
     }
     let (parts, is_analysis): (Vec<_>, _) = (node.original_path.iter().collect(), node.resource_type() == "analysis");
     let named = node.fqn.get(1 + usize::from(is_analysis)..node.fqn.len().saturating_sub(1)).unwrap_or_default();
+    let named: Vec<_> = named.iter().map(OsStr::new).collect();
     let folders = &parts[..parts.len().saturating_sub(1)];
-    let is_repeated = |from: &usize| {
-        folders[*from..]
-            .iter()
-            .enumerate()
-            .all(|(at, &folder)| named.get(at).is_some_and(|name| folder == name.as_str()))
-    };
+    let is_repeated = |&from: &usize| named.starts_with(&folders[from..]);
     let below: PathBuf = parts[(0..folders.len()).find(is_repeated).unwrap_or(folders.len())..].iter().collect();
     if is_analysis { PathBuf::from("analysis").join(below) } else { below }
 }

@@ -6,21 +6,15 @@ use std::path::Path;
 use serde_json::{Value as Json, json};
 
 use super::properties;
+use crate::project::config::{as_list, hook_sql};
 use crate::project::files::project_file::PROJECT_FILE;
 use crate::project::node::Body;
 use crate::project::{HookTime, Node, Project};
-
-pub(in crate::project) struct Macro<'a> {
-    pub unique_id: String,
-    pub text: &'a str,
-    name: &'a str,
-    package: &'a str,
-    file: &'a Path,
-}
+use crate::template::Definition;
 
 /// The macros of a project and its packages, which it names by their index.
 pub(in crate::project) struct MacroGraph<'a> {
-    pub macros: Vec<Macro<'a>>,
+    pub macros: Vec<Definition<'a>>,
     /// The macros by name, and also by the name that `adapter.dispatch()` finds them under.
     by_name: HashMap<&'a str, Vec<usize>>,
     packages: BTreeSet<&'a str>,
@@ -28,14 +22,7 @@ pub(in crate::project) struct MacroGraph<'a> {
 
 impl<'a> MacroGraph<'a> {
     pub fn of(project: &'a Project) -> Self {
-        let macros = project.jinja.globals.macros.all().map(|found| Macro {
-            unique_id: format!("macro.{}.{}", found.package, found.name),
-            text: found.text,
-            name: found.name,
-            package: found.package,
-            file: found.path,
-        });
-        let mut macros: Vec<_> = macros.collect();
+        let mut macros: Vec<_> = project.jinja.globals.macros.all().collect();
         macros.sort_by_key(|definition| (definition.package, definition.name));
         let (mut by_name, own_prefix) = (HashMap::<_, Vec<_>>::new(), format!("{}__", project.target.dialect));
         for (index, definition) in macros.iter().enumerate() {
@@ -47,8 +34,8 @@ impl<'a> MacroGraph<'a> {
         Self { packages: macros.iter().map(|definition| definition.package).collect(), macros, by_name }
     }
 
-    pub fn ids(&self, indexes: BTreeSet<usize>) -> Vec<&str> {
-        indexes.into_iter().map(|index| &*self.macros[index].unique_id).collect()
+    pub fn ids(&self, indexes: BTreeSet<usize>) -> Vec<String> {
+        indexes.into_iter().map(|index| self.macros[index].unique_id()).collect()
     }
 
     /// The macros that a node's SQL, hooks or generic test call themselves.
@@ -59,9 +46,7 @@ impl<'a> MacroGraph<'a> {
             _ => BTreeSet::new(),
         };
         for (_, hooks) in node.config.iter().filter(|(key, _)| key.ends_with("hook")) {
-            let texts =
-                properties::items(hooks).chain([hooks]).filter_map(|hook| hook.get("sql").unwrap_or(hook).as_str());
-            called.extend(texts.flat_map(|text| self.called_in(text)));
+            called.extend(as_list(hooks).iter().filter_map(hook_sql).flat_map(|text| self.called_in(text)));
         }
         called
     }
@@ -101,13 +86,13 @@ impl<'a> MacroGraph<'a> {
         let entries = self.macros.iter().enumerate().map(|(index, definition)| {
             let is_package = |folder: &&Path| root.join(folder).join(PROJECT_FILE).is_file();
             let folder =
-                folders.entry(definition.package).or_insert_with(|| definition.file.ancestors().find(is_package));
-            let file = folder.and_then(|folder| definition.file.strip_prefix(folder).ok()).unwrap_or(definition.file);
+                folders.entry(definition.package).or_insert_with(|| definition.path.ancestors().find(is_package));
+            let file = folder.and_then(|folder| definition.path.strip_prefix(folder).ok()).unwrap_or(definition.path);
             let mut entry = properties::identity("macro", definition.package, definition.name, &file.to_string_lossy());
             entry["macro_sql"] = definition.text.into();
             entry["depends_on"] = json!({ "macros": self.ids(self.called_by_macro(index)) });
             (entry["description"], entry["arguments"]) = (json!(""), json!([]));
-            (definition.unique_id.as_str(), entry)
+            (definition.unique_id(), entry)
         });
         entries.collect()
     }

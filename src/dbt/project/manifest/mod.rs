@@ -57,7 +57,7 @@ impl Manifest {
         for (node, section) in project.nodes.iter().filter_map(|node| Some((node, section(node)?))) {
             let mut entry = project.entry(node);
             if section == "nodes" {
-                entry["depends_on"]["macros"] = json!(macros.ids(macros.called_by(node)));
+                entry["depends_on"]["macros"] = macros.ids(macros.called_by(node)).into();
                 nodes.push((Some(node.id), open_entry(&node.unique_id, entry)));
             } else {
                 rest[section][&node.unique_id] = entry;

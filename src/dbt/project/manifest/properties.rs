@@ -3,6 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::project::Node;
+use crate::project::node::items;
 
 /// `defaults`, with the values that `written` has for its keys.
 pub(super) fn known_keys(written: &Json, mut defaults: Json) -> Json {
@@ -12,10 +13,6 @@ pub(super) fn known_keys(written: &Json, mut defaults: Json) -> Json {
         }
     }
     defaults
-}
-
-pub(super) fn items(list: &Json) -> impl Iterator<Item = &Json> {
-    list.as_array().into_iter().flatten()
 }
 
 /// The keys that every entry has.

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde_json::Value as Json;
 
 use crate::project::Project;
+use crate::template::env_vars;
 
 const PREFIX: &str = "DBT_ENV_SECRET_";
 
@@ -19,15 +20,13 @@ impl Secrets {
 
     /// The secrets in this process's environment.
     pub fn of_process() -> Self {
-        Self::among(
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())),
-        )
+        Self::among(env_vars(None))
     }
 
     /// The secrets among these variables.
-    pub(crate) fn among(named: impl Iterator<Item = (String, String)>) -> Self {
-        let secret = named.filter(|(name, value)| name.to_uppercase().starts_with(PREFIX) && !value.trim().is_empty());
-        Self(secret.map(|(_, value)| value).collect()).longest_first()
+    pub(crate) fn among(named: impl IntoIterator<Item = (String, String)>) -> Self {
+        let secret = named.into_iter().filter(|(name, _)| name.to_uppercase().starts_with(PREFIX));
+        Self(secret.map(|(_, value)| value).filter(|value| !value.trim().is_empty()).collect()).longest_first()
     }
 
     /// Puts the longest secrets first, since one may be part of another.
@@ -60,10 +59,7 @@ impl Project {
     #[doc(hidden)]
     pub fn secrets(&self) -> Secrets {
         let globals = &self.jinja.globals;
-        let Secrets(mut secrets) = match &globals.environment {
-            Some(environment) => Secrets::among(environment.clone().into_iter()),
-            None => Secrets::of_process(),
-        };
+        let Secrets(mut secrets) = Secrets::among(env_vars(globals.environment.as_ref()));
         secrets.retain(|secret| {
             let in_json = Json::from(secret.as_str()).to_string();
             let holds = |var| serde_json::to_string(var).is_ok_and(|var| var.contains(&in_json[1..in_json.len() - 1]));

@@ -18,7 +18,7 @@ use crate::template::{
 use crate::{Error, Result};
 use incx_storage::format::{Dialect, RelationName};
 
-type Relations = HashMap<Reference, Result<Relation>>;
+pub(crate) type Relations = HashMap<Reference, Result<Relation>>;
 
 /// Sets up the rendering of nodes while their project is being loaded.
 pub(crate) struct Renderer<'a> {
@@ -27,10 +27,10 @@ pub(crate) struct Renderer<'a> {
 }
 
 impl<'a> Renderer<'a> {
-    /// A session for a node. A reference that is not among `relations` stands for the node itself, as in dbt.
-    pub fn session(&self, node: &'a Node, phase: Phase, is_incremental: bool, relations: Relations) -> Session<'a> {
+    /// A session that parses a node. A reference that is not among `relations` stands for the node itself, as in dbt.
+    pub fn session(&self, node: &'a Node, is_incremental: bool, relations: Relations) -> Session<'a> {
         let context = NodeContext {
-            phase,
+            phase: Phase::Parse,
             package: node.package(),
             dialect: self.dialect,
             is_incremental,
@@ -53,7 +53,7 @@ impl<'a> Renderer<'a> {
         let part = |key: &str, default: &dyn Fn(Option<&str>) -> String| {
             let (custom, generator) = (node.text(key)?, format!("generate_{key}_name"));
             let name = if self.jinja.globals.macros.is_own(node.package(), &generator) == Some(true) {
-                let session = self.session(node, Phase::Parse, false, Relations::new());
+                let session = self.session(node, false, Relations::new());
                 let arguments = vec![Value::from(custom), node.to_value()];
                 session.call(&generator, arguments, &Value::UNDEFINED, &node.place)?.trim().to_owned()
             } else {
@@ -100,14 +100,6 @@ impl Host for Loading<'_> {
     fn model(&self) -> Option<Value> {
         Some(self.node.to_value())
     }
-
-    fn graph(&self) -> Option<Value> {
-        None
-    }
-
-    fn files_named(&self, _: &RelationName) -> Result<Option<Relation>> {
-        Ok(None)
-    }
 }
 
 /// A node that is about to run, or else a package's hook or operation.
@@ -140,25 +132,16 @@ impl<'a> Running<'a> {
     /// The node that a reference means.
     pub fn resolve(&self, reference: &Reference) -> Result<NodeId> {
         let Some(node) = self.node else { return self.project.resolve(self.package, reference) };
-        match node.links.iter().find(|(linked, _)| linked == reference) {
-            Some(&(_, id)) => Ok(id),
-            // The same node can be named in several ways, and a hook may name its own. No source is ever built.
-            None => self.project.resolve(self.package, reference).and_then(|id| {
-                (id == node.id || node.parents.contains(&id) || matches!(reference, Reference::Source { .. }))
-                    .then_some(id)
-                    .ok_or_else(|| {
-                        Error::query(format!("`{reference}` was not reached while the project was parsed"))
-                            .with_hint(format!("add `-- depends_on: {{{{ {reference} }}}}` at the top of the file"))
-                    })
-            }),
+        if let Some(&(_, id)) = node.links.iter().find(|(linked, _)| linked == reference) {
+            return Ok(id);
         }
-    }
-
-    fn named(&self, name: &RelationName) -> impl Iterator<Item = &'a Node> {
-        let name = name.folded();
-        let is_named =
-            move |node: &&Node| node.relation.name.len() == name.name.len() && node.relation.folded() == name;
-        self.project.nodes().iter().filter(is_named)
+        // The same node can be named in several ways, and a hook may name its own. No source is ever built.
+        let id = self.project.resolve(self.package, reference)?;
+        if id == node.id || node.parents.contains(&id) || matches!(reference, Reference::Source { .. }) {
+            return Ok(id);
+        }
+        Err(Error::query(format!("`{reference}` was not reached while the project was parsed"))
+            .with_hint(format!("add `-- depends_on: {{{{ {reference} }}}}` at the top of the file")))
     }
 
     /// A node's relation, or what stands in for it.
@@ -215,10 +198,13 @@ impl Host for Running<'_> {
     }
 
     fn files_named(&self, name: &RelationName) -> Result<Option<Relation>> {
-        let target = &self.project.target;
-        match self.named(name).find(|node| matches!(node.body, Body::Files(_))) {
+        let (target, folded) = (&self.project.target, name.folded());
+        let builds_there =
+            |node: &Node| node.resource.is_refable() && node.relation.database.eq_ignore_ascii_case(&name.database);
+        let mut files = self.project.nodes.iter().filter(|node| node.reads_files());
+        match files.find(|node| node.relation.name.len() == folded.name.len() && node.relation.folded() == folded) {
             Some(source) => Ok(Some(source.as_input(target.dialect)?.of_kind("table"))),
-            None if self.project.builds_in(&name.database) => Ok(None),
+            None if self.project.nodes.iter().any(builds_there) => Ok(None),
             None => target.external.refuse_attached(&name.database).map(|()| None),
         }
     }
@@ -226,7 +212,7 @@ impl Host for Running<'_> {
 
 /// The ids of the macros that a node calls. Packages tell a built-in test by its macro, which the manifest leaves out.
 fn called_macros(node: &Node, macros: &MacroGraph) -> Vec<String> {
-    let mut ids: Vec<_> = macros.ids(macros.called_by(node)).into_iter().map(str::to_owned).collect();
+    let mut ids = macros.ids(macros.called_by(node));
     if let Body::Generic(test) = &node.body {
         let name = format!(".test_{}", test.name);
         if !ids.iter().any(|id| id.ends_with(&name)) {
@@ -234,14 +220,6 @@ fn called_macros(node: &Node, macros: &MacroGraph) -> Vec<String> {
         }
     }
     ids
-}
-
-impl Project {
-    fn builds_in(&self, database: &str) -> bool {
-        self.nodes
-            .iter()
-            .any(|node| node.resource.is_refable() && node.relation.database.eq_ignore_ascii_case(database))
-    }
 }
 
 impl Node {

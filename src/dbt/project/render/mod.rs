@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-pub(super) use host::Renderer;
 use host::Running;
+pub(super) use host::{Relations, Renderer};
 use itertools::Itertools;
 use serde_json::{Map, Value as Json};
 
@@ -197,7 +197,7 @@ impl Rendered {
         };
         let place = match (map, error.sql_position()) {
             (Some(map), Some(position)) if error.location().is_none() => map.place(sql, position),
-            (Some(map), None) if error.location().is_none() && error.cte().is_some() => map.file(),
+            (Some(map), None) if error.location().is_none() && error.cte().is_some() => map.file.whole(),
             _ => return locate_in_config(error, &self.origins, &self.place),
         };
         error.at(place.location())

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use super::Renderer;
 use crate::project::node::Body;
 use crate::project::{NodeId, Project};
-use crate::template::Phase;
 
 pub struct Outline<'a> {
     /// The model's file.
@@ -21,7 +20,7 @@ impl Project {
     pub fn outline(&self, id: NodeId) -> Option<Outline<'_>> {
         let (node, dialect) = (self.node(id), self.target().dialect);
         let Body::Sql(written) = &node.body else { return None };
-        let session = Renderer { jinja: &self.jinja, dialect }.session(node, Phase::Parse, false, HashMap::new());
+        let session = Renderer { jinja: &self.jinja, dialect }.session(node, false, HashMap::new());
         let sql = session.render(written).ok()?.0.replace(&node.stored(dialect).sql(), "relation");
         Some(Outline { written: written.text(), sql, references: format!("{:?}", session.take_observed().references) })
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::expression::{Criterion, Expression, Operator};
-use crate::project::files::read_optional;
 use crate::project::files::yaml::Yaml;
 use crate::template::Jinja;
 use crate::{Error, Result};
@@ -22,9 +21,9 @@ pub(in crate::project) struct NamedSelector {
 
 impl NamedSelector {
     pub fn read_all(root: &Path, jinja: &Arc<Jinja>) -> Result<Vec<Self>> {
-        let Some(file) = read_optional(root, Path::new("selectors.yml"))? else { return Ok(Vec::new()) };
+        let Some(file) = Yaml::read(root, "selectors.yml", false)? else { return Ok(Vec::new()) };
         let mut selectors = Vec::<Self>::new();
-        for entry in Yaml::parse(&Arc::new(file))?.list("selectors")? {
+        for entry in file.list("selectors")? {
             let name = entry.name("this selector", jinja)?;
             let definition =
                 entry.get("definition").ok_or_else(|| entry.error("this selector needs a `definition:`"))?;
@@ -101,11 +100,8 @@ impl Reader<'_> {
             let wrong = |_| definition.error(format!("`{key}` must be a count of edges"));
             let limit = text(&key)?.map(|depth| depth.parse().map_err(wrong)).transpose()?;
             // As in dbt, a depth of 0 is no limit.
-            Ok::<_, Error>(if is_true(&flags[direction]) {
-                limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX)
-            } else {
-                0
-            })
+            let limit = limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+            Ok::<_, Error>(if is_true(&flags[direction]) { limit } else { 0 })
         };
         let indirect = text("indirect_selection")?.map(|mode| mode.parse()).transpose();
         Ok(Criterion {

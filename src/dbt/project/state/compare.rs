@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
+use crate::project::node::items;
 use crate::template::has_jinja;
 
 /// A node as it was and as it is.
@@ -38,9 +39,7 @@ pub(super) fn anything(pair: &Pair) -> bool {
     // dbt respells the date, so only its day is compared.
     let deprecation =
         |entry: &Json| entry["deprecation_date"].as_str().and_then(|date| date.get(..10)).map(str::to_owned);
-    let parents = |entry: &Json| {
-        entry["depends_on"]["nodes"].as_array().into_iter().flatten().map(Json::to_string).sorted().collect_vec()
-    };
+    let parents = |entry: &Json| items(&entry["depends_on"]["nodes"]).map(Json::to_string).sorted().collect_vec();
     ASPECTS.iter().any(|(_, differs)| differs(pair))
         || keys.iter().chain(&["fqn"]).any(|key| !same(&pair.old[key], &pair.new[key]))
         || deprecation(pair.old) != deprecation(pair.new)

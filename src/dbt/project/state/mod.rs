@@ -50,14 +50,8 @@ fn cached<T>(cell: &OnceCell<Result<T>>, read: impl FnOnce() -> Result<T>) -> Re
 impl State {
     /// The artifacts in a folder, which is relative to the project.
     pub fn at(project: &Project, folder: &Path) -> Self {
-        let folder = project.target.root.join(folder);
-        Self {
-            folder,
-            manifest: OnceCell::new(),
-            results: OnceCell::new(),
-            fresher: OnceCell::new(),
-            callers: OnceCell::new(),
-        }
+        let (manifest, results, fresher, callers) = Default::default();
+        Self { folder: project.target.root.join(folder), manifest, results, fresher, callers }
     }
 
     /// Whether a node meets a criterion whose method is `state`, `result` or `source_status`.
@@ -164,7 +158,7 @@ enum Test {
 fn callers(project: &Project, old_macros: &Json) -> HashSet<NodeId> {
     let graph = MacroGraph::of(project);
     let is_changed = |&index: &usize| {
-        let old = old_macros[&graph.macros[index].unique_id]["macro_sql"].as_str();
+        let old = old_macros[graph.macros[index].unique_id()]["macro_sql"].as_str();
         old.is_none_or(|old| !compare::same_text(old, graph.macros[index].text))
     };
     let mut changed: HashSet<_> = (0..graph.macros.len()).filter(is_changed).collect();

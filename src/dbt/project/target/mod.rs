@@ -12,9 +12,8 @@ use minijinja::Value;
 
 use self::external::ExternalAccess;
 use super::files::project_file::{ProjectFile, ProjectOptions};
-use super::files::read_optional;
 use super::files::yaml::Yaml;
-use crate::template::{Jinja, Record, Session, SourceFile, with_kind};
+use crate::template::{Jinja, Record, Session, with_kind};
 use crate::{Error, ErrorKind, Result, TimeZone};
 use incx_storage::format::Dialect;
 
@@ -153,21 +152,17 @@ impl Target {
 
     /// Jinja's `target`. Its type is the dialect, since that is what projects branch on.
     pub(crate) fn to_value(&self) -> Value {
-        Record::target(
-            [
-                ("name", Value::from(&self.name)),
-                ("target_name", Value::from(&self.name)),
-                ("profile_name", Value::from(&self.profile)),
-                ("type", Value::from(self.dialect.to_string())),
-                ("database", Value::from(&self.database)),
-                ("schema", Value::from(&self.schema)),
-                ("threads", Value::from(self.threads.unwrap_or(1))),
-            ]
-            .into_iter()
-            .chain(self.details.iter().map(|(key, text)| (*key, Value::from(text))))
-            .collect_vec(),
-            self.withheld.clone(),
-        )
+        let mut fields = vec![
+            ("name", Value::from(&self.name)),
+            ("target_name", Value::from(&self.name)),
+            ("profile_name", Value::from(&self.profile)),
+            ("type", Value::from(self.dialect.to_string())),
+            ("database", Value::from(&self.database)),
+            ("schema", Value::from(&self.schema)),
+            ("threads", Value::from(self.threads.unwrap_or(1))),
+        ];
+        fields.extend(self.details.iter().map(|(key, text)| (*key, Value::from(text))));
+        Value::from_object(Record { fields, withheld: self.withheld.clone() })
     }
 }
 
@@ -212,8 +207,7 @@ fn find_profile(project_file: &ProjectFile, options: &ProjectOptions) -> Result<
          `{name}: {{target: dev, outputs: {{dev: {{type: incx, dialect: snowflake}}}}}}`, or with `duckdb`"
     ));
     for folder in folders.into_iter().flatten() {
-        let Some(file) = read_optional(&project_file.root, &folder.join(PROFILES_FILE))? else { continue };
-        let profiles = Yaml::parse(&Arc::new(SourceFile { holds_secrets: true, ..file }))?;
+        let Some(profiles) = Yaml::read(&project_file.root, folder.join(PROFILES_FILE), true)? else { continue };
         if let Some(profile) = profiles.get(&name) {
             return Ok(Some((name, profile.clone())));
         }

@@ -124,10 +124,8 @@ impl<'a> Machine<'a> {
 
     fn warehouse(&self) -> Result<&'a dyn Warehouse> {
         spend(STEPS_PER_QUERY)?;
-        self.session
-            .node("adapter")?
-            .warehouse
-            .ok_or_else(|| Error::query("this Jinja queries the lake, and none is open here"))
+        let warehouse = self.session.node("adapter")?.warehouse;
+        warehouse.ok_or_else(|| Error::query("this Jinja queries the lake, and none is open here"))
     }
 
     /// Runs SQL, and gives dbt's response and table.
@@ -192,11 +190,8 @@ impl<'a> Machine<'a> {
         let sql = format!("select catalog_name, schema_name from {within}information_schema.schemata order by 2");
         let rows = items(&self.run_sql(&sql, true)?.get_item_by_index(1).unwrap_or_default())?;
         let cell = |row: &Value, index| row.get_item_by_index(index).unwrap_or_default();
-        Ok(rows
-            .iter()
-            .filter(|row| cell(row, 0).to_string().eq_ignore_ascii_case(&database))
-            .map(|row| cell(row, 1))
-            .collect())
+        let own = rows.iter().filter(|row| cell(row, 0).to_string().eq_ignore_ascii_case(&database));
+        Ok(own.map(|row| cell(row, 1)).collect())
     }
 
     /// Creates, drops, empties or renames something.

@@ -13,5 +13,5 @@ pub(crate) use names::DBT_VERSION;
 pub use names::INVOCATION;
 pub(super) use objects::Cycler;
 pub(crate) use objects::Record;
-pub(crate) use relation::Relation;
 pub use relation::sql_identifier;
+pub(crate) use relation::{Relation, quoted};

@@ -16,16 +16,12 @@ const PROFILE_KEYS: [&str; 2] = ["user", "account"];
 /// dbt's `target`, whose fields cannot be changed.
 #[derive(Debug)]
 pub(crate) struct Record {
-    fields: Vec<(&'static str, Value)>,
+    pub fields: Vec<(&'static str, Value)>,
     /// The fields that dbt would have had.
-    withheld: Vec<&'static str>,
+    pub withheld: Vec<&'static str>,
 }
 
 impl Record {
-    pub fn target(fields: Vec<(&'static str, Value)>, withheld: Vec<&'static str>) -> Value {
-        Value::from_object(Self { fields, withheld })
-    }
-
     /// Refuses a field that dbt would have had, since printing nothing for it could name the wrong schema.
     pub(in crate::template) fn check_absent(owner: &Value, key: &Value) -> Result<()> {
         let is_snowflake = || owner.get_attr("type").is_ok_and(|kind| kind.as_str() == Some("snowflake"));

@@ -21,7 +21,7 @@ pub fn sql_identifier(name: &str, dialect: Dialect) -> String {
     if is_plain && dialect == Dialect::Snowflake { name.to_owned() } else { quoted(name) }
 }
 
-pub(super) fn quoted(name: &str) -> String {
+pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 

@@ -91,7 +91,8 @@ impl Table {
         })
     }
 
-    fn with_rows(&self, rows: &[usize]) -> Value {
+    fn with_rows(&self, rows: impl Iterator<Item = usize>) -> Value {
+        let rows = rows.collect_vec();
         let pick = |column: &Arc<TableColumn>| {
             let values = rows.iter().map(|&row| column.values[row].clone()).collect();
             Arc::new(TableColumn { name: column.name.clone(), values, data_type: column.data_type })
@@ -114,29 +115,24 @@ impl Table {
         let key_of = |keys: &[usize], row: usize| {
             keys.iter().map(|&key| &self.columns[key].values[row]).map(|value| (value.is_none(), value)).collect_vec()
         };
+        let with_columns = |kept: Vec<usize>| Self::of(kept.iter().map(|&at| self.columns[at].clone()).collect());
         spend(self.len() * self.columns.len())?;
         Ok(Some(match name {
-            "select" => Self::of(keys()?.into_iter().map(|index| self.columns[index].clone()).collect()),
+            "select" => with_columns(keys()?),
             "exclude" => {
                 let excluded = keys()?;
-                Self::of(
-                    all.filter(|index| !excluded.contains(index)).map(|index| self.columns[index].clone()).collect(),
-                )
+                with_columns(all.filter(|index| !excluded.contains(index)).collect())
             }
             "rename" => self.rename(arguments.get(0, "column_names").unwrap_or(&Value::UNDEFINED))?,
-            "limit" => {
-                self.with_rows(&(0..self.len().min(arguments.bind(["start_or_stop"])?[0].size_or(0)?)).collect_vec())
-            }
+            "limit" => self.with_rows(0..self.len().min(arguments.bind(["start_or_stop"])?[0].size_or(0)?)),
             "distinct" => {
                 let keys = keys()?;
-                self.with_rows(&(0..self.len()).unique_by(|&row| key_of(&keys, row)).collect_vec())
+                self.with_rows((0..self.len()).unique_by(|&row| key_of(&keys, row)))
             }
             "order_by" => {
                 let (keys, reverse) = (keys()?, arguments.get(1, "reverse").is_some_and(Value::is_true));
                 let order = |&a: &usize, &b: &usize| key_of(&keys, a).cmp(&key_of(&keys, b));
-                self.with_rows(
-                    &(0..self.len()).sorted_by(|a, b| if reverse { order(b, a) } else { order(a, b) }).collect_vec(),
-                )
+                self.with_rows((0..self.len()).sorted_by(|a, b| if reverse { order(b, a) } else { order(a, b) }))
             }
             "print_table" => {
                 let most = arguments.get(0, "max_rows").map_or(Ok(20), |most| most.size_or(i64::MAX))?;
@@ -170,10 +166,8 @@ impl Table {
             let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or_default();
             cells.insert(1, "-".repeat(width));
             cells.extend((shown < self.len()).then(|| "...".to_owned()));
-            Ok(cells
-                .into_iter()
-                .map(|cell| " ".repeat(width.saturating_sub(cell.chars().count())) + &cell)
-                .collect_vec())
+            let padded = |cell: String| " ".repeat(width.saturating_sub(cell.chars().count())) + &cell;
+            Ok(cells.into_iter().map(padded).collect_vec())
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let line = |index: usize| format!("| {} |", columns.iter().map(|cells| &cells[index]).join(" | "));
@@ -204,10 +198,8 @@ fn read(array: &ArrayRef) -> Result<(&'static str, Arc<[Value]>), ArrowError> {
         }
         DataType::Time64(_) => {
             let times = time::cast(array, &Kind::TimeOfDay.data_type(false), WallClock::default()).map_err(external)?;
-            (
-                "Text",
-                all(&|row| times.as_primitive::<Time64MicrosecondType>().value_as_time(row).map(Temporal::Time).into()),
-            )
+            let times = times.as_primitive::<Time64MicrosecondType>();
+            ("Text", all(&|row| times.value_as_time(row).map(Temporal::Time).into()))
         }
         kind if time::is_date_or_timestamp(kind) => {
             (if *kind == DataType::Date32 { "Date" } else { "DateTime" }, moments(array).map_err(external)?)

@@ -59,13 +59,10 @@ impl Machine<'_> {
                 }
                 Ok(true.into())
             }
-            Term::Conditional { test, then, otherwise } => {
-                if self.evaluate(test)?.is_true() {
-                    self.evaluate(then)
-                } else {
-                    self.optional(otherwise)
-                }
-            }
+            Term::Conditional(test, then, otherwise) => match self.evaluate(test)?.is_true() {
+                true => self.evaluate(then),
+                false => self.optional(otherwise),
+            },
             Term::Filter(name, input, arguments) => filter(name, &self.optional(input)?, &self.arguments(arguments)?),
             Term::Test(name, input, arguments) => {
                 test(name, &self.evaluate(input)?, &self.arguments(arguments)?).map(Value::from)

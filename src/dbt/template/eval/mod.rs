@@ -111,10 +111,9 @@ impl<'a> Machine<'a> {
             Statement::With(assignments, body) => {
                 let values = assignments.iter().map(|(_, value)| self.evaluate(value)).collect::<Result<Vec<_>>>()?;
                 return self.scoped(Some(self.innermost()), |machine| {
-                    assignments
-                        .iter()
-                        .zip(values)
-                        .try_for_each(|((target, _), value)| machine.assign(target, value))?;
+                    for ((target, _), value) in assignments.iter().zip(values) {
+                        machine.assign(target, value)?;
+                    }
                     machine.run(body)
                 });
             }
@@ -134,7 +133,7 @@ impl<'a> Machine<'a> {
                 }
             }
             Statement::Macro(routine) => self.set(&routine.name, self.closure(routine)),
-            Statement::CallBlock { callee, arguments, caller } => {
+            Statement::CallBlock(callee, arguments, caller) => {
                 let called = self.call_expression(callee, arguments, Some(self.closure(caller)));
                 let value = called.map_err(|error| self.place(error, callee.at))?;
                 self.print(&value, callee.at)?;

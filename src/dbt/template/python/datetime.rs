@@ -12,7 +12,7 @@ use chrono_tz::Tz;
 use minijinja::Value;
 use minijinja::value::{DynObject, Object, ObjectRepr};
 
-use super::operators::float;
+use super::operators::{binary, float};
 use super::strftime::{days_and_rest, from_iso, strptime};
 use super::{Arguments, Given, Sequence, type_name};
 use crate::template::syntax::Operator;
@@ -261,11 +261,7 @@ impl Temporal {
             (Operator::Mul, None, Some(Self::Span(by))) => span(microseconds(by) * float(left)?),
             (Operator::Div | Operator::FloorDiv, Some(Self::Span(by)), None) => span(microseconds(by) / float(right)?),
             (Operator::Div | Operator::FloorDiv, Some(Self::Span(a)), Some(Self::Span(b))) => {
-                return Some(super::operators::binary(
-                    operator,
-                    &a.num_microseconds()?.into(),
-                    &b.num_microseconds()?.into(),
-                ));
+                return Some(binary(operator, &a.num_microseconds()?.into(), &b.num_microseconds()?.into()));
             }
             _ => return None,
         };
@@ -314,43 +310,27 @@ impl Temporal {
             (_, "isoweekday", Some(at)) => at.weekday().number_from_monday().into(),
             (_, "toordinal", Some(at)) => at.num_days_from_ce().into(),
             (_, "timetuple", Some(at)) => {
-                let names = ["year", "mon", "mday", "hour", "min", "sec", "wday", "yday"]
-                    .map(|name| format!("tm_{name}").into());
-                let weekday = at.weekday().num_days_from_monday();
-                let parts = [
-                    at.year().unsigned_abs(),
-                    at.month(),
-                    at.day(),
-                    at.hour(),
-                    at.minute(),
-                    at.second(),
-                    weekday,
-                    at.ordinal(),
-                ];
-                Sequence::named(&names.into(), parts.map(Value::from).into())
+                let date = [at.year().unsigned_abs(), at.month(), at.day()];
+                let rest = [at.hour(), at.minute(), at.second(), at.weekday().num_days_from_monday(), at.ordinal()];
+                let names = ["tm_year", "tm_mon", "tm_mday", "tm_hour", "tm_min", "tm_sec", "tm_wday", "tm_yday"];
+                Sequence::named(&names.map(Value::from).into(), date.into_iter().chain(rest).map(Value::from).collect())
             }
             (_, "isocalendar", Some(at)) => {
-                let parts = vec![
-                    at.iso_week().year().into(),
-                    at.iso_week().week().into(),
-                    at.weekday().number_from_monday().into(),
-                ];
+                let (week, weekday) = (at.iso_week(), at.weekday().number_from_monday());
+                let parts = vec![week.year().into(), week.week().into(), weekday.into()];
                 Sequence::named(&["year", "week", "weekday"].map(Value::from).into(), parts)
             }
             (_, "replace", Some(at)) => {
-                let (given, whole) =
-                    (arguments.bind(FIELDS)?, if let Self::Moment(..) = self { *self } else { Self::Moment(at, None) });
+                let (class, whole) = match self {
+                    Self::Date(_) => ("date", Self::Moment(at, None)),
+                    Self::Time(_) => ("time", Self::Moment(at, None)),
+                    _ => ("datetime", *self),
+                };
+                let given = arguments.bind(FIELDS)?;
                 let fields = std::array::from_fn(|index| match &given[index] {
                     unset if unset.is_undefined() => whole.field(FIELDS[index]).unwrap_or_default(),
                     set => set.clone(),
                 });
-                let class = if let Self::Date(_) = self {
-                    "date"
-                } else if let Self::Time(_) = self {
-                    "time"
-                } else {
-                    ""
-                };
                 from_fields(&fields)?.narrowed(class).into()
             }
             _ => return Ok(None),

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use itertools::Itertools;
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
@@ -78,11 +79,8 @@ pub(in crate::template) fn order(left: &Value, right: &Value) -> Result<Ordering
 }
 
 pub(in crate::template) fn position(items: &[Value], sought: &Value) -> Result<Option<usize>> {
-    items
-        .iter()
-        .enumerate()
-        .find_map(|(at, item)| equal(item, sought).map(|is| is.then_some(at)).transpose())
-        .transpose()
+    let found = items.iter().map(|item| equal(item, sought)).find_position(|is| !matches!(is, Ok(false)));
+    found.map(|(at, is)| is.map(|_| at)).transpose()
 }
 
 pub(super) fn contains(container: &Value, item: &Value) -> Result<bool> {

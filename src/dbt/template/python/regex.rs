@@ -259,11 +259,8 @@ impl Match {
                 let (text, range) = (self.subject.string()?, self.groups[self.index(&first)?].clone());
                 let [start, end] =
                     range.map_or([-1; 2], |at| [at.start, at.end].map(|at| text[..at].chars().count() as i64));
-                if name == "span" {
-                    Shape::Tuple.of([start, end])
-                } else {
-                    if name == "start" { start } else { end }.into()
-                }
+                let asked = if name == "start" { start } else { end };
+                if name == "span" { Shape::Tuple.of([start, end]) } else { asked.into() }
             }
             _ => return Ok(None),
         }))

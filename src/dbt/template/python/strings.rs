@@ -36,13 +36,11 @@ pub(super) fn method(value: &Value, this: &str, name: &str, arguments: &Argument
         "partition" | "rpartition" => {
             let [separator] = arguments.bind(["sep"])?;
             let separator = separator.string()?;
-            Shape::Tuple.of(
-                match if name == "partition" { this.split_once(separator) } else { this.rsplit_once(separator) } {
-                    Some((before, after)) => [before, separator, after],
-                    None if name == "partition" => [this, "", ""],
-                    None => ["", "", this],
-                },
-            )
+            let around = |(before, after)| [before, separator, after];
+            Shape::Tuple.of(match name {
+                "partition" => this.split_once(separator).map_or([this, "", ""], around),
+                _ => this.rsplit_once(separator).map_or(["", "", this], around),
+            })
         }
         "strip" | "lstrip" | "rstrip" => {
             let [chars] = arguments.bind(["chars"])?;
@@ -138,13 +136,11 @@ fn split<'a>(this: &'a str, separator: Option<&str>, parts: usize, from_end: boo
 
 fn search(value: &Value, name: &str, arguments: &Arguments) -> Result<Value> {
     let [sought, start, end] = arguments.bind(["sub", "start", "end"])?;
-    let is_whole = start.is_undefined() && end.is_undefined();
-    let skipped = if is_whole {
-        0
-    } else {
-        slice(value, &[0.into(), start.integer_or(0)?.into(), ().into()])?.len().unwrap_or(0)
-    };
-    let part = if is_whole { value.clone() } else { slice(value, &[start, end, ().into()])? };
+    let (mut skipped, mut part) = (0, value.clone());
+    if !start.is_undefined() || !end.is_undefined() {
+        skipped = slice(value, &[0.into(), start.integer_or(0)?.into(), ().into()])?.len().unwrap_or(0);
+        part = slice(value, &[start, end, ().into()])?;
+    }
     let part = part.string()?;
     if name.ends_with("with") {
         let choices = if Sequence::shape_of(&sought).is_some() { items(&sought)? } else { vec![sought] };
