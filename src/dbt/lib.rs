@@ -8,4 +8,5 @@ pub mod project;
 
 pub mod packages;
 
+use incx_storage::format::{Dialect, RelationName};
 use incx_storage::{Error, ErrorKind, Location, Position, Result, TimeZone};

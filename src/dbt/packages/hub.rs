@@ -11,8 +11,7 @@ use serde_json::Value as Json;
 use tokio::runtime::Handle;
 
 use super::archive::{MAX_BYTES, too_large};
-use super::requirement::is_hub_name;
-use super::version::{self, Range};
+use super::requirement::{Range, is_hub_name, parse_version};
 use crate::template::DBT_VERSION;
 use crate::{Error, Result};
 
@@ -78,12 +77,12 @@ impl Hub {
         let answer = answer.ok_or_else(|| Error::storage("the hub's answer is not a package's description"))?;
         let releases = answer["versions"].as_object().into_iter().flatten().filter_map(|(label, release)| {
             Some(Release {
-                version: version::parse(label)?,
+                version: parse_version(label)?,
                 label: label.clone(),
                 tarball: release["downloads"]["tarball"].as_str()?.to_owned(),
                 packages: release["packages"].as_array().cloned().unwrap_or_default(),
                 is_compatible: Range::read(&release["require_dbt_version"])
-                    .zip(version::parse(DBT_VERSION))
+                    .zip(parse_version(DBT_VERSION))
                     .is_none_or(|(range, dbt)| range.allows(&dbt)),
             })
         });

@@ -11,7 +11,6 @@ mod requirement;
 mod resolve;
 mod secrets;
 mod swap;
-mod version;
 
 use std::fmt::Display;
 use std::io;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use serde_json::Value as Json;
 
 use super::git::Repository;
 use super::hub::{Hub, Release};
@@ -115,7 +116,8 @@ impl Resolver<'_> {
                 let release = listing.releases.iter().find(|release| Some(&*release.label) == asked);
                 let release = release.ok_or_else(|| Error::internal("the chosen release is not listed"))?;
                 warnings.extend(listing.renamed.iter().map(|new| Error::project(format!("it is now named `{new}`"))));
-                on_hub = Some(release.packages.iter().map(Listed::plain).collect());
+                let listed = |entry: &Json| Listed { written: entry.clone(), rendered: entry.clone(), location: None };
+                on_hub = Some(release.packages.iter().map(listed).collect());
                 self.download(&release.tarball, &scratch, &mut warnings)?
             }
             Source::Git { url, subdirectory, warns, .. } => {

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::Project;
-use super::node::{Draft, Node, NodeId, Resource, spelled};
+use super::{Draft, Node, NodeId, Project, Resource, spelled};
 use crate::template::Reference;
 use crate::{Error, Result};
 

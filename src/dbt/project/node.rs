@@ -1,6 +1,6 @@
 //! The things that a project builds, checks and reads.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Map, Value as Json};
@@ -8,8 +8,7 @@ use serde_json::{Map, Value as Json};
 use super::NodeKind;
 use super::load::generic_test::GenericTest;
 use crate::template::{Excerpt, Reference, SourcePlace};
-use crate::{Error, Result};
-use incx_storage::format::RelationName;
+use crate::{Error, RelationName, Result};
 
 /// A node's place in its project's order, which has parents first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -207,6 +206,23 @@ impl Node {
         }
     }
 
+    /// Where the node's SQL goes in the target folder, under `compiled` or `run`.
+    #[doc(hidden)]
+    pub fn sql_file(&self, folder: &str) -> PathBuf {
+        Path::new(folder).join(self.package()).join(self.compiled_path())
+    }
+
+    /// For a source's table, the name of the source.
+    pub fn source_name(&self) -> &str {
+        self.fqn.iter().rev().nth(1).map_or("", String::as_str)
+    }
+
+    /// Whether the node is a source with an `external_location`.
+    #[doc(hidden)]
+    pub fn reads_files(&self) -> bool {
+        matches!(self.body, Body::Files(_))
+    }
+
     /// Whether the node is a model that its readers inline.
     pub fn is_ephemeral(&self) -> bool {
         self.resource == Resource::Model && self.setting("materialized").is_some_and(|kind| kind == "ephemeral")
@@ -248,64 +264,6 @@ pub(super) enum Need {
 }
 
 impl Draft {
-    /// A node with default config, whose `fqn` starts with the project and ends with its name.
-    pub fn new(
-        resource: Resource,
-        unique_id: String,
-        fqn: Vec<String>,
-        place: SourcePlace,
-        body: Body,
-        relation: RelationName,
-    ) -> Self {
-        let name = fqn.last().cloned().unwrap_or_default();
-        let defaults: &[_] = match resource {
-            Resource::Model | Resource::Analysis => &[("materialized", "view")],
-            Resource::Test => &[("materialized", "test"), ("severity", "error"), ("schema", "dbt_test__audit")],
-            Resource::Seed | Resource::Snapshot => &[("materialized", resource.name())],
-            _ => &[],
-        };
-        let defaults = defaults.iter().map(|&(key, value)| (key.to_owned(), Json::from(value)));
-        let node = Node {
-            id: NodeId(0),
-            unique_id,
-            name,
-            fqn,
-            path: place.file.path.clone(),
-            original_path: place.file.path.clone(),
-            version: None,
-            latest_version: None,
-            properties: Json::Null,
-            unrendered_config: Map::new(),
-            kind: NodeKind::Source,
-            relation,
-            parents: Vec::new(),
-            children: Vec::new(),
-            tags: Vec::new(),
-            description: String::new(),
-            columns: Vec::new(),
-            fingerprint: String::new(),
-            calls_is_incremental: false,
-            config: defaults.chain([("enabled".to_owned(), Json::Bool(true))]).collect(),
-            resource,
-            body,
-            place,
-            properties_path: None,
-            origins: Vec::new(),
-            has_unread_config: false,
-            links: Vec::new(),
-            quoting: Quoting::default(),
-        };
-        Self {
-            node,
-            enabled: true,
-            references: Vec::new(),
-            calls: Vec::new(),
-            needs: Vec::new(),
-            shaped_by: String::new(),
-            problem: None,
-        }
-    }
-
     /// Records why the node cannot run, unless a reason is already known.
     pub fn refuse(&mut self, problem: Error) {
         self.problem.get_or_insert(problem);

@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 
-use minijinja::Value;
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 
 use crate::{Error, Result};
 

@@ -11,8 +11,7 @@ use std::sync::{Arc, OnceLock};
 use super::parser::compile;
 use super::syntax::{Routine, Statement};
 use super::{Excerpt, SourceFile, SourcePlace, blocks, with_kind};
-use crate::{Error, ErrorKind, Result};
-use incx_storage::format::Dialect;
+use crate::{Dialect, Error, ErrorKind, Result};
 
 /// The package of the built-in macros.
 pub(super) const DBT: &str = "dbt";

@@ -19,7 +19,6 @@ mod session;
 mod source;
 mod syntax;
 mod tokens;
-mod warehouse;
 
 pub(crate) use dbt::{DBT_VERSION, Record, Relation, quoted};
 pub use dbt::{INVOCATION, sql_identifier};
@@ -30,8 +29,8 @@ pub(crate) use python::datetime::utc_value;
 pub(crate) use python::json::{from_json, python_json};
 pub(crate) use python::set_entry;
 pub(crate) use scan::{blocks, calls, references_in_code};
+pub use session::{Answer, Warehouse};
 pub(crate) use session::{
     Host, NodeContext, Observed, Overrides, Phase, Reference, Session, has_jinja, reword, with_kind,
 };
 pub(crate) use source::{Excerpt, SourceFile, SourceMap, SourcePlace};
-pub use warehouse::{Answer, Warehouse};

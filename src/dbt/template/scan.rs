@@ -75,8 +75,8 @@ impl Iterator for Tags<'_> {
             let start = self.next + self.text[self.next..].find('{')?;
             self.next = start + 1;
             match self.text.as_bytes().get(start + 1)? {
-                b'#' if !in_raw => self.skip_past(self.text[start..].find("#}").map(|at| start + at)),
-                b'{' if !in_raw => self.skip_past(find_unquoted(self.text, start, b"}}")),
+                b'#' if !in_raw => self.next = self.text[start..].find("#}").map_or(self.next, |at| start + at + 2),
+                b'{' if !in_raw => self.next = find_unquoted(self.text, start, b"}}").map_or(self.next, |at| at + 2),
                 b'%' => {
                     let control = usize::from(self.text[start + 2..].starts_with(['-', '+']));
                     let keyword = word_at(self.text, start + 2 + control);
@@ -93,12 +93,6 @@ impl Iterator for Tags<'_> {
                 _ => {}
             }
         }
-    }
-}
-
-impl Tags<'_> {
-    fn skip_past(&mut self, closing: Option<usize>) {
-        self.next = closing.map_or(self.next, |at| at + 2);
     }
 }
 
@@ -162,9 +156,7 @@ pub(crate) fn calls(excerpt: &Excerpt) -> Vec<Call<'_>> {
                 open.pop();
             }
             (Word(name), Symbol("="), _, Some(call)) => call.keywords.push((name, offset)),
-            (Symbol("(" | ","), Str(text), Symbol(")" | ","), Some(call)) => {
-                call.strings.push(text);
-            }
+            (Symbol("(" | ","), Str(text), Symbol(")" | ","), Some(call)) => call.strings.push(text),
             _ => {}
         }
     }

@@ -1,10 +1,12 @@
 //! The renders of one node in one phase, or of the strings in a YAML file.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::fmt::Debug;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use minijinja::Value;
 use serde_json::{Map, Value as Json};
 
@@ -12,9 +14,8 @@ use super::eval::Machine;
 use super::parser::compile;
 use super::python::{Arguments, entries, mutable, text};
 use super::syntax::Statement;
-use super::{Excerpt, Globals, Jinja, Relation, SourceFile, SourceMap, SourcePlace, Warehouse, limits};
-use crate::{Error, ErrorKind, Result};
-use incx_storage::format::{Dialect, RelationName};
+use super::{Excerpt, Globals, Jinja, Relation, SourceFile, SourceMap, SourcePlace, limits};
+use crate::{Dialect, Error, ErrorKind, RelationName, Result};
 
 /// Whether rendering could change a text.
 pub(crate) fn has_jinja(text: &str) -> bool {
@@ -92,6 +93,32 @@ pub(crate) trait Host {
     fn files_named(&self, _name: &RelationName) -> Result<Option<Relation>> {
         Ok(None)
     }
+}
+
+/// Runs SQL for `run_query()`, `statement` blocks and `adapter`. Every call blocks until it is answered.
+pub trait Warehouse: Debug + Send + Sync {
+    /// Runs every statement of a text, and gives the last one's result. Its rows are read only if `fetch` is set.
+    fn execute(&self, sql: &str, fetch: bool) -> Result<Answer>;
+
+    /// A query's column names and types, as the dialect spells them.
+    fn columns(&self, sql: &str) -> Result<Vec<(String, String)>>;
+
+    /// The tables and views of a schema, each with dbt's word for it: `table` or `view`.
+    fn relations(&self, database: &str, schema: &str) -> Result<Vec<(RelationName, &'static str)>>;
+
+    /// dbt's word for a relation, if it exists.
+    fn kind(&self, name: &RelationName) -> Result<Option<&'static str>>;
+}
+
+/// The result of a statement.
+#[derive(Debug)]
+pub struct Answer {
+    pub rows: Option<RecordBatch>,
+    /// The columns that keep their case in Snowflake.
+    pub quoted: BTreeSet<String>,
+    pub command: &'static str,
+    pub rows_affected: u64,
+    pub notices: Vec<String>,
 }
 
 /// The node that is being rendered, or the package whose hook or operation is.

@@ -21,9 +21,7 @@ pub(super) fn check_chains<'a>(source: &str, tokens: impl Iterator<Item = Spanne
             PrintEnd | BlockEnd => length = 0,
             Symbol(",") => length = interrupted.last().copied().unwrap_or_default(),
             Symbol("(" | "[" | "{") => interrupted.push(length),
-            Symbol(")" | "]" | "}") => {
-                length = interrupted.pop().unwrap_or_default() + 1;
-            }
+            Symbol(")" | "]" | "}") => length = interrupted.pop().unwrap_or_default() + 1,
             Word("elif") => branches += 1,
             _ => length += 1,
         }

@@ -85,74 +85,15 @@ impl Error {
         }))
     }
 
-    #[doc(hidden)]
-    pub fn project(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Project, message)
-    }
-
-    #[doc(hidden)]
-    pub fn query(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Query, message)
-    }
-
-    #[doc(hidden)]
-    pub fn data(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Data, message)
-    }
-
-    #[doc(hidden)]
-    pub fn storage(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Storage, message)
-    }
-
-    #[doc(hidden)]
-    pub fn damaged(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Damaged, message)
-    }
-
-    #[doc(hidden)]
-    pub fn internal(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Internal, message).with_hint("this is a fault in incx: please report it")
-    }
-
     /// Adds the remedy.
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
         self
     }
 
-    /// Hints at the candidate closest to a misspelt `name`, if any is close.
-    #[doc(hidden)]
-    pub fn with_suggestion<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
-        let name = name.to_lowercase();
-        let closest = candidates
-            .into_iter()
-            .map(|candidate| (strsim::damerau_levenshtein(&name, &candidate.to_lowercase()), candidate))
-            .min();
-        match closest {
-            Some((distance, candidate)) if distance <= name.len().div_ceil(3) => {
-                self.with_hint(format!("did you mean `{candidate}`?"))
-            }
-            _ => self,
-        }
-    }
-
-    /// Gives a warning the name that `--warn-error-options` knows it by, which is that of dbt's event.
-    #[doc(hidden)]
-    pub fn named(mut self, event: &'static str) -> Self {
-        self.0.event = Some(event);
-        self
-    }
-
     /// dbt's name for a warning, if it has one.
     pub fn event(&self) -> Option<&'static str> {
         self.0.event
-    }
-
-    #[doc(hidden)]
-    pub fn after_logs(mut self, logs: Vec<String>) -> Self {
-        self.0.logs = logs;
-        self
     }
 
     /// What a template printed before it failed with this error.
@@ -163,34 +104,6 @@ impl Error {
     /// Points at one of the user's files.
     pub fn at(mut self, location: Location) -> Self {
         self.0.location = Some(location);
-        self
-    }
-
-    /// Points into the SQL text that was being planned. Whoever rendered that text maps it to a file.
-    #[doc(hidden)]
-    pub fn at_sql(mut self, position: Option<Position>) -> Self {
-        self.0.sql_position = position;
-        self
-    }
-
-    /// Says that the SQL position is within the named CTE of a query, unless an inner one is already named.
-    #[doc(hidden)]
-    pub fn in_cte(mut self, name: &str) -> Self {
-        self.0.cte.get_or_insert_with(|| name.to_owned());
-        self
-    }
-
-    /// Forgets the CTE, which is not one of the query that the user is looking at.
-    #[doc(hidden)]
-    pub fn outside_ctes(mut self) -> Self {
-        self.0.cte = None;
-        self
-    }
-
-    /// Puts what was being done in front of the message.
-    #[doc(hidden)]
-    pub fn context(mut self, doing: impl fmt::Display) -> Self {
-        self.0.message = format!("{doing}: {}", self.0.message);
         self
     }
 
@@ -218,8 +131,84 @@ impl Error {
     pub fn sql_position(&self) -> Option<Position> {
         self.0.sql_position
     }
+}
 
-    #[doc(hidden)]
+#[doc(hidden)]
+impl Error {
+    pub fn project(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Project, message)
+    }
+
+    pub fn query(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Query, message)
+    }
+
+    pub fn data(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Data, message)
+    }
+
+    pub fn storage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Storage, message)
+    }
+
+    pub fn damaged(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Damaged, message)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message).with_hint("this is a fault in incx: please report it")
+    }
+
+    /// Hints at the candidate closest to a misspelt `name`, if any is close.
+    pub fn with_suggestion<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        let name = name.to_lowercase();
+        let closest = candidates
+            .into_iter()
+            .map(|candidate| (strsim::damerau_levenshtein(&name, &candidate.to_lowercase()), candidate))
+            .min();
+        match closest {
+            Some((distance, candidate)) if distance <= name.len().div_ceil(3) => {
+                self.with_hint(format!("did you mean `{candidate}`?"))
+            }
+            _ => self,
+        }
+    }
+
+    /// Gives a warning the name that `--warn-error-options` knows it by, which is that of dbt's event.
+    pub fn named(mut self, event: &'static str) -> Self {
+        self.0.event = Some(event);
+        self
+    }
+
+    pub fn after_logs(mut self, logs: Vec<String>) -> Self {
+        self.0.logs = logs;
+        self
+    }
+
+    /// Points into the SQL text that was being planned. Whoever rendered that text maps it to a file.
+    pub fn at_sql(mut self, position: Option<Position>) -> Self {
+        self.0.sql_position = position;
+        self
+    }
+
+    /// Says that the SQL position is within the named CTE of a query, unless an inner one is already named.
+    pub fn in_cte(mut self, name: &str) -> Self {
+        self.0.cte.get_or_insert_with(|| name.to_owned());
+        self
+    }
+
+    /// Forgets the CTE, which is not one of the query that the user is looking at.
+    pub fn outside_ctes(mut self) -> Self {
+        self.0.cte = None;
+        self
+    }
+
+    /// Puts what was being done in front of the message.
+    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+        self.0.message = format!("{doing}: {}", self.0.message);
+        self
+    }
+
     pub fn cte(&self) -> Option<&str> {
         self.0.cte.as_deref()
     }

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{DataFile, Deletes, Dialect, IndexRun, Inputs, LoadedFile, Origin, Query, RelationName, TableSchema};
+use crate::time::{Grammar, WrittenTime};
+use crate::{Error, Result};
 
 /// The number of a commit. The first is 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,6 +27,33 @@ impl Version {
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// A point in a table's history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Moment {
+    /// Just after the commit with this number.
+    Version(u64),
+    /// Just after the last commit that was made by this time.
+    Time(DateTime<Utc>),
+}
+
+impl Moment {
+    /// Reads a date or a timestamp, which is in UTC unless it has an offset.
+    pub fn parse_time(text: &str) -> Result<Self> {
+        let time = WrittenTime::parse(text, Grammar::File).and_then(WrittenTime::in_utc);
+        let time = time.and_then(|time| DateTime::from_timestamp_micros(time.micros));
+        time.map(Self::Time).ok_or_else(|| Error::query(format!("`{text}` is not a time such as 2025-03-01 14:30:00")))
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Version(version) => write!(f, "version {version}"),
+            Self::Time(time) => time.fmt(f),
+        }
     }
 }
 

@@ -50,7 +50,7 @@ pub enum Request {
 pub struct Shared {
     access: Access,
     clients: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
-    requests: Mutex<Requests>,
+    pub requests: Mutex<Requests>,
     in_flight: Semaphore,
 }
 
@@ -66,10 +66,6 @@ impl Shared {
         let mut env = self.access.env.clone().unwrap_or_else(|| own.collect());
         env.retain(|_, value| !value.is_empty());
         env
-    }
-
-    pub fn requests(&self) -> Requests {
-        *self.requests.lock()
     }
 
     fn client(&self, bucket: &str) -> Result<Arc<dyn ObjectStore>> {

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::backend::Request;
 use super::failure::is_absent;
-use super::{Entry, Place, durable, s3};
+use super::{Entry, Place, s3, write};
 use crate::{Error, Result};
 
 /// A bucket cannot rename a folder, so a file of this name is in the folder for as long as its files are arriving.
@@ -75,9 +75,9 @@ impl Delivery {
             (false, _) => {
                 let (target, files) =
                     (self.place.on_disk()?, drafted.iter().map(|file| self.draft().join(&file.relative)));
-                durable::sync(files.chain((!self.is_folder).then(|| self.draft())).collect()).await?;
+                write::sync(files.chain((!self.is_folder).then(|| self.draft())).collect()).await?;
                 self.rename(&target, !replaced.is_empty()).map_err(|error| self.failed(&error))?;
-                durable::sync(durable::folders_to_sync(&target)).await
+                write::sync(write::folders_to_sync(&target)).await
             }
         }
     }

@@ -1,14 +1,11 @@
 //! Access to files on a local disk or in S3. A write is durable once it returns, and an error names its file.
 
-mod address;
 mod backend;
 mod cache;
 mod delivery;
-mod durable;
 mod failure;
 mod glob;
 mod listing;
-mod profile;
 mod read;
 mod s3;
 mod table_folders;
@@ -20,10 +17,11 @@ use std::sync::Arc;
 
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 
 use self::backend::{Backend, Shared};
 use crate::{Error, Result};
-pub use address::Address;
 pub use backend::{Access, Requests};
 pub use delivery::{Delivery, Existing};
 pub use listing::{Entry, Listed};
@@ -35,6 +33,14 @@ pub struct Place {
     store: Arc<Backend>,
     path: Path,
     /// The ETag that a source's object was listed with. Reading any other version of it fails.
+    e_tag: Option<Arc<String>>,
+}
+
+/// A place as another process can be told of it. It holds no settings and no credentials.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    bucket: Option<String>,
+    path: String,
     e_tag: Option<Arc<String>>,
 }
 
@@ -85,6 +91,21 @@ impl Place {
         percent_encoding::percent_decode_str(escaped).decode_utf8().map_or_else(|_| escaped.to_owned(), String::from)
     }
 
+    pub fn address(&self) -> Address {
+        Address { bucket: self.store.bucket.clone(), path: self.path.to_string(), e_tag: self.e_tag.clone() }
+    }
+
+    /// The place at an address, reached with this one's settings. It has no cache, and nothing is committed there.
+    pub fn reach(&self, Address { bucket, path, e_tag }: &Address) -> Result<Self> {
+        let path = Path::parse(path).map_err(|error| Error::internal(error.to_string()))?;
+        let store = match bucket {
+            Some(bucket) => Backend::bucket(&self.store.shared, bucket, path.clone(), None)?,
+            None => Backend::disk(&self.store.shared, path.clone()),
+        };
+        let store = Arc::new(Backend { is_exclusive: OnceCell::from(()), ..store });
+        Ok(Self { store, path, e_tag: e_tag.clone() })
+    }
+
     /// Whether each request costs a round trip.
     pub fn is_remote(&self) -> bool {
         self.store.bucket.is_some()
@@ -92,7 +113,7 @@ impl Place {
 
     /// The requests made so far for this lake and its sources.
     pub fn requests(&self) -> Requests {
-        self.store.shared.requests()
+        *self.store.shared.requests.lock()
     }
 
     /// The path on this machine, unless the place is in a bucket.

@@ -1,13 +1,14 @@
 //! From `s3://` URLs and the standard AWS settings to a client. No message here quotes a setting's value.
 
 use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::{ClientConfigKey, RetryConfig};
 use url::Url;
 
-use super::profile::Profile;
 use crate::{Error, Result};
 
 /// Enough attempts to ride out throttling, and few enough that a wrong endpoint fails within seconds.
@@ -29,6 +30,8 @@ const UNSUPPORTED: [&str; 5] =
     ["source_profile", "credential_source", "sso_session", "sso_start_url", "credential_process"];
 
 type Settings = HashMap<Key, String>;
+/// Environment variables, or the settings of a profile.
+type Texts = HashMap<String, String>;
 
 /// The bucket and the key of a URL, or `None` for a local path.
 pub fn split_url(location: &str) -> Result<Option<(&str, &str)>> {
@@ -48,7 +51,7 @@ pub fn split_url(location: &str) -> Result<Option<(&str, &str)>> {
 }
 
 /// A client for a bucket. No request is made yet.
-pub fn connect(bucket: &str, env: &HashMap<String, String>) -> Result<AmazonS3> {
+pub fn connect(bucket: &str, env: &Texts) -> Result<AmazonS3> {
     let attempts = env.get("AWS_MAX_ATTEMPTS").map_or(Ok(DEFAULT_ATTEMPTS), |attempts| attempts.parse());
     let attempts = attempts.map_err(|_| Error::project("AWS_MAX_ATTEMPTS must be a whole number"))?;
     let retry = RetryConfig { max_retries: attempts.saturating_sub(1), retry_timeout: RETRY_FOR, ..Default::default() };
@@ -65,7 +68,7 @@ pub fn no_credentials() -> Error {
 }
 
 /// The client's settings. Variables come before the profile, and credentials come from one of the two, never from both.
-fn settings(env: &HashMap<String, String>) -> Result<Settings> {
+fn settings(env: &Texts) -> Result<Settings> {
     let known = |(name, value): (&String, &String)| {
         Some((name.starts_with("AWS_").then(|| name.to_lowercase().parse().ok())??, value.trim().to_owned()))
     };
@@ -124,6 +127,72 @@ fn check(settings: &Settings) -> Result<()> {
 
 fn is_true(value: Option<&String>) -> bool {
     value.is_some_and(|value| ["1", "true", "on", "yes", "y"].contains(&value.to_lowercase().as_str()))
+}
+
+/// One profile of AWS's shared `config` and `credentials` files.
+struct Profile {
+    name: String,
+    settings: Texts,
+}
+
+impl Profile {
+    /// The profile that `AWS_PROFILE` names, which must exist, or else the default one, which need not.
+    fn load(env: &Texts) -> Result<Self> {
+        let chosen = env.get("AWS_PROFILE").or(env.get("AWS_DEFAULT_PROFILE"));
+        let name = chosen.map_or("default", String::as_str);
+        let mut config = sections(&read(env, "AWS_CONFIG_FILE", "config")?);
+        let mut credentials = sections(&read(env, "AWS_SHARED_CREDENTIALS_FILE", "credentials")?);
+        let unprefixed = config.remove("default").filter(|_| name == "default");
+        let found = [unprefixed, config.remove(&format!("profile {name}")), credentials.remove(name)];
+        if chosen.is_some() && name != "default" && found.iter().all(Option::is_none) {
+            return Err(Error::project(format!("there is no AWS profile `{name}`"))
+                .with_hint("check AWS_PROFILE against ~/.aws/config and ~/.aws/credentials"));
+        }
+        let mut settings: Texts = found.into_iter().flatten().flatten().collect();
+        let services = settings.get("services").and_then(|services| config.remove(&format!("services {services}")));
+        if let Some(endpoint) = services.and_then(|mut services| services.remove("s3.endpoint_url")) {
+            settings.insert("endpoint_url".to_owned(), endpoint);
+        }
+        Ok(Self { name: name.to_owned(), settings })
+    }
+}
+
+pub fn home(env: &Texts) -> Option<PathBuf> {
+    env.get("HOME").or(env.get("USERPROFILE")).map(PathBuf::from)
+}
+
+fn read(env: &Texts, variable: &str, name: &str) -> Result<String> {
+    let path = env.get(variable).map(PathBuf::from).or_else(|| Some(home(env)?.join(".aws").join(name)));
+    let Some(path) = path else { return Ok(String::new()) };
+    match std::fs::read_to_string(&path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(Error::project(format!("cannot read `{}`: {error}", path.display())))
+        }
+        text => Ok(text.unwrap_or_default()),
+    }
+}
+
+/// A setting that is indented under one with no value gets the name `outer.inner`.
+fn sections(text: &str) -> HashMap<String, Texts> {
+    let mut sections = HashMap::<String, Texts>::new();
+    let (mut section, mut outer) = (String::new(), None);
+    for line in text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim_start().starts_with(['#', ';'])) {
+        let indent = line.len() - line.trim_start().len();
+        if let Some((header, _)) = line.trim_start().strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            (section, outer) = (header.split_whitespace().collect::<Vec<_>>().join(" "), None);
+            sections.entry(section.clone()).or_default();
+        } else if let Some((name, value)) = line.split_once('=') {
+            let (name, value) = (name.trim().to_lowercase(), value.trim().to_owned());
+            outer = outer.filter(|(_, outer_indent)| indent > *outer_indent);
+            if value.is_empty() {
+                outer = Some((name, indent));
+            } else {
+                let name = outer.as_ref().map_or_else(|| name.clone(), |(outer, _)| format!("{outer}.{name}"));
+                sections.entry(section.clone()).or_default().insert(name, value);
+            }
+        }
+    }
+    sections
 }
 
 #[cfg(test)]

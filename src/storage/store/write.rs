@@ -1,17 +1,19 @@
 //! No reader, and no crash, ever sees a part of a file.
 
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use object_store::path::Path;
+use object_store::path::Path as StorePath;
 use object_store::{ObjectStoreExt, PutMode, PutPayload};
 use uuid::Uuid;
 
+use super::Place;
 use super::backend::Request;
 use super::failure::{failure_on_disk, is_absent};
-use super::{Place, durable};
 use crate::{Error, Result};
 
 /// A multipart upload takes two more round trips, which only a large file repays.
@@ -47,9 +49,9 @@ impl Place {
             return self.upload(bytes).boxed().await;
         }
         let file = self.on_disk()?;
-        let folders = durable::folders_to_sync(&file);
+        let folders = folders_to_sync(&file);
         self.put_unsynced(bytes).await?;
-        durable::sync([vec![file], folders].concat()).await
+        sync([vec![file], folders].concat()).await
     }
 
     async fn upload(&self, bytes: PutPayload) -> Result<()> {
@@ -110,15 +112,15 @@ impl Place {
         if self.is_remote() {
             return self.put_if_absent(bytes).boxed().await;
         }
-        let staged = Path::parse(format!("{}.{}.staged", self.path, Uuid::new_v4()));
+        let staged = StorePath::parse(format!("{}.{}.staged", self.path, Uuid::new_v4()));
         let staged = self.at(staged.map_err(|error| self.failed("write", &error))?);
-        let folders = durable::folders_to_sync(&self.on_disk()?);
+        let folders = folders_to_sync(&self.on_disk()?);
         staged.put_unsynced(bytes).await?;
         let linked = async {
-            durable::sync(vec![staged.on_disk()?]).await?;
+            sync(vec![staged.on_disk()?]).await?;
             let created = self.created(self.store.files.copy_if_not_exists(&staged.path, &self.path).await)?;
             if created == Created::Yes {
-                durable::sync(folders).await?;
+                sync(folders).await?;
             }
             Ok(created)
         };
@@ -132,7 +134,7 @@ impl Place {
         if self.is_remote() {
             return Ok(());
         }
-        durable::sync(durable::folders_between(&self.on_disk()?, &self.at(self.store.root.clone()).on_disk()?)).await
+        sync(folders_between(&self.on_disk()?, &self.at(self.store.root.clone()).on_disk()?)).await
     }
 
     async fn put_if_absent(&self, bytes: PutPayload) -> Result<Created> {
@@ -192,4 +194,29 @@ impl Place {
             tracing::debug!("left a file behind: {error}");
         }
     }
+}
+
+/// The folders whose entries change when `file` is written: its own, and the parent of each that must be made.
+pub fn folders_to_sync(file: &Path) -> Vec<PathBuf> {
+    folders_between(file, file.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(file))
+}
+
+/// The folders that hold `file`, up to and including `top`.
+fn folders_between(file: &Path, top: &Path) -> Vec<PathBuf> {
+    // Windows cannot open a folder, and journals its entries.
+    if cfg!(windows) {
+        return Vec::new();
+    }
+    file.ancestors().skip(1).take_while(|folder| folder.starts_with(top)).map(Path::to_owned).collect()
+}
+
+/// `object_store` never syncs local files, so we do.
+pub async fn sync(paths: Vec<PathBuf>) -> Result<()> {
+    let sync_all = move || {
+        paths.iter().try_for_each(|path| {
+            let synced = File::options().read(true).write(cfg!(windows)).open(path).and_then(|file| file.sync_all());
+            synced.map_err(|error| failure_on_disk(&error).context(format!("cannot sync `{}`", path.display())))
+        })
+    };
+    tokio::task::spawn_blocking(sync_all).await?
 }

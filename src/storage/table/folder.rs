@@ -16,7 +16,7 @@ pub const REQUESTS_AT_ONCE: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Folder {
-    lake: Lake,
+    pub(super) lake: Lake,
     name: RelationName,
     place: Place,
     /// The files that the transaction in hand has written.
@@ -40,10 +40,6 @@ impl Folder {
 
     pub fn is_in(&self, lake: &Lake) -> bool {
         self.lake.root.address() == lake.root.address()
-    }
-
-    pub(super) fn has_delta_log(&self) -> bool {
-        self.lake.has_delta_logs
     }
 
     /// Another table's folder in the same lake.

@@ -3,10 +3,9 @@
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use crate::project::node::{Node, items, spelled};
+use crate::project::{Node, items, spelled};
 use crate::template::sql_identifier;
-use crate::{Error, Result};
-use incx_storage::format::Dialect;
+use crate::{Dialect, Error, Result};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Contract {
@@ -19,8 +18,8 @@ pub struct Contract {
     pub unique: Vec<Vec<String>>,
 }
 
+#[doc(hidden)]
 impl Node {
-    #[doc(hidden)]
     pub fn contract(&self, dialect: Dialect) -> Result<Option<Contract>> {
         let enforced = self.setting("contract").map(|contract| contract.as_object().map(|map| map.get("enforced")));
         match enforced {
@@ -33,7 +32,6 @@ impl Node {
     }
 
     /// The columns or expressions of each of dbt-duckdb's `indexes` that is `unique`, and so is a constraint.
-    #[doc(hidden)]
     pub fn unique_indexes(&self, dialect: Dialect) -> Result<Vec<Vec<String>>> {
         let applies = dialect == Dialect::DuckDb && self.text("materialized")? != Some("view");
         let indexes = self.setting("indexes").filter(|_| applies).into_iter().flat_map(items);

@@ -2,7 +2,7 @@
 
 use super::as_count;
 use crate::Result;
-use crate::project::node::{Body, Node};
+use crate::project::{Body, Node};
 
 /// The config of a generic or a singular test.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,9 +1,8 @@
 //! The config of a dbt snapshot, which keeps the history of a query's rows.
 
-use super::strategy;
+use super::materialization;
 use crate::Result;
-use crate::project::Layout;
-use crate::project::node::Node;
+use crate::project::{Layout, Node};
 
 /// How a snapshot keeps the history of its query's rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,8 +69,8 @@ impl SnapshotConfig {
         let missing = |key: &str| node.config_error("strategy", format!("the snapshot needs the config `{key}`"));
         let sql = |key| node.text(key).map(|sql| sql.filter(|sql| !sql.trim().is_empty()).map(str::to_owned));
         let is_timed = node.choice("strategy", &[("timestamp", true), ("check", false)])?;
-        let (key, updated_at) = (strategy::expressions(node, "unique_key")?, sql("updated_at")?);
-        let checked = strategy::expressions(node, "check_cols")?;
+        let (key, updated_at) = (materialization::expressions(node, "unique_key")?, sql("updated_at")?);
+        let checked = materialization::expressions(node, "check_cols")?;
         let change = match is_timed.ok_or_else(|| missing("strategy"))? {
             _ if key.is_empty() => return Err(missing("unique_key")),
             true if updated_at.is_none() => return Err(missing("updated_at")),
@@ -88,7 +87,7 @@ impl SnapshotConfig {
             hard_deletes: hard_deletes(node)?,
             valid_to_current: sql("dbt_valid_to_current")?,
             columns: meta_columns(node)?,
-            layout: strategy::layout(node)?,
+            layout: materialization::layout(node)?,
         })
     }
 }

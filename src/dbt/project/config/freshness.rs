@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::as_count;
 use crate::Result;
-use crate::project::node::Node;
+use crate::project::Node;
 
 /// The `freshness` of a source's table, with what it inherits.
 #[derive(Clone, Debug)]

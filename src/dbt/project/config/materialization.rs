@@ -1,6 +1,12 @@
 //! How a model is stored: its config, validated into types with no invalid state.
 
-use crate::project::Microbatch;
+use serde_json::{Map, Value as Json};
+
+use super::validate::refuse_config;
+use super::{choose, replaced_macros};
+use crate::project::{Microbatch, Node};
+use crate::template::Globals;
+use crate::{Dialect, Result};
 
 /// What a model becomes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -153,4 +159,191 @@ pub enum OnSchemaChange {
     AppendNewColumns,
     /// The table takes the batch's columns and types.
     SyncAllColumns,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Named {
+    Append,
+    DeleteInsert,
+    Merge,
+    Overwrite,
+    Microbatch,
+}
+
+const STRATEGIES: [(&str, Named); 5] = [
+    ("append", Named::Append),
+    ("delete+insert", Named::DeleteInsert),
+    ("merge", Named::Merge),
+    ("insert_overwrite", Named::Overwrite),
+    ("microbatch", Named::Microbatch),
+];
+
+const SCHEMA_CHANGES: [(&str, OnSchemaChange); 4] = [
+    ("ignore", OnSchemaChange::Ignore),
+    ("fail", OnSchemaChange::Fail),
+    ("append_new_columns", OnSchemaChange::AppendNewColumns),
+    ("sync_all_columns", OnSchemaChange::SyncAllColumns),
+];
+
+const GRANULARITIES: [(&str, Grain); 4] =
+    [("hour", Grain::Hour), ("day", Grain::Day), ("month", Grain::Month), ("year", Grain::Year)];
+
+/// dbt-duckdb's changes to the clauses of a merge.
+const MERGE_CLAUSES: &str =
+    "merge_update_condition merge_insert_condition merge_update_set_expressions merge_on_using_columns merge_clauses";
+
+/// The configs that hold SQL, in which `this` and `ref()` can appear.
+pub(crate) const SQL_CONFIGS: [&str; 3] = ["incremental_predicates", "predicates", "partitions"];
+
+pub(super) fn layout(node: &Node) -> Result<Layout> {
+    let mut cluster_by = expressions(node, "cluster_by")?;
+    let partition_by = partition_fields(node)?;
+    if cluster_by.is_empty() {
+        cluster_by = partition_by.into_iter().map(|part| part.field).collect();
+    }
+    Ok(Layout { cluster_by })
+}
+
+pub(super) fn incremental(node: &Node, dialect: Dialect, globals: &Globals) -> Result<Incremental> {
+    let named = match (node.text("incremental_strategy")?, dialect) {
+        (None | Some("default"), Dialect::Snowflake) => Named::Merge,
+        (None | Some("default"), Dialect::DuckDb) => Named::DeleteInsert,
+        (Some(_), _) => node.choice("incremental_strategy", &STRATEGIES)?.unwrap_or(Named::Append),
+    };
+    check_unchanged(node, named, dialect, globals)?;
+    let (matching, columns) = (matching(node)?, update_columns(node)?);
+    let strategy = match (named, matching) {
+        (Named::Overwrite, _) => Strategy::Overwrite(partitioning(node)?),
+        (Named::Microbatch, _) => Strategy::Microbatch(Microbatch::read(node)?),
+        (Named::Append, _) | (_, None) => Strategy::Append,
+        (Named::DeleteInsert, Some(matching)) => Strategy::DeleteInsert(matching),
+        (Named::Merge, Some(matching)) => Strategy::Merge(matching, columns),
+    };
+    let mut layout = layout(node)?;
+    if let (Strategy::Microbatch(batches), true) = (&strategy, layout.cluster_by.is_empty()) {
+        layout.cluster_by.push(batches.event_time.clone());
+    }
+    Ok(Incremental {
+        layout,
+        strategy,
+        on_schema_change: node.choice("on_schema_change", &SCHEMA_CHANGES)?.unwrap_or_default(),
+        full_refresh: node.flag("full_refresh")?,
+    })
+}
+
+/// Refuses the configs and macros by which a project changes the statements of a strategy.
+fn check_unchanged(node: &Node, named: Named, dialect: Dialect, globals: &Globals) -> Result<()> {
+    let (configs, macros) = match (named, dialect) {
+        (Named::Append, _) => ("", "get_incremental_append_sql get_insert_into_sql"),
+        (Named::DeleteInsert, _) => ("", "get_incremental_delete_insert_sql get_delete_insert_merge_sql"),
+        (Named::Merge, Dialect::DuckDb) => {
+            (MERGE_CLAUSES, "get_incremental_merge_sql get_merge_sql merge_join_clause merge_clause_defaults")
+        }
+        (Named::Merge, Dialect::Snowflake) => (
+            MERGE_CLAUSES,
+            "get_incremental_merge_sql get_merge_sql get_merge_update_columns get_merge_unique_key_match equals",
+        ),
+        (Named::Overwrite, _) => (
+            "overwrite_columns",
+            "get_incremental_insert_overwrite_sql get_insert_overwrite_merge_sql insert_overwrite_get_sql",
+        ),
+        (Named::Microbatch, _) => ("", "get_incremental_microbatch_sql"),
+    };
+    if let Some(key) = configs.split_whitespace().find(|key| node.setting(key).is_some()) {
+        return Err(refuse_config(node, key, &format!("`{key}`")));
+    }
+    if matches!(node.text("incremental_strategy")?, None | Some("default")) {
+        replaced_macros::refuse(node, globals, "get_incremental_default_sql")?;
+    }
+    replaced_macros::refuse(node, globals, macros)
+}
+
+fn matching(node: &Node) -> Result<Option<Matching>> {
+    let key = node.texts("unique_key")?;
+    let mut predicates = node.texts("predicates")?;
+    if predicates.is_empty() {
+        predicates = node.texts("incremental_predicates")?;
+    }
+    let null_keys = node.choice("null_keys", &[("match", NullKeys::Match), ("insert", NullKeys::Insert)])?;
+    Ok((!key.is_empty()).then(|| Matching { key, predicates, null_keys: null_keys.unwrap_or_default() }))
+}
+
+fn update_columns(node: &Node) -> Result<UpdateColumns> {
+    match (node.texts("merge_update_columns")?, node.texts("merge_exclude_columns")?) {
+        (only, except) if only.is_empty() && except.is_empty() => Ok(UpdateColumns::All),
+        (only, except) if except.is_empty() => Ok(UpdateColumns::Only(only)),
+        (only, except) if only.is_empty() => Ok(UpdateColumns::Except(except)),
+        _ => Err(node
+            .config_error("merge_exclude_columns", "`merge_update_columns` and `merge_exclude_columns` are both set")
+            .with_hint("keep one of them")),
+    }
+}
+
+fn partitioning(node: &Node) -> Result<Partitioning> {
+    let fields = partition_fields(node)?;
+    let listed = match node.setting("partitions") {
+        Some(Json::Array(values)) if values.iter().all(Json::is_number) => values.iter().map(Json::to_string).collect(),
+        _ => node.texts("partitions")?,
+    };
+    if !listed.is_empty() && fields.len() != 1 {
+        return Err(node.config_error("partitions", "`partitions` needs a `partition_by` of exactly one field"));
+    }
+    Ok(Partitioning { fields, listed })
+}
+
+fn partition_fields(node: &Node) -> Result<Vec<PartitionField>> {
+    match node.setting("partition_by") {
+        Some(Json::Object(dict)) if dict.is_empty() => Ok(Vec::new()),
+        Some(Json::Object(dict)) => Ok(vec![partition_dict(node, dict)?]),
+        _ => {
+            let fields = expressions(node, "partition_by")?;
+            Ok(fields.into_iter().map(|field| PartitionField { field, grain: Grain::Value }).collect())
+        }
+    }
+}
+
+fn partition_dict(node: &Node, dict: &Map<String, Json>) -> Result<PartitionField> {
+    let fault = |message: &str| node.config_error("partition_by", format!("in `partition_by`, {message}"));
+    let get = |key| dict.get(key).filter(|value| !value.is_null());
+    let text =
+        |key| get(key).map(|value| value.as_str().ok_or_else(|| fault(&format!("`{key}` must be text")))).transpose();
+    let field = text("field")?.ok_or_else(|| fault("`field` is missing"))?.to_owned();
+    if get("time_ingestion_partitioning").is_some_and(|on| on != false) {
+        return Err(fault("incx does not support `time_ingestion_partitioning`"));
+    }
+    let data_type = text("data_type")?.unwrap_or("date").to_lowercase();
+    let grain = if let Some(range) = get("range") {
+        match ["start", "end", "interval"].map(|key| range.get(key).and_then(Json::as_i64)) {
+            [Some(start), Some(end), Some(interval)] if start < end && interval > 0 => {
+                Grain::Range { start, end, interval }
+            }
+            _ => return Err(fault("`range` needs integers: a `start` below its `end`, and an `interval` above 0")),
+        }
+    } else if data_type.starts_with("date") || data_type.starts_with("timestamp") {
+        let word = text("granularity")?.unwrap_or("day");
+        choose(word, &GRANULARITIES).map_err(|hint| fault(&format!("`{word}` is not a granularity")).with_hint(hint))?
+    } else {
+        Grain::Value
+    };
+    Ok(PartitionField { field, grain })
+}
+
+/// A list of SQL expressions, any item of which may itself be a comma list.
+pub(super) fn expressions(node: &Node, key: &str) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    for text in node.texts(key)? {
+        let (mut depth, mut quote) = (0, None);
+        let items = text.split(|c| {
+            match (quote, c) {
+                (None, '\'' | '"') => quote = Some(c),
+                (None, '(' | '[') => depth += 1,
+                (None, ')' | ']') => depth -= 1,
+                (Some(open), _) if open == c => quote = None,
+                _ => {}
+            }
+            c == ',' && depth == 0 && quote.is_none()
+        });
+        found.extend(items.map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned));
+    }
+    Ok(found)
 }

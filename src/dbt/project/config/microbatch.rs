@@ -4,7 +4,7 @@ use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Ti
 
 use super::as_count;
 use super::validate::refuse_config;
-use crate::project::node::Node;
+use crate::project::Node;
 use crate::{Error, Result};
 use incx_storage::format::Window;
 
@@ -79,9 +79,9 @@ fn parse_time(text: &str) -> Option<DateTime<Utc>> {
     (1..=9999).contains(&time.year()).then(|| time.and_utc())
 }
 
+#[doc(hidden)]
 impl BatchSize {
     /// The start of the batch that holds a time.
-    #[doc(hidden)]
     pub fn floor(self, time: DateTime<Utc>) -> DateTime<Utc> {
         let days = |count: u32| TimeDelta::days(count.into());
         let midnight = time.date_naive().and_time(NaiveTime::MIN).and_utc();
@@ -94,13 +94,11 @@ impl BatchSize {
     }
 
     /// The first start of a batch that is not before a time.
-    #[doc(hidden)]
     pub fn ceiling(self, time: DateTime<Utc>) -> DateTime<Utc> {
         if self.floor(time) == time { time } else { self.shift(self.floor(time), 1) }
     }
 
     /// The start of the batch that is some batches from the one at `start`.
-    #[doc(hidden)]
     pub fn shift(self, start: DateTime<Utc>, batches: i32) -> DateTime<Utc> {
         let months = |each: u32| match Months::new(each * batches.unsigned_abs()) {
             months if batches < 0 => start.checked_sub_months(months),
@@ -116,7 +114,6 @@ impl BatchSize {
     }
 
     /// The batches that hold any of a span.
-    #[doc(hidden)]
     pub fn windows(self, (start, end): Window) -> Result<Vec<Window>> {
         let starts = std::iter::successors(Some(self.floor(start)), |&start| Some(self.shift(start, 1)));
         let windows = starts.take_while(|&start| start < end).map(|start| (start, self.shift(start, 1)));
@@ -129,7 +126,6 @@ impl BatchSize {
     }
 
     /// dbt's name for the batch at `start`.
-    #[doc(hidden)]
     pub fn id(self, start: DateTime<Utc>) -> String {
         let format = match self {
             Self::Hour => "%Y%m%dT%H",

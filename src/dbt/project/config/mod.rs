@@ -6,12 +6,10 @@ mod contract;
 mod data_test;
 mod dbt_snapshot;
 mod freshness;
-mod kind;
-mod materialization;
+mod hooks;
+pub(super) mod materialization;
 mod microbatch;
-mod model_hooks;
 mod replaced_macros;
-pub(super) mod strategy;
 mod unit_test;
 pub(super) mod validate;
 
@@ -23,14 +21,14 @@ pub use self::contract::Contract;
 pub use self::data_test::{StoreFailures, TestConfig, Verdict};
 pub use self::dbt_snapshot::{Change, HardDeletes, MetaColumns, SnapshotConfig};
 pub use self::freshness::{Freshness, Threshold};
-pub use self::kind::{NodeKind, SeedConfig};
+use self::hooks::is_blank_hook;
+pub use self::hooks::{HookTime, ModelHook, ModelHooks, ProjectHook};
+pub(super) use self::hooks::{decoded, hook_sql, project_hooks};
 pub use self::materialization::*;
 pub use self::microbatch::{BatchSize, Microbatch};
-pub(super) use self::model_hooks::decoded;
-pub use self::model_hooks::{ModelHook, ModelHooks};
 pub use self::unit_test::{Fixture, UnitTest};
-use super::files::yaml::Yaml;
-use super::node::Node;
+pub use self::validate::{NodeKind, SeedConfig};
+use super::{Node, Yaml};
 use crate::template::{Jinja, SourcePlace};
 use crate::{Error, Result};
 
@@ -126,20 +124,6 @@ impl ConfigTree {
             }
         }
     }
-}
-
-pub(super) fn is_blank_hook(hook: &Json) -> bool {
-    match hook {
-        Json::Null => true,
-        Json::String(sql) => sql.trim().is_empty(),
-        Json::Array(hooks) => hooks.iter().all(is_blank_hook),
-        _ => hook.get("sql").is_some_and(is_blank_hook),
-    }
-}
-
-/// A hook is SQL, or a map that has it.
-pub(super) fn hook_sql(hook: &Json) -> Option<&str> {
-    hook.get("sql").unwrap_or(hook).as_str()
 }
 
 /// The items of a list. A single value stands for a list of one, and null for none.

@@ -1,11 +1,9 @@
 //! The macros of dbt's materializations that incx does the work of itself. A node that would get another macro in
 //! place of one of them is refused, since its rows could differ. Those that can be obeyed are in `run::task::own_macros`.
 
-use crate::project::node::Node;
-use crate::project::{Incremental, Materialization, NodeId, OnSchemaChange, Project};
+use crate::project::{Incremental, Materialization, Node, NodeId, OnSchemaChange, Project};
 use crate::template::Globals;
-use crate::{Error, Result};
-use incx_storage::format::Dialect;
+use crate::{Dialect, Error, Result};
 
 pub(super) const SEED: &str = "create_csv_table load_csv_rows reset_csv_table get_binding_char truncate_relation";
 pub(super) const DATA_TEST: &str = "get_test_sql";
@@ -32,17 +30,13 @@ const CONTRACT: &str =
 
 /// Fails if the node would get another macro for one of `names`, which have spaces between them.
 pub(super) fn refuse(node: &Node, globals: &Globals, names: &str) -> Result<()> {
-    let Some((name, place)) =
-        names.split_whitespace().find_map(|name| globals.macros.replacement(node.package(), name))
-    else {
-        return Ok(());
-    };
+    let replaced = names.split_whitespace().find_map(|name| globals.macros.replacement(node.package(), name));
+    let Some((name, place)) = replaced else { return Ok(()) };
     let (kind, own) = (node.resource_type().replace('_', " "), &node.name);
-    Err(Error::query(format!(
-        "the macro `{name}` changes what dbt does for the {kind} `{own}`, and incx cannot run it"
-    ))
-    .at(place.location())
-    .with_hint(format!("remove the macro if the rows do not depend on it, or `--exclude {own}`")))
+    let message = format!("the macro `{name}` changes what dbt does for the {kind} `{own}`, and incx cannot run it");
+    Err(Error::query(message)
+        .at(place.location())
+        .with_hint(format!("remove the macro if the rows do not depend on it, or `--exclude {own}`")))
 }
 
 /// Refuses a custom materialization, and the macros that every materialization runs its SQL with.
@@ -57,7 +51,7 @@ pub(super) fn refuse_materialization(node: &Node, globals: &Globals, name: &str)
     refuse(node, globals, if has_hooks { "statement run_hooks" } else { "statement" })
 }
 
-/// Refuses the macros of a model's materialization. Those of each strategy are in `strategy`.
+/// Refuses the macros of a model's materialization. Those of each strategy are in `materialization`.
 pub(super) fn refuse_for_model(
     node: &Node,
     globals: &Globals,
@@ -79,15 +73,14 @@ pub(super) fn refuse_for_model(
     groups.into_iter().try_for_each(|names| refuse(node, globals, names))
 }
 
+#[doc(hidden)]
 impl Project {
     /// Whether a node gets a macro of the project or of a package in place of dbt's `name`.
-    #[doc(hidden)]
     pub fn replaces(&self, id: NodeId, name: &str) -> bool {
         self.jinja.globals.macros.replacement(self.node(id).package(), name).is_some()
     }
 
     /// Fails if the root project has its own way to find how fresh a source is.
-    #[doc(hidden)]
     pub fn refuse_own_freshness(&self, source: &Node) -> Result<()> {
         let is_own = source.package() == self.name();
         refuse(source, &self.jinja.globals, if is_own { "collect_freshness collect_freshness_custom_sql" } else { "" })

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json};
 
-use crate::project::node::Node;
+use crate::project::Node;
 use crate::template::Overrides;
 use crate::{Error, Result};
 

@@ -1,16 +1,58 @@
-//! Turns a node's merged config into its kind, refusing whatever would change its result and is not built.
+//! What a node is, by its merged config. Whatever would change its result and is not built is refused.
+
+use std::path::PathBuf;
 
 use itertools::Itertools;
 
+use super::materialization;
 use super::replaced_macros::{self, DATA_TEST, SEED, SNAPSHOT, UNIT_TEST};
-use super::strategy;
-use crate::project::node::{Node, Resource};
-use crate::project::{
-    Materialization, NodeKind, OnSchemaChange, SeedConfig, SnapshotConfig, Target, TestConfig, UnitTest,
-};
+use crate::project::{Materialization, Node, OnSchemaChange, Resource, SnapshotConfig, Target, TestConfig, UnitTest};
 use crate::template::Globals;
-use crate::{Error, Result};
-use incx_storage::format::Dialect;
+use crate::{Dialect, Error, Result};
+
+/// What a node is. An error is a bad config, or something that incx cannot do: the node fails with it when selected.
+#[derive(Clone, Debug)]
+pub enum NodeKind {
+    /// A query to store.
+    Model(Result<Materialization>),
+    /// A CSV file to store.
+    Seed(Result<SeedConfig>),
+    /// A query whose rows are failures.
+    Test(Result<TestConfig>),
+    /// A query whose rows' history is kept.
+    Snapshot(Result<Box<SnapshotConfig>>),
+    /// A check of a model's query on given rows.
+    UnitTest(Result<Box<UnitTest>>),
+    /// Data that the project reads but does not build.
+    Source,
+    /// Something that is described and never run, such as an analysis or an exposure.
+    Declared,
+}
+
+impl NodeKind {
+    /// Why the node cannot run.
+    pub fn error(&self) -> Option<&Error> {
+        match self {
+            Self::Model(Err(error))
+            | Self::Seed(Err(error))
+            | Self::Test(Err(error))
+            | Self::Snapshot(Err(error))
+            | Self::UnitTest(Err(error)) => Some(error),
+            _ => None,
+        }
+    }
+}
+
+/// How to read a seed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SeedConfig {
+    /// The CSV file, as an absolute path.
+    pub file: PathBuf,
+    /// Headers, with the SQL type that each is given.
+    pub column_types: Vec<(String, String)>,
+    /// What separates fields.
+    pub delimiter: u8,
+}
 
 /// dbt-snowflake's configs that decide which rows a reader sees.
 const SNOWFLAKE_CONFIGS: [&str; 2] = ["row_access_policy", "immutable_where"];
@@ -63,15 +105,21 @@ fn model(node: &Node, target: &Target, globals: &Globals) -> Result<Materializat
     let has_contract = node.contract(target.dialect)?.is_some();
     let model = match name {
         "view" => Materialization::View,
-        "table" => Materialization::Table(strategy::layout(node)?),
-        "materialized_view" | "dynamic_table" => Materialization::Maintained(strategy::layout(node)?),
-        "incremental" => incremental(node, target, globals, has_contract)?,
+        "table" => Materialization::Table(materialization::layout(node)?),
+        "materialized_view" | "dynamic_table" => Materialization::Maintained(materialization::layout(node)?),
+        "incremental" => Materialization::Incremental(materialization::incremental(node, target.dialect, globals)?),
         _ => {
             return Err(node
                 .config_error("materialized", format!("incx does not support the materialization `{name}`"))
                 .with_hint("use `view`, `table`, `incremental`, `materialized_view` or `ephemeral`"));
         }
     };
+    if let (true, Materialization::Incremental(config)) = (has_contract, &model)
+        && !matches!(config.on_schema_change, OnSchemaChange::AppendNewColumns | OnSchemaChange::Fail)
+    {
+        let message = "with an enforced contract, `on_schema_change` must be 'append_new_columns' or 'fail'";
+        return Err(node.config_error("on_schema_change", message));
+    }
     replaced_macros::refuse_for_model(node, globals, &model, target.dialect).map(|()| model)
 }
 
@@ -83,15 +131,6 @@ fn check_stored(node: &Node, dialect: Dialect) -> Result<()> {
     }
     node.unique_indexes(dialect)?;
     node.choice("on_error", &[("skip_children", ()), ("continue", ())]).map(drop)
-}
-
-fn incremental(node: &Node, target: &Target, globals: &Globals, has_contract: bool) -> Result<Materialization> {
-    let config = strategy::incremental(node, target.dialect, globals)?;
-    if has_contract && !matches!(config.on_schema_change, OnSchemaChange::AppendNewColumns | OnSchemaChange::Fail) {
-        let message = "with an enforced contract, `on_schema_change` must be 'append_new_columns' or 'fail'";
-        return Err(node.config_error("on_schema_change", message));
-    }
-    Ok(Materialization::Incremental(config))
 }
 
 fn seed(node: &Node, target: &Target, globals: &Globals) -> Result<SeedConfig> {

@@ -29,13 +29,6 @@ pub(crate) struct Listed {
     pub location: Option<Location>,
 }
 
-impl Listed {
-    /// An entry that is in no file, and has no Jinja.
-    pub fn plain(entry: &Json) -> Self {
-        Self { written: entry.clone(), rendered: entry.clone(), location: None }
-    }
-}
-
 impl Dependencies {
     pub fn find(options: &ProjectOptions) -> Result<Self> {
         let project_file = ProjectFile::require(options)?;

@@ -11,7 +11,7 @@ use super::project_file::{PROJECT_FILE, ProjectFile};
 use super::yaml::Yaml;
 use super::{Finder, FoundFile, read};
 use crate::Result;
-use crate::project::node::Resource;
+use crate::project::Resource;
 use crate::template::{Jinja, has_jinja};
 
 /// A folder with a `dbt_project.yml`.

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::graph::place_of;
-use crate::project::node::{Body, Draft, Node, Resource};
+use crate::project::{Body, Draft, Node, Resource};
 use crate::template::with_kind;
 use crate::{Error, ErrorKind, Result};
 

@@ -6,9 +6,9 @@ use serde_json::Value as Json;
 
 use super::Loader;
 use crate::Result;
-use crate::project::config::{Setting, as_list};
-use crate::project::files::yaml::Yaml;
-use crate::project::node::{Body, Draft, Need, NodeId, Resource, items};
+use crate::project::config::as_list;
+use crate::project::node::Need;
+use crate::project::{Body, Draft, NodeId, Resource, Setting, Yaml, items};
 
 pub(super) const DECLARED: [Resource; 4] =
     [Resource::Exposure, Resource::SemanticModel, Resource::Metric, Resource::SavedQuery];

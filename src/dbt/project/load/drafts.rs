@@ -3,17 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use super::properties::Patch;
-use super::source_overrides::SourceOverrides;
-use super::{Loader, map_all};
+use super::sources::SourceOverrides;
+use super::{Loader, map_all, settings_for};
 use crate::project::files::package::Holds;
-use crate::project::files::yaml::Yaml;
 use crate::project::files::{FoundFile, read};
-use crate::project::node::{Body, Draft, Resource, spelled};
-use crate::template::{Excerpt, SourceFile, blocks, references_in_code};
-use crate::{Error, Result};
+use crate::project::{Body, Draft, Node, NodeId, NodeKind, Resource, Yaml, spelled};
+use crate::template::{Excerpt, SourceFile, SourcePlace, blocks, references_in_code};
+use crate::{Error, RelationName, Result};
 
 /// Every node, disabled ones included, and every group.
 pub(super) fn read_all(loaders: &[Loader], warnings: &mut Vec<Error>) -> Result<(Vec<Draft>, Vec<Json>)> {
@@ -51,6 +50,54 @@ pub(super) fn read_all(loaders: &[Loader], warnings: &mut Vec<Error>) -> Result<
 }
 
 impl Loader {
+    /// A node with the config that `dbt_project.yml` gives it. The last of its `names` is its own.
+    pub fn draft(&self, resource: Resource, dirs: &[String], names: &[&str], place: SourcePlace, body: Body) -> Draft {
+        let (package, name) = (self.package.name.as_str(), names.last().copied().unwrap_or_default());
+        let fqn = [package].into_iter().chain(dirs.iter().map(String::as_str)).chain(names.iter().copied());
+        let defaults: &[_] = match resource {
+            Resource::Model | Resource::Analysis => &[("materialized", "view")],
+            Resource::Test => &[("materialized", "test"), ("severity", "error"), ("schema", "dbt_test__audit")],
+            Resource::Seed | Resource::Snapshot => &[("materialized", resource.name())],
+            _ => &[],
+        };
+        let defaults = defaults.iter().map(|&(key, value)| (key.to_owned(), Json::from(value)));
+        let mut node = Node {
+            id: NodeId(0),
+            unique_id: [&[resource.name(), package], names].concat().join("."),
+            name: name.to_owned(),
+            fqn: fqn.map(str::to_owned).collect(),
+            path: place.file.path.clone(),
+            original_path: self.package.own_path(&place.file.path),
+            version: None,
+            latest_version: None,
+            properties: Json::Null,
+            unrendered_config: Map::new(),
+            kind: NodeKind::Source,
+            relation: RelationName::new(&self.target.database, &self.target.schema, name),
+            parents: Vec::new(),
+            children: Vec::new(),
+            tags: Vec::new(),
+            description: String::new(),
+            columns: Vec::new(),
+            fingerprint: String::new(),
+            calls_is_incremental: false,
+            config: defaults.chain([("enabled".to_owned(), Json::Bool(true))]).collect(),
+            resource,
+            body,
+            place,
+            properties_path: None,
+            origins: Vec::new(),
+            has_unread_config: false,
+            links: Vec::new(),
+            quoting: self.quoting,
+        };
+        node.configure(settings_for(&self.trees, &node));
+        // The root project's configs are applied again last. Applying them here lets the node's own Jinja read them.
+        node.configure(self.root_overrides(&node).into_iter().filter(|setting| !setting.adds_up()));
+        let (references, calls, needs, shaped_by) = Default::default();
+        Draft { node, enabled: true, references, calls, needs, shaped_by, problem: None }
+    }
+
     fn nodes_of_files(&self, versioned: &[&Patch]) -> Result<Vec<Draft>> {
         let models = self.package.files_in(Holds::Nodes(Resource::Model));
         let stems: HashSet<_> = models.filter(|found| found.is("sql") || found.is("py")).map(FoundFile::stem).collect();

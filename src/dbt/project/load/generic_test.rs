@@ -5,13 +5,10 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use md5::{Digest, Md5};
-use minijinja::Value;
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 
 use super::Loader;
-use crate::project::config::Setting;
-use crate::project::files::yaml::Yaml;
-use crate::project::node::{Body, Draft, Node, Resource};
+use crate::project::{Body, Draft, Node, Resource, Setting, Yaml};
 use crate::template::{Macros, Reference, Session, SourcePlace, has_jinja};
 use crate::{Error, Result};
 
@@ -135,11 +132,11 @@ impl GenericTest {
         md5(&format!("{node_name}{}", sorted_texts(&metadata)))[22..].to_owned()
     }
 
-    /// The macro to call for a node of `package`, and whether it is built in.
-    pub fn find_macro(&self, package: &str, macros: &Macros) -> Result<(String, bool)> {
+    /// The macro to call for a node, and whether it is built in.
+    pub fn find_macro(&self, node: &Node, macros: &Macros) -> Result<(String, bool)> {
         let prefix = self.package.as_ref().map(|package| format!("{package}.")).unwrap_or_default();
         let name = format!("{prefix}test_{}", self.name);
-        if let Some(is_own) = macros.is_own(package, &name) {
+        if let Some(is_own) = macros.is_own(node.package(), &name) {
             return Ok((name, !is_own));
         }
         let hint = match &self.package {
@@ -148,11 +145,11 @@ impl GenericTest {
             }
             _ => format!("define it in a macro folder, with `{{% test {}(model, column_name) %}}`", self.name),
         };
-        let (sought, names) = (format!("{prefix}{}", self.name), macros.names(package));
+        let (sought, names) = (format!("{prefix}{}", self.name), macros.names(node.package()));
         let tests = names.iter().filter(|name| name.starts_with("test_") || name.contains(".test_"));
         let tests: Vec<_> = tests.map(|name| name.replacen("test_", "", 1)).collect();
         let error = Error::query(format!("there is no generic test `{sought}`")).with_hint(hint);
-        Err(error.with_suggestion(&sought, tests.iter().map(String::as_str)))
+        Err(error.with_suggestion(&sought, tests.iter().map(String::as_str)).at(node.place.location()))
     }
 
     /// The macro's keyword arguments, but for `model`. As in dbt, `ref('x')` and its like need no braces.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::access::AccessRules;
 use super::declared;
 use crate::project::names::{Lookup, Names, same_name};
-use crate::project::node::{Body, Draft, Node, NodeId};
+use crate::project::{Body, Draft, Node, NodeId};
 use crate::template::{Reference, calls};
 use crate::{Error, Location, Result};
 

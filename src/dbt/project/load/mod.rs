@@ -10,7 +10,6 @@ pub(super) mod generic_test;
 mod graph;
 mod parse;
 mod properties;
-mod source_overrides;
 mod sources;
 mod unit_test_nodes;
 pub(super) mod versions;
@@ -22,19 +21,16 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_128;
 
 use self::access::AccessRules;
-use super::config::{ConfigTree, Setting, validate};
+use super::config::{ConfigTree, project_hooks, validate};
 use super::files::package::{Holds, Package};
 use super::files::project_file::ProjectFile;
-use super::files::yaml::Yaml;
 use super::files::{FoundFile, read};
 use super::names::Names;
-use super::node::{Body, Draft, Node, Quoting, RESOURCES, Resource};
-use super::project_hooks::{self, HookTime};
+use super::node::{Quoting, RESOURCES};
 use super::select::NamedSelector;
-use super::{Project, ProjectOptions, Target};
-use crate::template::{Globals, Jinja, Macros, SourceFile, SourcePlace, blocks};
+use super::{Body, Draft, HookTime, Node, Project, ProjectOptions, Resource, Setting, Target, Yaml};
+use crate::template::{Globals, Jinja, Macros, SourceFile, blocks};
 use crate::{Error, Result};
-use incx_storage::format::RelationName;
 
 /// Fewer files or nodes than this are not worth waking other threads for.
 const PARALLEL_FROM: usize = 64;
@@ -61,7 +57,7 @@ impl Project {
         let target = Target::read(&project_file, options)?;
         let plain = Jinja::new(Globals { target: Some(target.to_value()), ..project_file.globals() });
         let packages = Package::all(&project_file, &plain)?;
-        let hooks = [project_hooks::read(&packages, HookTime::Start)?, project_hooks::read(&packages, HookTime::End)?];
+        let hooks = [project_hooks(&packages, HookTime::Start)?, project_hooks(&packages, HookTime::End)?];
         let jinja = Jinja::new(globals(&project_file, &target, &plain, &packages)?);
         let loaders = Loader::all(&project_file, &target, &jinja, packages)?;
         let root = &loaders[0];
@@ -158,23 +154,6 @@ impl Loader {
             loaders.push(Self { target: target.clone(), package, jinja, trees, root_trees, quoting });
         }
         Ok(loaders)
-    }
-
-    /// A node with the config that `dbt_project.yml` gives it. The last of its `names` is its own.
-    fn draft(&self, resource: Resource, folders: &[String], names: &[&str], place: SourcePlace, body: Body) -> Draft {
-        let package = self.package.name.as_str();
-        let fqn = [package].into_iter().chain(folders.iter().map(String::as_str)).chain(names.iter().copied());
-        let name = names.last().copied().unwrap_or_default();
-        let relation = RelationName::new(&self.target.database, &self.target.schema, name);
-        let unique_id = [&[resource.name(), package], names].concat().join(".");
-        let mut draft = Draft::new(resource, unique_id, fqn.map(str::to_owned).collect(), place, body, relation);
-        let node = &mut draft.node;
-        node.quoting = self.quoting;
-        node.original_path = self.package.own_path(&node.path);
-        node.configure(settings_for(&self.trees, node));
-        // The root project's configs are applied again last. Applying them here lets the node's own Jinja read them.
-        node.configure(self.root_overrides(node).into_iter().filter(|setting| !setting.adds_up()));
-        draft
     }
 
     /// What the root project's `dbt_project.yml` sets for a node of another package. It beats all else.

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::Loader;
-use crate::project::config::strategy::SQL_CONFIGS;
-use crate::project::config::{HOOKS, Setting, as_list, hook_sql};
-use crate::project::node::{Body, Draft, Node, Resource};
+use crate::project::config::materialization::SQL_CONFIGS;
+use crate::project::config::{HOOKS, as_list, hook_sql};
 use crate::project::render::{Relations, Renderer};
+use crate::project::{Body, Draft, Node, Resource, Setting};
 use crate::template::{Excerpt, Observed, Reference, SourceFile, SourcePlace, calls, has_jinja, with_kind};
 use crate::{Error, ErrorKind, Result};
 
@@ -101,11 +101,10 @@ impl Loader {
     }
 
     fn observe(&self, node: &Node, is_incremental: bool, relations: Relations) -> (Observed, Result<()>) {
-        let renderer = self.renderer();
-        let session = renderer.session(node, is_incremental, relations);
+        let session = self.renderer().session(node, is_incremental, relations);
         let outcome = match &node.body {
             Body::Sql(sql) => session.render(sql).map(drop),
-            Body::Generic(test) => match renderer.test_macro(node, test) {
+            Body::Generic(test) => match test.find_macro(node, &self.jinja.globals.macros) {
                 // Only its arguments can give a built-in test another parent, and most tests are built in.
                 Ok((_, true)) => test.arguments(&session).map(drop),
                 found => found.and_then(|(name, _)| test.call(node, &name, &session)).map(drop),

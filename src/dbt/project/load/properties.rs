@@ -7,12 +7,10 @@ use serde_json::Value as Json;
 use super::Loader;
 use super::declared::DECLARED;
 use super::generic_test::Subject;
-use super::source_overrides::SourceOverrides;
+use super::sources::SourceOverrides;
 use super::versions::ModelVersion;
-use crate::project::config::Setting;
 use crate::project::files::FoundFile;
-use crate::project::files::yaml::Yaml;
-use crate::project::node::{Body, Column, Draft, Resource, items, spelled};
+use crate::project::{Body, Column, Draft, Resource, Setting, Yaml, items, spelled};
 use crate::template::{Excerpt, Reference, SourceFile, SourcePlace, quoted};
 use crate::{Error, Result};
 

@@ -1,15 +1,19 @@
 //! Sources: tables in the lake, or files by dbt-duckdb's `external_location`.
+//!
+//! An entry with `overrides: <package>` changes that package's source of the same name.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value as Json;
 
 use super::generic_test::Subject;
 use super::{Loader, quoting};
-use crate::Result;
-use crate::project::config::Setting;
-use crate::project::files::yaml::Yaml;
-use crate::project::node::{Body, Draft, Node, Quoting, Resource, spelled};
+use crate::project::node::Quoting;
+use crate::project::{Body, Draft, Node, Resource, Setting, Yaml, spelled};
 use crate::template::Reference;
-use incx_storage::format::RelationName;
+use crate::{Error, RelationName, Result};
 
 const LOCATION: &str = "external_location";
 const FIELD: &str = "loaded_at_field";
@@ -91,19 +95,6 @@ fn with_freshness(node: &Node, mut settings: Vec<Setting>) -> Vec<Setting> {
     settings
 }
 
-impl Node {
-    /// For a source's table, the name of the source.
-    pub fn source_name(&self) -> &str {
-        self.fqn.iter().rev().nth(1).map_or("", String::as_str)
-    }
-
-    /// Whether the node is a source with an `external_location`.
-    #[doc(hidden)]
-    pub fn reads_files(&self) -> bool {
-        matches!(self.body, Body::Files(_))
-    }
-}
-
 /// The SQL that reads a source's files, if it is files.
 fn files(node: &Node, source: &str) -> Result<Option<String>> {
     let option = |key: &str| node.setting(key).or_else(|| node.setting("meta")?.get(key)).filter(|set| !set.is_null());
@@ -183,4 +174,50 @@ fn fill(
         }
     }
     Ok(filled)
+}
+
+/// The entries with `overrides`, by package and source: the entry, and whether it has found its source.
+#[derive(Default)]
+pub(super) struct SourceOverrides<'a>(HashMap<(String, String), (&'a Yaml, AtomicBool)>);
+
+impl<'a> SourceOverrides<'a> {
+    /// Adds the overrides of a properties file.
+    pub fn add(&mut self, loader: &Loader, file: &'a Yaml) -> Result<()> {
+        for entry in file.list("sources")? {
+            let Some(package) = entry.string("overrides", &loader.jinja)? else { continue };
+            let name = entry.name("this source", &loader.jinja)?;
+            if let Some((first, _)) = self.0.insert((package, name.clone()), (entry, AtomicBool::new(false))) {
+                let message = format!("source `{name}` is also overridden in {}", first.place.file.path.display());
+                return Err(entry.error(message).with_hint("merge the two entries"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A source's entry with any override laid over it, or `None` if it is an override itself.
+    pub fn apply<'b>(&self, loader: &Loader, source: &'b Yaml) -> Result<Option<Cow<'b, Yaml>>> {
+        if source.get("overrides").is_some() {
+            return Ok(None);
+        }
+        let key = (loader.package.name.clone(), source.name("this source", &loader.jinja)?);
+        let Some((changes, is_used)) = self.0.get(&key) else { return Ok(Some(Cow::Borrowed(source))) };
+        is_used.store(true, Ordering::Relaxed);
+        let name = |table: &Yaml| table.get("name").and_then(Yaml::text);
+        let mut tables = source.list("tables")?.to_vec();
+        for changed in changes.list("tables")? {
+            tables
+                .iter_mut()
+                .filter(|table| name(table) == name(changed))
+                .for_each(|table| *table = table.overlaid(changed));
+        }
+        Ok(Some(Cow::Owned(source.overlaid(changes).with_list("tables", tables))))
+    }
+
+    /// A warning for each override that has found no source.
+    pub fn unused(&self) -> impl Iterator<Item = Error> {
+        let unused = self.0.iter().filter(|(_, (_, is_used))| !is_used.load(Ordering::Relaxed));
+        unused.map(|((package, source), (entry, _))| {
+            entry.error(format!("package `{package}` has no source `{source}` to override")).named("UnusedTables")
+        })
+    }
 }

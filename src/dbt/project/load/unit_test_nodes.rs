@@ -5,12 +5,9 @@ use serde_json::Value as Json;
 use super::Loader;
 use super::properties::Patch;
 use super::versions::is_included;
-use crate::project::config::Setting;
 use crate::project::files::package::Holds;
 use crate::project::files::read;
-use crate::project::files::yaml::Yaml;
-use crate::project::node::{Body, Draft, Resource, spelled};
-
+use crate::project::{Body, Draft, Resource, Setting, Yaml, spelled};
 use crate::template::{Reference, SourcePlace};
 use crate::{Error, Result};
 

@@ -7,8 +7,7 @@ use serde_json::Value as Json;
 
 use super::Loader;
 use crate::Result;
-use crate::project::files::yaml::Yaml;
-use crate::project::node::spelled;
+use crate::project::{Yaml, spelled};
 
 /// One of a model's `versions`.
 #[derive(Debug)]

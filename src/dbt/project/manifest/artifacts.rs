@@ -37,9 +37,9 @@ pub fn timestamp(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Micros, true)
 }
 
+#[doc(hidden)]
 impl Project {
     /// The `metadata` of an artifact whose schema is, for example, `sources/v3`.
-    #[doc(hidden)]
     pub fn artifact_metadata(&self, schema: &str) -> Json {
         let all = env_vars(self.jinja.globals.environment.as_ref()).into_iter();
         let custom =
@@ -57,7 +57,6 @@ impl Project {
     }
 
     /// Saves a text under the target folder, without its secrets, and gives the file's path.
-    #[doc(hidden)]
     pub fn write_artifact(&self, relative: impl AsRef<Path>, text: &str) -> Result<PathBuf> {
         let (text, file) = (self.secrets().hide(text.to_owned()), self.target_path().join(&relative));
         // Most SQL is as the last run left it, and reading is cheaper than replacing.
@@ -68,7 +67,6 @@ impl Project {
     }
 
     /// Like [`Self::write_artifact`], for JSON.
-    #[doc(hidden)]
     pub fn write_json(&self, relative: impl AsRef<Path>, value: &Json) -> Result<PathBuf> {
         let mut value = value.clone();
         self.secrets().hide_in(&mut value);

@@ -8,11 +8,9 @@ use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::config;
 use super::properties::{self, known_keys};
 use crate::project::load::generic_test::GenericTest;
-use crate::project::node::Body;
-use crate::project::{Node, NodeId, Project};
+use crate::project::{Body, Node, NodeId, Project};
 use crate::template::{Reference, sql_identifier};
 
 /// dbt does not read a seed above this size, and so misses changes to it. Here it gets a faster hash.
@@ -57,7 +55,7 @@ impl Project {
         let (kind, written) = (node.resource_type(), &node.properties);
         let mut entry = properties::identity(kind, node.package(), &node.name, &node.original_path.to_string_lossy());
         (entry["unique_id"], entry["fqn"]) = (json!(node.unique_id), json!(node.fqn));
-        (entry["description"], entry["config"]) = (json!(node.description), config::of(node));
+        (entry["description"], entry["config"]) = (json!(node.description), properties::config(node));
         if kind != "source" {
             entry["path"] = path(node).to_string_lossy().into();
             entry["depends_on"] = json!({ "macros": [], "nodes": self.listed_ids(&node.parents) });

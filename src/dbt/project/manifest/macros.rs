@@ -8,8 +8,7 @@ use serde_json::{Value as Json, json};
 use super::properties;
 use crate::project::config::{as_list, hook_sql};
 use crate::project::files::project_file::PROJECT_FILE;
-use crate::project::node::Body;
-use crate::project::{HookTime, Node, Project};
+use crate::project::{Body, HookTime, Node, Project};
 use crate::template::Definition;
 
 /// The macros of a project and its packages, which it names by their index.

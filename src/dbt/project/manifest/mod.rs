@@ -3,7 +3,6 @@
 //! Everything is turned to text before a run ends, so that only each node's compiled SQL is left to add.
 
 mod artifacts;
-mod config;
 mod entry;
 mod macros;
 mod properties;
@@ -116,22 +115,13 @@ impl Manifest {
     }
 }
 
-impl Node {
-    /// Where the node's SQL goes in the target folder, under `compiled` or `run`.
-    #[doc(hidden)]
-    pub fn sql_file(&self, folder: &str) -> PathBuf {
-        Path::new(folder).join(self.package()).join(self.compiled_path())
-    }
-}
-
+#[doc(hidden)]
 impl ProjectHook {
     /// dbt's name for the hook.
-    #[doc(hidden)]
     pub fn name(&self, time: HookTime) -> String {
         format!("{}-{}-{}", self.package, time.key(), self.index)
     }
 
-    #[doc(hidden)]
     pub fn unique_id(&self, time: HookTime) -> String {
         format!("operation.{}.{}", self.package, self.name(time))
     }
@@ -168,7 +158,7 @@ impl Project {
             "fqn": [&hook.package, "hooks", &name],
             "alias": name,
             "checksum": entry::sha256(hook.sql.as_bytes()),
-            "config": config::defaults("operation"),
+            "config": properties::defaults("operation"),
             "tags": [time.key()],
             "meta": {},
             "description": "",

@@ -8,15 +8,12 @@ use minijinja::Value;
 use serde_json::{Value as Json, json};
 
 use super::{Input, Rendering, cte_name};
-use crate::project::load::generic_test::GenericTest;
 use crate::project::manifest::{MacroGraph, section};
-use crate::project::node::{Body, Node, NodeId, Resource};
-use crate::project::{Project, Target};
+use crate::project::{Body, Node, NodeId, Project, Resource, Target};
 use crate::template::{
     Host, Jinja, NodeContext, Phase, Reference, Relation, Session, from_json, set_entry, sql_identifier, utc_value,
 };
-use crate::{Error, Result};
-use incx_storage::format::{Dialect, RelationName};
+use crate::{Dialect, Error, RelationName, Result};
 
 pub(crate) type Relations = HashMap<Reference, Result<Relation>>;
 
@@ -74,11 +71,6 @@ impl<'a> Renderer<'a> {
             schema: fixed("target_schema")?.map_or_else(schema, Ok)?,
             name: part("alias", &|custom| custom.unwrap_or(&node.relation.name).to_owned())?,
         })
-    }
-
-    /// The macro of a generic test, and whether it is built in.
-    pub fn test_macro(&self, node: &Node, test: &GenericTest) -> Result<(String, bool)> {
-        test.find_macro(node.package(), &self.jinja.globals.macros).map_err(|error| error.at(node.place.location()))
     }
 }
 
@@ -149,7 +141,7 @@ impl<'a> Running<'a> {
         let dialect = self.project.target.dialect;
         match self.rendering.inputs.get(&node.id) {
             Some(Input::Sql(sql)) => Ok(node.stored(dialect).read_by(sql.clone())),
-            Some(Input::Relation(other)) => Ok(Relation::stored(other, dialect).with_quoting(node.quoting)),
+            Some(Input::Relation(other)) => Ok(Relation::stored(other, node.quoting, dialect)),
             Some(Input::Where(condition)) if !self.is_inlined => Ok(plain?.narrowed(&format!("where {condition}"))),
             Some(Input::Empty) => Ok(plain?.narrowed("where false limit 0")),
             Some(Input::Where(_)) | None => plain,
@@ -225,7 +217,7 @@ fn called_macros(node: &Node, macros: &MacroGraph) -> Vec<String> {
 impl Node {
     /// The node's relation in the lake.
     pub(super) fn stored(&self, dialect: Dialect) -> Relation {
-        Relation::stored(&self.relation, dialect).with_quoting(self.quoting)
+        Relation::stored(&self.relation, self.quoting, dialect)
     }
 
     /// The relation that other nodes read this one by.

@@ -1,7 +1,6 @@
 //! Renders a node's Jinja to SQL, and maps a place in that SQL back to the user's file.
 
 mod host;
-mod outline;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -12,13 +11,12 @@ pub(super) use host::{Relations, Renderer};
 use itertools::Itertools;
 use serde_json::{Map, Value as Json};
 
-use super::node::{Body, Node, NodeId};
-use super::{NodeKind, Project};
+use super::{Body, Node, NodeId, NodeKind, Project};
 use crate::template::{
     Excerpt, Overrides, Session, SourceFile, SourceMap, SourcePlace, Warehouse, from_json, sql_identifier,
 };
-use crate::{Error, Result};
-use incx_storage::format::{Cte, Dialect, Query, RelationName};
+use crate::{Dialect, Error, RelationName, Result};
+use incx_storage::format::{Cte, Query};
 
 /// The circumstances of one render. With a warehouse, rendering blocks on queries.
 #[derive(Clone, Debug, Default)]
@@ -80,6 +78,16 @@ pub struct Rendered {
     cte_maps: Vec<Option<SourceMap>>,
 }
 
+/// A model's query as a full build has it, rendered without the lake, for telling whether it was edited.
+pub struct Outline<'a> {
+    /// The model's file.
+    pub written: &'a str,
+    /// The query, with one word for every `ref()` and `source()`, so that it is the same on every target.
+    pub sql: String,
+    /// What the `ref()` and `source()` calls refer to, in order.
+    pub references: String,
+}
+
 /// A session's text, and the way back from it unless it is in no file.
 type Text = (String, Option<SourceMap>);
 
@@ -119,6 +127,15 @@ impl Project {
         let (named, place) = (from_json(&arguments.clone().into()), SourceFile::new("dbt_project.yml", "").whole());
         let work = |session: &Session| Ok((session.call(name, Vec::new(), &named, &place)?, None));
         self.with_ephemerals(self.running(TextOf::Package(package.unwrap_or(self.name())), rendering), &place, &work)
+    }
+
+    #[doc(hidden)]
+    pub fn outline(&self, id: NodeId) -> Option<Outline<'_>> {
+        let (node, dialect) = (self.node(id), self.target().dialect);
+        let Body::Sql(written) = &node.body else { return None };
+        let session = Renderer { jinja: &self.jinja, dialect }.session(node, false, HashMap::new());
+        let sql = session.render(written).ok()?.0.replace(&node.stored(dialect).sql(), "relation");
+        Some(Outline { written: written.text(), sql, references: format!("{:?}", session.take_observed().references) })
     }
 
     /// Gives an error of a node a place, unless it has one: the config that its message names, or else the file.
@@ -176,8 +193,7 @@ impl Project {
         match &node.body {
             Body::Sql(sql) => session.render(sql).map(|(sql, map)| (sql, Some(map))),
             Body::Generic(test) => {
-                let renderer = Renderer { jinja: &self.jinja, dialect: self.target.dialect };
-                Ok((test.call(node, &renderer.test_macro(node, test)?.0, session)?, None))
+                Ok((test.call(node, &test.find_macro(node, &self.jinja.globals.macros)?.0, session)?, None))
             }
             Body::Nothing | Body::Files(_) => {
                 let error = Error::query(format!("{} `{}` has no SQL", node.resource_type(), node.name));

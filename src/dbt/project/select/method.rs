@@ -11,8 +11,8 @@ use super::expression::Criterion;
 use crate::project::config::choose;
 use crate::project::load::access::LEVELS;
 use crate::project::load::versions;
-use crate::project::node::{Body, Node, RESOURCES, Resource};
-use crate::project::{Project, State};
+use crate::project::node::RESOURCES;
+use crate::project::{Body, Node, Project, Resource, State};
 use crate::{Error, Result};
 
 const METHODS: &str = "fqn path file tag config source resource_type test_type test_name package group access version \

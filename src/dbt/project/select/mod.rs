@@ -5,16 +5,14 @@
 
 mod expression;
 mod method;
-mod named;
 
 use std::collections::HashMap;
 
 pub use expression::Indirect;
-pub(super) use named::NamedSelector;
+pub(super) use expression::NamedSelector;
 
 use self::expression::{Criterion, Expression, Operator};
-use super::node::{Node, NodeId, Resource};
-use super::{Project, State};
+use super::{Node, NodeId, Project, Resource, State};
 use crate::{Error, Result};
 
 /// What a command says to select. The default is everything, or the default selector of `selectors.yml`.

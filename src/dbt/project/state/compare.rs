@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use crate::project::node::items;
+use crate::project::items;
 use crate::template::has_jinja;
 
 /// A node as it was and as it is.

@@ -14,8 +14,7 @@ use self::compare::{ASPECTS, Pair};
 use super::config::choose;
 use super::manifest::{MacroGraph, read_artifact, section};
 use super::{Node, NodeId, Project};
-use crate::{Error, Result};
-use incx_storage::format::RelationName;
+use crate::{Error, RelationName, Result};
 
 const STATUSES: [&str; 9] =
     ["success", "error", "skipped", "pass", "fail", "warn", "no-op", "partial success", "runtime error"];
@@ -69,21 +68,14 @@ impl State {
                 Ok(self.fresher(project)?.contains(&node.unique_id))
             }
             _ => {
-                let whole = [
-                    ("new", Test::New),
-                    ("old", Test::Old),
-                    ("modified", Test::Modified(true)),
-                    ("unmodified", Test::Modified(false)),
-                    ("modified.macros", Test::Macros),
-                ];
-                let tests: Vec<_> =
-                    whole.into_iter().chain(ASPECTS.map(|(name, differs)| (name, Test::Aspect(differs)))).collect();
+                let whole = ["new", "old", "modified", "unmodified", "modified.macros"];
+                let tests: Vec<_> = whole.into_iter().chain(ASPECTS.map(|(name, _)| name)).map(|it| (it, it)).collect();
                 self.passes(project, node, choose(value, &tests).map_err(unknown)?)
             }
         }
     }
 
-    fn passes(&self, project: &Project, node: &Node, test: Test) -> Result<bool> {
+    fn passes(&self, project: &Project, node: &Node, test: &str) -> Result<bool> {
         let manifest = self.manifest()?;
         let Some(section) = section(node) else { return Ok(false) };
         let old = manifest[section].get(&node.unique_id);
@@ -94,11 +86,11 @@ impl State {
         let calls_changed_macro =
             || self.callers.get_or_init(|| callers(project, &manifest["macros"])).contains(&node.id);
         Ok(match test {
-            Test::New => old.is_none(),
-            Test::Old => old.is_some(),
-            Test::Modified(wanted) => (differs(compare::anything) || calls_changed_macro()) == wanted,
-            Test::Macros => calls_changed_macro(),
-            Test::Aspect(aspect) => differs(aspect),
+            "new" => old.is_none(),
+            "old" => old.is_some(),
+            "modified" | "unmodified" => (differs(compare::anything) || calls_changed_macro()) == (test == "modified"),
+            "modified.macros" => calls_changed_macro(),
+            _ => ASPECTS.into_iter().any(|(name, aspect)| name == test && differs(aspect)),
         })
     }
 
@@ -143,16 +135,6 @@ impl State {
             Ok(now.into_iter().filter(|(id, time)| before.get(id) < Some(time)).map(|(id, _)| id).collect())
         })
     }
-}
-
-#[derive(Clone, Copy)]
-enum Test {
-    New,
-    Old,
-    /// Whether anything differs, or nothing.
-    Modified(bool),
-    Macros,
-    Aspect(fn(&Pair) -> bool),
 }
 
 fn callers(project: &Project, old_macros: &Json) -> HashSet<NodeId> {

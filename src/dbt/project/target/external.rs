@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::project::files::yaml::Yaml;
+use crate::project::Yaml;
 use crate::template::{Jinja, with_kind};
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::check_setting;

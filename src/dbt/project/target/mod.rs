@@ -11,11 +11,10 @@ use itertools::Itertools;
 use minijinja::Value;
 
 use self::external::ExternalAccess;
+use super::Yaml;
 use super::files::project_file::{ProjectFile, ProjectOptions};
-use super::files::yaml::Yaml;
 use crate::template::{Jinja, Record, Session, with_kind};
-use crate::{Error, ErrorKind, Result, TimeZone};
-use incx_storage::format::Dialect;
+use crate::{Dialect, Error, ErrorKind, Result, TimeZone};
 
 const PROFILES_FILE: &str = "profiles.yml";
 

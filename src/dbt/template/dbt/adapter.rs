@@ -11,8 +11,7 @@ use crate::template::eval::{Callee, Machine};
 use crate::template::limits::spend;
 use crate::template::macros::DBT;
 use crate::template::python::{Arguments, Dict, Given, Shape, items, text};
-use crate::{Error, Result};
-use incx_storage::format::{Dialect, RelationName};
+use crate::{Dialect, Error, RelationName, Result};
 
 /// What one question to the lake counts as, so that a loop of queries ends too.
 const STEPS_PER_QUERY: usize = 2_000;
@@ -153,7 +152,7 @@ impl<'a> Machine<'a> {
         let dialect = self.dialect()?;
         let spell = |part: &String| if dialect == Dialect::Snowflake { part.to_uppercase() } else { part.clone() };
         let name = RelationName::new(spell(&name.database), spell(&name.schema), spell(&name.name));
-        Ok(Relation::stored(&name, dialect).of_kind(kind))
+        Ok(Relation::stored(&name, [None; 3], dialect).of_kind(kind))
     }
 
     fn existing(&self, relation: &Relation) -> Result<Option<Relation>> {

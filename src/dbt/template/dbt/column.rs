@@ -3,13 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use minijinja::Value;
-use minijinja::value::{Object, ObjectRepr};
+use minijinja::value::{Object, ObjectRepr, Value};
 
 use super::relation::quoted;
 use crate::template::python::{Arguments, Given, text};
-use crate::{Error, Result};
-use incx_storage::format::Dialect;
+use crate::{Dialect, Error, Result};
 
 const STRINGS: &str = "text,varchar,character varying,character,string";
 const FLOATS: &str = "real,float,float4,float8,double,double precision";

@@ -5,12 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use minijinja::Value;
-use minijinja::value::{DynObject, Enumerator, Object};
+use minijinja::value::{DynObject, Enumerator, Object, Value};
 
 use crate::template::python::{Arguments, Dict, Given, text, type_name};
-use crate::{Error, Result};
-use incx_storage::format::{Dialect, RelationName};
+use crate::{Dialect, Error, RelationName, Result};
 
 const PARTS: [&str; 3] = ["database", "schema", "identifier"];
 
@@ -30,7 +28,7 @@ pub(crate) fn quoted(name: &str) -> String {
 pub(crate) struct Relation {
     parts: [Option<String>; 3],
     included: [bool; 3],
-    /// Whether each part is quoted, where a macro has said.
+    /// Whether each part is quoted, where the project or a macro has said.
     quoting: [Option<bool>; 3],
     kind: Option<String>,
     dialect: Dialect,
@@ -46,18 +44,14 @@ impl Relation {
     }
 
     /// A table or a view in the lake.
-    pub fn stored(name: &RelationName, dialect: Dialect) -> Self {
-        Self::new([&name.database, &name.schema, &name.name].map(|part| Some(part.clone())), dialect)
+    pub fn stored(name: &RelationName, quoting: [Option<bool>; 3], dialect: Dialect) -> Self {
+        let parts = [&name.database, &name.schema, &name.name].map(|part| Some(part.clone()));
+        Self { quoting, ..Self::new(parts, dialect) }
     }
 
     /// The same relation, with dbt's word for what it is: `table`, `view` or `cte`.
     pub fn of_kind(self, kind: &str) -> Self {
         Self { kind: Some(kind.to_owned()), ..self }
-    }
-
-    /// The same relation, with the project's word on whether its database, schema and identifier are quoted.
-    pub fn with_quoting(self, quoting: [Option<bool>; 3]) -> Self {
-        Self { quoting, ..self }
     }
 
     /// The same relation, read by other SQL: a file function, a CTE's name or a subquery.

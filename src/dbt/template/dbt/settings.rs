@@ -1,7 +1,6 @@
 //! What a project sets and its templates read: configs, vars, environment variables and docs blocks.
 
-use minijinja::Value;
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 use serde_json::Value as Json;
 
 use crate::template::environment::SECRET_PREFIX;

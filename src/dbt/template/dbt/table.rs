@@ -10,8 +10,7 @@ use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, Datelike, FixedOffset};
 use itertools::Itertools;
-use minijinja::Value;
-use minijinja::value::{Enumerator, Object, ObjectRepr};
+use minijinja::value::{Enumerator, Object, ObjectRepr, Value};
 
 use super::sql_identifier;
 use crate::template::Answer;
@@ -20,8 +19,7 @@ use crate::template::python::datetime::{Temporal, Zone};
 use crate::template::python::json::JsonStyle;
 use crate::template::python::operators::whole;
 use crate::template::python::{Arguments, Decimal, Dict, Given, Sequence, Shape, entries, items, text};
-use crate::{Error, Result};
-use incx_storage::format::Dialect;
+use crate::{Dialect, Error, Result};
 use incx_storage::time::{self, Kind, Time, TimeZone, Times, WallClock};
 
 #[derive(Debug)]

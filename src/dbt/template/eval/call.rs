@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use minijinja::Value;
-use minijinja::value::{Object, ObjectRepr};
+use minijinja::value::{Object, ObjectRepr, Value};
 use serde_json::Value as Json;
 
 use super::Machine;

@@ -9,8 +9,7 @@ use chrono::{
     TimeZone, Timelike, Utc,
 };
 use chrono_tz::Tz;
-use minijinja::Value;
-use minijinja::value::{DynObject, Object, ObjectRepr};
+use minijinja::value::{DynObject, Object, ObjectRepr, Value};
 
 use super::operators::{binary, float};
 use super::strftime::{days_and_rest, from_iso, strptime};

@@ -5,8 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::template::syntax::Operator;
-use minijinja::Value;
-use minijinja::value::{DynObject, Object, ObjectRepr};
+use minijinja::value::{DynObject, Object, ObjectRepr, Value};
 
 /// How many digits Python gives a quotient.
 const PRECISION: u32 = 28;

@@ -1,8 +1,7 @@
-//! Jinja's filters for texts and numbers, and dbt's own.
+//! Jinja's tests, its filters for texts and numbers, and dbt's own filters.
 
 use itertools::Itertools;
-use minijinja::Value;
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::format::percent;
@@ -11,14 +10,15 @@ use super::operators::{binary, float, negate, order, whole};
 use super::print::repr;
 use super::strings::{LIBRARY, recase, replace};
 use super::{
-    Arguments, Decimal, Dict, Given, Sequence, Shape, entries, from_library, method, sequence_filters, text, type_name,
+    Arguments, Decimal, Dict, Given, Sequence, Shape, entries, from_library, method, sequence_filters, strings, text,
+    type_name,
 };
 use crate::template::limits::{check_text, spend_on};
 use crate::template::parser::parse_literal;
 use crate::template::syntax::Operator;
 use crate::{Error, Result};
 
-pub(super) const FILTERS: &str = "abs as_bool as_native as_number as_text attr batch capitalize center count d default \
+const FILTERS: &str = "abs as_bool as_native as_number as_text attr batch capitalize center count d default \
     dictsort e escape filesizeformat first float forceescape format groupby indent int is_list items join last length \
     list lower map max min pprint random reject rejectattr replace reverse round safe select selectattr slice sort string \
     striptags sum title tojson trim truncate unique upper urlencode wordcount wordwrap xmlattr";
@@ -181,7 +181,7 @@ fn wrap(this: &str, arguments: &Arguments) -> Result<Value> {
         }
         lines.push(line.into_iter().collect::<String>().into());
     }
-    super::strings::join(&lines, separator.string_or("\n")?)
+    strings::join(&lines, separator.string_or("\n")?)
 }
 
 /// Python's `int()`, which Jinja also lets read `"1.5"`.
@@ -229,4 +229,53 @@ fn file_size(value: &Value, binary: bool) -> Result<String> {
 fn as_native(value: &Value) -> Value {
     let text = value.as_str().map(str::trim).filter(|text| text.len() <= MAX_LITERAL);
     text.and_then(parse_literal).unwrap_or_else(|| value.clone())
+}
+
+const TESTS: &str = "boolean callable defined divisibleby eq equalto escaped even false filter float ge \
+    greaterthan gt in integer iterable le lessthan lower lt mapping ne none number odd sameas sequence string test true \
+    undefined upper";
+
+/// Applies a test, such as `is defined`.
+pub(in crate::template) fn test(name: &str, value: &Value, arguments: &Arguments) -> Result<bool> {
+    let [other] = arguments.bind(["other"])?;
+    let holds = |operator| Ok(binary(operator, value, &other)?.is_true());
+    let divides = |divisor: &Value| Ok::<_, Error>(!binary(Operator::Rem, value, divisor)?.is_true());
+    let kind = value.kind();
+    let has_items = matches!(kind, ValueKind::String | ValueKind::Seq | ValueKind::Map | ValueKind::Undefined);
+    Ok(match name {
+        "defined" => !value.is_undefined(),
+        "undefined" => value.is_undefined(),
+        "none" => value.is_none(),
+        "boolean" => kind == ValueKind::Bool,
+        "true" | "false" => kind == ValueKind::Bool && value.is_true() == (name == "true"),
+        "integer" => value.is_integer(),
+        "float" => value.is_number() && !value.is_integer(),
+        "number" => float(value).is_some(),
+        "string" => kind == ValueKind::String,
+        "mapping" => kind == ValueKind::Map,
+        "iterable" => has_items || kind == ValueKind::Iterable,
+        "sequence" => has_items && !matches!(Sequence::shape_of(value), Some(Shape::Set | Shape::Generator)),
+        "callable" => value.is_undefined() || value.get_attr("__call__").is_ok_and(|call| call.is_true()),
+        "escaped" => false,
+        "even" => divides(&2.into())?,
+        "odd" => !divides(&2.into())?,
+        "divisibleby" => divides(&other)?,
+        "lower" | "upper" => {
+            let text = Value::from(text(value)?);
+            let method = format!("is{name}");
+            strings::method(&text, text.as_str().unwrap_or_default(), &method, arguments)?
+                .is_some_and(|is| is.is_true())
+        }
+        "sameas" => minijinja::tests::is_sameas(value, &other),
+        "filter" => FILTERS.split(' ').any(|name| Some(name) == value.as_str()),
+        "test" => TESTS.split(' ').any(|name| Some(name) == value.as_str()),
+        "in" => return holds(Operator::In),
+        "eq" | "equalto" | "==" => return holds(Operator::Eq),
+        "ne" | "!=" => return holds(Operator::Ne),
+        "lt" | "lessthan" | "<" => return holds(Operator::Lt),
+        "le" | "<=" => return holds(Operator::Lte),
+        "gt" | "greaterthan" | ">" => return holds(Operator::Gt),
+        "ge" | ">=" => return holds(Operator::Gte),
+        _ => return Err(Error::query(format!("Jinja has no test `{name}`")).with_suggestion(name, TESTS.split(' '))),
+    })
 }

@@ -1,8 +1,7 @@
 //! `%` and `str.format`. Fields are resolved and converted here, and minijinja lays each one out.
 
-use minijinja::Value;
 use minijinja::formatting::{FormatStyle, format};
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 
 use super::datetime::Temporal;
 use super::filters::to_integer;

@@ -1,8 +1,7 @@
 //! Values to and from JSON.
 
 use itertools::Itertools;
-use minijinja::Value;
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 use serde_json::Value as Json;
 
 use super::print::{float, is_collection};

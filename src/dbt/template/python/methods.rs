@@ -1,7 +1,6 @@
 //! The methods of Python's lists, sets and dicts, and the dispatch of calls to those of its other types.
 
-use minijinja::Value;
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 
 use super::collections::check_key;
 use super::datetime::Temporal;

@@ -10,7 +10,6 @@ pub(super) mod iterators;
 pub(super) mod json;
 mod methods;
 pub(super) mod operators;
-mod predicates;
 mod print;
 pub(super) mod regex;
 mod sequence_filters;
@@ -21,9 +20,8 @@ pub(super) use arguments::{Arguments, Given};
 pub(crate) use collections::set_entry;
 pub(super) use collections::{Dict, Sequence, Shape, entries, items, mutable};
 pub(super) use decimal::Decimal;
-pub(super) use filters::filter;
+pub(super) use filters::{filter, test};
 pub(super) use methods::{has_method, method};
-pub(super) use predicates::test;
 pub(super) use print::{text, type_name};
 
 use crate::Error;

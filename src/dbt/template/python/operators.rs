@@ -3,8 +3,7 @@
 use std::cmp::Ordering;
 
 use itertools::Itertools;
-use minijinja::Value;
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 
 use super::datetime::Temporal;
 use super::format::percent;

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-use minijinja::Value;
-use minijinja::value::ValueKind;
+use minijinja::value::{Value, ValueKind};
 
 use super::{Sequence, Shape};
 use crate::Result;

@@ -6,8 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use fancy_regex::Regex;
-use minijinja::Value;
-use minijinja::value::{Object, ObjectRepr};
+use minijinja::value::{Object, ObjectRepr, Value};
 use parking_lot::Mutex;
 
 use super::{Arguments, Dict, Given, Shape};

@@ -7,7 +7,6 @@
 mod actions;
 mod checkpoint;
 mod listing;
-mod schema;
 mod statistics;
 
 use futures::FutureExt;
@@ -38,7 +37,7 @@ impl Folder {
     }
 
     fn mirrored<'a>(&self, state: &'a TableState) -> Result<Mirrored<'a>, Unmirrored> {
-        let schema = state.schema().filter(|schema| self.has_delta_log() && !schema.columns.is_empty());
+        let schema = state.schema().filter(|schema| self.lake.has_delta_logs && !schema.columns.is_empty());
         Mirrored::new(state, schema.ok_or(Unmirrored::Unwanted)?).map_err(Unmirrored::Inexpressible)
     }
 }

@@ -1,12 +1,57 @@
-//! The hooks around one node: the SQL that runs before and after the building of a model, a seed or a snapshot.
+//! The SQL that runs around a whole run, as `on-run-start` and `on-run-end`, and around the building of one node.
 
 use std::borrow::Cow;
 
 use serde_json::Value as Json;
 
-use super::{HOOKS, as_list, hook_sql, is_blank_hook};
+use super::{HOOKS, as_list};
 use crate::Result;
-use crate::project::node::Node;
+use crate::project::Node;
+use crate::project::files::package::Package;
+
+/// When a project's hook runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookTime {
+    /// Before the first node.
+    Start,
+    /// After the last node.
+    End,
+}
+
+impl HookTime {
+    /// The key for these hooks in `dbt_project.yml`.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Start => "on-run-start",
+            Self::End => "on-run-end",
+        }
+    }
+}
+
+/// One hook of the root project or of a package.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProjectHook {
+    /// The package that lists the hook.
+    pub package: String,
+    /// The hook's position in that package's list, from 0.
+    pub index: usize,
+    /// The hook's SQL, before Jinja.
+    pub sql: String,
+}
+
+/// The hooks of the installed packages, and then those of the root project, which is the first of `packages`.
+pub(crate) fn project_hooks(packages: &[Package], time: HookTime) -> Result<Vec<ProjectHook>> {
+    let mut hooks = Vec::new();
+    for package in packages[1..].iter().chain(&packages[..1]) {
+        let Some(listed) = package.yaml.get(time.key()) else { continue };
+        let wrong = || listed.error(format!("`{}` must be SQL or a list of SQL", time.key()));
+        for (index, hook) in as_list(&listed.written()).iter().enumerate().filter(|(_, hook)| !is_blank_hook(hook)) {
+            let sql = hook_sql(hook).ok_or_else(|| wrong().with_hint("put quotes around each"))?;
+            hooks.push(ProjectHook { package: package.name.clone(), index, sql: sql.to_owned() });
+        }
+    }
+    Ok(hooks)
+}
 
 /// A node's hooks, by when they run.
 #[derive(Clone, Debug, Default)]
@@ -62,4 +107,18 @@ impl Node {
 pub(crate) fn decoded(hook: &Json) -> Cow<'_, Json> {
     let map = hook.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Json::is_object);
     map.map_or(Cow::Borrowed(hook), Cow::Owned)
+}
+
+pub(crate) fn is_blank_hook(hook: &Json) -> bool {
+    match hook {
+        Json::Null => true,
+        Json::String(sql) => sql.trim().is_empty(),
+        Json::Array(hooks) => hooks.iter().all(is_blank_hook),
+        _ => hook.get("sql").is_some_and(is_blank_hook),
+    }
+}
+
+/// A hook is SQL, or a map that has it.
+pub(crate) fn hook_sql(hook: &Json) -> Option<&str> {
+    hook.get("sql").unwrap_or(hook).as_str()
 }
