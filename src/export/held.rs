@@ -58,11 +58,8 @@ fn for_file(batch: &RecordBatch, nanos: &[bool]) -> Result<RecordBatch> {
         let to = time::map_types(values.data_type(), &|leaf| time::in_file(leaf, *nanos));
         let to = ColumnType::with_interval_parts(&to);
         let plain = adapt(values, &to).and_then(|values| time::to_arrow(&values));
-        columns.push((
-            field.name().clone(),
-            plain.map_err(|error| error.context(format!("column `{}`", field.name())))?,
-            true,
-        ));
+        let plain = plain.map_err(|error| error.context(format!("column `{}`", field.name())))?;
+        columns.push((field.name().clone(), plain, true));
         if *values.data_type() == WITH_OFFSET {
             offsets.push((offsets_column(field.name()), Arc::new(time::offsets(values)) as ArrayRef, true));
         }

@@ -29,6 +29,7 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 
 /// How rows are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum RowFormat {
     /// Aligned columns, for reading
     Table,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, OsStr, Resettable};
 use clap::{Args, Parser, Subcommand};
-use incx::project::{ProjectOptions, Target};
-use incx::run::Invocation;
+use incx::project::{Project, ProjectOptions, Target};
+use incx::run::{Invocation, Runner};
 use incx::{Engine, Result, Scope, Tuning};
 
 use crate::build::{OperationArgs, RunArgs};
@@ -104,7 +104,7 @@ pub enum Verb {
     /// Print the project's settings, and check that it parses and that the lake can be read
     Debug(setup::DebugArgs),
     /// Install the packages that packages.yml lists
-    Deps(crate::deps::DepsArgs),
+    Deps(setup::DepsArgs),
     /// Remove the project's clean-targets; lakes stay
     Clean,
     /// Print a script that completes incx's commands in a shell
@@ -117,7 +117,7 @@ pub enum Verb {
     Compile(CompileArgs),
     /// Write one HTML file with the lineage, columns, run times, tests and partitions
     #[command(after_help = "Example:\n  incx report --select +orders --output orders.html")]
-    Report(crate::report::ReportArgs),
+    Report(crate::plan::ReportArgs),
     /// List the selected nodes
     #[command(visible_alias = "list", after_help = "Example:\n  incx ls --select +orders --resource-type model")]
     Ls(ListArgs),
@@ -195,9 +195,6 @@ pub struct Global {
     pub run: RunFlags,
     #[command(flatten)]
     pub log: LogFlags,
-    /// Whether only failures and what was asked for are printed. It follows from `log`.
-    #[arg(skip)]
-    pub quiet: bool,
 }
 
 impl Global {
@@ -236,6 +233,11 @@ impl Global {
 
     pub fn open_lake(&self, target: Option<&Target>) -> Result<Engine> {
         self.open(self.lake(target))
+    }
+
+    /// A runner of the project, on its lake.
+    pub fn runner(&self, project: Project) -> Result<Runner> {
+        self.open_lake(Some(project.target())).map(|engine| Runner::new(project, engine))
     }
 
     pub fn open(&self, lake: &str) -> Result<Engine> {

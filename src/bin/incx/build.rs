@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use incx::project::{Project, ProjectOptions, Workspace};
 use incx::run::{Artifacts, Choice, Command, Invocation, Operation, Retry, RunOptions, Runner};
-use incx::{Error, ErrorKind, Moment, Result};
+use incx::{Error, Moment, Result};
 
 use crate::args::{Global, dbt_variable};
 use crate::inspect::Selectors;
@@ -68,23 +68,18 @@ pub struct OperationArgs {
 fn time(text: &str) -> Result<DateTime<Utc>> {
     match Moment::parse_time(text)? {
         Moment::Time(time) => Ok(time),
-        Moment::Version(_) => Err(bad_call("it is not a time")),
+        Moment::Version(_) => Err(Error::project("it is not a time")),
     }
-}
-
-fn bad_call(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Project, message)
 }
 
 pub async fn run(command: Command, args: RunArgs, global: &Global) -> Result<Status> {
     if args.sample.is_some() {
-        return Err(
-            bad_call("incx does not support `--sample`").with_hint("`--empty` checks the SQL without reading rows")
-        );
+        let error = Error::project("incx does not support `--sample`");
+        return Err(error.with_hint("`--empty` checks the SQL without reading rows"));
     }
     let event_time = args.event_time_start.zip(args.event_time_end);
     if event_time.is_some_and(|(start, end)| start >= end) {
-        return Err(bad_call("`--event-time-start` must be before `--event-time-end`"));
+        return Err(Error::project("`--event-time-start` must be before `--event-time-end`"));
     }
     let options =
         RunOptions { command, event_time, store_failures: args.store_failures, ..args.nodes.options(global)? };
@@ -102,7 +97,7 @@ pub async fn retry(global: &Global) -> Result<Status> {
     let Some(Retry { invocation: earlier, options, operation }) =
         Retry::read(&folder, now.vars.as_deref(), global.run.warn_error)?
     else {
-        console::warning(&bad_call("nothing to retry: no node of the last run failed or was skipped"));
+        console::warning(&Error::project("nothing to retry: no node of the last run failed or was skipped"));
         return Ok(Status::Success);
     };
     let invocation = Invocation {
@@ -121,7 +116,7 @@ pub async fn retry(global: &Global) -> Result<Status> {
 fn same(flag: &str, earlier: Option<String>, now: Option<String>) -> Result<Option<String>> {
     match (earlier, now) {
         (Some(earlier), Some(now)) if earlier != now => {
-            Err(bad_call(format!("the run to retry had the {flag} `{earlier}`, not `{now}`"))
+            Err(Error::project(format!("the run to retry had the {flag} `{earlier}`, not `{now}`"))
                 .with_hint(format!("give `--{flag} {earlier}`")))
         }
         (earlier, now) => Ok(earlier.or(now)),
@@ -138,13 +133,8 @@ async fn start(
     let Invocation { profiles_dir, profile, target, vars, lake } = invocation.clone();
     let command =
         if operation.is_some() { "run-operation".to_owned() } else { format!("{:?}", options.command).to_lowercase() };
-    let project = Project::load(&ProjectOptions {
-        profiles_dir,
-        profile,
-        target,
-        vars,
-        ..global.options_for(&command, options.full_refresh)
-    })?;
+    let given = global.options_for(&command, options.full_refresh);
+    let project = Project::load(&ProjectOptions { profiles_dir, profile, target, vars, ..given })?;
     let mut engine = global.open(lake.as_ref().unwrap_or(&project.target().lake))?;
     if let Some(scheduler) = global.run.cluster.as_ref().filter(|scheduler| !scheduler.is_empty()) {
         engine = cluster::attach(engine, scheduler).await?;

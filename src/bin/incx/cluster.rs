@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use incx::Tuning;
+use incx::{Engine, Result, Tuning};
 
-pub use self::enabled::{attach, serve};
+use crate::Status;
+use crate::args::Global;
 
 #[derive(Subcommand)]
 pub enum ClusterVerb {
@@ -59,56 +60,44 @@ pub struct ExecutorArgs {
 }
 
 #[cfg(feature = "cluster")]
-mod enabled {
+pub async fn attach(engine: Engine, scheduler: &str) -> Result<Engine> {
+    engine.with_cluster(scheduler).await
+}
+
+#[cfg(feature = "cluster")]
+pub async fn serve(verb: ClusterVerb, global: &Global) -> Result<Status> {
     use incx::cluster::{BUILD, Executor, Scheduler};
-    use incx::{Engine, Result};
 
-    use super::{ClusterVerb, ExecutorArgs, SchedulerArgs};
-    use crate::Status;
-    use crate::args::Global;
-
-    pub async fn attach(engine: Engine, scheduler: &str) -> Result<Engine> {
-        engine.with_cluster(scheduler).await
-    }
-
-    pub async fn serve(verb: ClusterVerb, global: &Global) -> Result<Status> {
-        let shown = if global.quiet { "error" } else { "warn,incx=info" };
-        env_logger::Builder::from_env(env_logger::Env::new().filter_or("INCX_LOG", shown)).format_target(false).init();
-        match verb {
-            ClusterVerb::Scheduler(SchedulerArgs { port, bind, executor_timeout }) => {
-                let scheduler = Scheduler { address: (bind, port).into(), executor_timeout };
-                scheduler.serve(|address| ::log::info!("scheduler {BUILD} is listening on {address}")).await?;
-            }
-            ClusterVerb::Executor(ExecutorArgs { scheduler, bind, advertise, port, shuffle_port, tasks, work_dir }) => {
-                let (ports, tasks) = ((port.unwrap_or(0), shuffle_port.unwrap_or(0)), tasks.map(usize::from));
-                let memory_limit = global.tuning().memory_limit;
-                Executor { bind, ports, advertise, tasks, memory_limit, work_dir, ..Executor::new(scheduler) }
-                    .serve()
-                    .await?;
-            }
+    let shown = if crate::log::is_quiet() { "error" } else { "warn,incx=info" };
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("INCX_LOG", shown)).format_target(false).init();
+    match verb {
+        ClusterVerb::Scheduler(SchedulerArgs { port, bind, executor_timeout }) => {
+            let scheduler = Scheduler { address: (bind, port).into(), executor_timeout };
+            scheduler.serve(|address| ::log::info!("scheduler {BUILD} is listening on {address}")).await?;
         }
-        Ok(Status::Success)
+        ClusterVerb::Executor(ExecutorArgs { scheduler, bind, advertise, port, shuffle_port, tasks, work_dir }) => {
+            let (ports, tasks) = ((port.unwrap_or(0), shuffle_port.unwrap_or(0)), tasks.map(usize::from));
+            let memory_limit = global.tuning().memory_limit;
+            let executor =
+                Executor { bind, ports, advertise, tasks, memory_limit, work_dir, ..Executor::new(scheduler) };
+            executor.serve().await?;
+        }
     }
+    Ok(Status::Success)
 }
 
 #[cfg(not(feature = "cluster"))]
-mod enabled {
-    use incx::{Engine, Error, ErrorKind, Result};
+pub async fn attach(_: Engine, _: &str) -> Result<Engine> {
+    Err(absent())
+}
 
-    use super::ClusterVerb;
-    use crate::Status;
-    use crate::args::Global;
+#[cfg(not(feature = "cluster"))]
+pub async fn serve(_: ClusterVerb, _: &Global) -> Result<Status> {
+    Err(absent())
+}
 
-    pub async fn attach(_: Engine, _: &str) -> Result<Engine> {
-        Err(absent())
-    }
-
-    pub async fn serve(_: ClusterVerb, _: &Global) -> Result<Status> {
-        Err(absent())
-    }
-
-    fn absent() -> Error {
-        Error::new(ErrorKind::Project, "this incx was built without the `cluster` feature")
-            .with_hint("install it with `cargo install --locked --path . --features cluster`")
-    }
+#[cfg(not(feature = "cluster"))]
+fn absent() -> incx::Error {
+    incx::Error::project("this incx was built without the `cluster` feature")
+        .with_hint("install it with `cargo install --locked --path . --features cluster`")
 }

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
-use incx::{Error, ErrorKind, Location, Position, Result};
+use arrow::array::RecordBatch;
+use incx::{Error, Location, Position, Result, RowFormat, RowWriter};
 use serde_json::json;
 
 use crate::log::{self, Kind, SECRETS};
@@ -13,6 +14,13 @@ use crate::log::{self, Kind, SECRETS};
 /// Prints a line about work in hand, which must go on even if nobody is listening.
 pub fn say(line: impl Display) {
     tell(line, anstream::stdout());
+}
+
+/// Like [`say`], unless the command is to be quiet.
+pub fn report(line: impl Display) {
+    if !log::is_quiet() {
+        say(line);
+    }
 }
 
 /// Prints a line that is not part of the command's result.
@@ -23,12 +31,8 @@ pub fn aside(line: impl Display) {
 fn tell(line: impl Display, mut out: impl Write) {
     let line = line.to_string();
     if log::is_json() {
-        log::event(
-            log::NOTE,
-            log::Level::Info,
-            &line,
-            json!({ "msg": anstream::adapter::strip_str(&line).to_string() }),
-        );
+        let data = json!({ "msg": anstream::adapter::strip_str(&line).to_string() });
+        log::event(log::NOTE, log::Level::Info, &line, data);
     } else if log::shows(log::Level::Error) {
         let _ = writeln!(out, "{}", SECRETS.hide(line));
     }
@@ -39,11 +43,17 @@ pub fn answer(text: &str) -> Result<()> {
     written(io::stdout().write_all(text.as_bytes()), "standard output")
 }
 
+/// Writes rows that are for standard output.
+pub fn write_rows(rows: RecordBatch, format: RowFormat, out: impl Write) -> Result<()> {
+    let writer = RowWriter::new(format, rows.schema(), out);
+    written(writer.and_then(|mut writer| writer.write(rows).and_then(|()| writer.finish())), "standard output")
+}
+
 /// The outcome of writing a result. A reader that has seen enough, such as `head`, is no failure.
 pub fn written(outcome: io::Result<()>, place: impl Display) -> Result<()> {
     match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(ErrorKind::Storage, format!("cannot write to {place}: {error}")))
+            Err(Error::storage(format!("cannot write to {place}: {error}")))
         }
         _ => Ok(()),
     }
@@ -71,8 +81,8 @@ fn diagnose(level: Level, error: &Error) {
     let mut group = Group::with_title(level.primary_title(error.message()));
     if let Some(Location { path, position, text }) = error.location() {
         let path = path.to_string_lossy();
-        group = match (position, text.as_deref().zip(*position).and_then(|(text, at)| Some((text, word_at(text, at)?))))
-        {
+        let source = text.as_deref().zip(*position).and_then(|(text, at)| Some((text, word_at(text, at)?)));
+        group = match (position, source) {
             (_, Some((text, word))) => {
                 group.element(Snippet::source(text).path(path).annotation(AnnotationKind::Primary.span(word)))
             }

@@ -68,12 +68,8 @@ impl<'a> Events<'a> {
             "adapter_response": entry["adapter_response"],
             "num_failures": entry["failures"].as_u64().unwrap_or(0),
         });
-        log::event(
-            Kind("NodeFinished", "Q025"),
-            Level::Debug,
-            line,
-            json!({ "node_info": info, "run_result": run_result }),
-        );
+        let data = json!({ "node_info": info, "run_result": run_result });
+        log::event(Kind("NodeFinished", "Q025"), Level::Debug, line, data);
     }
 
     fn node_info(&self, node: &Node, status: &str, started: DateTime<Utc>, finished: Option<DateTime<Utc>>) -> Json {

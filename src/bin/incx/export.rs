@@ -2,11 +2,10 @@
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use incx::{Dialect, Error, ErrorKind, ExportOptions, Exported, Query, Result};
+use incx::{Dialect, Error, ExportOptions, Exported, Query, Result, RowFormat};
 
 use crate::args::Global;
 use crate::query::in_query;
-use crate::rows::Format;
 use crate::{Status, console, undo};
 
 const EXAMPLES: &str = "Examples:
@@ -29,7 +28,7 @@ pub struct ExportArgs {
     query: Option<String>,
     /// How rows are written [default: by the destination's extension, else parquet]
     #[arg(long)]
-    format: Option<Format>,
+    format: Option<RowFormat>,
     /// Write a Hive folder for each value of these columns
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     partition_by: Vec<String>,
@@ -45,8 +44,8 @@ pub struct ExportArgs {
 
 pub async fn run(args: ExportArgs, global: &Global) -> Result<Status> {
     let ExportArgs { table, destination, query, format, partition_by, overwrite, dialect, when } = args;
-    if format == Some(Format::Table) {
-        return Err(Error::new(ErrorKind::Project, "an export is parquet, csv or json").with_hint("use `incx query`"));
+    if format == Some(RowFormat::Table) {
+        return Err(Error::project("an export is parquet, csv or json").with_hint("use `incx query`"));
     }
     let (engine, mut scope) = global.open_scope()?;
     scope.dialect = dialect.unwrap_or(scope.dialect);
@@ -54,19 +53,14 @@ pub async fn run(args: ExportArgs, global: &Global) -> Result<Status> {
         Some(table) => format!("select * from {}", engine.resolve(&scope, &table).await?.quoted()),
         None => query.unwrap_or_default(),
     };
-    let options = ExportOptions { format: format.map(Into::into), partition_by, overwrite };
+    let options = ExportOptions { format, partition_by, overwrite };
     let export = async {
         let rows = engine.query_at(&scope, &Query::from(sql.as_str()), when.moment()).await?;
         engine.export(rows, &destination, &options).await
     };
     let Exported { rows, files } = export.await.map_err(|error| in_query(error, &sql))?;
-    if !global.quiet {
-        let plural = |count: u64| if count == 1 { "" } else { "s" };
-        console::say(format_args!(
-            "exported {rows} row{} in {files} file{} to {destination}",
-            plural(rows),
-            plural(files)
-        ));
-    }
+    let [rows, files] = [(rows, "row"), (files, "file")]
+        .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+    console::report(format_args!("exported {rows} in {files} to {destination}"));
     Ok(Status::Success)
 }

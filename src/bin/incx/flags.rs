@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum};
 use incx::run::{Choice, Deferral, RunOptions, WarningRules};
-use incx::{Error, ErrorKind, Result};
+use incx::{Error, Result};
 
 use crate::args::dbt_variable;
 use crate::log::Level;
@@ -110,7 +110,7 @@ impl RunFlags {
     pub fn options(&self, nodes: Choice) -> Result<RunOptions> {
         let state = || {
             self.defer_state.clone().or_else(|| self.state.clone()).ok_or_else(|| {
-                Error::new(ErrorKind::Project, "`--defer` needs an earlier run to defer to")
+                Error::project("`--defer` needs an earlier run to defer to")
                     .with_hint("name the folder of its manifest.json with `--state` or `--defer-state`")
             })
         };

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use incx::project::{Node, Project, Verdict};
-use incx::run::{Runner, SourceAge, SourceResult};
+use incx::run::{SourceAge, SourceResult};
 use incx::{FileCounts, Result};
 use indicatif::HumanDuration;
 use serde_json::json;
@@ -32,8 +32,7 @@ pub struct FreshnessArgs {
 
 pub async fn run(SourceVerb::Freshness(args): &SourceVerb, global: &Global) -> Result<Status> {
     let project = Project::load(&global.options_for("freshness", false))?;
-    let (engine, options) = (global.open_lake(Some(project.target()))?, global.run.options(args.selectors.choice())?);
-    let runner = Runner::new(project, engine);
+    let (runner, options) = (global.runner(project)?, global.run.options(args.selectors.choice())?);
     let results = runner.freshness(&options, &mut console::warning).await?;
     results.iter().for_each(|result| print(runner.project().node(result.node), result));
     if args.output.is_some() || global.run.writes_json() {
@@ -69,10 +68,8 @@ fn print(node: &Node, result: &SourceResult) {
     result.age.as_ref().err().into_iter().for_each(console::error);
 }
 
-fn describe(
-    SourceAge { loaded_at, files: FileCounts { read, total }, .. }: &SourceAge,
-    result: &SourceResult,
-) -> String {
+fn describe(age: &SourceAge, result: &SourceResult) -> String {
+    let SourceAge { loaded_at, files: FileCounts { read, total }, .. } = age;
     let when = loaded_at.map_or("no rows".to_owned(), |time| {
         let age = HumanDuration((result.started - time).to_std().unwrap_or_default());
         format!("loaded {age} ago, at {}", time.format("%Y-%m-%d %H:%M:%S"))

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use incx::generate::{EventKeys, Events};
-use incx::{Error, ErrorKind, Result};
+use incx::{Error, Result};
 use indicatif::{DecimalBytes, HumanCount, ProgressBar};
 
-use crate::{Status, console};
+use crate::{Status, console, log};
 
 const EXAMPLES: &str = "Examples:
   incx generate raw --days 100           A history of 100 million events
@@ -39,17 +39,15 @@ pub struct GenerateArgs {
     keys: EventKeys,
 }
 
-pub fn run(args: &GenerateArgs, quiet: bool) -> Result<Status> {
+pub fn run(args: &GenerateArgs) -> Result<Status> {
     if args.folder.to_string_lossy().contains("://") {
-        return Err(Error::new(ErrorKind::Project, "`generate` writes only to a local folder"));
+        return Err(Error::project("`generate` writes only to a local folder"));
     }
     let events = Events::new(args.first_day, args.days, args.rows, args.seed, args.keys)?;
-    let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new(args.days) };
+    let bar = if log::is_quiet() { ProgressBar::hidden() } else { ProgressBar::new(args.days) };
     let written = events.write(&args.folder, &|| bar.inc(1));
     bar.finish_and_clear();
     let (rows, size) = (HumanCount(args.days * args.rows), DecimalBytes(written?));
-    if !quiet {
-        console::say(format!("wrote {rows} events ({size}) to {}", args.folder.display()));
-    }
+    console::report(format!("wrote {rows} events ({size}) to {}", args.folder.display()));
     Ok(Status::Success)
 }

@@ -130,9 +130,7 @@ pub fn parse(global: &Global) -> Result<Status> {
     if global.run.writes_json() {
         line += &format!("; wrote {}", Manifest::of(&project).write(&project, &HashMap::new())?.display());
     }
-    if !global.quiet {
-        console::say(line);
-    }
+    console::report(line);
     Ok(if faults > 0 && global.run.warn_error { Status::BadCall } else { Status::Success })
 }
 

@@ -2,8 +2,8 @@
 
 use clap::Args;
 use incx::project::{NodeId, Project};
-use incx::run::{Choice, Lateness, LatenessBand, LatenessOptions, Lookback, RunOptions, Runner};
-use incx::{Error, ErrorKind, Result};
+use incx::run::{Choice, Lateness, LatenessBand, LatenessOptions, Lookback, RunOptions};
+use incx::{Error, Result};
 use indicatif::HumanCount;
 use itertools::Itertools;
 use serde_json::json;
@@ -41,8 +41,8 @@ pub async fn run(args: &LatenessArgs, global: &Global) -> Result<Status> {
     let project = Project::load(&global.project_options(false))?;
     let name = args.node.iter().chain(&args.select).join("");
     let options = global.run.options(Choice { select: vec![name.clone()], ..Choice::default() })?;
-    let (id, engine) = (find(&project, &name, &options)?, global.open_lake(Some(project.target()))?);
-    let runner = Runner::new(project, engine).for_reading(None, &options, "lateness").await?;
+    let id = find(&project, &name, &options)?;
+    let runner = global.runner(project)?.for_reading(None, &options, "lateness").await?;
     let wanted =
         LatenessOptions { event_time: args.event_time.clone(), loaded_at: args.loaded_at.clone(), days: args.days };
     let found = runner.lateness(id, &wanted, &options).await?;
@@ -61,7 +61,7 @@ fn find(project: &Project, name: &str, options: &RunOptions) -> Result<NodeId> {
         found = options.select(project, &mut |_| {})?.into_iter().filter(has_rows).collect();
     }
     found.iter().copied().exactly_one().map_err(|_| {
-        Error::new(ErrorKind::Project, format!("`{name}` matches {} models and sources", found.len()))
+        Error::project(format!("`{name}` matches {} models and sources", found.len()))
             .with_hint("name one model, or one source as SOURCE.TABLE; `incx ls` lists them")
     })
 }
@@ -122,13 +122,10 @@ fn range(band: &LatenessBand) -> String {
 }
 
 fn period(minutes: f64) -> String {
-    let is_days = minutes.abs() >= 2880.0 || minutes == 1440.0;
-    let (size, unit) = if is_days {
-        (1440.0, "day")
-    } else if minutes.abs() >= 60.0 {
-        (60.0, "hour")
-    } else {
-        (1.0, "minute")
+    let (size, unit) = match minutes.abs() {
+        length if length >= 2880.0 || minutes == 1440.0 => (1440.0, "day"),
+        60.0.. => (60.0, "hour"),
+        _ => (1.0, "minute"),
     };
     let count = (minutes / size * 10.0).round() / 10.0;
     format!("{count} {unit}{}", if count == 1.0 { "" } else { "s" })

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use clap::{Args, ValueEnum};
-use incx::{ErrorKind, FileFormat, LoadOptions, OnChange, RelationName, Result};
+use incx::{Built, ErrorKind, FileFormat, LoadOptions, OnChange, RelationName, Result};
 
 use crate::args::Global;
 use crate::{Status, console};
@@ -26,7 +26,7 @@ pub struct LoadArgs {
     options: Vec<(String, String)>,
     /// What to do with a file that has changed since it was loaded
     #[arg(long, default_value = "error")]
-    on_change: Change,
+    on_change: OnChange,
     /// Load a file even if the same content was loaded from another path
     #[arg(long)]
     load_copies: bool,
@@ -37,16 +37,6 @@ enum Format {
     Csv,
     Json,
     Parquet,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Change {
-    /// Load nothing
-    Error,
-    /// Leave the file out
-    Skip,
-    /// Add all its rows beside those that it gave before
-    Append,
 }
 
 fn option(text: &str) -> Result<(String, String), &'static str> {
@@ -74,26 +64,20 @@ pub async fn run(args: LoadArgs, global: &Global) -> Result<Status> {
         cluster_by: args.cluster_by,
         dialect: scope.dialect,
         time_zone: scope.time_zone,
-        on_change: match args.on_change {
-            Change::Error => OnChange::Error,
-            Change::Skip => OnChange::Skip,
-            Change::Append => OnChange::Append,
-        },
+        on_change: args.on_change,
         load_copies: args.load_copies,
     };
     let report = engine.load(&table, &options).await?;
-    let done = report.built.as_ref().map_or_else(
-        || format!("{table}: nothing new"),
-        |built| {
-            format!("{table} v{}: {} row(s) from {} file(s)", built.version, built.rows.inserted, report.files_loaded)
-        },
-    );
-    if !global.quiet {
-        let seconds = started.elapsed().as_secs_f64();
-        console::say(format_args!("{done}; {} file(s) skipped ({seconds:.2}s)", report.files_skipped));
-        for notice in report.notices.iter().chain(report.built.iter().flat_map(|built| &built.notices)) {
-            console::say(format_args!("      notice: {notice}"));
+    let done = match &report.built {
+        Some(Built { version, rows, .. }) => {
+            format!("{table} v{version}: {} row(s) from {} file(s)", rows.inserted, report.files_loaded)
         }
+        None => format!("{table}: nothing new"),
+    };
+    let seconds = started.elapsed().as_secs_f64();
+    console::report(format_args!("{done}; {} file(s) skipped ({seconds:.2}s)", report.files_skipped));
+    for notice in report.notices.iter().chain(report.built.iter().flat_map(|built| &built.notices)) {
+        console::report(format_args!("      notice: {notice}"));
     }
     Ok(Status::Success)
 }

@@ -36,6 +36,11 @@ pub fn shows(level: Level) -> bool {
     level >= SETTINGS.get().map_or(Level::Info, |&(least, _)| least)
 }
 
+/// Whether only failures and what was asked for are printed.
+pub fn is_quiet() -> bool {
+    !shows(Level::Info)
+}
+
 pub fn is_json() -> bool {
     SETTINGS.get().is_some_and(|&(_, is_json)| is_json)
 }

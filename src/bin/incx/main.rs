@@ -5,7 +5,6 @@ mod bars;
 mod build;
 mod cluster;
 mod console;
-mod deps;
 mod events;
 mod export;
 mod flags;
@@ -17,8 +16,6 @@ mod load;
 mod log;
 mod plan;
 mod query;
-mod report;
-mod rows;
 mod setup;
 mod shell;
 mod show;
@@ -64,12 +61,11 @@ enum Status {
 }
 
 fn main() -> ExitCode {
-    let mut cli = Cli::parse();
+    let cli = Cli::parse();
     log::configure(cli.global.log.level(), cli.global.log.is_json());
     warnings::print_from_now_on();
-    cli.global.quiet = !log::shows(log::Level::Info);
     let status = supervise(cli).unwrap_or_else(|error| {
-        console::error(&incx::Error::new(ErrorKind::Internal, format!("cannot start a thread: {error}")));
+        console::error(&incx::Error::internal(format!("cannot start a thread: {error}")));
         Status::BadCall
     });
     ExitCode::from(status as u8)
@@ -130,14 +126,14 @@ async fn dispatch(Cli { verb, global }: Cli) -> Result<Status> {
         Verb::RunOperation(args) => build::operation(&args, &global).await,
         Verb::Init(args) => setup::init(&args, &global),
         Verb::Debug(args) => setup::debug(&args, &global).await,
-        Verb::Deps(args) => deps::run(&args, &global).await,
+        Verb::Deps(args) => setup::deps(&args, &global).await,
         Verb::Clean => setup::clean(&global),
         Verb::Completions(args) => setup::completions(&args),
         Verb::Docs(_) => Err(setup::refuse_docs()),
         Verb::Parse => inspect::parse(&global),
         Verb::Show(args) => show::show(&args, &global).await,
         Verb::Compile(args) => show::compile(&args, &global).await,
-        Verb::Report(args) => report::run(args, &global).await,
+        Verb::Report(args) => plan::report(args, &global).await,
         Verb::Ls(args) => inspect::list(&args, &global),
         Verb::Query(args) => query::run(&args, &global).await,
         Verb::Source(verb) => freshness::run(&verb, &global).await,
@@ -152,6 +148,6 @@ async fn dispatch(Cli { verb, global }: Cli) -> Result<Status> {
         Verb::Vacuum(args) => upkeep::vacuum(&args, &global).await,
         Verb::Check(args) => upkeep::check(&args, &global).await,
         Verb::Cluster(verb) => cluster::serve(verb, &global).await,
-        Verb::Generate(args) => generate::run(&args, global.quiet),
+        Verb::Generate(args) => generate::run(&args),
     }
 }

@@ -1,15 +1,18 @@
-//! `plan` and `advise`, which look at a project and its lake and change neither.
+//! `plan`, `advise` and `report`, which look at a project and its lake and change neither.
+
+use std::fs;
+use std::path::PathBuf;
 
 use clap::Args;
 use incx::project::{Node, Project};
 use incx::run::{Advice, NodePlan, RunOptions, Runner};
-use incx::{Amount, Forecast, InputPlan, Result};
+use incx::{Amount, Error, Forecast, InputPlan, Result};
 use indicatif::HumanBytes;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use crate::args::Global;
-use crate::inspect::Selectors;
+use crate::inspect::{Selectors, select};
 use crate::log::SECRETS;
 use crate::verify::Style;
 use crate::{Status, console};
@@ -32,10 +35,18 @@ pub struct PlanArgs {
     full_refresh: bool,
 }
 
+#[derive(Args)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    selectors: Selectors,
+    /// The file to write [default: report.html in the target folder]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
 fn open(args: &AdviseArgs, full_refresh: bool, global: &Global) -> Result<(Runner, RunOptions)> {
     let project = Project::load(&global.project_options(full_refresh))?;
-    let engine = global.open_lake(Some(project.target()))?;
-    Ok((Runner::new(project, engine), RunOptions { full_refresh, ..global.run.options(args.selectors.choice())? }))
+    Ok((global.runner(project)?, RunOptions { full_refresh, ..global.run.options(args.selectors.choice())? }))
 }
 
 fn answer(text: String) -> Result<()> {
@@ -113,5 +124,18 @@ pub async fn advise(args: &AdviseArgs, global: &Global) -> Result<Status> {
             answer(format!("{}: {suggestion}\n    {reason}", project.node(*node).listed_name()))?;
         }
     }
+    Ok(Status::Success)
+}
+
+pub async fn report(args: ReportArgs, global: &Global) -> Result<Status> {
+    let project = Project::load(&global.project_options(false))?;
+    let nodes = select(&project, &args.selectors, global)?;
+    let file = args.output.unwrap_or_else(|| project.target_path().join("report.html"));
+    let page = global.runner(project)?.report_page(&nodes).await?;
+    file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&file, page)).map_err(|error| {
+        Error::storage(format!("cannot write {}: {error}", file.display()))
+            .with_hint("name another file with `--output`")
+    })?;
+    console::report(format_args!("wrote {}", file.display()));
     Ok(Status::Success)
 }

@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use incx::{Connection, Dialect, Error, ErrorKind, Executed, FileCounts, Location, Result, RowFormat, Script};
+use incx::{Connection, Dialect, Error, Executed, FileCounts, Location, Result, RowFormat, RowWriter, Script};
 
 use crate::args::Global;
 use crate::console::{self, written};
-use crate::rows::{Format, RowWriter};
-use crate::{Status, shell, undo};
+use crate::{Status, log, shell, undo};
 
 const EXAMPLES: &str = "Examples:
   incx query 'select status, count(*) from orders group by 1'
@@ -31,7 +30,7 @@ pub struct QueryArgs {
     pub sql: Option<String>,
     /// How rows are written [default: by the extension of --output, else table]
     #[arg(long)]
-    pub format: Option<Format>,
+    pub format: Option<RowFormat>,
     /// Write to this file, and not to standard output
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -52,7 +51,6 @@ impl QueryArgs {
 pub struct Printer<'a> {
     format: RowFormat,
     output: Option<&'a Path>,
-    quiet: bool,
 }
 
 /// Why rows stopped being written.
@@ -69,27 +67,27 @@ impl From<io::Error> for Stop {
 
 pub async fn run(args: &QueryArgs, global: &Global) -> Result<Status> {
     let output = args.output.as_deref();
-    let format = args.format.map(RowFormat::from).or(output.and_then(RowFormat::of_file)).unwrap_or(RowFormat::Table);
+    let format = args.format.or(output.and_then(RowFormat::of_file)).unwrap_or(RowFormat::Table);
     if format == RowFormat::Parquet && output.is_none() && io::stdout().is_terminal() {
-        return Err(Error::new(ErrorKind::Project, "Parquet is not text").with_hint("name a file with --output"));
+        return Err(Error::project("Parquet is not text").with_hint("name a file with --output"));
     }
     let (engine, mut scope) = global.open_scope()?;
     scope.dialect = args.dialect.unwrap_or(scope.dialect);
-    let (connection, printer) = (Connection::new(&engine, &scope), Printer { format, output, quiet: global.quiet });
+    let (connection, printer) = (Connection::new(&engine, &scope), Printer { format, output });
     let mut script = Script::new(&connection, args.when.moment());
     let outcome = match &args.sql {
         Some(sql) => printer.run_all(&mut script, sql).await,
         None if args.is_interactive() => shell::run(&connection, &mut script, scope.dialect, &printer).await,
         None => match io::read_to_string(io::stdin()) {
             Ok(sql) => printer.run_all(&mut script, sql.trim_start_matches('\u{feff}')).await,
-            Err(error) => Err(Error::new(ErrorKind::Project, format!("cannot read standard input: {error}"))),
+            Err(error) => Err(Error::project(format!("cannot read standard input: {error}"))),
         },
     };
-    let undone = Error::new(ErrorKind::Query, "the open transaction was rolled back").with_hint("end it with `commit`");
+    let undone = Error::query("the open transaction was rolled back").with_hint("end it with `commit`");
     match (script.close().await, outcome) {
         (true, Ok(())) => Err(undone),
         (true, Err(error)) => {
-            console::warning(&Error::new(ErrorKind::Query, undone.message()));
+            console::warning(&Error::query(undone.message()));
             Err(error)
         }
         (false, outcome) => outcome.map(|()| Status::Success),
@@ -100,7 +98,7 @@ impl Printer<'_> {
     /// Like [`Self::run`], for a text that is all that the command will run.
     async fn run_all(&self, script: &mut Script, sql: &str) -> Result<()> {
         match self.run(script, sql).await? {
-            0 => Err(Error::new(ErrorKind::Query, "there is no SQL to run").with_hint("write a `select`")),
+            0 => Err(Error::query("there is no SQL to run").with_hint("write a `select`")),
             _ => Ok(()),
         }
     }
@@ -119,7 +117,7 @@ impl Printer<'_> {
             let outcome = match self.output {
                 Some(path) => save(rows, self.format, path).await,
                 None if self.format == RowFormat::Parquet && printed => {
-                    Err(Stop::Query(Error::new(ErrorKind::Query, "one Parquet file cannot hold a second result")))
+                    Err(Stop::Query(Error::query("one Parquet file cannot hold a second result")))
                 }
                 None => copy(rows, self.format, &mut io::stdout().lock()).await,
             };
@@ -138,13 +136,11 @@ impl Printer<'_> {
     fn report(&self, executed: &Executed) {
         let Executed { command, rows_affected, rows_written, table_files: FileCounts { read, total }, .. } = *executed;
         match command {
-            _ if self.quiet => {}
+            _ if log::is_quiet() => {}
             "SKIPPED" => {}
-            "DELETE" | "UPDATE" | "MERGE" => {
-                console::aside(format_args!(
-                    "{command} {rows_affected}: read {read} of {total} files, wrote {rows_written} rows"
-                ));
-            }
+            "DELETE" | "UPDATE" | "MERGE" => console::aside(format_args!(
+                "{command} {rows_affected}: read {read} of {total} files, wrote {rows_written} rows"
+            )),
             _ if command == "INSERT" || rows_affected > 0 => console::aside(format_args!("{command} {rows_affected}")),
             _ => console::aside(command),
         }

@@ -1,14 +1,15 @@
-//! `init`, `debug`, `clean` and `completions`.
+//! `init`, `debug`, `deps`, `clean` and `completions`.
 
 use std::path::{Path, PathBuf};
 
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
+use incx::packages::{self, DepsOptions, Package};
 use incx::project::{self, Cleaned, Project, Target, Workspace};
-use incx::{Dialect, Error, ErrorKind, Result};
+use incx::{Dialect, Error, Result};
 
 use crate::args::{Cli, Global};
-use crate::{Status, console};
+use crate::{Status, console, log};
 
 #[derive(Args)]
 pub struct InitArgs {
@@ -26,6 +27,17 @@ pub struct DebugArgs {
 }
 
 #[derive(Args)]
+#[command(after_help = "Example:\n  incx deps --upgrade")]
+pub struct DepsArgs {
+    /// Choose the newest versions that packages.yml allows, whatever package-lock.yml says
+    #[arg(long)]
+    upgrade: bool,
+    /// Write package-lock.yml, and install nothing
+    #[arg(long)]
+    lock: bool,
+}
+
+#[derive(Args)]
 pub struct CompletionsArgs {
     shell: Shell,
 }
@@ -40,15 +52,9 @@ pub fn init(args: &InitArgs, global: &Global) -> Result<Status> {
     let here = global.project_options(false).project_dir.unwrap_or_default();
     let folder: PathBuf = here.join(args.name.as_deref().unwrap_or_default());
     let files = project::create(&folder, args.name.as_deref().unwrap_or("my_project"))?;
-    if !global.quiet {
-        files.iter().for_each(|file| console::say(format_args!("wrote {}", file.display())));
-        let move_there = if folder == Path::new("") {
-            String::new()
-        } else {
-            format!("cd {} && ", folder.components().as_path().display())
-        };
-        console::say(format_args!("\nNext: {move_there}incx build"));
-    }
+    files.iter().for_each(|file| console::report(format_args!("wrote {}", file.display())));
+    let move_there = (folder != Path::new("")).then(|| format!("cd {} && ", folder.components().as_path().display()));
+    console::report(format_args!("\nNext: {}incx build", move_there.unwrap_or_default()));
     Ok(Status::Success)
 }
 
@@ -93,14 +99,35 @@ pub async fn debug(args: &DebugArgs, global: &Global) -> Result<Status> {
     Ok(status)
 }
 
+pub async fn deps(args: &DepsArgs, global: &Global) -> Result<Status> {
+    let options = DepsOptions { upgrade: args.upgrade, lock_only: args.lock };
+    let installed = packages::install(&global.project_options(false), options).await?;
+    if log::is_quiet() {
+        return Ok(Status::Success);
+    }
+    installed.warnings.iter().for_each(console::warning);
+    let verb = if args.lock { "Locked" } else { "Installed" };
+    for Package { name, source, version } in &installed.packages {
+        let version = version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
+        console::say(format_args!("{verb} {name}{version} from {source}"));
+    }
+    if installed.packages.is_empty() {
+        console::say("The project lists no packages");
+    }
+    if installed.wrote_lock {
+        console::say("Wrote package-lock.yml");
+    }
+    Ok(Status::Success)
+}
+
 pub fn clean(global: &Global) -> Result<Status> {
     let options = global.project_options(false);
     // A broken profile must not stop a clean, and lakes are known by their logs anyway.
     let target = Target::load(&options).ok().flatten();
     let lake = Path::new(global.lake(target.as_ref()));
-    for Cleaned { path, holds_lake } in Workspace::find(&options)?.clean(lake)?.into_iter().filter(|_| !global.quiet) {
+    for Cleaned { path, holds_lake } in Workspace::find(&options)?.clean(lake)? {
         let path = path.display();
-        console::say(if holds_lake { format!("kept the lake in {path}") } else { format!("removed {path}") });
+        console::report(if holds_lake { format!("kept the lake in {path}") } else { format!("removed {path}") });
     }
     Ok(Status::Success)
 }
@@ -113,6 +140,6 @@ pub fn completions(args: &CompletionsArgs) -> Result<Status> {
 }
 
 pub fn refuse_docs() -> Error {
-    Error::new(ErrorKind::Project, "incx has no `docs` command")
+    Error::project("incx has no `docs` command")
         .with_hint("`incx report` writes a page about the project, and `incx parse` a manifest for catalogues")
 }

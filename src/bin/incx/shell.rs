@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use incx::{Connection, Dialect, Error, ErrorKind, Result, Script};
+use incx::{Connection, Dialect, Error, Result, Script};
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
 use rustyline::highlight::Highlighter;
@@ -71,7 +71,7 @@ fn history_file() -> Option<PathBuf> {
 }
 
 pub async fn run(connection: &Connection, script: &mut Script, dialect: Dialect, printer: &Printer<'_>) -> Result<()> {
-    let failed = |error: ReadlineError| Error::new(ErrorKind::Storage, format!("cannot read the terminal: {error}"));
+    let failed = |error: ReadlineError| Error::storage(format!("cannot read the terminal: {error}"));
     let config = Config::builder().max_history_size(HISTORY_ENTRIES).map_err(failed)?.history_ignore_space(true);
     let config = config.completion_type(CompletionType::List).build();
     let mut editor = Editor::<Typing, FileHistory>::with_config(config).map_err(failed)?;
@@ -90,7 +90,7 @@ pub async fn run(connection: &Connection, script: &mut Script, dialect: Dialect,
         };
         editor.add_history_entry(&input).map_err(failed)?;
         if let Some(Err(error)) = history.as_ref().map(|file| editor.append_history(file)) {
-            console::warning(&Error::new(ErrorKind::Storage, format!("the history will not be saved: {error}")));
+            console::warning(&Error::storage(format!("the history will not be saved: {error}")));
             history = None;
         }
         // After blocking, a task is not made to take turns until it has yielded, so a busy query would miss the signal.

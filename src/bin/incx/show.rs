@@ -6,14 +6,13 @@ use arrow::array::RecordBatch;
 use clap::{Args, ValueEnum};
 use incx::project::{Manifest, NodeId, Project, Rendered};
 use incx::run::{RunOptions, Runner};
-use incx::{Error, ErrorKind, Result};
+use incx::{Error, Result, RowFormat};
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use crate::args::Global;
 use crate::build::NodeArgs;
 use crate::log::{self, Kind, Level};
-use crate::rows::{Format, RowWriter};
 use crate::{Status, console};
 
 #[derive(Args)]
@@ -48,8 +47,7 @@ async fn open(args: &CompileArgs, command: &str, global: &Global) -> Result<(Run
     let options = args.nodes.options(global)?;
     let project = Project::load(&global.options_for(command, options.full_refresh))?;
     let selected = args.inline.is_none().then(|| options.select(&project, &mut console::warning)).transpose()?;
-    let engine = global.open_lake(Some(project.target()))?;
-    let runner = Runner::new(project, engine).for_reading(selected.as_deref(), &options, command).await?;
+    let runner = global.runner(project)?.for_reading(selected.as_deref(), &options, command).await?;
     Ok((runner, options, selected.unwrap_or_default()))
 }
 
@@ -64,9 +62,7 @@ pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
     let (runner, options, selected) = open(args, "compile", global).await?;
     let project = runner.project();
     if let Some(sql) = &args.inline {
-        let rendered = runner.compile_inline(sql, &options).inspect_err(|error| print_logs(error.logs(), global))?;
-        print_logs(&rendered.logs, global);
-        print_sql(None, &rendered.compiled(), args.output)?;
+        print_sql(None, &logged(runner.compile_inline(sql, &options))?.compiled(), args.output)?;
         return Ok(Status::Success);
     }
     let shown = meant(project, &selected).into_iter().exactly_one().ok();
@@ -74,7 +70,7 @@ pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
     for id in selected {
         match runner.compile(id, &options).await {
             Ok(Some(compiled)) => {
-                print_logs(&compiled.logs, global);
+                print_logs(&compiled.logs);
                 if shown == Some(id) {
                     print_sql(Some(&project.node(id).name), &compiled.sql, args.output)?;
                 }
@@ -82,7 +78,7 @@ pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
             }
             Ok(None) => {}
             Err(error) => {
-                print_logs(error.logs(), global);
+                print_logs(error.logs());
                 console::error(&error);
                 status = Status::Failure;
             }
@@ -91,7 +87,7 @@ pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
     if global.run.writes_json() {
         Manifest::of(project).write(project, &texts)?;
     }
-    if !global.quiet && shown.is_none() {
+    if !log::is_quiet() && shown.is_none() {
         let folder = project.target_path().join("compiled");
         console::aside(format_args!("Compiled {} node(s) to {}", texts.len(), folder.display()));
     }
@@ -100,22 +96,17 @@ pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
 
 pub async fn show(ShowArgs { query: args, limit }: &ShowArgs, global: &Global) -> Result<Status> {
     let (runner, options, selected) = open(args, "show", global).await?;
-    let show_one = async |name: Option<&str>, rendered: Rendered| {
-        print_logs(&rendered.logs, global);
+    let show_one = async |name: Option<&str>, rendered: Result<Rendered>| {
+        let rendered = logged(rendered)?;
         let rows = runner.preview(&rendered.query, usize::try_from(*limit).ok()).await;
         print_rows(name, rows.map_err(|error| rendered.locate(error))?, args.output)
     };
     if let Some(sql) = &args.inline {
-        return show_one(
-            None,
-            runner.compile_inline(sql, &options).inspect_err(|error| print_logs(error.logs(), global))?,
-        )
-        .await
-        .map(|()| Status::Success);
+        return show_one(None, runner.compile_inline(sql, &options)).await.map(|()| Status::Success);
     }
     let nodes = meant(runner.project(), &selected);
     if nodes.is_empty() || (options.nodes.select.is_empty() && options.nodes.selector.is_none()) {
-        return Err(Error::new(ErrorKind::Project, "there is nothing to show")
+        return Err(Error::project("there is nothing to show")
             .with_hint("name a node with `--select`, or give SQL with `--inline`"));
     }
     for &id in &nodes {
@@ -123,14 +114,18 @@ pub async fn show(ShowArgs { query: args, limit }: &ShowArgs, global: &Global) -
         if nodes.len() > 1 && args.output == Output::Text && !log::is_json() {
             console::say(name);
         }
-        let rendered = runner.rows_query(id, &options).await;
-        show_one(Some(name), rendered.inspect_err(|error| print_logs(error.logs(), global))?).await?;
+        show_one(Some(name), runner.rows_query(id, &options).await).await?;
     }
     Ok(Status::Success)
 }
 
-fn print_logs(logs: &[String], global: &Global) {
-    logs.iter().filter(|_| !global.quiet).for_each(console::aside);
+/// Prints what Jinja logged, whether or not it went on to fail.
+fn logged(rendered: Result<Rendered>) -> Result<Rendered> {
+    rendered.inspect(|rendered| print_logs(&rendered.logs)).inspect_err(|error| print_logs(error.logs()))
+}
+
+fn print_logs(logs: &[String]) {
+    logs.iter().filter(|_| !log::is_quiet()).for_each(console::aside);
 }
 
 fn print_sql(node: Option<&str>, sql: &str, output: Output) -> Result<()> {
@@ -143,12 +138,8 @@ fn print_sql(node: Option<&str>, sql: &str, output: Output) -> Result<()> {
 
 fn print_rows(node: Option<&str>, rows: RecordBatch, output: Output) -> Result<()> {
     let mut bytes = Vec::new();
-    let format = if output == Output::Json { Format::Json } else { Format::Table };
-    let written = RowWriter::new(format, rows.schema(), &mut bytes).and_then(|mut writer| {
-        writer.write(rows)?;
-        writer.finish()
-    });
-    console::written(written, "standard output")?;
+    let format = if output == Output::Json { RowFormat::Json } else { RowFormat::Table };
+    console::write_rows(rows, format, &mut bytes)?;
     let lines = String::from_utf8_lossy(&bytes);
     // The rows stay as they were written, since parsing them would round long decimals.
     let preview =

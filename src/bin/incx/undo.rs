@@ -6,12 +6,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray, UInt64Array};
 use clap::Args;
 use incx::project::{Materialization, NodeKind, Project, ProjectOptions};
-use incx::{Change, Reproduced};
-use incx::{Engine, Error, ErrorKind, Moment, RelationName, Result};
+use incx::{Change, Engine, Error, Moment, RelationName, Reproduced, Result, RowFormat};
 
 use crate::args::Global;
 use crate::inspect::Selectors;
-use crate::rows::{Format, RowWriter};
 use crate::{Status, console, inspect};
 
 #[derive(Args)]
@@ -36,7 +34,7 @@ pub struct HistoryArgs {
     table: String,
     /// How the versions are written
     #[arg(long, default_value = "table")]
-    format: Format,
+    format: RowFormat,
 }
 
 #[derive(Args)]
@@ -82,9 +80,7 @@ pub async fn history(args: &HistoryArgs, global: &Global) -> Result<Status> {
         ("deleted", count(|change| change.rows.deleted)),
         ("rows", count(|change| change.total_rows)),
     ])?;
-    let written = RowWriter::new(args.format, rows.schema(), io::stdout().lock())
-        .and_then(|mut writer| writer.write(rows).and_then(|()| writer.finish()));
-    console::written(written, "standard output").map(|()| Status::Success)
+    console::write_rows(rows, args.format, io::stdout().lock()).map(|()| Status::Success)
 }
 
 fn operation(change: &Change) -> String {
@@ -95,10 +91,10 @@ fn operation(change: &Change) -> String {
 
 pub async fn restore(args: &RestoreArgs, global: &Global) -> Result<Status> {
     let (engine, scope) = global.open_scope()?;
-    let moment = args.when.moment().ok_or_else(|| Error::new(ErrorKind::Project, "give `--version` or `--as-of`"))?;
+    let moment = args.when.moment().ok_or_else(|| Error::project("give `--version` or `--as-of`"))?;
     let name = engine.resolve(&scope, &args.table).await?;
     let Reproduced { version, from_version, total_rows } = engine.restore(&name, moment).await?;
-    report(global, format!("{name} v{version}: restored v{from_version}, with {total_rows} rows"));
+    console::report(format!("{name} v{version}: restored v{from_version}, with {total_rows} rows"));
     Ok(Status::Success)
 }
 
@@ -109,9 +105,8 @@ pub async fn clone(args: &CloneArgs, global: &Global) -> Result<Status> {
     let (engine, scope) = global.open_scope()?;
     let source = engine.resolve(&scope, source).await?;
     let destination = scope.new_name(destination, &source)?;
-    if !clone_one(&engine, &source, &destination, args.full_refresh, global).await? {
-        return Err(Error::new(ErrorKind::Query, format!("`{destination}` exists"))
-            .with_hint("add `--full-refresh` to replace it"));
+    if !clone_one(&engine, &source, &destination, args.full_refresh).await? {
+        return Err(Error::query(format!("`{destination}` exists")).with_hint("add `--full-refresh` to replace it"));
     }
     Ok(Status::Success)
 }
@@ -123,7 +118,7 @@ async fn clone_target(args: &CloneArgs, global: &Global) -> Result<Status> {
     let (here, there) = (project.target(), other.target());
     if global.lake(Some(here)) != global.lake(Some(there)) {
         let message = format!("targets `{}` and `{}` are in different lakes", there.name, here.name);
-        return Err(Error::new(ErrorKind::Project, message)
+        return Err(Error::project(message)
             .with_hint("a clone shares its origin's files: give both targets one `lake`, and a schema each"));
     }
     let engine = global.open_lake(Some(here))?;
@@ -136,32 +131,20 @@ async fn clone_target(args: &CloneArgs, global: &Global) -> Result<Status> {
             "both targets use the same table"
         } else if engine.relation_kind(source).await?.is_none() {
             "the other target has not built it"
-        } else if !clone_one(&engine, source, &node.relation, args.full_refresh, global).await? {
+        } else if !clone_one(&engine, source, &node.relation, args.full_refresh).await? {
             "it exists; add `--full-refresh` to replace it"
         } else {
             continue;
         };
-        report(global, format!("{}: skipped, since {reason}", node.relation));
+        console::report(format!("{}: skipped, since {reason}", node.relation));
     }
     Ok(Status::Success)
 }
 
-async fn clone_one(
-    engine: &Engine,
-    from: &RelationName,
-    to: &RelationName,
-    replace: bool,
-    global: &Global,
-) -> Result<bool> {
+async fn clone_one(engine: &Engine, from: &RelationName, to: &RelationName, replace: bool) -> Result<bool> {
     let cloned = engine.clone_table(from, to, replace).await?;
     if let Some(Reproduced { version, from_version, total_rows }) = &cloned {
-        report(global, format!("{to} v{version}: cloned {from} v{from_version}, with {total_rows} rows"));
+        console::report(format!("{to} v{version}: cloned {from} v{from_version}, with {total_rows} rows"));
     }
     Ok(cloned.is_some())
-}
-
-fn report(global: &Global, line: String) {
-    if !global.quiet {
-        console::say(line);
-    }
 }

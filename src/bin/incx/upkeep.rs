@@ -1,8 +1,7 @@
 //! `optimize`, `vacuum` and `check`, for some tables or the whole lake. One table's failure does not stop the others.
 
 use clap::Args;
-use incx::{Checked, Compacted, Vacuumed};
-use incx::{Engine, Error, ErrorKind, RelationName, Result};
+use incx::{Checked, Compacted, Engine, Error, RelationName, Result, Vacuumed};
 use indicatif::DecimalBytes;
 
 use crate::args::Global;
@@ -53,7 +52,7 @@ pub async fn check(tables: &Tables, global: &Global) -> Result<Status> {
         if problems.is_empty() {
             return Ok((versions > 0).then(|| format!("sound; {versions} version(s), {files} file(s)")));
         }
-        Err(Error::new(ErrorKind::Damaged, format!("`{name}` has {} problem(s)", problems.len()))
+        Err(Error::damaged(format!("`{name}` has {} problem(s)", problems.len()))
             .with_hint("put the files back from a backup, restore a sound version, or rebuild the table"))
     })
     .await
@@ -70,13 +69,13 @@ async fn for_each(
         names.push(engine.resolve(&scope, table).await?);
     }
     if names.is_empty() {
-        return Err(Error::new(ErrorKind::Project, "the lake has no tables").with_hint("check `--lake` and `--target`"));
+        return Err(Error::project("the lake has no tables").with_hint("check `--lake` and `--target`"));
     }
     let mut status = Status::Success;
     for name in &names {
         match work(&engine, name).await {
-            Ok(Some(line)) if !global.quiet => console::say(format_args!("{name}: {line}")),
-            Ok(_) => {}
+            Ok(Some(line)) => console::report(format_args!("{name}: {line}")),
+            Ok(None) => {}
             Err(error) => {
                 console::error(&error);
                 status = Status::Failure;

@@ -3,15 +3,15 @@
 use chrono::NaiveDate;
 use clap::{Args, ValueEnum};
 use incx::project::{Node, Project};
-use incx::run::{Runner, Verified};
-use incx::{DriftCounts, Result, Verification, VerifyOptions};
+use incx::run::Verified;
+use incx::{DriftCounts, Repaired, Result, Verification, VerifyOptions};
 use indicatif::HumanCount;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use crate::args::Global;
 use crate::inspect::Selectors;
-use crate::log::SECRETS;
+use crate::log::{self, SECRETS};
 use crate::{Status, console};
 
 /// `--format json` has them all.
@@ -44,12 +44,11 @@ pub struct VerifyArgs {
 
 pub async fn run(args: &VerifyArgs, global: &Global) -> Result<Status> {
     let project = Project::load(&global.project_options(false))?;
-    let (engine, options) = (global.open_lake(Some(project.target()))?, global.run.options(args.selectors.choice())?);
+    let (runner, options) = (global.runner(project)?, global.run.options(args.selectors.choice())?);
     let wanted = VerifyOptions { since: args.since, repair: args.repair, delete_extra: args.delete_extra };
-    let runner = Runner::new(project, engine);
     let is_right = |result: &Verified| result.outcome.as_ref().is_ok_and(Verification::is_right);
     let mut print = |result: &Verified| {
-        if args.format == Style::Text && !(global.quiet && is_right(result)) {
+        if args.format == Style::Text && !(log::is_quiet() && is_right(result)) {
             tell(runner.project().node(result.node), result, args);
         }
     };
@@ -137,13 +136,9 @@ fn details(report: &Verification) -> Vec<String> {
 
 fn next_steps(node: &Node, report: &Verification, args: &VerifyArgs) -> Vec<String> {
     let (mut lines, DriftCounts { missing, extra, different }) = (Vec::new(), report.drift);
-    if let Some(repair) = report.repaired {
-        let [inserted, updated, deleted] =
-            [repair.rows.inserted, repair.rows.updated, repair.rows.deleted].map(HumanCount);
-        lines.push(format!(
-            "repaired in v{}: {inserted} inserted, {updated} updated, {deleted} deleted",
-            repair.version
-        ));
+    if let Some(Repaired { version, rows, .. }) = report.repaired {
+        let [inserted, updated, deleted] = [rows.inserted, rows.updated, rows.deleted].map(HumanCount);
+        lines.push(format!("repaired in v{version}: {inserted} inserted, {updated} updated, {deleted} deleted"));
         lines.push(format!("to undo it: incx restore {} --version {}", node.relation, report.version));
     }
     let since = args.since.map(|date| format!(" --since {date}")).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use incx::{Error, ErrorKind};
+use incx::Error;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
@@ -27,7 +27,7 @@ impl Subscriber for Warnings {
 
     fn event(&self, event: &Event<'_>) {
         event.record(&mut |_: &Field, message: &dyn fmt::Debug| {
-            console::warning(&Error::new(ErrorKind::Storage, format!("{message:?}")));
+            console::warning(&Error::storage(format!("{message:?}")));
         });
     }
 

@@ -57,7 +57,7 @@ pub async fn watch(
 
 async fn with_bars(run: impl Future<Output = Result<Report>>, bars: &Mutex<Bars>) -> Result<Report> {
     let mut run = pin!(run);
-    if !log::shows(Level::Info) || log::shows(Level::Debug) || log::is_json() || !io::stderr().is_terminal() {
+    if log::is_quiet() || log::shows(Level::Debug) || log::is_json() || !io::stderr().is_terminal() {
         return run.await;
     }
     loop {
@@ -69,7 +69,7 @@ async fn with_bars(run: impl Future<Output = Result<Report>>, bars: &Mutex<Bars>
 }
 
 fn summarize(report: &Report, started: Instant) {
-    if report.results.is_empty() || !log::shows(Level::Info) {
+    if report.results.is_empty() || log::is_quiet() {
         return;
     }
     let counts = report.results.iter().counts_by(|result| Mark::of(&result.outcome));
@@ -163,37 +163,31 @@ impl Mark {
         }
     }
 
-    fn level(self) -> Level {
+    /// The mark's label, its word in the summary, its colour and its level.
+    fn looks(self) -> (&'static str, &'static str, AnsiColor, Level) {
         match self {
-            Self::Built | Self::Kept | Self::Pass | Self::Skip => Level::Info,
-            Self::Warn => Level::Warn,
-            Self::Fail | Self::Error => Level::Error,
+            Self::Built => ("ok", "built", AnsiColor::Green, Level::Info),
+            Self::Kept => ("ok", "checked", AnsiColor::Green, Level::Info),
+            Self::Pass => ("pass", "passed", AnsiColor::Green, Level::Info),
+            Self::Warn => ("WARN", "warned", AnsiColor::Yellow, Level::Warn),
+            Self::Fail => ("FAIL", "failed", AnsiColor::Red, Level::Error),
+            Self::Error => ("ERROR", "errored", AnsiColor::Red, Level::Error),
+            Self::Skip => ("skip", "skipped", AnsiColor::Yellow, Level::Info),
         }
+    }
+
+    fn level(self) -> Level {
+        self.looks().3
     }
 
     /// A result's line.
     fn line(self, text: impl Display) -> String {
-        let (label, colour) = match self {
-            Self::Built | Self::Kept => ("ok", AnsiColor::Green),
-            Self::Pass => ("pass", AnsiColor::Green),
-            Self::Warn => ("WARN", AnsiColor::Yellow),
-            Self::Fail => ("FAIL", AnsiColor::Red),
-            Self::Error => ("ERROR", AnsiColor::Red),
-            Self::Skip => ("skip", AnsiColor::Yellow),
-        };
+        let (label, _, colour, _) = self.looks();
         let style = colour.on_default();
         format!("{style}{label:<5}{style:#} {text}")
     }
 
     fn in_summary(self) -> &'static str {
-        match self {
-            Self::Built => "built",
-            Self::Kept => "checked",
-            Self::Pass => "passed",
-            Self::Warn => "warned",
-            Self::Fail => "failed",
-            Self::Error => "errored",
-            Self::Skip => "skipped",
-        }
+        self.looks().1
     }
 }

@@ -48,13 +48,14 @@ pub struct LoadOptions {
 
 /// What to do with a file that has changed since it was loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum OnChange {
-    /// Load nothing.
+    /// Load nothing
     #[default]
     Error,
-    /// Leave it out.
+    /// Leave the file out
     Skip,
-    /// Add all its rows beside those that it gave before.
+    /// Add all its rows beside those that it gave before
     Append,
 }
 
