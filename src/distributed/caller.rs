@@ -64,14 +64,13 @@ impl<'a> Caller<'a> {
             };
             let (mut tally, progress) = (Tally::default(), &self.session.catalog.progress);
             progress.add_to_read(rows);
-            let reports = client.run(job, progress).await.and_then(|reports| {
-                reports
-                    .map(|reports| reports.iter().map(|report| Report::read(report, &mut tally)).try_collect())
-                    .transpose()
-            });
+            let mut read =
+                |reports: Vec<String>| reports.iter().map(|report| Report::read(report, &mut tally)).collect();
+            let reports: Result<Option<Vec<Report>>> =
+                client.run(job, progress).await.and_then(|reports| reports.map(&mut read).transpose());
             let written: &[Report] = reports.as_ref().ok().and_then(Option::as_deref).unwrap_or_default();
             let adopted = self.adopt(&mark, written).await;
-            let Some(reports): Option<Vec<Report>> = reports? else { continue };
+            let Some(reports) = reports? else { continue };
             adopted?;
             let writers = reports.iter().filter(|report| !report.files.is_empty()).map(|report| &report.executor);
             progress.note_executors(writers.unique().count() as u64);
@@ -86,9 +85,8 @@ impl<'a> Caller<'a> {
         if files.iter().map(|file| file.rows).sum::<u64>() < table.resources.tuning.cluster_rows.max(1) {
             return Ok(None);
         }
-        let job = match with_room(|| {
-            FragmentCodec::encode(index::plan(&self.cutter(false, ""), &table.dataset, &files, key)?)
-        }) {
+        let plan = || FragmentCodec::encode(index::plan(&self.cutter(false, ""), &table.dataset, &files, key)?);
+        let job = match with_room(plan) {
             Ok(job) => job,
             Err(error) => return self.stay(error),
         };

@@ -56,6 +56,13 @@ pub struct Piece {
     pub is_shuffled: bool,
 }
 
+impl Piece {
+    /// The piece's input, if no operator has been put on it.
+    fn bare_input(&self) -> Option<&Input> {
+        InputPlaceholder::of(&self.operators)?.input.as_ref()
+    }
+}
+
 pub struct Cutter<'a> {
     pub session: &'a Session,
     pub setting: Setting,
@@ -170,11 +177,8 @@ impl Cutter<'_> {
 
     /// Sends all of a piece's rows to every task. They are computed only once, so that all readers get the same rows.
     fn broadcast(&self, piece: &Piece) -> Result<Piece> {
-        let input = InputPlaceholder::of(&piece.operators).and_then(|placeholder| placeholder.input.as_ref());
-        match input.is_some_and(|input| input.is_whole) {
-            true => Ok(piece.clone()),
-            false => Ok(gathered(self.seal_rows(piece)?)),
-        }
+        let is_whole = piece.bare_input().is_some_and(|input| input.is_whole);
+        if is_whole { Ok(piece.clone()) } else { Ok(gathered(self.seal_rows(piece)?)) }
     }
 
     fn union(&self, pieces: Vec<Piece>, schema: SchemaRef) -> Result<Piece> {
@@ -243,16 +247,12 @@ pub fn scan(node: &Plan) -> Result<Piece> {
 fn restored(piece: Piece, node: &Plan) -> Result<Piece> {
     let planned = node.equivalence_properties();
     let classes = planned.eq_group().iter().map(|class| class.iter().cloned().collect()).collect();
-    let equivalences = equivalence_properties(
-        node.schema(),
-        classes,
-        planned.constants().into_iter().map(|constant| constant.expr).collect(),
-    )?;
-    let placeholder = InputPlaceholder::of(&piece.operators)
-        .filter(|placeholder| placeholder.input.as_ref().is_some_and(|input| input.scan.is_none()));
-    let mut operators = placeholder.map_or(piece.operators.clone(), |placeholder| {
-        InputPlaceholder::plan(equivalences, placeholder.input.clone(), None)
-    });
+    let constants = planned.constants().into_iter().map(|constant| constant.expr).collect();
+    let equivalences = equivalence_properties(node.schema(), classes, constants)?;
+    let mut operators = match piece.bare_input().filter(|input| input.scan.is_none()) {
+        Some(input) => InputPlaceholder::plan(equivalences, Some(input.clone()), None),
+        None => piece.operators.clone(),
+    };
     let is_exchange = node.is::<CoalescePartitionsExec>() || node.is::<SortPreservingMergeExec>();
     let limit = node.fetch().filter(|_| is_exchange);
     let merged_by = node.downcast_ref::<SortPreservingMergeExec>().map(|merge| merge.expr().clone());

@@ -79,9 +79,8 @@ fn expressions(plan: &Plan) -> Result<Vec<Expr>> {
 
 fn windows(plan: &Plan) -> &[Arc<dyn WindowExpr>] {
     let whole = plan.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr);
-    whole
-        .or_else(|| plan.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr))
-        .unwrap_or_default()
+    let bounded = plan.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
+    whole.or(bounded).unwrap_or_default()
 }
 
 /// Serialisation drops the flag that puts a reversed aggregate's items back in order.

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::Plan;
-use super::failure::Failure;
+use super::protocol::Failure;
 use super::task::{Host, Task};
 use crate::scan::{Progress, properties};
 use crate::wire::{Blob, from_json, to_json};

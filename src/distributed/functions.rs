@@ -61,11 +61,8 @@ impl Functions {
             let pivots = pivots.iter().map(|values| Blob::values(values)).collect::<Result<_>>()?;
             Ok(Arc::new(Binding { sql, scope, clock, tables, pivots, functions: Default::default() }))
         };
-        Ok(Self {
-            state,
-            bound: Vec::new(),
-            used: Mutex::new(bindings.into_iter().map(unpack).collect::<Result<_>>()?),
-        })
+        let used = Mutex::new(bindings.into_iter().map(unpack).collect::<Result<_>>()?);
+        Ok(Self { state, bound: Vec::new(), used })
     }
 
     /// What an executor needs to find the functions that have been named.
@@ -134,9 +131,8 @@ impl Functions {
     fn common(&self, name: &str) -> impl Iterator<Item = Function> {
         let own = own_functions().into_iter().find(|own| own.name() == name);
         let scalar = own.or_else(|| self.state.scalar_functions().get(name).cloned().map(Function::Scalar));
-        [scalar, self.state.udaf(name).ok().map(Function::Aggregate), self.state.udwf(name).ok().map(Function::Window)]
-            .into_iter()
-            .flatten()
+        let (aggregate, window) = (self.state.udaf(name).ok(), self.state.udwf(name).ok());
+        itertools::chain!(scalar, aggregate.map(Function::Aggregate), window.map(Function::Window))
     }
 }
 

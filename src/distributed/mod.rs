@@ -9,7 +9,6 @@ mod client;
 mod codec;
 mod cut;
 mod executor;
-mod failure;
 mod fidelity;
 mod fragment;
 mod functions;

@@ -45,16 +45,8 @@ impl Codec {
         let PackedFormula { columns, plain, rises_with, bounded_by, identity, inputs, physical } = packed;
         let inputs = inputs.schema()?;
         let physical = self.expr(&physical, &inputs)?;
-        Ok(Formula {
-            data_type: physical.data_type(&inputs)?,
-            columns,
-            plain,
-            rises_with,
-            bounded_by,
-            identity,
-            inputs,
-            physical,
-        })
+        let data_type = physical.data_type(&inputs)?;
+        Ok(Formula { columns, data_type, plain, rises_with, bounded_by, identity, inputs, physical })
     }
 
     pub fn pack_formulas(&self, formulas: &[Formula]) -> Result<Vec<PackedFormula>> {

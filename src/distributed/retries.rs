@@ -88,12 +88,8 @@ fn without_stale_inputs(plan: &[u8], stages: &Stages) -> Result<Vec<u8>> {
             files.retain(|file| counted.contains(&(file.executor_meta.id.clone(), file.file_id)));
         }
         let partitioning = reader.properties().partitioning.clone();
-        Ok(Transformed::yes(Arc::new(ShuffleReaderExec::try_new(
-            reader.stage_id,
-            files,
-            reader.schema(),
-            partitioning,
-        )?)))
+        let reader = ShuffleReaderExec::try_new(reader.stage_id, files, reader.schema(), partitioning)?;
+        Ok(Transformed::yes(Arc::new(reader)))
     });
     FragmentCodec::encode(plan?.data)
 }

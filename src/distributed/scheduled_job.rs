@@ -20,10 +20,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{RwLock, broadcast, mpsc};
 use tonic::Request;
 
-use super::failure::Failure;
 use super::fragment::{FragmentCodec, ROWS_READ, ROWS_WRITTEN};
 use super::lost_tasks::{LostTasks, failures};
-use super::protocol::{MAX_MESSAGE_BYTES, Update};
+use super::protocol::{Failure, MAX_MESSAGE_BYTES, Update};
 use super::retries::{Stages, fault, outputs};
 use super::stage::connect;
 use crate::wire::garbled;

@@ -12,11 +12,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{Arrival, Codec};
-use super::failure::Failure;
 use super::fragment::Sealed;
 use super::functions::PackedBinding;
 use super::index::Index;
-use super::protocol::check_build;
+use super::protocol::{Failure, check_build};
 use super::write::Write;
 use crate::engine::execute::fit_for_process;
 use crate::engine::runtime::{roomy, with_room};
@@ -109,11 +108,9 @@ impl Task {
         let engine = Engine::at(host.store.reach(&setting.lake)?, Resources::on_cores(host.task_cores, tuning))?;
         let mut arrivals = Vec::new();
         for (rows, is_scan) in inputs.into_iter().zip(is_scan) {
-            arrivals.push(if is_scan {
-                Arrival::Shares(shares(rows).await?, progress.clone())
-            } else {
-                Arrival::Rows(rows)
-            });
+            let arrival =
+                if is_scan { Arrival::Shares(shares(rows).await?, progress.clone()) } else { Arrival::Rows(rows) };
+            arrivals.push(arrival);
         }
         let codec = Codec::of_task(&engine, bindings, arrivals)?;
         let operators = codec.operators(&operators)?;

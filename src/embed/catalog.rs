@@ -5,25 +5,25 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, Session as Caller, TableProvider};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result as DfResult;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::streaming::StreamingTableExec;
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryFutureExt};
+use futures::{Stream, StreamExt, TryFutureExt};
 use itertools::Itertools;
 
 use super::RowStream;
 use super::stream::plain_times;
+use crate::engine::operators::StreamSource;
 use crate::engine::runtime::{roomy, with_room};
 use crate::engine::{Progress, Session};
-use crate::scan::adapt;
+use crate::scan::{adapt, batch_of};
 use crate::{Engine, Error, RelationName, Result, Scope};
 use incx_storage::table::Namespace;
 use incx_storage::time::{has_nanos, holds};
@@ -98,7 +98,6 @@ fn open(engine: &Engine, name: RelationName) -> BoxFuture<'_, Result<Option<Arc<
     }))
 }
 
-/// A view, or the rows and columns of it that a scan wants.
 struct View {
     session: Arc<Session>,
     plan: LogicalPlan,
@@ -111,7 +110,9 @@ impl View {
         let whole = LogicalPlanBuilder::from(self.plan.clone());
         let plan = filters.iter().cloned().try_fold(whole, |plan, filter| plan.filter(filter))?;
         let (schema, plan) = (Arc::new(self.schema.project(&columns)?), plan.select(columns)?.build()?);
-        let rows = Arc::new(Self { session: self.session.clone(), plan, schema: schema.clone() });
+        let (session, declared) = (self.session.clone(), schema.clone());
+        let read = move || rows_of(session.clone(), with_room(|| plan.clone()), declared.clone());
+        let rows = Arc::new(StreamSource::new(schema.clone(), read));
         Ok(Arc::new(StreamingTableExec::try_new(schema, vec![rows], None, [], false, None)?))
     }
 }
@@ -150,40 +151,26 @@ impl TableProvider for View {
         filters.iter().map(support).collect()
     }
 
-    fn scan<'a, 'b, 'c, 'd, 'future>(
+    fn scan<'a: 'future, 'b: 'future, 'c: 'future, 'd: 'future, 'future>(
         &'a self,
         _: &'b dyn Caller,
         projection: Option<&'c Vec<usize>>,
         filters: &'d [Expr],
         _limit: Option<usize>,
-    ) -> BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>>
-    where
-        'a: 'future,
-        'b: 'future,
-        'c: 'future,
-        'd: 'future,
-    {
+    ) -> BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>> {
         Box::pin(std::future::ready(with_room(|| self.narrowed(projection, filters))))
     }
 }
 
-impl PartitionStream for View {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (session, plan, schema) = (self.session.clone(), with_room(|| self.plan.clone()), self.schema.clone());
-        let start = async move {
-            let planned = session.prepare(plan).await?;
-            Ok::<_, Error>(RowStream::from(session.execute(&planned.plan).await?).with_plain_times())
-        };
-        let declared = move |batch: Result<RecordBatch>| {
-            let batch = batch?;
-            let arrays = batch.columns().iter().zip(schema.fields()).map(|(values, to)| adapt(values, to.data_type()));
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            Ok::<_, Error>(RecordBatch::try_new_with_options(schema.clone(), arrays.try_collect()?, &options)?)
-        };
-        RowStream::new(self.schema.clone(), roomy(start).try_flatten_stream().map(declared)).into()
-    }
+/// Runs a view's plan, and gives its rows the types that the caller was told of.
+fn rows_of(session: Arc<Session>, plan: LogicalPlan, schema: SchemaRef) -> impl Stream<Item = Result<RecordBatch>> {
+    let start = async move {
+        let planned = session.prepare(plan).await?;
+        Ok::<_, Error>(RowStream::from(session.execute(&planned.plan).await?).with_plain_times())
+    };
+    roomy(start).try_flatten_stream().map(move |batch| {
+        let batch = batch?;
+        let arrays = batch.columns().iter().zip(schema.fields()).map(|(values, to)| adapt(values, to.data_type()));
+        batch_of(schema.clone(), arrays.try_collect()?, batch.num_rows())
+    })
 }

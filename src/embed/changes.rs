@@ -30,10 +30,8 @@ impl TableVersion {
         let Some(parts) = snapshot.changes_since(Version(version)).await? else {
             snapshot.check_retained(crate::Moment::Version(version))?;
             let name = snapshot.folder.name();
-            return Err(Error::query(format!(
-                "`{name}`, or a column of it, was dropped or retyped since version {version}"
-            ))
-            .with_hint("read the whole of the later version"));
+            let message = format!("`{name}`, or a column of it, was dropped or retyped since version {version}");
+            return Err(Error::query(message).with_hint("read the whole of the later version"));
         };
         let may_cancel = !parts.added.is_empty() && !parts.removed.is_empty();
         let [added, removed] = [parts.added, parts.removed].map(|parts| self.read(dataset.of_parts(snapshot, parts)));

@@ -75,10 +75,8 @@ pub async fn stage(mut rows: RowStream, table: &TableSchema, resources: &Arc<Res
 
 fn convert(values: &ArrayRef, declared: &DataType, to: &DataType) -> Result<ArrayRef> {
     if !values.data_type().equals_datatype(declared) {
-        return Err(Error::data(format!(
-            "a batch has type {}, and its stream's schema {declared}",
-            values.data_type()
-        )));
+        let found = values.data_type();
+        return Err(Error::data(format!("a batch has type {found}, and its stream's schema {declared}")));
     }
     let values = from_arrow(&adapt(values, to)?)?;
     check_json(&values)?;

@@ -85,10 +85,8 @@ impl TableVersion {
             Error::query(format!("`{}` has no column `{name}`", snapshot.folder.name()))
                 .with_suggestion(name, table.names())
         })?;
-        let row = RecordBatch::try_from_iter([(
-            name,
-            from_arrow(&adapt(&value.to_array()?, &intake::plain(&value.data_type()))?)?,
-        )])?;
+        let value = from_arrow(&adapt(&value.to_array()?, &intake::plain(&value.data_type()))?)?;
+        let row = RecordBatch::try_from_iter([(name, value)])?;
         let column = TableSchema { columns: vec![table.columns[at].clone()], ..TableSchema::default() };
         let fitted = Conform::placing(&[0], 0, &column).apply(&row);
         Ok((at, fitted.map_err(|error| error.with_hint("give a value of the column's type"))?.column(0).clone()))

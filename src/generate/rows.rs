@@ -2,15 +2,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{
-    ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringViewBuilder, TimestampMicrosecondArray,
-};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewBuilder, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use itertools::iproduct;
 use uuid::fmt::Hyphenated;
 
 use super::events::{EventKeys, Events, Slot, mix};
 use crate::Result;
+use crate::scan::batch_of;
 
 pub const BATCH_ROWS: u64 = 8192;
 
@@ -87,8 +86,7 @@ impl Events {
 
     pub(super) fn batch(&self, slots: &[Slot], columns: &[Column]) -> Result<RecordBatch> {
         let arrays = columns.iter().map(|&column| self.column(column, slots)).collect();
-        let rows = RecordBatchOptions::new().with_row_count(Some(slots.len()));
-        Ok(RecordBatch::try_new_with_options(self.schema(columns), arrays, &rows)?)
+        batch_of(self.schema(columns), arrays, slots.len())
     }
 
     fn column(&self, column: Column, slots: &[Slot]) -> ArrayRef {

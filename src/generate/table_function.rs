@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::ScalarValue;
 use datafusion::error::{DataFusionError, Result as DfResult};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::future::BoxFuture;
 use futures::stream;
@@ -17,6 +17,7 @@ use itertools::Itertools;
 
 use super::events::{Events, Slot, pieces};
 use super::rows::{BATCH_ROWS, Column};
+use crate::engine::operators::StreamSource;
 use crate::{Error, Result};
 
 const USAGE: &str = "`generate_events` takes the first day, the days, the rows in a day and a seed, as whole numbers \
@@ -64,10 +65,22 @@ impl Generated {
     fn plan(&self, columns: &[Column], cores: usize, limit: Option<usize>) -> DfResult<Arc<dyn ExecutionPlan>> {
         let schema = self.events.schema(columns);
         let shares = (0..cores).map(|first| {
-            let share = Share { table: self.clone(), columns: columns.to_vec(), schema: schema.clone(), first, cores };
-            Arc::new(share) as Arc<dyn PartitionStream>
+            let (table, columns) = (self.clone(), columns.to_vec());
+            let read = move || stream::iter(table.clone().share(columns.clone(), first, cores));
+            Arc::new(StreamSource::new(schema.clone(), read)) as Arc<dyn PartitionStream>
         });
         Ok(Arc::new(StreamingTableExec::try_new(schema.clone(), shares.collect(), None, None, false, limit)?))
+    }
+
+    /// Batches are dealt out in turn, so that all partitions move through the days together.
+    fn share(self, columns: Vec<Column>, first: usize, cores: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+        let (rows_per_day, days) = (self.events.rows_per_day, self.events.days.clone());
+        let all = days.flat_map(move |day| pieces(0..rows_per_day, BATCH_ROWS).map(move |rows| (day, rows)));
+        all.skip(first).step_by(cores).map(move |(day, rows)| {
+            let slots = rows.map(|row| Slot { day, row });
+            let slots = slots.map(|slot| if self.shuffled { self.events.shuffle(slot) } else { slot });
+            self.events.batch(&slots.collect_vec(), &columns)
+        })
     }
 }
 
@@ -89,34 +102,5 @@ impl TableProvider for Generated {
     ) -> BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>> {
         let columns = projection.map_or(Column::ALL.to_vec(), |kept| kept.iter().map(|&at| Column::ALL[at]).collect());
         Box::pin(std::future::ready(self.plan(&columns, session.config().target_partitions(), limit)))
-    }
-}
-
-/// Batches are dealt out in turn, so that all partitions move through the days together.
-#[derive(Clone, Debug)]
-struct Share {
-    table: Generated,
-    columns: Vec<Column>,
-    schema: SchemaRef,
-    first: usize,
-    cores: usize,
-}
-
-impl PartitionStream for Share {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let Self { table: Generated { events, shuffled }, columns, schema, first, cores } = self.clone();
-        let rows_per_day = events.rows_per_day;
-        let all =
-            events.days.clone().flat_map(move |day| pieces(0..rows_per_day, BATCH_ROWS).map(move |rows| (day, rows)));
-        let batches = all.skip(first).step_by(cores).map(move |(day, rows)| {
-            let slots =
-                rows.map(|row| Slot { day, row }).map(|slot| if shuffled { events.shuffle(slot) } else { slot });
-            Ok(events.batch(&slots.collect_vec(), &columns)?)
-        });
-        Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter(batches)))
     }
 }

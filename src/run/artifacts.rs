@@ -54,9 +54,8 @@ impl Recorder {
         let (runner, id) = (self.runner.clone(), result.node);
         self.writes.spawn_blocking(move || {
             let (project, node) = (runner.project(), runner.project().node(id));
-            ["compiled", "run"]
-                .into_iter()
-                .try_for_each(|folder| project.write_artifact(node.sql_file(folder), &sql).map(drop))
+            let write = |folder| project.write_artifact(node.sql_file(folder), &sql).map(drop);
+            ["compiled", "run"].into_iter().try_for_each(write)
         });
     }
 

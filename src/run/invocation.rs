@@ -125,11 +125,9 @@ impl Retry {
     ///
     /// `vars` replace that run's, as they must if those held a secret. With `warn_error`, tests that warned are left.
     pub fn read(folder: &Path, vars: Option<&str>, warn_error: bool) -> Result<Option<Self>> {
-        let Earlier { results, args } = read_artifact(folder, "run_results.json", "run-results").map_err(|error| {
-            error.with_hint(
-                "`retry` needs the results of a run that ended; after an interrupted run, repeat its command",
-            )
-        })?;
+        let hint = "`retry` needs the results of a run that ended; after an interrupted run, repeat its command";
+        let Earlier { results, args } =
+            read_artifact(folder, "run_results.json", "run-results").map_err(|error| error.with_hint(hint))?;
         let is_operation = args.which == OPERATION;
         let (mut only, mut batches) = (HashSet::new(), HashMap::new());
         for EarlierResult { unique_id, status, batch_results } in results {
@@ -152,6 +150,7 @@ impl Retry {
             Err(_) => return Err(Error::project(format!("incx cannot retry the command {}", args.which))),
         };
         let state = args.defer_state.or(args.nodes.state.clone()).filter(|_| args.defer);
+        let event_time = args.event_time_start.zip(args.event_time_end);
         let options = RunOptions {
             command,
             nodes: args.nodes,
@@ -161,10 +160,7 @@ impl Retry {
             fail_fast: args.fail_fast,
             warn_error: args.warn_error || warn_error,
             warning_rules: args.warn_error_options,
-            event_time: args
-                .event_time_start
-                .zip(args.event_time_end)
-                .map(|(start, end)| (start.and_utc(), end.and_utc())),
+            event_time: event_time.map(|(start, end)| (start.and_utc(), end.and_utc())),
             batches,
             empty: args.empty,
             store_failures: args.store_failures,

@@ -1,7 +1,7 @@
 //! Work that is no node's: `on-run-start` and `on-run-end` hooks, and macros that are called by name.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Map, Value as Json, json};
 
@@ -50,12 +50,10 @@ impl Runner {
         let rendered = blocking(|| project.call_macro(&operation.name, &operation.arguments, &rendering));
         let (package, name) = operation.name.split_once('.').unwrap_or((project.name(), &operation.name));
         let result = OperationResult {
-            unique_id: format!("macro.{package}.{name}"),
-            name: operation.name.clone(),
             logs: rendered.as_ref().map_or_else(|error| error.logs().to_vec(), |rendered| rendered.logs.clone()),
             outcome: Some(rendered.map(drop)),
-            compiled: None,
             elapsed: started.elapsed(),
+            ..OperationResult::new(format!("macro.{package}.{name}"), operation.name.clone())
         };
         recorder.operation(&result);
         on_event(Event::Operation(&result));
@@ -82,16 +80,7 @@ impl Runner {
         }
         let mut has_failed = false;
         for hook in hooks {
-            let (started, name) = (Instant::now(), hook.name(time));
-            let unique_id = hook.unique_id(time);
-            let mut result = OperationResult {
-                unique_id,
-                name,
-                outcome: None,
-                logs: Vec::new(),
-                compiled: None,
-                elapsed: Duration::ZERO,
-            };
+            let (started, mut result) = (Instant::now(), OperationResult::new(hook.unique_id(time), hook.name(time)));
             if !has_failed && !options.cancel.is_cancelled() {
                 let outcome = self.run_hook(&hook.package, &hook.sql, &rendering, &connection, &mut result).await;
                 has_failed = outcome.is_err();

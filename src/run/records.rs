@@ -102,12 +102,11 @@ impl Runner {
         let entry = |result: &NodeResult| {
             (self.project().node(result.node).unique_id.clone(), vec![RunRecord::of(result, time)])
         };
+        let is_idle = |result: &NodeResult| {
+            matches!(result.outcome, Outcome::Error(_) | Outcome::Skipped { .. } | Outcome::Cancelled)
+        };
         // A run that got nowhere must not make a lake where there is none.
-        if results
-            .iter()
-            .any(|result| !matches!(result.outcome, Outcome::Error(_) | Outcome::Skipped { .. } | Outcome::Cancelled))
-            || list(&self.records_folder()).await.is_ok_and(|files| !files.is_empty())
-        {
+        if !results.iter().all(is_idle) || list(&self.records_folder()).await.is_ok_and(|files| !files.is_empty()) {
             let saved = save(&self.records_folder(), ran.map(entry).collect()).await;
             saved.unwrap_or_else(|error| tracing::debug!("the run was not recorded: {error}"));
         }
@@ -115,11 +114,8 @@ impl Runner {
 
     fn records_folder(&self) -> Place {
         let target = self.project().target();
-        self.engine
-            .lake
-            .root()
-            .join("_incx/runs")
-            .child(&format!("{}.{}", target.database, target.schema).to_lowercase())
+        let name = format!("{}.{}", target.database, target.schema).to_lowercase();
+        self.engine.lake.root().join("_incx/runs").child(&name)
     }
 }
 

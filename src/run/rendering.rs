@@ -73,31 +73,23 @@ impl Runner {
 
     /// The circumstances in which a node is rendered.
     pub(super) fn rendering(&self, id: NodeId, options: &RunOptions) -> Rendering {
-        let mut rendering = self.rendering_with(HashMap::new(), options, &self.connection());
-        for parent in self.read_by([id]) {
-            let input = match (self.deferred.get(&parent), options.empty) {
-                (Some(other), true) => Input::Sql(format!("(select * from {} where false limit 0)", other.quoted())),
-                (Some(other), false) => Input::Relation(other.clone()),
-                (None, true) => Input::Empty,
-                (None, false) => continue,
-            };
-            rendering.inputs.insert(parent, input);
-        }
-        rendering
+        Rendering { inputs: self.inputs(id, options), ..self.text_rendering(options, &self.connection()) }
     }
 
-    /// The same for a text that is no node's. It reads whole tables even under `--empty`, since it may write to them.
+    /// What stands in for the nodes that a node reads, under `--defer` and `--empty`.
+    pub(super) fn inputs(&self, id: NodeId, options: &RunOptions) -> HashMap<NodeId, Input> {
+        let input = |parent: NodeId| match (self.deferred.get(&parent), options.empty) {
+            (Some(other), true) => Some(Input::Sql(format!("(select * from {} where false limit 0)", other.quoted()))),
+            (Some(other), false) => Some(Input::Relation(other.clone())),
+            (None, is_empty) => is_empty.then_some(Input::Empty),
+        };
+        self.read_by([id]).into_iter().filter_map(|parent| Some((parent, input(parent)?))).collect()
+    }
+
+    /// The circumstances of a text that is no node's.
+    /// It reads whole tables even under `--empty`, since it may write to them.
     pub(super) fn text_rendering(&self, options: &RunOptions, connection: &Connection) -> Rendering {
-        let inputs = self.deferred.iter().map(|(&id, other)| (id, Input::Relation(other.clone())));
-        self.rendering_with(inputs.collect(), options, connection)
-    }
-
-    fn rendering_with(
-        &self,
-        inputs: HashMap<NodeId, Input>,
-        options: &RunOptions,
-        connection: &Connection,
-    ) -> Rendering {
+        let inputs = self.deferred.iter().map(|(&id, other)| (id, Input::Relation(other.clone()))).collect();
         let mut extra = (*self.names).clone();
         let RunOptions { empty, full_refresh, store_failures, fail_fast, warn_error, .. } = options;
         let flags = extra.entry("flags").or_insert_with(|| json!({}));

@@ -124,6 +124,13 @@ pub struct OperationResult {
     pub elapsed: Duration,
 }
 
+impl OperationResult {
+    /// The result of work that has not run.
+    pub(super) fn new(unique_id: String, name: String) -> Self {
+        Self { unique_id, name, outcome: None, logs: Vec::new(), compiled: None, elapsed: Duration::ZERO }
+    }
+}
+
 /// What came of a microbatch model's batches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BatchResults {

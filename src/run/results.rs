@@ -139,18 +139,11 @@ fn describe(built: &Built) -> String {
     let files = [(&built.input_files, "input"), (&built.table_files, "table")].into_iter();
     let files = files.filter(|(files, _)| files.total > 0);
     let files = files.map(|(FileCounts { read, total }, of)| format!("{read} of {total} {of} files")).join(", ");
-    let upkeep = match built.files_compacted {
-        0 => String::new(),
-        files => format!("; compacted {files} file(s)"),
-    };
-    let cluster = match built.executors {
-        0 => String::new(),
-        executors => format!("; written by {executors} executor(s)"),
-    };
+    let clauses = [
+        (!files.is_empty()).then(|| format!("read {files}")),
+        (built.executors > 0).then(|| format!("written by {} executor(s)", built.executors)),
+        (built.files_compacted > 0).then(|| format!("compacted {} file(s)", built.files_compacted)),
+    ];
     let reason = built.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    format!(
-        "v{} {kind}{reason}: {rows}{}{files}{cluster}{upkeep}",
-        built.version,
-        if files.is_empty() { "" } else { "; read " }
-    )
+    format!("v{} {kind}{reason}: {}", built.version, [rows].into_iter().chain(clauses.into_iter().flatten()).join("; "))
 }

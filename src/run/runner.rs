@@ -16,7 +16,7 @@ use super::schedule::{Schedule, Turn, Vertex};
 use super::task::Task;
 use super::warnings::Treatment;
 use super::{Command, Event, Listener, NodeResult, OperationResult, Outcome, Report, RunOptions};
-use crate::engine::{Engine, Progress, Scope};
+use crate::engine::{Engine, Progress, Scope, Session};
 use crate::{Error, ErrorKind, Result};
 use incx_dbt::project::{HookTime, Node, NodeId, Project, Target};
 use incx_storage::format::RelationName;
@@ -73,6 +73,10 @@ impl Runner {
     pub(super) fn scope(&self) -> Scope {
         let target = self.project.target();
         Scope { namespace: Some((target.database.clone(), target.session_schema().to_owned())), ..target.into() }
+    }
+
+    pub(super) fn session(&self) -> Session {
+        Session::new(&self.engine, &self.scope(), Progress::default())
     }
 
     /// Runs the selected nodes, each after its parents and independent ones at once, between the project's hooks.
@@ -193,11 +197,7 @@ impl Runner {
 impl From<&Target> for Scope {
     fn from(target: &Target) -> Self {
         let namespace = Some((target.database.clone(), target.schema.clone()));
-        Self {
-            dialect: target.dialect,
-            namespace,
-            base_dir: target.root.clone(),
-            time_zone: target.time_zone.unwrap_or_default(),
-        }
+        let (base_dir, time_zone) = (target.root.clone(), target.time_zone.unwrap_or_default());
+        Self { dialect: target.dialect, namespace, base_dir, time_zone }
     }
 }

@@ -56,11 +56,8 @@ fn parse(bytes: &Bytes, config: &SeedConfig, &Scope { dialect, time_zone, .. }: 
                 // Snowflake's times have nine digits unless their type says.
                 let (kind, has_nine) =
                     (kind(&name, sql_type, dialect)?, dialect == Dialect::Snowflake && !sql_type.contains('('));
-                Reading {
-                    kind: if has_nine { profile.with_all_digits(kind) } else { kind },
-                    chosen: ChosenBy::User,
-                    profile,
-                }
+                let kind = if has_nine { profile.with_all_digits(kind) } else { kind };
+                Reading { kind, chosen: ChosenBy::User, profile }
             }
             None => Reading::inferred(profile, &sheet.spelling),
         };

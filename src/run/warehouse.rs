@@ -11,7 +11,7 @@ use crate::engine::runtime::multi_threaded;
 use crate::statement::Connection;
 use crate::{Error, Result};
 use incx_dbt::template::{Answer, MAX_ITEMS, Warehouse};
-use incx_storage::format::{Query, RelationName};
+use incx_storage::format::RelationName;
 
 /// A warehouse for renders that run in [`blocking`](crate::engine::runtime::blocking).
 pub(super) fn connect(connection: &Connection) -> Arc<dyn Warehouse> {
@@ -36,10 +36,6 @@ impl Blocking {
     }
 }
 
-fn query(sql: &str) -> Query {
-    Query { sql: sql.to_owned(), ctes: Vec::new() }
-}
-
 fn word(kind: RelationKind) -> &'static str {
     match kind {
         RelationKind::Table => "table",
@@ -50,7 +46,7 @@ fn word(kind: RelationKind) -> &'static str {
 impl Warehouse for Blocking {
     fn execute(&self, sql: &str, fetch: bool) -> Result<Answer> {
         self.wait(async {
-            let executed = self.0.execute(&query(sql)).await?;
+            let executed = self.0.execute(&sql.into()).await?;
             let (command, rows_affected, notices) = (executed.command, executed.rows_affected, executed.notices);
             let mut answer = Answer { rows: None, command, rows_affected, notices, quoted: executed.quoted };
             let Some(mut stream) = executed.rows else { return Ok(answer) };
@@ -70,7 +66,7 @@ impl Warehouse for Blocking {
     }
 
     fn columns(&self, sql: &str) -> Result<Vec<(String, String)>> {
-        self.wait(self.0.columns(&query(sql)))
+        self.wait(self.0.columns(&sql.into()))
     }
 
     fn relations(&self, database: &str, schema: &str) -> Result<Vec<(RelationName, &'static str)>> {

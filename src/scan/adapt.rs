@@ -8,7 +8,8 @@ use arrow::array::{
 };
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Field, Fields, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano,
+    ArrowPrimitiveType, DataType, Field, Fields, Float32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano,
+    IntervalMonthDayNanoType,
 };
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
@@ -16,7 +17,6 @@ use uuid::Uuid;
 
 use super::text::is_held;
 use crate::{Error, Result};
-use arrow::datatypes::{Int32Type, IntervalMonthDayNanoType};
 use incx_storage::format::{ColumnType, find_name};
 use incx_storage::time::{cast_exactly, is_date_or_timestamp};
 

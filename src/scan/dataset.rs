@@ -360,19 +360,13 @@ impl TableProvider for Dataset {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
-    fn scan<'a, 'b, 'c, 'd, 'future>(
+    fn scan<'a: 'future, 'b: 'future, 'c: 'future, 'd: 'future, 'future>(
         &'a self,
         session: &'b dyn Session,
         projection: Option<&'c Vec<usize>>,
         filters: &'d [Expr],
         _limit: Option<usize>,
-    ) -> futures::future::BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>>
-    where
-        'a: 'future,
-        'b: 'future,
-        'c: 'future,
-        'd: 'future,
-    {
+    ) -> futures::future::BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>> {
         let plan = self.plan(session, projection, filters).map(|scan| Arc::new(scan) as Arc<dyn ExecutionPlan>);
         Box::pin(std::future::ready(plan.map_err(Into::into)))
     }

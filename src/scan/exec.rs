@@ -54,12 +54,8 @@ pub fn properties(
     partitions: usize,
     emission: EmissionType,
 ) -> Arc<PlanProperties> {
-    Arc::new(PlanProperties::new(
-        equivalences,
-        Partitioning::UnknownPartitioning(partitions),
-        emission,
-        Boundedness::Bounded,
-    ))
+    let partitioning = Partitioning::UnknownPartitioning(partitions);
+    Arc::new(PlanProperties::new(equivalences, partitioning, emission, Boundedness::Bounded))
 }
 
 impl ScanExec {
@@ -68,11 +64,8 @@ impl ScanExec {
         let output = Arc::new(dataset.schema.project(projection)?);
         let properties =
             properties(EquivalenceProperties::new(output.clone()), partitions.len(), EmissionType::Incremental);
-        Ok(Self {
-            reader: Arc::new(Reader { dataset, output, pruner, join_filters: Vec::new() }),
-            partitions,
-            properties,
-        })
+        let reader = Arc::new(Reader { dataset, output, pruner, join_filters: Vec::new() });
+        Ok(Self { reader, partitions, properties })
     }
 
     pub fn dataset(&self) -> &Dataset {

@@ -174,10 +174,7 @@ impl ParquetFile {
             nulls: converter.data_page_null_counts(bounds, offsets, &group).ok()?.iter().collect(),
             rows: converter.data_page_row_counts(offsets, file.row_groups(), &group).ok()??.values().to_vec(),
         };
-        [zones.min.len(), zones.max.len(), zones.nulls.len(), zones.rows.len()]
-            .iter()
-            .all(|&n| n == pages)
-            .then_some(zones)
+        ([zones.min.len(), zones.max.len(), zones.nulls.len(), zones.rows.len()] == [pages; 4]).then_some(zones)
     }
 
     /// A column's statistics for the whole file. A float has bounds only if it is known to hold no NaN.
@@ -218,12 +215,9 @@ impl ParquetFile {
             for column in pruner.columns() {
                 let Some(zones) = trusted(column).and_then(|field| self.page_zones(field, group)) else { continue };
                 let possible = pruner.may_match(zones.rows.len(), &|other| (other == column).then(|| zones.clone()));
-                for (page, possible) in
-                    consecutive(ranges[group].start, zones.rows.iter().copied()).into_iter().zip(possible)
-                {
-                    if !possible {
-                        positions.remove_range(page);
-                    }
+                let pages = consecutive(ranges[group].start, zones.rows.iter().copied());
+                for (page, _) in pages.into_iter().zip(possible).filter(|(_, possible)| !possible) {
+                    positions.remove_range(page);
                 }
             }
         }
@@ -252,11 +246,9 @@ impl ParquetFile {
 
     fn read_in_turn(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<Batches> {
         let wanted: Vec<_> = schema.fields().iter().map(|field| self.position(field.name())).collect();
-        let offsets = schema
-            .fields()
-            .iter()
-            .map(|field| (*field.data_type() == WITH_OFFSET).then(|| self.offsets_of(field.name()))?);
-        let offsets = offsets.collect_vec();
+        let offsets =
+            |field: &Arc<Field>| (*field.data_type() == WITH_OFFSET).then(|| self.offsets_of(field.name()))?;
+        let offsets = schema.fields().iter().map(offsets).collect_vec();
         let stored: Vec<_> = wanted.iter().chain(&offsets).flatten().copied().sorted().dedup().collect();
         let in_batch = |at: &Option<usize>| stored.binary_search(&(*at)?).ok();
         let decoded: Vec<_> = wanted.iter().map(in_batch).zip(offsets.iter().map(in_batch)).collect();
@@ -310,11 +302,8 @@ impl ParquetFile {
 
     /// Where `schema` has the rows' places, if it does, and those places. The file's constant is that of its first row.
     fn places(&self, schema: &Schema, positions: &RoaringBitmap) -> Option<(usize, impl Iterator<Item = i64> + use<>)> {
-        let &(_, ScalarValue::Int64(Some(first))) =
-            self.constants.iter().find(|(name, _)| name == Dataset::PLACE_COLUMN)?
-        else {
-            return None;
-        };
+        let (_, first) = self.constants.iter().find(|(name, _)| name == Dataset::PLACE_COLUMN)?;
+        let &ScalarValue::Int64(Some(first)) = first else { return None };
         let (at, _) = schema.column_with_name(Dataset::PLACE_COLUMN)?;
         Some((at, positions.clone().into_iter().map(move |position| first + i64::from(position))))
     }

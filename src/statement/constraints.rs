@@ -18,14 +18,10 @@ impl Work<'_> {
             for constraint in &schema.constraints {
                 let sql = format!("select 1 from {} {} limit 1", name.quoted(), breaches(constraint));
                 let rows = self.session.stream(&sql.as_str().into()).await;
-                let mut rows =
+                let rows =
                     rows.map_err(|error| error.at_sql(None).context(format!("the constraint `{constraint}`")))?;
-                while let Some(batch) = rows.try_next().await? {
-                    if batch.num_rows() > 0 {
-                        return Err(Error::data(format!(
-                            "a row of `{name}` would break the constraint `{constraint}`"
-                        )));
-                    }
+                if !rows.try_all(|batch| std::future::ready(batch.num_rows() == 0)).await? {
+                    return Err(Error::data(format!("a row of `{name}` would break the constraint `{constraint}`")));
                 }
             }
             Ok(())

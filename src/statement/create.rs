@@ -1,5 +1,6 @@
 //! `create table` and `create view`, and giving one table what another has.
 
+use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -12,14 +13,14 @@ use itertools::Itertools;
 
 use super::names::{check_kind, exists_already};
 use super::staged::Home;
-use super::view_definition;
 use super::work::Work;
 use crate::commit::TableWrite;
 use crate::dialect::statement::{ColumnDefinition, ColumnKind, Content, Create, IfExists, Name, Object, cast_columns};
+use crate::engine::{Scope, Session};
 use crate::write::Conform;
 use crate::{Error, Result};
 use incx_storage::format::{
-    Definition, Dialect, Inputs, Operation, Origin, Query, RelationName, RowCounts, TableSchema,
+    Definition, Dialect, Inputs, Operation, Origin, Query, RelationName, RowCounts, TableSchema, View,
 };
 use incx_storage::table::Snapshot;
 
@@ -216,9 +217,8 @@ impl Work<'_> {
         if !is_committed || self.home(source) == Home::Temporary || self.home(name) == Home::Temporary {
             let rows = provider_as_source(Arc::new(self.session.catalog.table(source, original)));
             let rows = LogicalPlanBuilder::scan("original", rows, None)?.build()?;
-            return self
-                .replace(name, schema.clone(), cluster_by.clone(), original.state.origin.dialect, Some(rows))
-                .await;
+            let dialect = original.state.origin.dialect;
+            return self.replace(name, schema.clone(), cluster_by.clone(), dialect, Some(rows)).await;
         }
         self.write(name).await?.clone_table(original).await
     }
@@ -229,4 +229,21 @@ fn check_width(create: &Create, plan: &LogicalPlan) -> Result<()> {
         (listed, given) if listed == given => Ok(()),
         (listed, given) => Err(Error::query(format!("{listed} columns are listed, and the query has {given}"))),
     }
+}
+
+/// The view of a query that the session has resolved.
+pub fn view_definition(session: &Session, query: Query) -> Result<Definition> {
+    let Scope { dialect, namespace, base_dir, .. } = session.scope.clone();
+    let base_dir = std::path::absolute(base_dir.join(".")).map_err(|error| Error::storage(error.to_string()))?;
+    let base_dir = session.catalog.used_base_dir.then(|| seen_from_lake(session, base_dir));
+    Ok(Definition::View(View { query, dialect, namespace, base_dir }))
+}
+
+/// A folder that holds the lake is recorded as steps up from it, so that the two can be copied or moved together.
+fn seen_from_lake(session: &Session, folder: PathBuf) -> PathBuf {
+    let steps_up = || {
+        let (lake, folder) = (session.engine.lake.root().local_path()?, folder.canonicalize().ok()?);
+        Some(lake.strip_prefix(folder).ok()?.components().map(|_| Component::ParentDir).collect())
+    };
+    steps_up().unwrap_or(folder)
 }

@@ -15,7 +15,6 @@ mod namespaces;
 mod script;
 mod show;
 mod staged;
-mod view;
 mod work;
 
 use std::collections::{BTreeSet, HashMap};
@@ -27,10 +26,10 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::create::view_definition;
 pub use self::load::{LoadOptions, LoadReport, OnChange};
 pub(crate) use self::names::totals_table;
 pub use self::script::Script;
-pub(crate) use self::view::view_definition;
 use crate::commit::TableWrite;
 pub use crate::dialect::statement::StatementText;
 use crate::engine::runtime::roomy;
@@ -95,15 +94,8 @@ impl Executed {
 impl Connection {
     /// A connection whose names mean what they do in `scope`. It costs nothing until it is used.
     pub fn new(engine: &Engine, scope: &Scope) -> Self {
-        Self {
-            engine: engine.clone(),
-            shared: Arc::new(Mutex::new(Shared {
-                scope: scope.clone(),
-                first_zone: scope.time_zone,
-                ..Shared::default()
-            })),
-            cancel: CancellationToken::new(),
-        }
+        let shared = Shared { scope: scope.clone(), first_zone: scope.time_zone, ..Shared::default() };
+        Self { engine: engine.clone(), shared: Arc::new(Mutex::new(shared)), cancel: CancellationToken::new() }
     }
 
     pub(crate) fn cancelled_by(self, cancel: &CancellationToken) -> Self {

@@ -111,10 +111,8 @@ impl Work<'_> {
         let like = like.map(|like| (0, like));
         if matches!(listing, Listing::Databases | Listing::Schemas) {
             let found = directory.namespaces(&namespace, 1 + usize::from(listing == Listing::Schemas), &scope).await?;
-            let mut rows = found
-                .iter()
-                .map(|Namespace(parts)| spell(&parts.iter().map(String::as_str).collect_vec()))
-                .collect_vec();
+            let row = |Namespace(parts): &Namespace| spell(&parts.iter().map(String::as_str).collect_vec());
+            let mut rows = found.iter().map(row).collect_vec();
             rows.iter_mut().filter(|_| scope.dialect == Dialect::Snowflake).for_each(|row| row.reverse());
             let header = match (listing, scope.dialect) {
                 (Listing::Schemas, Dialect::Snowflake) => "name database_name",

@@ -121,10 +121,8 @@ impl Contents {
         for file in &state.files {
             self.data.entry(file.path.clone()).or_insert_with(|| (file.clone(), schema.clone()));
             if let Some(deletes) = &file.deletes {
-                self.vectors
-                    .entry(deletes.path.clone())
-                    .or_default()
-                    .insert(deletes.offset, (deletes.clone(), file.rows));
+                let vectors = self.vectors.entry(deletes.path.clone()).or_default();
+                vectors.insert(deletes.offset, (deletes.clone(), file.rows));
             }
         }
         self.index.extend(state.index.iter().map(|run| (run.path.clone(), run.clone())));
@@ -167,11 +165,8 @@ async fn check_data(
     let parquet = ParquetFile::open(&place, file.size, file.footer, true).await?;
     let batches = parquet.read(schema, &(0..parquet.rows() as u32).collect())?;
     let rows = batches.try_fold(0, |rows, batch| std::future::ready(Ok(rows + batch.num_rows() as u64))).await?;
-    if rows == file.rows {
-        Ok(())
-    } else {
-        Err(bad(&place, &format!("has {rows} rows, and should have {}", file.rows)))
-    }
+    let miscounted = || bad(&place, &format!("has {rows} rows, and should have {}", file.rows));
+    if rows == file.rows { Ok(()) } else { Err(miscounted()) }
 }
 
 async fn check_vectors(place: Place, vectors: Vectors) -> Result<()> {

@@ -49,13 +49,8 @@ impl Policy {
         let busy = after.files.iter().filter(|file| is_busy(file)).map(|file| file.path.clone()).collect();
         let written: u64 = after.files.iter().filter(|file| file.added > before.version).map(|file| file.rows).sum();
         let file_rows = tuning.file_rows as u64;
-        Self {
-            file_rows,
-            budget: file_rows.div_ceil(4).max(written),
-            least_waste: written / 2,
-            is_thorough: false,
-            busy,
-        }
+        let budget = file_rows.div_ceil(4).max(written);
+        Self { file_rows, budget, least_waste: written / 2, is_thorough: false, busy }
     }
 
     /// Keeps a series of steps from going over its own work.
@@ -127,18 +122,8 @@ mod tests {
 
     fn file(path: String, rows: u64, deleted: u64, added: Version) -> Arc<DataFile> {
         let deletes = (deleted > 0).then(|| Deletes { path: String::new(), offset: 0, size: 0, rows: deleted });
-        let stats = Default::default();
-        Arc::new(DataFile {
-            path,
-            size: rows * 20,
-            checksum: 0,
-            footer: 0,
-            rows,
-            added,
-            stats,
-            deletes,
-            distinct: None,
-        })
+        let (size, stats) = (rows * 20, Default::default());
+        Arc::new(DataFile { path, size, checksum: 0, footer: 0, rows, added, stats, deletes, distinct: None })
     }
 
     /// Plays runs that each add files of these sizes. Gives the most files at a time, and the rows rewritten.

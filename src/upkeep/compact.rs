@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use roaring::RoaringBitmap;
 
 use super::choose::{Choice, Policy};
@@ -86,17 +86,10 @@ pub async fn step(engine: &Engine, table: &Snapshot, policy: &Policy) -> Result<
 /// The files of a table clustered by date that are not known to span several dates.
 fn one_date_files(table: &Dataset, clustering: &Clustering) -> Result<HashSet<String>> {
     let paths = table.files.iter().filter_map(|file| file.stored()).map(|file| file.path.clone());
-    let Some(part) = clustering.parts.first() else { return Ok(HashSet::new()) };
-    if !clustering.is_by_date() {
-        return Ok(HashSet::new());
-    }
+    let Some(part) = clustering.parts.first().filter(|_| clustering.is_by_date()) else { return Ok(HashSet::new()) };
     let Some(zones) = part.zones(&|column| table.zones(column)) else { return Ok(paths.collect()) };
     let [first, last] = [zones.min, zones.max].map(|bounds| days_of(&bounds));
-    Ok(paths
-        .zip(first?.into_iter().zip(last?))
-        .filter(|(_, (first, last))| first == last)
-        .map(|(path, _)| path)
-        .collect())
+    Ok(izip!(paths, first?, last?).filter(|(_, first, last)| first == last).map(|(path, ..)| path).collect())
 }
 
 async fn rewrite(

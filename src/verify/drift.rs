@@ -134,10 +134,6 @@ impl Drift {
     }
 }
 
-pub fn batches(spool: &Spool) -> impl Iterator<Item = Result<RecordBatch>> {
-    (0..spool.len()).map(|at| spool.get(at))
-}
-
 /// For each compared column, the pairs that differ in it. With `rounding`, one step of a rounded aggregate is allowed.
 pub fn differences(
     terms: &Terms,

@@ -20,11 +20,11 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::{FutureExt, TryStreamExt};
 
 use self::checksums::Cells;
-use self::drift::{Drift, batches};
+use self::drift::Drift;
 use self::repair::Repair;
 pub use self::report::{DateDrift, DriftCounts, DriftedRow, DriftedValue, LeftOut, Repaired, Verification};
 use self::sides::{Reader, scan};
-use self::terms::{Declared, Terms};
+use self::terms::Terms;
 use self::trace::{CLOCK, NUMBERING, Trace};
 use crate::build::{Model, Pass, around, quoted, reads_itself, vouch, window_condition};
 use crate::commit::{Publish, TableWrite, abandon, finish, retry};
@@ -182,10 +182,8 @@ impl Comparison {
             report.notes.push("the model has changed since its last build, and its current SQL is used".into());
         }
         report.notes.extend(session.catalog.recorded.iter().flat_map(|inputs| inputs.notes.clone()));
-        let dates = check.layout().cluster_by.first().map(String::as_str).into_iter().chain(check.event_time);
-        let (declared, sent) =
-            (Declared { strategy: check.strategy(), dates: dates.collect() }, query[0].schema().clone());
-        let terms = Terms::new(session, &schema, (sent.as_arrow(), &trace), &declared, report).await?;
+        let sent = query[0].schema().clone();
+        let terms = Terms::new(session, &schema, (sent.as_arrow(), &trace), check, report).await?;
         let has_all_columns = sent.fields().iter().all(|field| schema.position(field.name()).is_some());
         let stored =
             Dataset::of_table(write.this(), &table, model.engine.resources.tuning.pruning, Progress::default());
@@ -242,18 +240,16 @@ impl Comparison {
             ));
         }
         if !report.is_right() {
-            report
-                .notes
-                .extend(open.iter().map(|cause| format!("the differences may be no drift: rows depend on {cause}")));
+            let note = |cause| format!("the differences may be no drift: rows depend on {cause}");
+            report.notes.extend(open.iter().map(note));
         }
         // A value that identifies its row cannot be seen to differ: the row goes missing, and another is extra.
         let identifying = self.terms.key.as_ref().map_or_else(|| self.terms.exact.clone(), |key| key.columns());
         for (at, (column, cause)) in self.terms.table.names().zip(&self.terms.open).enumerate() {
-            let cause = cause
-                .filter(|_| report.columns.contains_key(column) || (identifying.contains(&at) && !report.is_right()));
-            report
-                .notes
-                .extend(cause.map(|cause| format!("`{column}` may differ with no drift: it depends on {cause}")));
+            let differs = report.columns.contains_key(column) || (identifying.contains(&at) && !report.is_right());
+            if let Some(cause) = cause.filter(|_| differs) {
+                report.notes.push(format!("`{column}` may differ with no drift: it depends on {cause}"));
+            }
         }
         Ok(drift)
     }
@@ -270,7 +266,7 @@ impl Comparison {
         let (earlier, mut moved) = ([Day::MIN..=since - 1, Day::MAX..=Day::MAX], Vec::new());
         for (alone, other) in [(&drift.missing, stored), (&drift.extra, &self.query[..])] {
             let mut wanted = Vec::new();
-            for rows in batches(alone) {
+            for rows in alone.batches() {
                 wanted.extend(self.terms.identities(&rows?)?);
             }
             if wanted.is_empty() {
@@ -279,11 +275,8 @@ impl Comparison {
             wanted.sort_unstable();
             let keys = other.iter().map(|plan| reader.keys_of(plan, Some(&earlier))).collect::<Result<Vec<_>>>()?;
             let hits = Arc::new(move |terms: &Terms, rows: RecordBatch| {
-                Ok(terms
-                    .identities(&rows)?
-                    .into_iter()
-                    .filter(|key| wanted.binary_search(key).is_ok())
-                    .collect::<Vec<_>>())
+                let identities = terms.identities(&rows)?.into_iter();
+                Ok(identities.filter(|key| wanted.binary_search(key).is_ok()).collect::<Vec<_>>())
             });
             moved.extend(reader.each(&keys, None, hits).try_concat().await?);
         }

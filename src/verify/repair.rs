@@ -9,7 +9,7 @@ use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use futures::TryStreamExt;
 
-use super::drift::{Drift, batches};
+use super::drift::Drift;
 use super::sides::{Reader, scan};
 use super::terms::Terms;
 use super::{Check, Comparison, Verification};
@@ -122,7 +122,7 @@ impl Repair<'_> {
         let (mut writer, width) = (write.writer(session, &columns), terms.table.columns.len());
         let (update, mut places) = (Update::keeping(&terms.kept, terms.table.arrow()), Places::none(stored));
         let mut hide = |rows: &RecordBatch| _ = places.insert(rows.column(width).as_primitive::<Int64Type>().values());
-        for rows in batches(&drift.missing) {
+        for rows in drift.missing.batches() {
             writer.write(RecordBatch::try_new(terms.table.arrow(), rows?.columns()[..width].to_vec())?).await?;
         }
         for pair in drift.pairs() {
@@ -133,7 +133,7 @@ impl Repair<'_> {
         let (inserted, updated) = (drift.missing.rows as u64, drift.changed[0].rows as u64);
         write.rows = RowCounts { inserted, updated, ..RowCounts::default() };
         if self.check.options.delete_extra {
-            batches(&drift.extra).try_for_each(|rows| rows.map(|rows| hide(&rows)))?;
+            drift.extra.batches().try_for_each(|rows| rows.map(|rows| hide(&rows)))?;
             write.rows.deleted = drift.extra.rows as u64;
         }
         let hidden = places.by_path(stored);

@@ -7,7 +7,7 @@ use chrono::NaiveDate;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::drift::{Drift, batches, differences};
+use super::drift::{Drift, differences};
 use super::terms::Terms;
 use crate::write::{Day, show_value};
 use crate::{Error, Result};
@@ -126,7 +126,7 @@ impl Verification {
         let kinds = [("missing", &drift.missing), ("extra", &drift.extra), ("different", &drift.changed[0])];
         for (at, (kind, spool)) in kinds.into_iter().enumerate() {
             let first = self.samples.len();
-            for rows in batches(spool) {
+            for rows in spool.batches() {
                 let rows = rows?;
                 let days = terms.days(&rows)?;
                 for run in days.chunk_by(|a, b| a == b) {
@@ -134,7 +134,12 @@ impl Verification {
                 }
                 for (row, day) in days.iter().enumerate().take(first + SAMPLES - self.samples.len()) {
                     let key = name_of(terms, &rows.slice(row, 1))?;
-                    self.samples.push(DriftedRow { kind, key, date: date(*day), values: Vec::new() });
+                    self.samples.push(DriftedRow {
+                        kind,
+                        key,
+                        date: NaiveDate::from_epoch_days(*day),
+                        values: Vec::new(),
+                    });
                 }
             }
         }
@@ -149,24 +154,17 @@ impl Verification {
             for (row, sample) in (0..pair[0].num_rows()).zip(&mut samples) {
                 for (at, _) in columns.iter().filter(|(_, differs)| differs.value(row)) {
                     let (expected, stored) = (show(pair[0].column(*at), row)?, show(pair[1].column(*at), row)?);
-                    sample.values.push(DriftedValue {
-                        column: terms.table.columns[*at].name.clone(),
-                        stored,
-                        expected,
-                    });
+                    let column = terms.table.columns[*at].name.clone();
+                    sample.values.push(DriftedValue { column, stored, expected });
                 }
             }
         }
         let dated = dates.into_iter().filter(|_| terms.date.is_some()).map(|(day, [missing, extra, different])| {
-            DateDrift { date: date(day), rows: DriftCounts { missing, extra, different } }
+            DateDrift { date: NaiveDate::from_epoch_days(day), rows: DriftCounts { missing, extra, different } }
         });
         self.dates = dated.collect();
         Ok(())
     }
-}
-
-fn date(day: Day) -> Option<NaiveDate> {
-    NaiveDate::from_epoch_days(day)
 }
 
 fn show(values: &ArrayRef, row: usize) -> Result<String> {

@@ -5,6 +5,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Schema};
 use datafusion::logical_expr::Expr;
 
+use super::Check;
 use super::report::{LeftOut, Verification};
 use super::trace::Trace;
 use crate::Result;
@@ -50,22 +51,15 @@ impl Tolerance {
     }
 }
 
-/// What a model says of its rows.
-pub struct Declared<'a> {
-    pub strategy: Option<&'a Strategy>,
-    /// Expressions that may date a row, the best first.
-    pub dates: Vec<&'a str>,
-}
-
 impl Terms {
     pub async fn new(
         session: &mut Session,
         table: &TableSchema,
         (sent, trace): (&Schema, &Trace),
-        declared: &Declared<'_>,
+        check: &Check<'_>,
         report: &mut Verification,
     ) -> Result<Self> {
-        let (indexed, not_updated) = match declared.strategy {
+        let (indexed, not_updated) = match check.strategy() {
             Some(strategy @ (Strategy::Merge(..) | Strategy::DeleteInsert(_))) => {
                 match BoundStrategy::new(session, table, strategy).await? {
                     BoundStrategy::Upsert { key, rule: Rule::Merge { kept }, .. } => (Some(key), kept),
@@ -89,10 +83,8 @@ impl Terms {
         for (at, column) in table.columns.iter().enumerate().filter(|(at, _)| !in_key.contains(at)) {
             let Some(nature) = nature(at).filter(|_| !not_updated.contains(&at)) else {
                 let is_sent = conform.source_of(at).is_some();
-                leave_out(
-                    &column.name,
-                    if is_sent { "a merge does not update it" } else { "the model no longer gives it" },
-                );
+                let reason = if is_sent { "a merge does not update it" } else { "the model no longer gives it" };
+                leave_out(&column.name, reason);
                 terms.kept.push(at);
                 continue;
             };
@@ -112,15 +104,16 @@ impl Terms {
             match (table.position(name).map(|at| &table.columns[at].kind), own) {
                 (None, _) => leave_out(name, "the table does not have it"),
                 (Some(stored), Some(own)) if *stored != own => {
-                    report
-                        .notes
-                        .push(format!("`{name}` is {own} in the model, and is compared as the stored {stored}"));
+                    let note = format!("`{name}` is {own} in the model, and is compared as the stored {stored}");
+                    report.notes.push(note);
                 }
                 _ => {}
             }
         }
         let mut binder = FormulaBinder::new(session, table)?;
-        for text in &declared.dates {
+        // The expressions that may date a row, the best first.
+        let dates = check.layout().cluster_by.first().map(String::as_str).into_iter().chain(check.event_time);
+        for text in dates {
             // An `event_time` that only other models use need not be a column of this one.
             let Some(expr) = binder.expressions("cluster_by", text).await.ok().and_then(|all| all.into_iter().next())
             else {
@@ -129,7 +122,7 @@ impl Terms {
             let formula = binder.formula(&expr)?;
             let is_compared = |column: &usize| terms.exact.contains(column) || in_key.contains(column);
             if is_date_or_timestamp(&formula.data_type) && formula.columns.iter().all(is_compared) {
-                report.dated_by = Some((*text).to_owned());
+                report.dated_by = Some(text.to_owned());
                 terms.date = Some((expr, formula));
                 break;
             }

@@ -65,11 +65,8 @@ fn fit(values: &ArrayRef, column: &Column, to: &DataType) -> Result<ArrayRef> {
         let value =
             printed(values).ok().and_then(|values| array_value_to_string(&values, row).ok()).unwrap_or_default();
         let value: String = value.chars().take(100).collect();
-        Error::data(format!(
-            "column `{}` is {}, which cannot hold the value {value} unchanged",
-            column.name, column.kind
-        ))
-        .with_hint(
+        let Column { name, kind, .. } = column;
+        Error::data(format!("column `{name}` is {kind}, which cannot hold the value {value} unchanged")).with_hint(
             "cast it in the model, or retype the column with `--full-refresh` or on_schema_change='sync_all_columns'",
         )
     };

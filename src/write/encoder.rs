@@ -113,20 +113,8 @@ impl FileEncoder {
         });
         let (size, rows, stats) = (bytes.content_length() as u64, parquet.rows(), stats.collect());
         let (checksum, footer) = (checksum(&bytes), size - data_bytes);
-        Ok((
-            DataFile {
-                path,
-                size,
-                checksum,
-                footer,
-                rows,
-                added: Version::default(),
-                stats,
-                deletes: None,
-                distinct: None,
-            },
-            bytes,
-        ))
+        let added = Version::default();
+        Ok((DataFile { path, size, checksum, footer, rows, added, stats, deletes: None, distinct: None }, bytes))
     }
 }
 

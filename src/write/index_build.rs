@@ -194,9 +194,8 @@ impl Builder {
         let layout = Layout::of(entries);
         let encoded = compute(move || {
             let parts = parts.into_par_iter().zip(firsts).enumerate();
-            Ok(parts
-                .map(|(at, (part, first))| layout.encode_part(at, &part, first).map(Bytes::from))
-                .collect::<Vec<_>>())
+            let encoded = parts.map(|(at, (part, first))| layout.encode_part(at, &part, first).map(Bytes::from));
+            Ok(encoded.collect::<Vec<_>>())
         });
         let encoded = encoded.await?;
         let bytes: object_store::PutPayload =

@@ -108,11 +108,8 @@ impl Keys {
         use DataType::{Binary, BinaryView, Boolean, Decimal128, Interval};
         let is_time = kind.is_temporal() && !matches!(kind, Interval(_));
         let is_number = kind.is_signed_integer() || kind.is_floating() || matches!(kind, Decimal128(..));
-        is_time
-            || *kind == WITH_OFFSET
-            || is_number
-            || kind.is_string()
-            || matches!(kind, Boolean | Binary | BinaryView)
+        let is_bytes = kind.is_string() || matches!(kind, Binary | BinaryView);
+        is_time || is_number || is_bytes || *kind == Boolean || *kind == WITH_OFFSET
     }
 
     /// Takes at least one array, each of a [supported](Self::supports) type.

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::SchemaRef;
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::Rows;
-use crate::scan::ScanFile;
+use crate::scan::{Formula, Pruner, ScanFile};
 use crate::{Error, Result};
 
 /// Live rows of one file, by rising position, each with a row of the batch. A position comes once for each batch row
@@ -74,5 +74,35 @@ impl Matches {
             Ok(pairs)
         };
         Ok(self.file.open(false).await?.read(stored, &positions)?.map(pair).boxed())
+    }
+}
+
+/// `incremental_predicates`: conditions that a stored row, and the batch row beside it, must meet to match.
+#[derive(Clone, Debug)]
+pub struct Predicates {
+    /// All the predicates as one formula, over the table's columns followed by the batch's.
+    pub condition: Formula,
+    /// Rules out files by the predicates that read only the table.
+    pub pruner: Pruner,
+}
+
+impl Predicates {
+    /// The matches that meet the condition. A position may come several times, with different batch rows.
+    pub async fn filter(&self, matches: Matches, batch: &Rows) -> Result<Matches> {
+        let schema = batch.batches[0].schema();
+        let width = schema.fields().len();
+        let (stored, sent): (Vec<_>, Vec<_>) = self.condition.columns.iter().partition(|&&column| column < width);
+        let sent = sent.into_iter().map(|column: usize| column - width).collect_vec();
+        let mut pairs = matches.read(Arc::new(schema.project(&stored)?), batch, &sent).await?;
+        let mut kept = Matches::none(matches.file.clone());
+        while let Some(Pairs { first, len, stored, new }) = pairs.try_next().await? {
+            let columns = [stored, new].concat();
+            let column = |at: usize| columns[self.condition.columns.partition_point(|&other| other < at)].clone();
+            let met = self.condition.evaluate_with(len, &column)?;
+            for at in (0..len).filter(|&at| met.is_valid(at) && met.as_boolean().value(at)) {
+                kept.push(matches.positions[first + at], matches.rows[first + at]);
+            }
+        }
+        Ok(kept)
     }
 }

@@ -36,14 +36,8 @@ enum Entry {
 
 impl Spool {
     pub fn new(resources: &Arc<Resources>) -> Self {
-        Self {
-            resources: resources.clone(),
-            memory: resources.reserve(),
-            file: None,
-            entries: Vec::new(),
-            rows: 0,
-            bytes: 0,
-        }
+        let (resources, memory) = (resources.clone(), resources.reserve());
+        Self { resources, memory, file: None, entries: Vec::new(), rows: 0, bytes: 0 }
     }
 
     /// The number of batches.
@@ -102,8 +96,12 @@ impl Spool {
         Ok(batch)
     }
 
+    pub fn batches(&self) -> impl Iterator<Item = Result<RecordBatch>> {
+        (0..self.len()).map(|at| self.get(at))
+    }
+
     pub fn load(&self) -> Result<Rows> {
-        (0..self.len()).map(|at| self.get(at)).collect::<Result<_>>().map(Rows::new)
+        self.batches().collect::<Result<_>>().map(Rows::new)
     }
 
     /// Whether the rows are few enough to work on at once.

@@ -92,10 +92,8 @@ impl Upsert {
                 let members = |leader| {
                     std::iter::successors(Some(leader), |&row| Some(next[row as usize]).filter(|&row| row != u32::MAX))
                 };
-                (found.positions, found.rows) = found
-                    .pairs()
-                    .flat_map(|(position, leader)| members(leader).take(most).map(move |row| (position, row)))
-                    .unzip();
+                let each = |(position, leader)| members(leader).take(most).map(move |row| (position, row));
+                (found.positions, found.rows) = found.pairs().flat_map(each).unzip();
             }
         }
         if let Some(predicates) = &self.predicates {
@@ -113,10 +111,8 @@ impl Upsert {
 
     fn refuse_ambiguity(&self, Located { batch, set, matches }: &Located, null: Option<u32>) -> Result<()> {
         let is_null = |row: &u32| Some(set.leaders[*row as usize]) == null;
-        if self.null_keys == NullKeys::Refuse
-            && null.is_some()
-            && matches.iter().flat_map(|found| &found.rows).any(is_null)
-        {
+        let is_refused = self.null_keys == NullKeys::Refuse && null.is_some();
+        if is_refused && matches.iter().flat_map(|found| &found.rows).any(is_null) {
             return Err(Error::data("both the new rows and the table have a row whose `unique_key` is NULL").with_hint(
                 "filter such rows out, or set null_keys='match' to replace the stored ones or null_keys='insert' to add to them",
             ));

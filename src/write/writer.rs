@@ -251,17 +251,13 @@ impl Lane {
             self.waiting_rows += rows;
             self.waiting_bytes += size_of(&part);
             self.waiting.push(part);
-            if self.waiting_rows == room
-                || self.waiting_bytes >= (memory_limit / 64).clamp(4 << 20, MAX_ROW_GROUP_BYTES)
-            {
+            let max_group_bytes = (memory_limit / 64).clamp(4 << 20, MAX_ROW_GROUP_BYTES);
+            if self.waiting_rows == room || self.waiting_bytes >= max_group_bytes {
                 self.encode(files).await?;
             }
             let max_bytes = (memory_limit / 32).clamp(16 << 20, MAX_FILE_BYTES);
-            if self
-                .file
-                .as_ref()
-                .is_some_and(|file| file.rows >= tuning.file_rows || file.bytes.load(Relaxed) >= max_bytes)
-            {
+            let is_full = |file: &OpenFile| file.rows >= tuning.file_rows || file.bytes.load(Relaxed) >= max_bytes;
+            if self.file.as_ref().is_some_and(is_full) {
                 std::mem::take(self).close(files).await?;
             }
         }
@@ -290,12 +286,8 @@ impl Lane {
         file.groups.push(compute(move || {
             if clustering.parts.len() > 1 {
                 let unsorted = Rows::new(batches);
-                batches = clustering
-                    .order(&unsorted)?
-                    .0
-                    .chunks(BATCH_ROWS)
-                    .map(|rows| unsorted.take(rows))
-                    .collect::<Result<_>>()?;
+                let (order, _) = clustering.order(&unsorted)?;
+                batches = order.chunks(BATCH_ROWS).map(|rows| unsorted.take(rows)).collect::<Result<_>>()?;
             }
             let group = encoder.encode(batches)?;
             bytes.fetch_add(group.size(), Relaxed);

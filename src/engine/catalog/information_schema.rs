@@ -31,12 +31,8 @@ enum Subject {
     Schemata,
 }
 
-const SUBJECTS: [(&str, Subject); 4] = [
-    ("tables", Subject::Tables),
-    ("views", Subject::Views),
-    ("columns", Subject::Columns),
-    ("schemata", Subject::Schemata),
-];
+const TEXT: DataType = DataType::Utf8View;
+const NUMBER: DataType = DataType::Int64;
 const NAME_COLUMNS: [&str; 3] = ["table_catalog", "table_schema", "table_name"];
 
 pub struct InformationSchema {
@@ -62,45 +58,45 @@ impl InformationSchema {
     /// The listing covers the database that `parts` names, or else the scope's.
     pub fn new(parts: &[String], directory: Directory, scope: &Scope) -> Result<Self> {
         let name = parts.last().map_or("", String::as_str);
-        let Some((_, subject)) = SUBJECTS.into_iter().find(|(known, _)| name.eq_ignore_ascii_case(known)) else {
-            return Err(Error::query(format!("incx does not support `information_schema.{name}`"))
-                .with_hint("it has `tables`, `views`, `columns` and `schemata`"));
+        let subject = match name.to_ascii_lowercase().as_str() {
+            "tables" => Subject::Tables,
+            "views" => Subject::Views,
+            "columns" => Subject::Columns,
+            "schemata" => Subject::Schemata,
+            _ => {
+                let error = Error::query(format!("incx does not support `information_schema.{name}`"));
+                return Err(error.with_hint("it has `tables`, `views`, `columns` and `schemata`"));
+            }
         };
         let database = parts.first().filter(|_| parts.len() == 3).or(scope.namespace.as_ref().map(|(own, _)| own));
         let within = Namespace::new(database.map(String::as_str).as_slice());
-        let (words, number) = (DataType::Utf8View, DataType::Int64);
         let own = match subject {
             Subject::Tables => vec![
-                ("table_type", words.clone()),
-                ("row_count", number.clone()),
-                ("bytes", number),
-                ("clustering_key", words.clone()),
+                ("table_type", TEXT),
+                ("row_count", NUMBER),
+                ("bytes", NUMBER),
+                ("clustering_key", TEXT),
                 ("last_altered", ColumnType::TimestampTz.arrow()),
-                ("comment", words.clone()),
+                ("comment", TEXT),
             ],
-            Subject::Views => vec![("view_definition", words.clone())],
+            Subject::Views => vec![("view_definition", TEXT)],
             Subject::Columns => vec![
-                ("column_name", words.clone()),
-                ("ordinal_position", number.clone()),
-                ("column_default", words.clone()),
-                ("is_nullable", words.clone()),
-                ("data_type", words.clone()),
-                ("character_maximum_length", number.clone()),
-                ("numeric_precision", number.clone()),
-                ("numeric_scale", number),
-                ("comment", words.clone()),
+                ("column_name", TEXT),
+                ("ordinal_position", NUMBER),
+                ("column_default", TEXT),
+                ("is_nullable", TEXT),
+                ("data_type", TEXT),
+                ("character_maximum_length", NUMBER),
+                ("numeric_precision", NUMBER),
+                ("numeric_scale", NUMBER),
+                ("comment", TEXT),
             ],
-            Subject::Schemata => vec![("catalog_name", words.clone()), ("schema_name", words.clone())],
+            Subject::Schemata => vec![("catalog_name", TEXT), ("schema_name", TEXT)],
         };
-        let names = NAME_COLUMNS.into_iter().filter(|_| subject != Subject::Schemata).map(|name| (name, words.clone()));
+        let names = NAME_COLUMNS.into_iter().filter(|_| subject != Subject::Schemata).map(|name| (name, TEXT));
         let fields = names.chain(own).map(|(name, kind)| Field::new(spell_name(name, scope.dialect), kind, true));
-        Ok(Self {
-            subject,
-            directory,
-            within,
-            scope: scope.clone(),
-            schema: Arc::new(Schema::new(fields.collect_vec())),
-        })
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+        Ok(Self { subject, directory, within, scope: scope.clone(), schema })
     }
 
     fn spell(&self, name: &RelationName) -> [String; 3] {
@@ -125,10 +121,8 @@ impl InformationSchema {
             true => Ok(new_empty_array(field.data_type())),
             false => ScalarValue::iter_to_array(rows.iter().map(|row| row[at].clone())),
         };
-        Ok(RecordBatch::try_new(
-            self.schema.clone(),
-            self.schema.fields().iter().enumerate().map(column).try_collect()?,
-        )?)
+        let columns = self.schema.fields().iter().enumerate().map(column).try_collect()?;
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
     }
 
     fn passing(&self, mut names: Vec<RelationName>, filters: &[Formula]) -> Result<Vec<RelationName>> {
@@ -138,12 +132,8 @@ impl InformationSchema {
                 |at: usize| Arc::new(StringViewArray::from_iter_values(spelt.iter().map(|name| &name[at]))) as ArrayRef;
             let passes = filter.evaluate_with(names.len(), &part)?;
             if let Some(passes) = passes.as_boolean_opt() {
-                names = names
-                    .into_iter()
-                    .zip(passes)
-                    .filter(|(_, passes)| *passes == Some(true))
-                    .map(|(name, _)| name)
-                    .collect();
+                let mut passes = passes.iter();
+                names.retain(|_| passes.next() == Some(Some(true)));
             }
         }
         Ok(names)
@@ -238,19 +228,13 @@ impl TableProvider for InformationSchema {
         Ok(filters.iter().map(|_| TableProviderFilterPushDown::Inexact).collect())
     }
 
-    fn scan<'a, 'b, 'c, 'd, 'future>(
+    fn scan<'a: 'future, 'b: 'future, 'c: 'future, 'd: 'future, 'future>(
         &'a self,
         session: &'b dyn Session,
         projection: Option<&'c Vec<usize>>,
         filters: &'d [Expr],
         _limit: Option<usize>,
-    ) -> BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>>
-    where
-        'a: 'future,
-        'b: 'future,
-        'c: 'future,
-        'd: 'future,
-    {
+    ) -> BoxFuture<'future, DfResult<Arc<dyn ExecutionPlan>>> {
         let formula =
             |filter: &Expr| Formula::new(session, filter, &DFSchema::try_from(self.schema.clone()).ok()?).ok();
         let formulas = filters.iter().filter(|filter| !filter.is_volatile()).filter_map(formula);

@@ -35,8 +35,10 @@ use incx_storage::table::{Namespace, Snapshot};
 
 const MAX_VIEW_DEPTH: usize = 100;
 
+type Table = Arc<dyn TableSource>;
+
 /// Tables that a query can read by a bare, lower-case name, whatever the lake has.
-pub type Locals = HashMap<String, Arc<dyn TableSource>>;
+pub type Locals = HashMap<String, Table>;
 
 pub struct Catalog {
     engine: Engine,
@@ -57,7 +59,7 @@ pub struct Catalog {
     snapshots: HashMap<RelationName, Option<Snapshot>>,
     tables: HashMap<RelationName, Dataset>,
     earlier: HashMap<(RelationName, Moment), Dataset>,
-    views: HashMap<RelationName, (Arc<dyn TableSource>, Trace)>,
+    views: HashMap<RelationName, (Table, Trace)>,
     sources: HashMap<(TableRef, PathBuf), Source>,
     open_views: Vec<RelationName>,
 }
@@ -270,7 +272,7 @@ impl Catalog {
         scope: &Scope,
         parsed: &Parsed,
         locals: &Locals,
-    ) -> Result<HashMap<TableRef, Arc<dyn TableSource>>> {
+    ) -> Result<HashMap<TableRef, Table>> {
         let mut tables = HashMap::new();
         for (table, position) in parsed.tables() {
             let source = match &table {
@@ -300,19 +302,14 @@ impl Catalog {
     }
 
     /// The view that `create type` made. Without one, the name may be a slip for one of the dialect's own types.
-    async fn defined_type(
-        &mut self,
-        state: &SessionState,
-        scope: &Scope,
-        view: &[String],
-    ) -> Result<Arc<dyn TableSource>> {
+    async fn defined_type(&mut self, state: &SessionState, scope: &Scope, view: &[String]) -> Result<Table> {
         if self.look_up(scope, view).await?.is_none() {
             dialect::parse_type(dialect::defined_by(view).unwrap_or_default(), scope.dialect)?;
         }
         self.named(state, scope, view).await
     }
 
-    async fn files(&mut self, scope: &Scope, table: &TableRef) -> Result<Arc<dyn TableSource>> {
+    async fn files(&mut self, scope: &Scope, table: &TableRef) -> Result<Table> {
         let key = (table.clone(), scope.base_dir.clone());
         let is_relative = |pattern: &String| !pattern.contains("://") && Path::new(pattern).is_relative();
         self.used_base_dir |= self.open_views.is_empty()
@@ -323,17 +320,9 @@ impl Catalog {
             let Engine { lake, resources, .. } = &self.engine;
             let parse_type = |name: &str| dialect::parse_type(name, Dialect::DuckDb);
             let base_dir = if scope.base_dir.as_os_str().is_empty() { Path::new(".") } else { &scope.base_dir };
-            let files = FileSet {
-                format: *format,
-                patterns,
-                options,
-                base_dir,
-                parse_type,
-                time_zone: scope.time_zone,
-                keeps_offsets: false,
-            };
-            let opened = Source::find(&files, lake, &resources.tuning, self.progress.clone());
-            let mut source = opened.await?;
+            let (format, time_zone) = (*format, scope.time_zone);
+            let files = FileSet { format, patterns, options, base_dir, parse_type, time_zone, keeps_offsets: false };
+            let mut source = Source::find(&files, lake, &resources.tuning, self.progress.clone()).await?;
             if let Some(recorded) = &mut self.recorded {
                 source.dataset = recorded.source(&source.dataset);
             }
@@ -342,7 +331,7 @@ impl Catalog {
         Ok(provider_as_source(Arc::new(self.sources[&key].dataset.clone())))
     }
 
-    async fn named(&mut self, state: &SessionState, scope: &Scope, parts: &[String]) -> Result<Arc<dyn TableSource>> {
+    async fn named(&mut self, state: &SessionState, scope: &Scope, parts: &[String]) -> Result<Table> {
         let (name, latest) = self.find(scope, parts).await?;
         // A version number is a table's, so views over that table are read as they are now.
         let snapshot = match (self.moment, &mut self.recorded) {
@@ -391,7 +380,7 @@ impl Catalog {
         }
     }
 
-    async fn earlier(&mut self, name: RelationName, latest: &Snapshot, moment: Moment) -> Result<Arc<dyn TableSource>> {
+    async fn earlier(&mut self, name: RelationName, latest: &Snapshot, moment: Moment) -> Result<Table> {
         let key = (name, moment);
         if !self.earlier.contains_key(&key) {
             let (snapshot, pruning) = (latest.at(moment).await?, self.engine.resources.tuning.pruning);
@@ -409,12 +398,7 @@ impl Catalog {
     }
 
     /// Tables number their versions apart, so one number cannot serve two.
-    async fn only_earlier(
-        &mut self,
-        name: RelationName,
-        latest: &Snapshot,
-        at: Moment,
-    ) -> Result<Arc<dyn TableSource>> {
+    async fn only_earlier(&mut self, name: RelationName, latest: &Snapshot, at: Moment) -> Result<Table> {
         match self.versioned.get_or_insert_with(|| name.clone()) {
             first if *first == name => self.earlier(name, latest, at).await,
             first => Err(Error::query(format!("{at} could be of `{first}` or of `{name}`"))
@@ -468,6 +452,6 @@ impl Catalog {
     }
 }
 
-fn inlined(plan: LogicalPlan) -> Arc<dyn TableSource> {
+fn inlined(plan: LogicalPlan) -> Table {
     provider_as_source(Arc::new(ViewTable::new(plan, None)))
 }

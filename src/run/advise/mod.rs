@@ -11,7 +11,6 @@ use serde_json::{Map, Value as Json};
 use super::{RunOptions, RunRecord, Runner};
 use crate::build::{Forecast, is_maintainable};
 use crate::engine::runtime::blocking;
-use crate::engine::{Progress, Session};
 use crate::{Error, Result};
 use incx_dbt::project::{Materialization, Node, NodeId, NodeKind};
 use incx_storage::format::{Commit, Version};
@@ -104,7 +103,7 @@ impl Runner {
         connection.refuse_writes();
         let rendering = self.text_rendering(options, &connection);
         let query = blocking(|| self.project().render(id, &rendering))?.query;
-        let mut session = Session::new(&self.engine, &self.scope(), Progress::default());
+        let mut session = self.session();
         is_maintainable(&mut session, &query, &self.project().node(id).relation).await
     }
 

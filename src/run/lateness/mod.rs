@@ -13,8 +13,8 @@ pub use self::spread::{LatenessBand, Spread};
 pub use self::window::Lookback;
 use super::{RunOptions, Runner};
 use crate::build::{around, quoted};
+use crate::engine::Session;
 use crate::engine::runtime::{blocking, roomy};
-use crate::engine::{Progress, Session};
 use crate::{Error, Result};
 use incx_dbt::project::{Node, NodeId};
 use incx_storage::format::{Query, find_name};
@@ -130,7 +130,7 @@ impl Runner {
             "model" => blocking(|| self.project().render(node.id, &self.rendering(node.id, options)))?.query,
             _ => self.rows_query(node.id, options).await?.query,
         };
-        let mut session = Session::new(&self.engine, &self.scope(), Progress::default());
+        let mut session = self.session();
         let columns = session.resolve(&query).await?.schema().inner().clone();
         let names = columns.fields().iter().map(|field| field.name().as_str());
         let mut found = [String::new(), String::new()];

@@ -11,8 +11,8 @@ use super::{Sample, as_timestamp, integers, timestamp};
 use crate::Result;
 use crate::analysis::window::TimeFloor;
 use crate::build::quoted;
+use crate::engine::Session;
 use crate::engine::runtime::blocking;
-use crate::engine::{Progress, Session};
 use crate::run::{RunOptions, Runner};
 use incx_dbt::project::{Materialization, Microbatch, Node, NodeId, NodeKind, Rendering, Strategy};
 use incx_storage::format::Query;
@@ -82,7 +82,7 @@ impl Runner {
         if !self.real_table(model).await? {
             return Ok(None);
         }
-        let mut session = Session::new(&self.engine, &self.scope(), Progress::default());
+        let mut session = self.session();
         let start = match &config.strategy {
             Strategy::Microbatch(batching) => batches_start(&mut session, model, batching).await?,
             _ => self.filter_start(&mut session, model, options).await?,

@@ -58,11 +58,8 @@ impl Runner {
         let is_here = last["args"]["target"] == self.project().target().name.as_str();
         let results = last["results"].as_array().into_iter().flatten();
         let errors = results.filter(|result| is_here && result["status"] == "error");
-        errors
-            .filter_map(|result| {
-                Some((result["unique_id"].as_str()?.to_owned(), result["message"].as_str()?.to_owned()))
-            })
-            .collect()
+        let text = |value: &Json| value.as_str().map(str::to_owned);
+        errors.filter_map(|result| text(&result["unique_id"]).zip(text(&result["message"]))).collect()
     }
 }
 

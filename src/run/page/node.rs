@@ -5,7 +5,6 @@ use serde_json::{Value as Json, json};
 use super::partitions;
 use crate::Result;
 use crate::dialect::statement::spell_type;
-use crate::engine::{Progress, Session};
 use crate::run::{RunRecord, Runner};
 use incx_dbt::project::{Node, Secrets};
 use incx_storage::format::{TableSchema, find_name};
@@ -50,7 +49,7 @@ impl Runner {
         if let Some(schema) = table.state.schema() {
             return Ok(Some((schema.clone(), partitions::map(&table, runs).await?)));
         }
-        let session = Session::new(&self.engine, &self.scope(), Progress::default());
+        let session = self.session();
         let columns = session.catalog.directory().columns(&table, &session.scope).await?;
         Ok(Some((columns, Json::Null)))
     }

@@ -8,18 +8,19 @@ use futures::stream;
 use super::Task;
 use super::own_macros::Creation;
 use crate::Result;
+use crate::analysis::label;
 use crate::build::{
     Content, EMPTY_FINGERPRINT, Forecast, Model, Pass, Request, build, build_batches, dry_run, window_condition,
 };
 use crate::commit::Built;
+use crate::dialect::words;
 use crate::run::{BatchResults, Outcome, seed};
+use crate::scan::BATCH_ROWS;
 use incx_dbt::project::{
     BatchWindow, Incremental, Materialization, Microbatch, ModelHook, ModelHooks, NodeKind, SeedConfig, SnapshotConfig,
-    Strategy, TextOf,
+    Strategy, TextOf, invocation_id,
 };
 use incx_storage::format::Query;
-
-const SEED_BATCH_ROWS: usize = 8192;
 
 type Render<'a> = dyn Fn(Option<&ModelHook>, Pass) -> Result<Query> + Sync + 'a;
 
@@ -90,7 +91,7 @@ impl Task {
             name: &node.relation,
             fingerprint: if is_emptied { EMPTY_FINGERPRINT } else { &node.fingerprint },
             label: &self.label,
-            sql_hash: self.runner.sql_hash(self.id),
+            sql_hash: self.sql_hash(),
             calls_is_incremental: node.calls_is_incremental,
             full_refresh: self.options.full_refresh,
             hooks: ModelHooks::default(),
@@ -107,6 +108,17 @@ impl Task {
         let contract = if matches!(node.kind, NodeKind::Model(_)) { node.contract(dialect)? } else { None };
         let (hooks, unique_indexes) = (node.model_hooks()?, node.unique_indexes(dialect)?);
         Ok(Model { hooks, contract, unique_indexes, full_refresh: self.is_refreshed()?, ..self.bare(render) })
+    }
+
+    /// What an incremental model's SQL says, apart from its layout, its comments and its `is_incremental()` parts.
+    fn sql_hash(&self) -> Option<String> {
+        let NodeKind::Model(Ok(Materialization::Incremental(_))) = &self.node().kind else { return None };
+        let project = self.runner.project();
+        let outline = project.outline(self.id)?;
+        let mut words = words(&outline.sql.replace(&invocation_id().to_string(), ""), project.target().dialect)?;
+        // A time that Jinja made, such as `run_started_at`, differs on every run.
+        words.retain(|word| !has_date(word) || outline.written.contains(word.trim_matches('\'')));
+        Some(label(&(words, outline.references)))
     }
 
     fn batching(&self) -> Option<(&Incremental, &Microbatch)> {
@@ -150,7 +162,11 @@ impl Task {
 
 fn in_batches(rows: RecordBatch) -> SendableRecordBatchStream {
     let (schema, total) = (rows.schema(), rows.num_rows());
-    let batches =
-        (0..total).step_by(SEED_BATCH_ROWS).map(move |at| Ok(rows.slice(at, SEED_BATCH_ROWS.min(total - at))));
+    let batches = (0..total).step_by(BATCH_ROWS).map(move |at| Ok(rows.slice(at, BATCH_ROWS.min(total - at))));
     Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter(batches)))
+}
+
+fn has_date(text: &str) -> bool {
+    let fits = |(byte, form): (&u8, &u8)| if *form == b'0' { byte.is_ascii_digit() } else { byte == form };
+    text.as_bytes().windows(10).any(|part| part.iter().zip(b"0000-00-00").all(fits))
 }

@@ -111,7 +111,7 @@ impl Task {
     }
 
     fn rendering(&self, id: NodeId) -> Rendering {
-        let inputs = self.runner.rendering(id, &self.options).inputs;
+        let inputs = self.runner.inputs(id, &self.options);
         Rendering { inputs, ..self.runner.text_rendering(&self.options, &self.connection) }
     }
 

@@ -107,12 +107,9 @@ impl Task {
             return Ok(query);
         }
         if self.node().resource_type() == "snapshot" {
-            return Err(Error::query(format!(
-                "the project's `{name}` changes the query, which incx cannot do to a snapshot"
-            ))
-            .with_hint(
-                "move the change into the snapshot, and leave it out when `model.resource_type == 'snapshot'`",
-            ));
+            let message = format!("the project's `{name}` changes the query, which incx cannot do to a snapshot");
+            let hint = "move the change into the snapshot, and leave it out when `model.resource_type == 'snapshot'`";
+            return Err(Error::query(message).with_hint(hint));
         }
         self.notes.lock().last_rendered.iter_mut().for_each(Rendered::forget_positions);
         Ok(Query { sql: stored, ctes: made.ctes })

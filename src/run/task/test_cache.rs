@@ -17,14 +17,12 @@ use crate::scan::FileCounts;
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::Query;
 
+/// The result of a test's query, and the files that were read for it.
+type Ran = (Vec<RecordBatch>, FileCounts);
+
 impl Engine {
-    /// The result of the query that judges the data test `test`, and the files that were read for it.
-    pub(crate) async fn query_test(
-        &self,
-        scope: &Scope,
-        test: &str,
-        query: &Query,
-    ) -> Result<(Vec<RecordBatch>, FileCounts)> {
+    /// Runs the query that judges the data test `test`.
+    pub(crate) async fn query_test(&self, scope: &Scope, test: &str, query: &Query) -> Result<Ran> {
         let mut session = Session::new(self, scope, Progress::default());
         let resolved = session.resolve(query).await?;
         self.run_test(session, test, resolved).await
@@ -38,7 +36,7 @@ impl Engine {
         query: &Query,
         may_skip: bool,
         passes: &(dyn Fn(&[RecordBatch]) -> bool + Sync),
-    ) -> Result<Option<(Vec<RecordBatch>, FileCounts)>> {
+    ) -> Result<Option<Ran>> {
         let mut session = Session::new(self, scope, Progress::default());
         let Identified { plan: resolved, identity, varies } = session.identify(query).await?;
         if !self.resources.tuning.skip_current || varies.is_some() {
@@ -60,12 +58,7 @@ impl Engine {
         Ok(Some(ran))
     }
 
-    async fn run_test(
-        &self,
-        mut session: Session,
-        test: &str,
-        resolved: LogicalPlan,
-    ) -> Result<(Vec<RecordBatch>, FileCounts)> {
+    async fn run_test(&self, mut session: Session, test: &str, resolved: LogicalPlan) -> Result<Ran> {
         let mut plan = session.prepare(resolved).await?.plan;
         // An error in the proof is ignored: the whole plan meets it too, if it matters.
         if self.resources.tuning.known_tests

@@ -47,14 +47,10 @@ impl Task {
         let mut both = around(&actual, ACTUAL, both);
         both.ctes.push(Cte { name: EXPECTED.to_owned(), sql: expected });
         let difference = self.compare(&both).await.map_err(|error| self.in_test(error, "on the given rows"))?;
-        let (failures, files) = (difference.rows(), FileCounts::default());
+        let failures = difference.rows();
         let detail = (failures > 0).then(|| difference.show(&names)).transpose()?;
-        Ok(Outcome::Tested {
-            verdict: if failures > 0 { Verdict::Fail } else { Verdict::Pass },
-            failures,
-            detail,
-            files: Some(files),
-        })
+        let verdict = if failures > 0 { Verdict::Fail } else { Verdict::Pass };
+        Ok(Outcome::Tested { verdict, failures, detail, files: Some(FileCounts::default()) })
     }
 
     /// The SQL of the expected rows, and the model's columns that they have.
@@ -96,11 +92,8 @@ impl<'a> Subject<'a> {
         let model = model.ok_or_else(|| Error::internal("a unit test has no model"))?;
         let is_incremental = matches!(model.kind, NodeKind::Model(Ok(Materialization::Incremental(_))));
         if is_incremental && model.calls_is_incremental && test.is_incremental.is_none() {
-            return Err(Error::query(format!(
-                "`{}` calls is_incremental(), and the test does not say its value",
-                model.name
-            ))
-            .with_hint("set it to true or false under `overrides:` and `macros:`"));
+            let message = format!("`{}` calls is_incremental(), and the test does not say its value", model.name);
+            return Err(Error::query(message).with_hint("set it to true or false under `overrides:` and `macros:`"));
         }
         let plain = task.rendering(model.id);
         let inputs = model.parents.iter().chain([&model.id]).map(|&id| (id, Input::Sql(fixture_name(id))));

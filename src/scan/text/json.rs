@@ -154,14 +154,8 @@ impl<'a> Reader<'a> {
                 let (nulls, mut items, mut lengths) = (all_start_with('[')?, Vec::new(), Vec::new());
                 for value in values {
                     let before = items.len();
-                    items.extend(
-                        value
-                            .map(|list| self.items(list))
-                            .transpose()?
-                            .into_iter()
-                            .flatten()
-                            .map(|item| self.non_null(item)),
-                    );
+                    let listed = value.map(|list| self.items(list)).transpose()?;
+                    items.extend(listed.into_iter().flatten().map(|item| self.non_null(item)));
                     lengths.push(items.len() - before);
                 }
                 let items = self.column(name, &items, &part(item, reading.profile.items.as_deref()))?;

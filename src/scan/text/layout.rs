@@ -41,15 +41,14 @@ pub struct Layout {
 
 impl Default for Layout {
     fn default() -> Self {
-        let (names, nulls) = (Vec::new(), vec![String::new(), ESCAPED_NULL.to_owned()]);
         Self {
             delimiter: None,
             quote: Some(b'"'),
             escape: None,
             skip: 0,
             header: None,
-            names,
-            nulls,
+            names: Vec::new(),
+            nulls: vec![String::new(), ESCAPED_NULL.to_owned()],
             quoted_nulls: None,
             null_padding: false,
             findings: Findings::default(),

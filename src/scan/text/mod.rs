@@ -15,17 +15,17 @@ mod sheet;
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use futures::StreamExt;
-use futures::stream::BoxStream;
 use itertools::Itertools;
 use xxhash_rust::xxh3::Xxh3;
 
 use self::json_records::Records;
 use super::adapt::absent_column;
 use super::dataset::Constants;
+use super::{BATCH_ROWS, Batches, batch_of};
 use crate::{Error, Position, Result};
 pub use fault::Fault;
 use incx_storage::format::find_name;
@@ -36,8 +36,6 @@ pub use number::is_held;
 pub use profile::{Profile, Spelling};
 pub use reading::{ChosenBy, Reading};
 pub use sheet::Sheet;
-
-const BATCH_ROWS: usize = 8192;
 
 type Input = Box<dyn BufRead + Send>;
 
@@ -128,7 +126,7 @@ impl Parser {
 }
 
 impl TextFormat {
-    pub fn read(&self, file: &Listed, schema: SchemaRef) -> BoxStream<'static, Result<RecordBatch>> {
+    pub fn read(&self, file: &Listed, schema: SchemaRef) -> Batches {
         let (format, file) = (self.clone(), file.clone());
         let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
         tokio::task::spawn_blocking(move || {
@@ -176,8 +174,7 @@ impl TextFormat {
             let values = reading.and_then(|(name, reading)| column(at, name, reading));
             values.unwrap_or_else(|| Ok(absent_column(field, &self.constants, rows)?))
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(schema.clone(), columns.try_collect()?, &options).map_err(Error::from)?)
+        Ok(batch_of(schema.clone(), columns.try_collect()?, rows)?)
     }
 }
 
