@@ -2,7 +2,6 @@
 //!
 //! The caller unpacks all that it packs, and sends nothing that does not come back the same.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
@@ -22,11 +21,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::fidelity::{changed, check_same};
-use super::functions::{Functions, PackedBinding};
+use super::functions::Functions;
 use super::input_placeholder::{Input, InputPlaceholder, equivalence_properties};
 use super::packed::{PackedFormula, PackedTest};
+use crate::engine::Function;
 use crate::engine::operators::{Barrier, Operator, Ranking};
-use crate::engine::{Binding, Function};
 use crate::scan::{Dataset, PackedShare, Progress, Pruner, ScanExec};
 use crate::wire::{Blob, from_json, garbled, to_json};
 use crate::{Engine, Error, Result};
@@ -70,17 +69,9 @@ struct Scan {
 }
 
 impl Codec {
-    fn new(engine: &Engine, functions: Functions, arrivals: Vec<Arrival>) -> Self {
+    pub fn new(engine: &Engine, functions: Functions, arrivals: Vec<Arrival>) -> Self {
         let (context, arrivals) = (engine.state.task_ctx(), Mutex::new(arrivals.into_iter().map(Some).collect()));
         Self { engine: engine.clone(), context, functions, inputs: Mutex::default(), arrivals }
-    }
-
-    pub fn of_caller(engine: &Engine, bindings: &[Arc<Binding>]) -> Self {
-        Self::new(engine, Functions::of_caller(engine.state.clone(), bindings.to_vec()), Vec::new())
-    }
-
-    pub fn of_task(engine: &Engine, bindings: Vec<PackedBinding>, arrivals: Vec<Arrival>) -> Result<Self> {
-        Ok(Self::new(engine, Functions::of_task(engine.state.clone(), bindings)?, arrivals))
     }
 
     pub fn pack_operators(&self, plan: &Plan) -> Result<Blob> {
@@ -163,11 +154,7 @@ impl Codec {
     }
 }
 
-impl fmt::Debug for Codec {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Codec")
-    }
-}
+debug_by_name!(Codec);
 
 impl PhysicalExtensionCodec for Codec {
     fn try_decode(

@@ -32,6 +32,7 @@ use itertools::Itertools;
 use super::codec::Codec;
 use super::fidelity::changed;
 use super::fragment::{FragmentExec, Sealed};
+use super::functions::Functions;
 use super::input_placeholder::{Input, InputPlaceholder, equivalence_properties};
 use super::planning::shares_matches;
 use super::task::{Body, Ending, Setting};
@@ -108,7 +109,8 @@ impl Cutter<'_> {
     pub fn seal(&self, piece: &Piece, schema: &Schema, ending: &dyn Fn(&Codec) -> Result<Ending>) -> Result<Plan> {
         let Session { engine, catalog, state, .. } = self.session;
         SanityCheckPlan::new().optimize(piece.operators.clone(), state.config_options())?;
-        let codec = Codec::of_caller(engine, &catalog.bindings);
+        let codec =
+            Codec::new(engine, Functions::of_caller(engine.state.clone(), catalog.bindings.clone()), Vec::new());
         let (operators, ending) = (codec.pack_operators(&piece.operators)?, ending(&codec)?);
         let (inputs, bindings) = (codec.inputs.lock().clone(), codec.functions.bindings()?);
         let is_scan = inputs.iter().map(|input| input.scan.is_some()).collect();

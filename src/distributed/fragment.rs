@@ -186,11 +186,7 @@ impl FragmentCodec {
     }
 }
 
-impl fmt::Debug for FragmentCodec {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("FragmentCodec")
-    }
-}
+debug_by_name!(FragmentCodec);
 
 impl PhysicalExtensionCodec for FragmentCodec {
     fn try_decode(

@@ -4,6 +4,17 @@
 //! shuffles from them. What lies between them travels as sealed fragments: Ballista would otherwise choose other joins,
 //! and DataFusion's serialisation drops some operators' settings without a word.
 
+/// Gives a type the `Debug` that Ballista's and DataFusion's traits ask for, though its fields have none.
+macro_rules! debug_by_name {
+    ($name:ident) => {
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str(stringify!($name))
+            }
+        }
+    };
+}
+
 mod caller;
 mod client;
 mod codec;

@@ -4,7 +4,6 @@
 //! back. A cluster would shrink with each failure, until its jobs hung.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -20,11 +19,7 @@ use datafusion::error::Result;
 
 pub struct FreeSlots(pub Arc<dyn ClusterState>);
 
-impl fmt::Debug for FreeSlots {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+debug_by_name!(FreeSlots);
 
 #[async_trait]
 impl DistributionPolicy for FreeSlots {

@@ -92,11 +92,7 @@ impl QueryStageExecutor for Stoppable {
 #[derive(Default)]
 struct Peers(Mutex<HashMap<(String, u16), BallistaClient>>);
 
-impl fmt::Debug for Peers {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Peers")
-    }
-}
+debug_by_name!(Peers);
 
 #[async_trait]
 impl BallistaClientPool for Peers {

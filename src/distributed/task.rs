@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{Arrival, Codec};
 use super::fragment::Sealed;
-use super::functions::PackedBinding;
+use super::functions::{Functions, PackedBinding};
 use super::index::Index;
 use super::protocol::{Failure, check_build};
 use super::write::Write;
@@ -88,7 +88,15 @@ impl Task {
     ) -> impl Stream<Item = DfResult<RecordBatch>> {
         // Ballista must get its own error back untouched, to know which input to compute again.
         let input_error = Arc::new(Mutex::new(None));
-        let inputs = inputs.into_iter().map(|rows| keeping_error(rows, input_error.clone())).collect();
+        let keeping_error = |rows: SendableRecordBatchStream| -> SendableRecordBatchStream {
+            let kept = input_error.clone();
+            let keep = move |error| {
+                kept.lock().get_or_insert(error);
+                DataFusionError::Execution("an input of the task failed".to_owned())
+            };
+            Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.map_err(keep)))
+        };
+        let inputs = inputs.into_iter().map(keeping_error).collect();
         let id = host.id.clone();
         let rows = stream::once(roomy(Self::start(host, sealed, inputs, progress))).try_flatten();
         rows.map(move |batch| sendable(&batch?, &schema)).map_err(move |error| {
@@ -112,7 +120,7 @@ impl Task {
                 if is_scan { Arrival::Shares(shares(rows).await?, progress.clone()) } else { Arrival::Rows(rows) };
             arrivals.push(arrival);
         }
-        let codec = Codec::of_task(&engine, bindings, arrivals)?;
+        let codec = Codec::new(&engine, Functions::of_task(engine.state.clone(), bindings)?, arrivals);
         let operators = codec.operators(&operators)?;
         let task = Self { folder: engine.lake.folder(&setting.table)?, host, engine, codec, setting, progress };
         let rows = || -> Result<Batches> {
@@ -125,17 +133,6 @@ impl Task {
             Ending::Index(index) => index.run(&task, &operators).await,
         }
     }
-}
-
-fn keeping_error(
-    rows: SendableRecordBatchStream,
-    kept: Arc<Mutex<Option<DataFusionError>>>,
-) -> SendableRecordBatchStream {
-    let keep = move |error| {
-        kept.lock().get_or_insert(error);
-        DataFusionError::Execution("an input of the task failed".to_owned())
-    };
-    Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.map_err(keep)))
 }
 
 async fn shares(mut rows: SendableRecordBatchStream) -> Result<Vec<PackedShare>> {

@@ -2,7 +2,6 @@
 
 mod catalog;
 mod changes;
-mod direct;
 mod intake;
 mod stream;
 mod table;

@@ -11,8 +11,8 @@ use datafusion::physical_plan::execute_stream;
 use futures::FutureExt;
 use itertools::Itertools;
 
-use super::direct::columns_of;
 use super::stream::plain_times;
+use super::table::columns_of;
 use super::{RowStream, intake};
 use crate::engine::{Progress, Session};
 use crate::scan::{Dataset, Pruner, ScanExec, adapt, in_step};

@@ -1,4 +1,5 @@
-//! Writes a run's artifacts on other threads while it goes on, so that little is left to do at its end.
+//! Where results go as they come: to the listener, the report and the artifacts. Artifacts are written on other
+//! threads while the run goes on, so that little is left to do at its end.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -7,12 +8,14 @@ use std::time::Instant;
 use serde_json::{Value as Json, json};
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
-use super::{Artifacts, Event, Listener, NodeResult, OperationResult, RunOptions, Runner};
+use super::{Artifacts, Event, Listener, NodeResult, OperationResult, Report, RunOptions, Runner};
 use crate::Result;
 use incx_dbt::project::{Manifest, NodeId, Secrets};
 use incx_dbt::template::INVOCATION;
 
-pub(super) struct Recorder {
+pub(super) struct Recorder<'a> {
+    pub on_event: Listener<'a>,
+    pub report: Report,
     runner: Runner,
     started: Instant,
     saves_sql: bool,
@@ -23,8 +26,8 @@ pub(super) struct Recorder {
     entries: Vec<Json>,
 }
 
-impl Recorder {
-    pub fn start(runner: &Runner, options: &RunOptions) -> Self {
+impl<'a> Recorder<'a> {
+    pub fn start(runner: &Runner, options: &RunOptions, on_event: Listener<'a>) -> Self {
         // Its start is when it is first asked for, which would otherwise be at the end.
         LazyLock::force(&INVOCATION);
         let manifest = matches!(options.artifacts, Artifacts::All(_)).then(|| {
@@ -35,6 +38,8 @@ impl Recorder {
             spawn_blocking(move || Manifest::of(runner.project()))
         });
         Self {
+            on_event,
+            report: Report::default(),
             runner: runner.clone(),
             started: Instant::now(),
             saves_sql: !matches!(options.artifacts, Artifacts::None),
@@ -45,7 +50,13 @@ impl Recorder {
         }
     }
 
-    pub fn node(&mut self, result: &NodeResult) {
+    pub fn node(&mut self, result: NodeResult) {
+        self.save(&result);
+        (self.on_event)(Event::Finished { node: self.runner.project().node(result.node), result: &result });
+        self.report.results.push(result);
+    }
+
+    fn save(&mut self, result: &NodeResult) {
         if self.manifest.is_some() {
             self.entries.push(result.entry(self.runner.project()));
         }
@@ -59,12 +70,14 @@ impl Recorder {
         });
     }
 
-    pub fn operation(&mut self, result: &OperationResult) {
+    pub fn operation(&mut self, result: OperationResult) {
         self.entries.push(result.entry());
+        (self.on_event)(Event::Operation(&result));
+        self.report.operations.push(result);
     }
 
     /// The tables are built whatever happens here, so a file that cannot be written is a warning.
-    pub async fn finish(mut self, arguments: Json, on_event: Listener<'_>) {
+    pub async fn finish(mut self, arguments: Json) -> Report {
         let mut outcome = Ok(());
         if let Some(manifest) = self.manifest {
             let (runner, compiled) = (self.runner.clone(), self.compiled);
@@ -87,7 +100,8 @@ impl Recorder {
             outcome = outcome.and(written.unwrap_or_else(|error| Err(error.into())));
         }
         if let Err(error) = outcome {
-            on_event(Event::Warning(&error.with_hint("name another folder with `--target-path`")));
+            (self.on_event)(Event::Warning(&error.with_hint("name another folder with `--target-path`")));
         }
+        self.report
     }
 }

@@ -5,6 +5,7 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
+use super::plan::is_inlined;
 use super::{NodeResult, Outcome, RunOptions, Runner};
 use crate::build::EMPTY_FINGERPRINT;
 use crate::engine::RelationKind;
@@ -44,8 +45,7 @@ impl Runner {
             }
             // Its children run even when it fails, and leaves its table as it was.
             let may_stay = node.config.get("on_error").is_some_and(|rule| rule == "continue");
-            let mut is_query =
-                matches!(node.kind, NodeKind::Model(Ok(Materialization::View | Materialization::Ephemeral)));
+            let mut is_query = is_inlined(node);
             if !node.is_ephemeral() && (may_stay || built.binary_search(&id).is_err()) {
                 let deferred = self.deferred.get(&id);
                 let Some(stored) = self.engine.lake.snapshot(deferred.unwrap_or(&node.relation)).await? else {

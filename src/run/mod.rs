@@ -36,7 +36,6 @@ mod schedule;
 mod seed;
 pub(crate) mod starter;
 mod task;
-mod verify;
 mod warehouse;
 mod warnings;
 
@@ -51,7 +50,7 @@ pub use plan::NodePlan;
 pub use records::{RunRecord, RunRecords};
 pub use report::{BatchResults, Event, Listener, NodeResult, OperationResult, Outcome, Report};
 pub use runner::Runner;
-pub use verify::Verified;
+pub use task::Verified;
 pub use warnings::WarningRules;
 
 pub use incx_storage::format::Window;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::artifacts::Recorder;
 use super::invocation::arguments;
-use super::{Event, Listener, NodeResult, OperationResult, Outcome, Report, RunOptions, Runner};
+use super::{Listener, NodeResult, OperationResult, Outcome, Report, RunOptions, Runner};
 use crate::engine::runtime::blocking;
 use crate::statement::Connection;
 use crate::{Error, Result};
@@ -45,20 +45,17 @@ impl Runner {
         let (started, project) = (Instant::now(), self.project());
         let called = arguments(options, Some(operation));
         let runner = self.prepared(options, &[], None, called.clone()).await?;
-        let mut recorder = Recorder::start(self, options);
+        let mut recorder = Recorder::start(self, options, on_event);
         let rendering = runner.text_rendering(options, &self.connection());
         let rendered = blocking(|| project.call_macro(&operation.name, &operation.arguments, &rendering));
         let (package, name) = operation.name.split_once('.').unwrap_or((project.name(), &operation.name));
-        let result = OperationResult {
+        recorder.operation(OperationResult {
             logs: rendered.as_ref().map_or_else(|error| error.logs().to_vec(), |rendered| rendered.logs.clone()),
             outcome: Some(rendered.map(drop)),
             elapsed: started.elapsed(),
             ..OperationResult::new(format!("macro.{package}.{name}"), operation.name.clone())
-        };
-        recorder.operation(&result);
-        on_event(Event::Operation(&result));
-        recorder.finish(called, on_event).await;
-        Ok(Report { results: Vec::new(), operations: vec![result] })
+        });
+        Ok(recorder.finish(called).await)
     }
 
     /// Runs the hooks of one time in order, on one connection. After a failure or a cancellation, the rest are skipped.

@@ -55,9 +55,7 @@ impl Runner {
     fn inputs_of(&self, node: &Node) -> BTreeSet<NodeId> {
         let (mut pending, mut found) = (node.parents.clone(), BTreeSet::new());
         while let Some(parent) = pending.pop().map(|id| self.project().node(id)) {
-            let is_inlined =
-                matches!(parent.kind, NodeKind::Model(Ok(Materialization::View | Materialization::Ephemeral)));
-            if found.insert(parent.id) && is_inlined {
+            if found.insert(parent.id) && is_inlined(parent) {
                 pending.extend(&parent.parents);
             }
         }
@@ -107,4 +105,9 @@ impl Runner {
 
 fn is_stored(node: &Node) -> bool {
     matches!(node.kind, NodeKind::Model(_) | NodeKind::Seed(_) | NodeKind::Snapshot(_)) && !node.is_ephemeral()
+}
+
+/// Whether a node's readers run its query, since it is a view or an ephemeral model.
+pub(super) fn is_inlined(node: &Node) -> bool {
+    matches!(node.kind, NodeKind::Model(Ok(Materialization::View | Materialization::Ephemeral)))
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Map, Value as Json, json};
 
+use super::warehouse::Blocking;
 use super::{Deferral, RunOptions, Runner};
 use crate::Result;
 use crate::statement::Connection;
@@ -102,7 +103,7 @@ impl Runner {
         ] {
             flags[name] = json!(value);
         }
-        Rendering { inputs, extra, warehouse: Some(super::warehouse::connect(connection)), ..Rendering::default() }
+        Rendering { inputs, extra, warehouse: Some(Arc::new(Blocking(connection.clone()))), ..Rendering::default() }
     }
 
     /// Narrows what a parent gives to the rows that meet a condition, wherever it is read from.

@@ -15,7 +15,7 @@ use super::invocation::arguments;
 use super::schedule::{Schedule, Turn, Vertex};
 use super::task::Task;
 use super::warnings::Treatment;
-use super::{Command, Event, Listener, NodeResult, OperationResult, Outcome, Report, RunOptions};
+use super::{Command, Event, Listener, NodeResult, Outcome, Report, RunOptions};
 use crate::engine::{Engine, Progress, Scope, Session};
 use crate::{Error, ErrorKind, Result};
 use incx_dbt::project::{HookTime, Node, NodeId, Project, Target};
@@ -33,28 +33,6 @@ pub struct Runner {
     /// What Jinja is told of the run.
     pub(super) names: Arc<Map<String, Json>>,
     pub(super) cancel: CancellationToken,
-}
-
-/// Where results go as they come.
-struct Ledger<'a> {
-    project: &'a Project,
-    on_event: Listener<'a>,
-    recorder: Recorder,
-    report: Report,
-}
-
-impl Ledger<'_> {
-    fn node(&mut self, result: NodeResult) {
-        self.recorder.node(&result);
-        (self.on_event)(Event::Finished { node: self.project.node(result.node), result: &result });
-        self.report.results.push(result);
-    }
-
-    fn operation(&mut self, result: OperationResult) {
-        self.recorder.operation(&result);
-        (self.on_event)(Event::Operation(&result));
-        self.report.operations.push(result);
-    }
 }
 
 impl Runner {
@@ -89,23 +67,22 @@ impl Runner {
         let warn_error = options.treatment(&self.project, Some("LogTestResult"))? == Treatment::Error;
         let options = Arc::new(RunOptions { warn_error, ..options.clone() });
         on_event(Event::Selected { nodes: selected.len() });
-        let recorder = Recorder::start(self, &options);
-        let mut ledger = Ledger { project: &self.project, on_event, recorder, report: Report::default() };
+        let (mut recorder, mut results) = (Recorder::start(self, &options, on_event), Vec::new());
         if !selected.is_empty() {
-            runner.run_hooks(HookTime::Start, &options, &[], &mut |result| ledger.operation(result)).await;
-            if ledger.report.succeeded() || options.cancel.is_cancelled() {
-                runner.run_nodes(&selected, &options, &mut ledger).await?;
+            runner.run_hooks(HookTime::Start, &options, &[], &mut |result| recorder.operation(result)).await;
+            if recorder.report.succeeded() || options.cancel.is_cancelled() {
+                runner.run_nodes(&selected, &options, &mut recorder).await?;
             } else {
-                selected.iter().for_each(|&id| ledger.node(NodeResult::new(id, Outcome::Skipped { because_of: None })));
+                let skipped = Outcome::Skipped { because_of: None };
+                selected.iter().for_each(|&id| recorder.node(NodeResult::new(id, skipped.clone())));
             }
-            let results = std::mem::take(&mut ledger.report.results);
-            runner.run_hooks(HookTime::End, &options, &results, &mut |result| ledger.operation(result)).await;
-            ledger.report.results = results;
+            results = std::mem::take(&mut recorder.report.results);
+            runner.run_hooks(HookTime::End, &options, &results, &mut |result| recorder.operation(result)).await;
         }
         // What `--empty` builds says nothing of a real run.
-        let recorded = (!options.empty && !selected.is_empty()).then(|| self.record(&ledger.report.results));
-        futures::join!(ledger.recorder.finish(called, ledger.on_event), OptionFuture::from(recorded));
-        Ok(ledger.report)
+        let recorded = (!options.empty && !selected.is_empty()).then(|| self.record(&results));
+        let (report, _) = futures::join!(recorder.finish(called), OptionFuture::from(recorded));
+        Ok(Report { results, ..report })
     }
 
     /// The chosen nodes that the command runs, in ascending order.
@@ -120,7 +97,7 @@ impl Runner {
         Ok(selected)
     }
 
-    async fn run_nodes(&self, selected: &[NodeId], options: &Arc<RunOptions>, ledger: &mut Ledger<'_>) -> Result<()> {
+    async fn run_nodes(&self, selected: &[NodeId], options: &Arc<RunOptions>, to: &mut Recorder<'_>) -> Result<()> {
         let is_build = options.command == Command::Build;
         let mut schedule = Schedule::new(&self.graph(selected, is_build), is_build);
         let threads = options.threads.map(NonZeroUsize::get).or(self.project.target().threads);
@@ -140,7 +117,7 @@ impl Runner {
                 }
                 (Some(Turn::Run(node)), None) => {
                     let (id, progress) = (nodes[node].id, Progress::default());
-                    (ledger.on_event)(Event::Started { node: &nodes[node], progress: &progress });
+                    (to.on_event)(Event::Started { node: &nodes[node], progress: &progress });
                     let (runner, options, selected) = (self.clone(), options.clone(), built.clone());
                     running.spawn(async move {
                         if let Some(kept) = runner.keep_rows(id, &selected, &options).await {
@@ -170,7 +147,7 @@ impl Runner {
                     result
                 }
             };
-            ledger.node(result);
+            to.node(result);
         }
     }
 

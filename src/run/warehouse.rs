@@ -1,7 +1,6 @@
 //! Answers Jinja's questions from the lake. Rendering is not async, so each call blocks its thread.
 
 use std::fmt;
-use std::sync::Arc;
 
 use arrow::compute::concat_batches;
 use futures::TryStreamExt;
@@ -14,11 +13,7 @@ use incx_dbt::template::{Answer, MAX_ITEMS, Warehouse};
 use incx_storage::format::RelationName;
 
 /// A warehouse for renders that run in [`blocking`](crate::engine::runtime::blocking).
-pub(super) fn connect(connection: &Connection) -> Arc<dyn Warehouse> {
-    Arc::new(Blocking(connection.clone()))
-}
-
-struct Blocking(Connection);
+pub(super) struct Blocking(pub Connection);
 
 impl fmt::Debug for Blocking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,16 +1,16 @@
 //! One Parquet file. Its row groups, and their columns, are encoded in parallel and then joined in order.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Field, Fields, Float32Type, Float64Type, Int64Type, Schema, SchemaRef};
 use itertools::{Itertools, izip};
 use object_store::{PutPayload, PutPayloadMut};
-use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
+use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
@@ -21,12 +21,14 @@ use rayon::prelude::*;
 use uuid::Uuid;
 
 use super::Keys;
-use super::layout::Layout;
 use super::rows::BATCH_ROWS;
 use crate::Result;
-use crate::scan::ParquetFile;
-use incx_storage::format::{ColumnStats, ColumnType, DataFile, PACKED_NANOS, TableSchema, Version, checksum, leaves};
+use crate::scan::{ParquetFile, adapt};
+use incx_storage::format::{
+    ColumnStats, ColumnType, DataFile, PACKED_NANOS, TableSchema, Version, checksum, leaves, offsets_column,
+};
 use incx_storage::table::Folder;
+use incx_storage::time::{self, WITH_OFFSET, fits_micros};
 
 /// A column gets a dictionary if this many of its first values repeat enough.
 const SAMPLE_ROWS: usize = 4096;
@@ -231,4 +233,49 @@ impl Write for Blocks {
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
     }
+}
+
+/// The Parquet columns that one file has for its table's.
+///
+/// Times are in microseconds unless the file's values need more, since Delta Lake has no other unit. A timestamp that
+/// keeps its offset is a column of instants, which is all that other engines read, and a column of offsets at the end.
+pub struct Layout {
+    pub schema: SchemaRef,
+    /// For each of the table's columns, whether it is stored in nanoseconds.
+    pub nanos: Vec<bool>,
+}
+
+impl Layout {
+    /// The layout for a file that starts with these rows.
+    pub fn new(table: &TableSchema, first: &[RecordBatch]) -> Self {
+        let nanos = (0..table.columns.len()).map(|at| needs_nanos(first, at)).collect_vec();
+        let own = table.columns.iter().zip(&nanos).map(|(column, nanos)| {
+            let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.0.to_string())]);
+            let stored = ColumnType::with_interval_parts(&column.kind.in_unit(*nanos).arrow());
+            Field::new(&column.name, stored, true).with_metadata(id)
+        });
+        let with_offsets = table.columns.iter().filter(|column| column.kind == ColumnType::TimestampOffset);
+        let offsets = with_offsets.map(|column| Field::new(offsets_column(&column.name), DataType::Int16, true));
+        Self { schema: Arc::new(Schema::new(own.chain(offsets).collect::<Fields>())), nanos }
+    }
+
+    pub fn holds(&self, rows: &[RecordBatch]) -> bool {
+        self.nanos.iter().enumerate().all(|(at, nanos)| *nanos || !needs_nanos(rows, at))
+    }
+
+    /// The file's columns for rows that have the table's.
+    pub fn columns(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let own = rows.columns().iter().zip(self.schema.fields()).map(|(values, field)| {
+            match values.data_type() == field.data_type() {
+                true => Ok(values.clone()),
+                false => adapt(values, field.data_type()),
+            }
+        });
+        let with_offsets = rows.columns().iter().filter(|values| *values.data_type() == WITH_OFFSET);
+        own.chain(with_offsets.map(|values| Ok(Arc::new(time::offsets(values)) as ArrayRef))).collect()
+    }
+}
+
+fn needs_nanos(rows: &[RecordBatch], column: usize) -> bool {
+    !rows.iter().all(|batch| fits_micros(batch.column(column)))
 }

@@ -1,6 +1,6 @@
 //! Looks a batch's keys up in the key index. A hit is only a candidate; a miss is certain.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -22,15 +22,12 @@ const BUCKETS_PER_TASK: u64 = 1 << 16;
 const GAP_ENTRIES: u64 = 1024;
 const GAP_BUCKETS: u64 = 256;
 
-/// For each of `files` that the index covers, by path, the only positions that may hold one of the keys.
-pub async fn probe(
-    table: &Stored,
-    files: &Dataset,
-    key: &Key,
-    set: &Arc<KeySet>,
-) -> Result<HashMap<String, RoaringBitmap>> {
-    let wanted: std::collections::HashSet<_> =
-        files.files.iter().filter_map(|file| Some(&file.stored()?.path)).collect();
+/// The positions that may hold a wanted key, by their file's path.
+type Candidates = HashMap<String, RoaringBitmap>;
+
+/// For each of `files` that the index covers, the only positions that may hold one of the keys.
+pub async fn probe(table: &Stored, files: &Dataset, key: &Key, set: &Arc<KeySet>) -> Result<Candidates> {
+    let wanted: HashSet<_> = files.files.iter().filter_map(|file| Some(&file.stored()?.path)).collect();
     let useful =
         |run: &&Arc<IndexRun>| run.key == key.identity && run.files.iter().any(|file| wanted.contains(&file.path));
     let runs: Vec<_> = table.snapshot.state.index.iter().filter(useful).collect();
@@ -47,12 +44,8 @@ pub async fn probe(
     probe_hashes(table, runs, hashes.await?).await
 }
 
-/// For each file of the runs, by path, the only positions whose key may have one of the sorted hashes.
-pub async fn probe_hashes(
-    table: &Stored,
-    runs: Vec<&Arc<IndexRun>>,
-    hashes: Arc<Vec<u64>>,
-) -> Result<HashMap<String, RoaringBitmap>> {
+/// For each file of the runs, the only positions whose key may have one of the sorted hashes.
+pub async fn probe_hashes(table: &Stored, runs: Vec<&Arc<IndexRun>>, hashes: Arc<Vec<u64>>) -> Result<Candidates> {
     let mut tasks = Vec::new();
     for (at, run) in runs.iter().enumerate() {
         let (place, layout) = (table.snapshot.folder.join(&run.path), Layout::of(run.entries));

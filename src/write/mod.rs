@@ -1,6 +1,5 @@
 //! Turning rows into files, and finding the stored rows that they replace. No existing data file is ever rewritten.
 
-mod checks;
 mod clustering;
 mod compare;
 mod conform;
@@ -11,7 +10,6 @@ mod index_distinct;
 mod index_probe;
 mod key_set;
 mod keys;
-mod layout;
 mod locate;
 mod lookup;
 mod matches;
@@ -26,11 +24,10 @@ mod update;
 mod upsert;
 mod writer;
 
-pub use checks::Checks;
 pub use clustering::{Clustering, Day, day_of, days_of};
 pub use compare::equal;
 pub use conform::Conform;
-pub use destination::{Destination, Tally};
+pub use destination::{Checks, Destination, Tally};
 pub use index_build::{Indexer, unindexed, update_index};
 pub use index_distinct::keys_are_distinct;
 pub use key_set::KeySet;

@@ -104,14 +104,9 @@ impl Spool {
         self.batches().collect::<Result<_>>().map(Rows::new)
     }
 
-    /// Whether the rows are few enough to work on at once.
-    fn fits(&self, max_bytes: usize) -> bool {
-        self.bytes <= max_bytes && self.rows < i32::MAX as usize
-    }
-
     /// Splits the rows into slices of about `max_bytes`, keeping their order. Equal keys share a slice.
     pub fn into_slices(mut self, max_bytes: usize, keys: &dyn Fn(&Rows) -> Result<Keys>) -> Result<Vec<Self>> {
-        if self.fits(max_bytes) {
+        if self.bytes <= max_bytes && self.rows < i32::MAX as usize {
             return Ok(vec![self]);
         }
         let count = self.bytes.div_ceil(max_bytes.max(1)).max(self.rows >> 29).clamp(2, MAX_SLICES);

@@ -13,6 +13,7 @@ use crate::analysis::window::TimeFloor;
 use crate::build::quoted;
 use crate::engine::Session;
 use crate::engine::runtime::blocking;
+use crate::run::plan::is_inlined;
 use crate::run::{RunOptions, Runner};
 use incx_dbt::project::{Materialization, Microbatch, Node, NodeId, NodeKind, Rendering, Strategy};
 use incx_storage::format::Query;
@@ -57,14 +58,10 @@ impl Runner {
     pub(super) fn windowed_readers(&self, id: NodeId) -> Vec<&Node> {
         let (mut found, mut pending, mut seen) = (Vec::new(), vec![id], BTreeSet::new());
         while let Some(node) = pending.pop().map(|id| self.project().node(id)) {
-            match &node.kind {
-                NodeKind::Model(Ok(Materialization::Incremental(_))) => found.push(node),
-                kind if node.id == id
-                    || matches!(kind, NodeKind::Model(Ok(Materialization::View | Materialization::Ephemeral))) =>
-                {
-                    pending.extend(node.children.iter().filter(|child| seen.insert(**child)));
-                }
-                _ => {}
+            if matches!(node.kind, NodeKind::Model(Ok(Materialization::Incremental(_)))) {
+                found.push(node);
+            } else if node.id == id || is_inlined(node) {
+                pending.extend(node.children.iter().filter(|child| seen.insert(**child)));
             }
         }
         found.sort_by_key(|node| node.id);

@@ -6,7 +6,6 @@ mod difference;
 mod fixture;
 mod own_macros;
 mod test_cache;
-mod test_proof;
 mod unit_test;
 mod verify;
 
@@ -20,6 +19,7 @@ use futures::FutureExt;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+pub use self::verify::Verified;
 use super::{BatchResults, NodeResult, Outcome, RunOptions, Runner};
 use crate::build::Forecast;
 use crate::engine::runtime::{blocking, roomy};
