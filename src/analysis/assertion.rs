@@ -52,10 +52,8 @@ impl<'a> Assertion<'a> {
         let ([Expr::Column(column)], [count]) = (&groups.group_expr[..], &groups.aggr_expr[..]) else { return None };
         let is_count =
             matches!(count.clone().unalias_nested().data, Expr::AggregateFunction(call) if call.func.name() == "count");
-        if !is_count
-            || groups.schema.maybe_index_of_column(&compared) != Some(1)
-            || right.as_literal() != Some(&ScalarValue::Int64(Some(1)))
-        {
+        let tests_count = is_count && groups.schema.maybe_index_of_column(&compared) == Some(1);
+        if !tests_count || right.as_literal() != Some(&ScalarValue::Int64(Some(1))) {
             return None;
         }
         let rows = &*groups.input;

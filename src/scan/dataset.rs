@@ -9,8 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::datasource::{DefaultTableSource, provider_as_source};
 use datafusion::error::Result as DfResult;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource, TableType};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableSource, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use roaring::RoaringBitmap;
 
@@ -245,9 +248,18 @@ impl Dataset {
         Self { schema: Arc::new(Schema::new(fields)), files, ..self.clone() }
     }
 
+    pub fn into_source(self) -> Arc<dyn TableSource> {
+        provider_as_source(Arc::new(self))
+    }
+
+    /// A plan of all the dataset's rows, under this name.
+    pub fn into_plan(self, name: &str) -> Result<LogicalPlan> {
+        Ok(LogicalPlanBuilder::scan(name, self.into_source(), None)?.build()?)
+    }
+
     /// The dataset behind a plan's table, if it is one of ours.
     pub fn behind(source: &Arc<dyn TableSource>) -> Option<&Self> {
-        source.downcast_ref::<datafusion::datasource::DefaultTableSource>()?.table_provider.downcast_ref()
+        source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
     }
 
     /// The same dataset with only some of its files. Reads of them still count here.

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use serde::{Deserialize, Serialize};
 
 use super::dataset::{Constants, FileKind};
-use super::text::{Layout, Parser, Reading, Spelling, TextFormat};
+use super::text::{Parser, Reading, TextFormat};
 use super::{ScanExec, ScanFile, Share};
 use crate::wire::Blob;
 use crate::{Error, Result};
@@ -34,9 +33,7 @@ enum File {
 
 #[derive(Serialize, Deserialize)]
 struct Text {
-    csv: Option<Layout>,
-    spelling: Spelling,
-    compression: Option<String>,
+    parser: Arc<Parser>,
     columns: Arc<[(String, Reading)]>,
 }
 
@@ -62,11 +59,7 @@ impl PackedShare {
                 file: DataFile { stats: Default::default(), ..DataFile::clone(file) },
             },
             FileKind::Source { file: Listed { place, size, identity }, text } => {
-                let text = text.as_ref().map(|TextFormat { parser, columns, constants: _ }| {
-                    let Parser { csv, spelling, compression } = Parser::clone(parser);
-                    let compression = compression.map(|kind| kind.get_variant().to_string());
-                    Text { csv, spelling, compression, columns: columns.clone() }
-                });
+                let text = text.clone().map(|TextFormat { parser, columns, constants: _ }| Text { parser, columns });
                 File::Source { address: place.address(), size: *size, identity: identity.clone(), text }
             }
         };
@@ -90,17 +83,14 @@ impl PackedShare {
                 FileKind::Stored { folder: Arc::new(lake.folder(&table)?), file: Arc::new(file), only: None }
             }
             File::Source { address, size, identity, text } => {
-                let text = text.map(|Text { csv, spelling, compression, columns }| {
-                    let compression = compression.map(|kind| kind.parse::<FileCompressionType>()).transpose()?;
-                    let parser = Arc::new(Parser { csv, spelling, compression });
-                    Ok::<_, Error>(TextFormat { parser, columns, constants: constants.clone() })
-                });
+                let constants = constants.clone();
+                let text = text.map(|Text { parser, columns }| TextFormat { parser, columns, constants });
                 let file = Listed { place: lake.root().reach(&address)?, size, identity };
                 file.check_unchanged().map_err(|_| {
                     Error::storage(format!("`{}` is absent, or is not the file that the caller listed", file.place))
                         .with_hint("keep sources on S3, or in a folder that every executor shares at the same path")
                 })?;
-                FileKind::Source { file, text: text.transpose()? }
+                FileKind::Source { file, text }
             }
         };
         let stats = |at| ColumnStats { nans: without_nans.contains(&at).then_some(0), ..ColumnStats::default() };

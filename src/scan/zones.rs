@@ -60,13 +60,7 @@ impl Zones {
         let (min, loose_min) = extreme(&self.min, exact[0], Bound::lt).unzip();
         let (max, loose_max) = extreme(&self.max, exact[1], Bound::gt).unzip();
         let (loose_min, loose_max) = (loose_min.unwrap_or_default(), loose_max.unwrap_or_default());
-        ColumnStats {
-            min,
-            max,
-            loose_min,
-            loose_max,
-            nulls: self.nulls.iter().copied().sum(),
-            ..ColumnStats::default()
-        }
+        let nulls = self.nulls.iter().copied().sum();
+        ColumnStats { min, max, loose_min, loose_max, nulls, ..ColumnStats::default() }
     }
 }

@@ -18,9 +18,8 @@ impl Work<'_> {
         let Some(table) = self.find(name, if_exists).await?.filter(|_| !alterations.is_empty()) else { return Ok(()) };
         check_kind(&table, object)?;
         let Definition::Table { schema, cluster_by } = &table.state.definition else {
-            return Err(
-                Error::query("a view's columns are those of its query").with_hint("use `create or replace view`")
-            );
+            let error = Error::query("a view's columns are those of its query");
+            return Err(error.with_hint("use `create or replace view`"));
         };
         let (mut next, dialect) = (Altered::new(schema, cluster_by), self.session.scope.dialect);
         for alteration in alterations {

@@ -1,8 +1,5 @@
 //! `insert`, `delete`, `update`, `merge` and `truncate`: a query says which rows go and which come.
 
-use std::sync::Arc;
-
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -114,7 +111,7 @@ impl Work<'_> {
             },
         };
         let Lowered { query, steps } = change.lower(schema, &source, scope.dialect)?;
-        locals.insert(TARGET_TABLE.to_owned(), provider_as_source(Arc::new(table)));
+        locals.insert(TARGET_TABLE.to_owned(), table.into_source());
         let plan = catalog.plan_parsed(state, scope, query, &locals).await?;
         let values = steps.iter().flat_map(|step| &step.columns).map(|&at| &schema.columns[at]);
         let types = [None; 2].into_iter().chain(values.map(Some));

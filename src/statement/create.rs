@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Field;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -73,9 +72,8 @@ impl Work<'_> {
                 }
             }
             Content::Clone(_) if create.cluster_by.is_some() => {
-                return Err(
-                    Error::query("a clone keeps its original's clustering").with_hint("use `alter table` after it")
-                );
+                let error = Error::query("a clone keeps its original's clustering");
+                return Err(error.with_hint("use `alter table` after it"));
             }
             Content::Clone(original) => {
                 let table = self.original(original).await?;
@@ -215,8 +213,7 @@ impl Work<'_> {
         let is_base = |write: &TableWrite| write.base().is_some_and(|base| Arc::ptr_eq(&base.state, &original.state));
         let is_committed = self.staged.writes.get(source).is_none_or(|(_, write)| is_base(write));
         if !is_committed || self.home(source) == Home::Temporary || self.home(name) == Home::Temporary {
-            let rows = provider_as_source(Arc::new(self.session.catalog.table(source, original)));
-            let rows = LogicalPlanBuilder::scan("original", rows, None)?.build()?;
+            let rows = self.session.catalog.table(source, original).into_plan("original")?;
             let dialect = original.state.origin.dialect;
             return self.replace(name, schema.clone(), cluster_by.clone(), dialect, Some(rows)).await;
         }

@@ -1,5 +1,7 @@
 //! Statements in turn, and the transaction that they may have open.
 
+use futures::FutureExt;
+
 use super::staged::Staged;
 use super::work::Work;
 use super::{Connection, Executed};
@@ -52,9 +54,8 @@ impl Script {
             let dialect = self.connection.scope().dialect;
             let (statement, mut notices) = statement::parse(text.sql, dialect)?;
             if self.moment.is_some() && statement.writes() {
-                return Err(
-                    Error::query("earlier versions cannot be written").with_hint("leave out `--version` and `--as-of`")
-                );
+                let error = Error::query("earlier versions cannot be written");
+                return Err(error.with_hint("leave out `--version` and `--as-of`"));
             }
             if statement.writes() && self.connection.shared.lock().is_read_only {
                 return Err(Error::query("a dry run cannot run a statement that writes")
@@ -89,7 +90,7 @@ impl Script {
         if attempt.has_little_memory {
             work.session.plan_for_little_memory();
         }
-        let outcome = work.run(statement, sql).await;
+        let outcome = work.run(statement, sql).boxed().await;
         let Work { session, staged, .. } = work;
         match outcome {
             _ if self.transaction.is_some() => Ok(Publish::Done((outcome?, Some(staged)))),

@@ -7,8 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use uuid::Uuid;
 
 use super::staged::{Home, Staged};
@@ -44,56 +43,49 @@ impl<'a> Work<'a> {
         Self { connection, session, staged, ctes, executed: Executed::default() }
     }
 
-    pub fn run<'b>(&'b mut self, statement: &'b Statement, sql: &'b str) -> BoxFuture<'b, Result<Executed>> {
-        async move {
-            match statement {
-                Statement::Query => {
-                    let rows = self.session.stream(&self.query(sql)).await?;
-                    self.executed.quoted = self.quoted_columns(sql);
-                    self.answer(labelled(rows, self.session.scope.time_zone));
-                }
-                Statement::Change(change) => self.change(change).await?,
-                Statement::Explain(change) => self.explain(change).await?,
-                Statement::Create(create) if matches!(create.object, Object::Table | Object::View) => {
-                    self.create(create, sql).await.map_err(|error| create.name.blame(error))?;
-                }
-                Statement::Create(create) => {
-                    self.create_namespace(create).await.map_err(|error| create.name.blame(error))?
-                }
-                Statement::Alter { object, name, if_exists, alterations } => {
-                    self.alter(*object, name, *if_exists, alterations).await.map_err(|error| name.blame(error))?;
-                }
-                Statement::Rename { object: Object::Table | Object::View, name, if_exists, to, swap } => {
-                    self.rename(name, *if_exists, to, *swap).await?
-                }
-                Statement::Rename { object, name, if_exists, to, swap } => {
-                    self.rename_namespace(*object, name, *if_exists, to, *swap)
-                        .await
-                        .map_err(|error| name.blame(error))?;
-                }
-                Statement::Drop { object, names, if_exists, cascade } => {
-                    for name in names {
-                        self.drop(*object, name, *if_exists, *cascade).await.map_err(|error| name.blame(error))?;
-                    }
-                }
-                Statement::Describe(name) => self.describe(name).await?,
-                Statement::DescribeQuery(sql) => self.describe_query(sql).await?,
-                Statement::Show { listing, like, within } => {
-                    self.show(*listing, like.as_deref(), within.as_ref()).await?
-                }
-                Statement::Use(object, name) => {
-                    self.use_namespace(*object, name).await.map_err(|error| name.blame(error))?
-                }
-                Statement::SetTimeZone(zone) => {
-                    let mut shared = self.connection.shared.lock();
-                    shared.scope.time_zone = zone.unwrap_or(shared.first_zone);
-                }
-                Statement::Begin | Statement::Commit | Statement::Rollback | Statement::Skipped => {}
+    pub async fn run(&mut self, statement: &Statement, sql: &str) -> Result<Executed> {
+        match statement {
+            Statement::Query => {
+                let rows = self.session.stream(&self.query(sql)).await?;
+                self.executed.quoted = self.quoted_columns(sql);
+                self.answer(labelled(rows, self.session.scope.time_zone));
             }
-            self.executed.notices.extend(self.session.catalog.sources().flat_map(|source| source.notices.clone()));
-            Ok(Executed { command: statement.command(), ..std::mem::take(&mut self.executed) })
+            Statement::Change(change) => self.change(change).await?,
+            Statement::Explain(change) => self.explain(change).await?,
+            Statement::Create(create) if matches!(create.object, Object::Table | Object::View) => {
+                self.create(create, sql).await.map_err(|error| create.name.blame(error))?;
+            }
+            Statement::Create(create) => {
+                self.create_namespace(create).await.map_err(|error| create.name.blame(error))?
+            }
+            Statement::Alter { object, name, if_exists, alterations } => {
+                self.alter(*object, name, *if_exists, alterations).await.map_err(|error| name.blame(error))?;
+            }
+            Statement::Rename { object: Object::Table | Object::View, name, if_exists, to, swap } => {
+                self.rename(name, *if_exists, to, *swap).await?
+            }
+            Statement::Rename { object, name, if_exists, to, swap } => {
+                self.rename_namespace(*object, name, *if_exists, to, *swap).await.map_err(|error| name.blame(error))?;
+            }
+            Statement::Drop { object, names, if_exists, cascade } => {
+                for name in names {
+                    self.drop(*object, name, *if_exists, *cascade).await.map_err(|error| name.blame(error))?;
+                }
+            }
+            Statement::Describe(name) => self.describe(name).await?,
+            Statement::DescribeQuery(sql) => self.describe_query(sql).await?,
+            Statement::Show { listing, like, within } => self.show(*listing, like.as_deref(), within.as_ref()).await?,
+            Statement::Use(object, name) => {
+                self.use_namespace(*object, name).await.map_err(|error| name.blame(error))?
+            }
+            Statement::SetTimeZone(zone) => {
+                let mut shared = self.connection.shared.lock();
+                shared.scope.time_zone = zone.unwrap_or(shared.first_zone);
+            }
+            Statement::Begin | Statement::Commit | Statement::Rollback | Statement::Skipped => {}
         }
-        .boxed()
+        self.executed.notices.extend(self.session.catalog.sources().flat_map(|source| source.notices.clone()));
+        Ok(Executed { command: statement.command(), ..std::mem::take(&mut self.executed) })
     }
 
     pub fn query(&self, sql: &str) -> Query {

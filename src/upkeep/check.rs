@@ -28,6 +28,8 @@ pub struct Checked {
     pub problems: Vec<Error>,
 }
 
+/// The sizes of files, by their places.
+type Sizes = HashMap<String, u64>;
 type Vectors = BTreeMap<u64, (Deletes, u64)>;
 
 /// The files of all versions, by path.
@@ -129,8 +131,8 @@ impl Contents {
     }
 }
 
-/// The size of every file in the folders that the table uses, by its place.
-async fn sizes(folder: &Folder, contents: &Contents) -> Result<HashMap<String, u64>> {
+/// The size of every file in the folders that the table uses.
+async fn sizes(folder: &Folder, contents: &Contents) -> Result<Sizes> {
     let owners: HashSet<_> =
         contents.data.keys().chain(contents.index.keys()).map(|path| folder.owner(path).0).collect();
     let mut sizes = HashMap::new();
@@ -141,7 +143,7 @@ async fn sizes(folder: &Folder, contents: &Contents) -> Result<HashMap<String, u
     Ok(sizes)
 }
 
-async fn check_bytes(place: &Place, size: u64, checksum: u32, sizes: &HashMap<String, u64>) -> Result<()> {
+async fn check_bytes(place: &Place, size: u64, checksum: u32, sizes: &Sizes) -> Result<()> {
     match sizes.get(&place.to_string()) {
         None => return Err(bad(place, "is missing")),
         Some(found) if *found != size => return Err(bad(place, &format!("has {found} bytes, and should have {size}"))),
@@ -155,12 +157,7 @@ async fn check_bytes(place: &Place, size: u64, checksum: u32, sizes: &HashMap<St
     if hasher.finalize() == checksum { Ok(()) } else { Err(bad(place, "is damaged: the checksum does not match")) }
 }
 
-async fn check_data(
-    place: Place,
-    file: Arc<DataFile>,
-    schema: SchemaRef,
-    sizes: Arc<HashMap<String, u64>>,
-) -> Result<()> {
+async fn check_data(place: Place, file: Arc<DataFile>, schema: SchemaRef, sizes: Arc<Sizes>) -> Result<()> {
     check_bytes(&place, file.size, file.checksum, &sizes).await?;
     let parquet = ParquetFile::open(&place, file.size, file.footer, true).await?;
     let batches = parquet.read(schema, &(0..parquet.rows() as u32).collect())?;

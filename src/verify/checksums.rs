@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::sides::{Days, Reader};
+use super::sides::Reader;
 use super::terms::Terms;
 use crate::Result;
 use crate::write::Day;
@@ -26,12 +26,7 @@ pub struct Cells {
 
 impl Cells {
     /// The cells that differ, and the number of rows on each side.
-    pub async fn of(
-        reader: Reader<'_>,
-        sides: [&[LogicalPlan]; 2],
-        days: Days<'_>,
-        by_date: bool,
-    ) -> Result<(Self, [u64; 2])> {
+    pub async fn of(reader: Reader<'_>, sides: [&[LogicalPlan]; 2], by_date: bool) -> Result<(Self, [u64; 2])> {
         let cells = Arc::new(Mutex::new(Self { by_date, sums: HashMap::new() }));
         let [query, stored] = [(sides[0], 1), (sides[1], u64::MAX)].map(|(plans, sign)| {
             let cells = cells.clone();
@@ -40,7 +35,7 @@ impl Cells {
                 cells.lock().add(&days, &identities, &hashes, sign);
                 Ok(rows.num_rows() as u64)
             };
-            reader.each(plans, days, Arc::new(add)).try_fold(0, |total, rows| std::future::ready(Ok(total + rows)))
+            reader.each(plans, Arc::new(add)).try_fold(0, |total, rows| std::future::ready(Ok(total + rows)))
         });
         let rows = futures::try_join!(query, stored)?;
         let mut sums = std::mem::take(&mut cells.lock().sums);

@@ -12,7 +12,7 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::sides::{Days, Reader};
+use super::sides::Reader;
 use super::terms::{Terms, doubles};
 use crate::engine::runtime::blocking;
 use crate::scan::Dataset;
@@ -45,12 +45,7 @@ impl Drift {
         Self { missing: spool(), extra: spool(), changed: [spool(), spool()], at_boundary: 0, resources }
     }
 
-    pub async fn among(
-        reader: Reader<'_>,
-        sides: [&[LogicalPlan]; 2],
-        days: Days<'_>,
-        suspects: Suspects,
-    ) -> Result<Self> {
+    pub async fn among(reader: Reader<'_>, sides: [&[LogicalPlan]; 2], suspects: Suspects) -> Result<Self> {
         let (mut drift, terms) = (Self::none(&reader.session.engine.resources), reader.terms);
         let place = Arc::new(Field::new(Dataset::PLACE_COLUMN, DataType::Int64, true));
         let schema = Arc::new(Schema::new(terms.table.arrow().fields().iter().cloned().chain([place]).collect_vec()));
@@ -62,7 +57,7 @@ impl Drift {
         });
         let mut staged = Spool::new(&drift.resources);
         for plans in sides {
-            let mut batches = reader.each(plans, days, keep.clone());
+            let mut batches = reader.each(plans, keep.clone());
             while let Some(batch) = batches.try_next().await? {
                 staged.push(batch)?;
             }

@@ -23,7 +23,7 @@ use self::checksums::Cells;
 use self::drift::Drift;
 use self::repair::Repair;
 pub use self::report::{DateDrift, DriftCounts, DriftedRow, DriftedValue, LeftOut, Repaired, Verification};
-use self::sides::{Reader, scan};
+use self::sides::Reader;
 use self::terms::Terms;
 use self::trace::{CLOCK, NUMBERING, Trace};
 use crate::build::{Model, Pass, around, quoted, reads_itself, vouch, window_condition};
@@ -191,13 +191,13 @@ impl Comparison {
     }
 
     async fn find(&self, session: &Session, since: Option<Day>, report: &mut Verification) -> Result<Drift> {
-        let reader = Reader { session, terms: &self.terms };
-        let (plain, placed) = ([scan(self.stored.clone())?], [scan(self.stored.with_places())?]);
+        let (plain, placed) =
+            ([self.stored.clone().into_plan("stored")?], [self.stored.with_places().into_plan("stored")?]);
         let bounded = since.map(|since| [since..=Day::MAX]);
-        let mut days = bounded.as_ref().map(|days| &days[..]);
+        let mut reader = Reader { session, terms: &self.terms, days: bounded.as_ref().map(|days| &days[..]) };
         // A row that SQL leaves open may have another date in the second pass.
         let by_date = self.terms.date.is_some() && self.trace.open_rows.is_empty();
-        let (cells, rows) = Cells::of(reader, [&self.query, &plain], days, by_date).await?;
+        let (cells, rows) = Cells::of(reader, [&self.query, &plain], by_date).await?;
         [report.rows_expected, report.rows_stored] = rows;
         if cells.is_empty() {
             return Ok(Drift::none(&session.engine.resources));
@@ -207,9 +207,10 @@ impl Comparison {
             let cells = cells.clone();
             move |terms: &Terms, rows: &RecordBatch, identities: &[u64]| cells.hold(terms, rows, identities)
         });
-        let mut drift = Drift::among(reader, [&self.query, &placed], ranges.as_deref().or(days), suspects).await?;
+        let narrowed = Reader { days: ranges.as_deref().or(reader.days), ..reader };
+        let mut drift = Drift::among(narrowed, [&self.query, &placed], suspects).await?;
         if let Some(since) = since.filter(|_| self.terms.key.is_some()) {
-            let moved = self.moved_across(reader, &plain, since, &drift).await?;
+            let moved = self.moved_across(session, &plain, since, &drift).await?;
             if !moved.is_empty() {
                 let suspects = Arc::new(move |terms: &Terms, rows: &RecordBatch, identities: &[u64]| {
                     let (held, days) = (cells.hold(terms, rows, identities)?, terms.days(rows)?);
@@ -218,14 +219,14 @@ impl Comparison {
                     };
                     Ok(held.into_iter().zip(days).zip(identities).map(is_suspect).collect())
                 });
-                days = None;
+                reader.days = None;
                 drop(drift);
-                drift = Drift::among(reader, [&self.query, &placed], days, suspects).await?;
+                drift = Drift::among(reader, [&self.query, &placed], suspects).await?;
             }
         }
         let mut open = self.trace.open_rows.clone();
         if open.contains(NUMBERING)
-            && let Some(ties) = ties::set_aside(reader, &self.query, days, &mut drift).await?
+            && let Some(ties) = ties::set_aside(reader, &self.query, &mut drift).await?
         {
             open.remove(NUMBERING);
             let note =
@@ -258,12 +259,14 @@ impl Comparison {
     /// add or delete such a row would double or lose its key. Only keys are read.
     async fn moved_across(
         &self,
-        reader: Reader<'_>,
+        session: &Session,
         stored: &[LogicalPlan],
         since: Day,
         drift: &Drift,
     ) -> Result<Vec<u64>> {
         let (earlier, mut moved) = ([Day::MIN..=since - 1, Day::MAX..=Day::MAX], Vec::new());
+        let reader = Reader { session, terms: &self.terms, days: None };
+        let before = Reader { days: Some(&earlier), ..reader };
         for (alone, other) in [(&drift.missing, stored), (&drift.extra, &self.query[..])] {
             let mut wanted = Vec::new();
             for rows in alone.batches() {
@@ -273,12 +276,12 @@ impl Comparison {
                 continue;
             }
             wanted.sort_unstable();
-            let keys = other.iter().map(|plan| reader.keys_of(plan, Some(&earlier))).collect::<Result<Vec<_>>>()?;
+            let keys = other.iter().map(|plan| before.keys_of(plan)).collect::<Result<Vec<_>>>()?;
             let hits = Arc::new(move |terms: &Terms, rows: RecordBatch| {
                 let identities = terms.identities(&rows)?.into_iter();
                 Ok(identities.filter(|key| wanted.binary_search(key).is_ok()).collect::<Vec<_>>())
             });
-            moved.extend(reader.each(&keys, None, hits).try_concat().await?);
+            moved.extend(reader.each(&keys, hits).try_concat().await?);
         }
         moved.sort_unstable();
         Ok(moved)

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use futures::TryStreamExt;
 
 use super::drift::Drift;
-use super::sides::{Reader, scan};
+use super::sides::Reader;
 use super::terms::Terms;
 use super::{Check, Comparison, Verification};
 use crate::build::{Model, Pass, unsound_keys};
@@ -50,8 +50,10 @@ impl Repair<'_> {
         self.write(session, write).await?;
         if let Some(before) = before {
             let after = self.next_batch(session, write, &mut next).await?;
-            let reader = Reader { session: &next, terms };
-            if before != after && would_lose(reader, before, [after, scan(write.stored(session).dataset)?]).await? {
+            let reader = Reader { session: &next, terms, days: None };
+            if before != after
+                && would_lose(reader, before, [after, write.stored(session).dataset.into_plan("stored")?]).await?
+            {
                 let error = Error::data("a repair would move the watermark past rows that have not been loaded");
                 return Ok(Some(error.with_hint("build the model first, and then repair it")));
             }
@@ -109,7 +111,7 @@ impl Repair<'_> {
         for text in &matching.key {
             bound.extend(binder.expressions("unique_key", text).await?);
         }
-        let reader = Reader { session, terms };
+        let reader = Reader { session, terms, days: None };
         let parts = bound.into_iter().map(|part| reader.over(plan, part)).collect::<Result<Vec<_>>>()?;
         let has_key = parts.iter().cloned().map(Expr::is_not_null).reduce(Expr::or).unwrap_or(lit(true));
         let named = parts.into_iter().enumerate().map(|(at, part)| part.alias(format!("key_{at}")));
@@ -159,10 +161,10 @@ impl Repair<'_> {
 /// Whether a plan has a row that none of the others has.
 async fn would_lose(reader: Reader<'_>, due: LogicalPlan, others: [LogicalPlan; 2]) -> Result<bool> {
     let hashes = Arc::new(|terms: &Terms, rows: RecordBatch| Ok(terms.fingerprints(&rows)?.1));
-    let mut due: Vec<u64> = reader.each(&[due], None, hashes.clone()).try_concat().await?;
+    let mut due: Vec<u64> = reader.each(&[due], hashes.clone()).try_concat().await?;
     due.sort_unstable();
     due.dedup();
-    let (mut is_safe, mut batches) = (vec![false; due.len()], reader.each(&others, None, hashes));
+    let (mut is_safe, mut batches) = (vec![false; due.len()], reader.each(&others, hashes));
     while is_safe.contains(&false)
         && let Some(hashes) = batches.try_next().await?
     {

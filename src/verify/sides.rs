@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -19,9 +18,6 @@ use crate::write::{Conform, Day, compute};
 use crate::{Error, Result};
 use incx_storage::format::find_name;
 
-/// The rows to read: those of some dates, among which `Day::MAX` is NULL and infinity, or else all.
-pub type Days<'a> = Option<&'a [RangeInclusive<Day>]>;
-
 /// Work on one batch, which may run on any core.
 pub type Step<T> = Arc<dyn Fn(&Terms, RecordBatch) -> Result<T> + Send + Sync>;
 
@@ -29,23 +25,15 @@ pub type Step<T> = Arc<dyn Fn(&Terms, RecordBatch) -> Result<T> + Send + Sync>;
 pub struct Reader<'a> {
     pub session: &'a Session,
     pub terms: &'a Arc<Terms>,
-}
-
-/// A plan of a table's rows.
-pub fn scan(table: Dataset) -> Result<LogicalPlan> {
-    Ok(LogicalPlanBuilder::scan("stored", provider_as_source(Arc::new(table)), None)?.build()?)
+    /// The dates to read, among which `Day::MAX` is NULL and infinity. `None` for all rows.
+    pub days: Option<&'a [RangeInclusive<Day>]>,
 }
 
 impl<'a> Reader<'a> {
     /// Does a step on each batch of some folded plans, in parallel. A batch has the table's columns and then, if the
     /// plan has it, the column of places.
-    pub fn each<T: Send + 'static>(
-        self,
-        plans: &'a [LogicalPlan],
-        days: Days<'a>,
-        step: Step<T>,
-    ) -> BoxStream<'a, Result<T>> {
-        let batches = stream::iter(plans).then(move |plan| self.start(plan, days).boxed()).try_flatten();
+    pub fn each<T: Send + 'static>(self, plans: &'a [LogicalPlan], step: Step<T>) -> BoxStream<'a, Result<T>> {
+        let batches = stream::iter(plans).then(move |plan| self.start(plan).boxed()).try_flatten();
         let work = move |batch| {
             let (step, terms) = (step.clone(), self.terms.clone());
             compute(move || step(&terms, batch))
@@ -53,8 +41,8 @@ impl<'a> Reader<'a> {
         batches.map_ok(work).try_buffered(2 * self.session.engine.resources.cores).boxed()
     }
 
-    async fn start(self, plan: &LogicalPlan, days: Days<'_>) -> Result<Batches> {
-        let plan = self.session.state.optimize(&self.within(plan, days)?)?;
+    async fn start(self, plan: &LogicalPlan) -> Result<Batches> {
+        let plan = self.session.state.optimize(&self.within(plan)?)?;
         let rows = self.session.execute(&plan).await?.map_err(Error::from);
         if plan.schema().has_column_with_unqualified_name(Dataset::PLACE_COLUMN) {
             return Ok(rows.boxed());
@@ -77,14 +65,14 @@ impl<'a> Reader<'a> {
     }
 
     /// A plan with only the columns of the key. Its batches have NULL in the others.
-    pub fn keys_of(self, plan: &LogicalPlan, days: Days) -> Result<LogicalPlan> {
+    pub fn keys_of(self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         let conform = Conform::new(plan.schema().as_arrow(), &self.terms.table);
         let columns = self.terms.key.iter().flat_map(|key| key.columns()).filter_map(|at| conform.source_of(at));
-        Ok(LogicalPlanBuilder::from(self.within(plan, days)?).select(columns)?.build()?)
+        Ok(LogicalPlanBuilder::from(self.within(plan)?).select(columns)?.build()?)
     }
 
-    fn within(self, plan: &LogicalPlan, days: Days) -> Result<LogicalPlan> {
-        let Some((days, (date, formula))) = days.zip(self.terms.date.as_ref()) else { return Ok(plan.clone()) };
+    fn within(self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        let Some((days, (date, formula))) = self.days.zip(self.terms.date.as_ref()) else { return Ok(plan.clone()) };
         let date = utc_date(self.over(plan, date.clone())?, formula.data_type.clone());
         let day = |day: Day| lit(ScalarValue::Date32(Some(day)));
         let condition = |range: &RangeInclusive<Day>| match (*range.start(), *range.end()) {

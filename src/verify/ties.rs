@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, WindowFunctionDefinition};
 use futures::TryStreamExt;
 
 use super::drift::Drift;
-use super::sides::{Days, Reader};
+use super::sides::Reader;
 use super::terms::Terms;
 use crate::Result;
 use crate::analysis::any_node;
@@ -22,12 +22,7 @@ use crate::write::Spool;
 const MAX_ROWS: usize = 8_000_000;
 
 /// Takes ties out of the drift, and counts them. `None` if ties cannot be told from real drift.
-pub async fn set_aside(
-    reader: Reader<'_>,
-    query: &[LogicalPlan],
-    days: Days<'_>,
-    drift: &mut Drift,
-) -> Result<Option<u64>> {
+pub async fn set_aside(reader: Reader<'_>, query: &[LogicalPlan], drift: &mut Drift) -> Result<Option<u64>> {
     let mut sums_ties =
         |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(_)) && any_node(node, &mut numbers_rows);
     let before = drift.changed[0].rows;
@@ -43,7 +38,7 @@ pub async fn set_aside(
     }
     let ranked = query.iter().map(ranked).collect::<Result<Vec<_>>>()?;
     let hashes = Arc::new(|terms: &Terms, rows: RecordBatch| Ok(terms.fingerprints(&rows)?.1));
-    let mut candidates = reader.each(&ranked, days, hashes);
+    let mut candidates = reader.each(&ranked, hashes);
     while let Some(hashes) = candidates.try_next().await? {
         for hash in &hashes {
             unexplained.remove(hash);

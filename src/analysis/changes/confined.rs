@@ -4,7 +4,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, lit};
 use itertools::Itertools;
 
-use super::{InputChanges, is_row_wise};
+use super::{InputChanges, is_row_wise, keeps_right};
 use crate::engine::plans::inline;
 use crate::scan::{Dataset, is_monotone};
 use incx_storage::format::{Bound, ColumnStats};
@@ -75,13 +75,7 @@ fn through(node: &LogicalPlan, side: usize, input: &LogicalPlan, bounds: Bounds)
         LogicalPlan::Join(Join { join_type: JoinType::Inner, left, .. }) if side == 1 => {
             vec![None; left.schema().fields().len()].into_iter().chain(bounds).collect()
         }
-        LogicalPlan::Join(join)
-            if side == 0
-                && !matches!(
-                    join.join_type,
-                    JoinType::Full | JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark
-                ) =>
-        {
+        LogicalPlan::Join(join) if side == 0 && join.join_type != JoinType::Full && !keeps_right(join.join_type) => {
             bounds
         }
         LogicalPlan::Unnest(_) => Vec::new(),

@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{NullEquality, ScalarValue};
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{
     Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, TableSource, Union,
 };
@@ -57,7 +56,7 @@ impl InputChanges {
         let earlier = plan.clone().transform_up_with_subqueries(|node| {
             let LogicalPlan::TableScan(scan) = &node else { return Ok(Transformed::no(node)) };
             Ok(match self.of_scan(scan) {
-                Some(change) => Transformed::yes(reading(scan, &provider_as_source(Arc::new(change.before.clone())))),
+                Some(change) => Transformed::yes(reading(scan, &change.before.clone().into_source())),
                 None => Transformed::no(node),
             })
         });
@@ -130,10 +129,13 @@ fn shaped(
     Ok(LogicalPlan::Projection(Projection::try_new(columns.collect::<Result<_>>()?, Arc::new(input))?))
 }
 
+fn keeps_right(kind: JoinType) -> bool {
+    matches!(kind, JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark)
+}
+
 /// A join that keeps its right side, as one that keeps its left.
 fn facing_left(join: &Join) -> Result<Option<LogicalPlan>> {
-    use JoinType::{Right, RightAnti, RightMark, RightSemi};
-    Ok(matches!(join.join_type, Right | RightSemi | RightAnti | RightMark).then(|| swapped(join)).transpose()?)
+    Ok(keeps_right(join.join_type).then(|| swapped(join)).transpose()?)
 }
 
 fn joined(join: &Join, kind: JoinType, left: &LogicalPlan, right: &LogicalPlan) -> Result<LogicalPlan> {

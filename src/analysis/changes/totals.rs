@@ -6,8 +6,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::provider_as_source;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::count::{count, count_udaf};
 use datafusion::functions_aggregate::sum::sum;
 use datafusion::logical_expr::expr::AggregateFunction;
@@ -37,11 +36,11 @@ impl Totals {
     /// The first `group by` that has only counts and exact sums, of rows whose changes are known exactly.
     pub fn of(plan: &LogicalPlan) -> Option<Self> {
         let mut found = None;
-        let _ = plan.apply(|node| {
+        let _ = plan.exists(|node| {
             if let LogicalPlan::Aggregate(written) = node {
                 found = Self::new(written);
             }
-            Ok(if found.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+            Ok(found.is_some())
         });
         found
     }
@@ -96,11 +95,8 @@ impl Totals {
         let like = self.over(self.input())?;
         let negated = |rows: LogicalPlan| {
             let columns = like.schema().columns().into_iter().map(Expr::Column).enumerate();
-            shaped(
-                self.over(&rows)?,
-                columns.map(|(at, own)| Some(if at < self.keys.len() { own } else { -own })),
-                &like,
-            )
+            let values = columns.map(|(at, own)| Some(if at < self.keys.len() { own } else { -own }));
+            shaped(self.over(&rows)?, values, &like)
         };
         let parts = change.added.map(|rows| self.over(&rows)).into_iter().chain(change.removed.map(negated));
         all_of(parts.collect::<Result<Vec<_>>>()?, &like)
@@ -115,14 +111,13 @@ impl Totals {
             _ => call.func.call(vec![ident(name)]).alias(name),
         });
         let merged = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(all), keys, totals.collect())?);
-        Ok(LogicalPlanBuilder::from(merged)
-            .filter(ident(ROWS).gt(lit(0_i64)).or(lit(self.keys.is_empty())))?
-            .build()?)
+        let is_left = ident(ROWS).gt(lit(0_i64)).or(lit(self.keys.is_empty()));
+        Ok(LogicalPlanBuilder::from(merged).filter(is_left)?.build()?)
     }
 
     /// The query, reading the table of totals.
     pub fn read_by(&self, plan: LogicalPlan, table: Dataset) -> Result<LogicalPlan> {
-        let scan = LogicalPlanBuilder::scan("totals", provider_as_source(Arc::new(table)), None)?.build()?;
+        let scan = table.into_plan("totals")?;
         let keys = (0..self.keys.len()).map(|at| Ok(ident(format!("key_{at}"))));
         let totals = (0..self.written.aggr_expr.len()).map(|at| {
             let (total, values) = (ident(format!("total_{at}")), format!("values_{at}"));

@@ -8,10 +8,9 @@ mod floor;
 mod lookback;
 
 use std::fmt;
-use std::sync::Arc;
 
+use arrow::util::display::array_value_to_string;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
@@ -96,12 +95,8 @@ impl Window {
                 // Of two floors on one value, planning keeps only the higher.
                 let lower = fixed_floors.iter().filter_map(|other| Some(floor.sibling(other)?.passes()));
                 let others = conditions.iter().filter(|condition| moving(condition).is_none()).cloned().chain(lower);
-                windows.push(Self {
-                    input: Dataset::clone(input),
-                    is_ranked: at >= pushed,
-                    others: others.collect(),
-                    floor,
-                });
+                let (input, others) = (Dataset::clone(input), others.collect());
+                windows.push(Self { input, floor, is_ranked: at >= pushed, others });
             }
         }
         windows
@@ -119,7 +114,7 @@ impl Window {
 
     /// The wanted rows in `files` that meet the conditions.
     pub fn rows(&self, files: Dataset, conditions: &[Expr]) -> Result<LogicalPlanBuilder> {
-        let scan = LogicalPlanBuilder::scan("landed", provider_as_source(Arc::new(files)), None)?;
+        let scan = LogicalPlanBuilder::from(files.into_plan("landed")?);
         Ok(scan.filter(conjunction([&self.others, conditions].concat()).unwrap_or_default())?)
     }
 }
@@ -138,10 +133,6 @@ pub fn shown(value: &ScalarValue) -> String {
         (ScalarValue::Date32(_), Some(day)) => day.date_naive().to_string(),
         (_, Some(time)) => time.naive_utc().to_string(),
         _ if value.is_null() => "NULL".to_owned(),
-        _ => {
-            let text =
-                value.to_array().ok().and_then(|array| arrow::util::display::array_value_to_string(&array, 0).ok());
-            text.unwrap_or_default()
-        }
+        _ => value.to_array().ok().and_then(|array| array_value_to_string(&array, 0).ok()).unwrap_or_default(),
     }
 }

@@ -65,7 +65,7 @@ fn main() -> ExitCode {
     log::configure(cli.global.log.level(), cli.global.log.is_json());
     warnings::print_from_now_on();
     let status = supervise(cli).unwrap_or_else(|error| {
-        console::error(&incx::Error::internal(format!("cannot start a thread: {error}")));
+        console::error(&incx::Error::new(ErrorKind::Internal, format!("cannot start a thread: {error}")));
         Status::BadCall
     });
     ExitCode::from(status as u8)

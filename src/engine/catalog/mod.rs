@@ -328,7 +328,7 @@ impl Catalog {
             }
             self.sources.insert(key.clone(), source);
         }
-        Ok(provider_as_source(Arc::new(self.sources[&key].dataset.clone())))
+        Ok(self.sources[&key].dataset.clone().into_source())
     }
 
     async fn named(&mut self, state: &SessionState, scope: &Scope, parts: &[String]) -> Result<Table> {
@@ -345,7 +345,7 @@ impl Catalog {
         let Definition::View(view) = &snapshot.state.definition else {
             return match self.moment {
                 Some(moment @ Moment::Version(_)) => self.only_earlier(name, &latest, moment).await,
-                _ => Ok(provider_as_source(Arc::new(self.table(&name, &snapshot)))),
+                _ => Ok(self.table(&name, &snapshot).into_source()),
             };
         };
         if let Some((planned, trace)) = self.views.get(&name) {
@@ -394,7 +394,7 @@ impl Catalog {
             let name = format!("{} at {}", key.0.quoted(), snapshot.state.version);
             self.earlier.insert(key.clone(), Dataset::of_table(name, &snapshot, pruning, self.progress.clone()));
         }
-        Ok(provider_as_source(Arc::new(self.earlier[&key].clone())))
+        Ok(self.earlier[&key].clone().into_source())
     }
 
     /// Tables number their versions apart, so one number cannot serve two.

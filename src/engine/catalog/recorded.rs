@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::scan::Dataset;
-use incx_storage::format::{Input, Inputs, Moment, TableState};
+use incx_storage::format::{Input, Moment, TableState};
 use incx_storage::table::Snapshot;
 
 pub struct Recorded {
@@ -22,10 +22,6 @@ impl Recorded {
         Self { table: table.clone(), notes: Vec::new(), is_behind: false, has_replaced_files: false }
     }
 
-    fn inputs(&self) -> &Inputs {
-        &self.table.state.inputs
-    }
-
     fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
@@ -35,7 +31,7 @@ impl Recorded {
     /// An input table as it was. A view stays as it is, since a build that changes nothing leaves no record of it.
     pub(super) async fn table(&mut self, latest: &Snapshot) -> Result<Snapshot> {
         let (name, TableState { id: own, changed, oldest, time, .. }) = (latest.folder.name(), &*latest.state);
-        let fault = match self.inputs().0.get(&name.quoted()) {
+        let fault = match self.table.state.inputs.0.get(&name.quoted()) {
             _ if name == self.table.folder.name() => None,
             _ if latest.state.schema().is_none() => {
                 (*time > self.table.state.time).then_some("is a view that is newer than the table")
@@ -63,7 +59,8 @@ impl Recorded {
     /// A source without the files that have landed since.
     pub(super) fn source(&mut self, source: &Dataset) -> Dataset {
         let name = &source.name;
-        let (Some(Input::Files(then)), Input::Files(now)) = (self.inputs().0.get(name), &*source.state) else {
+        let (Some(Input::Files(then)), Input::Files(now)) = (self.table.state.inputs.0.get(name), &*source.state)
+        else {
             self.note(format!("`{name}` was not read by the last build, so the current files are used"));
             return source.clone();
         };

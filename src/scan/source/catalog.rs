@@ -55,9 +55,8 @@ impl Catalog {
     pub async fn load(cache: Option<&Place>) -> Self {
         let version = crate::scan::Digest::of("sources").finish();
         let saved = async { envelope::open::<Self>(&cache?.get_if_exists().await.ok()??).ok() }.await;
-        saved
-            .filter(|saved| saved.written_by == version)
-            .unwrap_or_else(|| Self { written_by: version, ..Self::default() })
+        let current = saved.filter(|saved| saved.written_by == version);
+        current.unwrap_or_else(|| Self { written_by: version, ..Self::default() })
     }
 
     /// Makes the catalog describe exactly these files, in their order, and returns how many were new.

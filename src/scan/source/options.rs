@@ -2,7 +2,6 @@
 
 use arrow::datatypes::DataType;
 use chrono::format::StrftimeItems;
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::sql::sqlparser::ast::{Expr, Value};
 use datafusion::sql::sqlparser::dialect::DuckDbDialect;
 use datafusion::sql::sqlparser::parser::Parser as SqlParser;
@@ -63,7 +62,7 @@ impl Options {
             "auto_detect" | "parallel" if is_text => drop(flag(value)?),
             "ignore_errors" | "normalize_names" | "binary_as_string" => return Ok(flag(value) == Ok(false)),
             "encoding" if is_text => return matches!(&*word, "utf-8" | "utf8").then_some(true).ok_or("'utf-8'"),
-            "compression" if is_text => self.parser.compression = compression(&word)?,
+            "compression" if is_text => self.parser.compression = compression(&word)?.map(str::to_owned),
             "dateformat" | "date_format" | "timestampformat" | "timestamp_format" if is_text => {
                 self.parser.spelling.formats.extend(time_format(value)?);
             }
@@ -125,12 +124,13 @@ fn mark(value: &str) -> Parsed<Option<u8>> {
     }
 }
 
-fn compression(name: &str) -> Parsed<Option<FileCompressionType>> {
+/// The ending of the names of files that are compressed in this way.
+fn compression(name: &str) -> Parsed<Option<&'static str>> {
     match name {
         "auto" | "auto_detect" => Ok(None),
-        "none" | "uncompressed" => Ok(Some(FileCompressionType::UNCOMPRESSED)),
-        "gzip" => Ok(Some(FileCompressionType::GZIP)),
-        "zstd" => Ok(Some(FileCompressionType::ZSTD)),
+        "none" | "uncompressed" => Ok(Some("")),
+        "gzip" => Ok(Some("gz")),
+        "zstd" => Ok(Some("zst")),
         _ => Err("'gzip', 'zstd', 'none' or 'auto'"),
     }
 }

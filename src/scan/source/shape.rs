@@ -59,9 +59,8 @@ impl Shape {
         }
         for (name, kind) in columns.iter_mut().filter(|(_, kind)| has_struct(kind)) {
             // A struct may lack some of the fields that the table's has.
-            if let Some(stored) =
-                stored_kind(table, name).filter(|stored| widest(stored, kind).as_ref() == Some(stored))
-            {
+            let holds = |stored: &ColumnType| widest(stored, kind).as_ref() == Some(stored);
+            if let Some(stored) = stored_kind(table, name).filter(holds) {
                 *kind = stored;
             }
         }

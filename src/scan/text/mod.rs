@@ -20,6 +20,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use futures::StreamExt;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use self::json_records::Records;
@@ -40,13 +41,13 @@ pub use sheet::Sheet;
 type Input = Box<dyn BufRead + Send>;
 
 /// How files are split into rows and values.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Parser {
     /// The layout of CSV files. `None` for JSON.
     pub csv: Option<Layout>,
     pub spelling: Spelling,
-    /// The compression that the user gave. Without one, a file's name tells.
-    pub compression: Option<FileCompressionType>,
+    /// The compression that the user gave, as a file's name would end. Without one, the name tells.
+    pub compression: Option<String>,
 }
 
 /// How one file of a source is read.
@@ -103,15 +104,15 @@ impl Parser {
     }
 
     fn open(&self, file: &Listed) -> Result<Input> {
-        let by_name = || match file.place.name().to_lowercase().rsplit('.').next() {
+        let name = self.compression.clone().unwrap_or_else(|| file.place.name().to_lowercase());
+        let compression = match name.rsplit('.').next() {
             Some("gz") => FileCompressionType::GZIP,
             Some("zst") => FileCompressionType::ZSTD,
             Some("bz2") => FileCompressionType::BZIP2,
             Some("xz") => FileCompressionType::XZ,
             _ => FileCompressionType::UNCOMPRESSED,
         };
-        let bytes = self.compression.unwrap_or_else(by_name).convert_read(file.reader()?)?;
-        Ok(Box::new(BufReader::with_capacity(1 << 16, bytes)))
+        Ok(Box::new(BufReader::with_capacity(1 << 16, compression.convert_read(file.reader()?)?)))
     }
 
     /// The place goes in the message, since the error's own location will be that of the SQL which read the file.

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::dates::{self, LOCAL_FORMATS, is_date_somewhere, time_of_day};
+use super::json::MAX_FIELDS;
 use super::layout::Findings;
 use super::number::{float, has_leading_zero, is_grouped, is_number_somewhere, is_short, is_written_back, undecorated};
 use incx_storage::decimal::Decimal;
@@ -373,10 +374,7 @@ impl Profile {
             (arrays, _) if arrays == self.values + self.blanks => {
                 List(Box::new(self.items.as_ref().map_or(Text, |items| items.part_kind(spelling))))
             }
-            (_, objects)
-                if objects == self.values + self.blanks
-                    && (1..=super::json::MAX_FIELDS).contains(&self.fields.len()) =>
-            {
+            (_, objects) if objects == self.values + self.blanks && (1..=MAX_FIELDS).contains(&self.fields.len()) => {
                 Struct(self.fields.iter().map(|(name, field)| (name.clone(), field.part_kind(spelling))).collect())
             }
             (0, 0) => Text,

@@ -119,15 +119,14 @@ impl Reading {
             };
             written.time(kind, clock).filter(|time| !(is_exact && is_lossy(time)))
         };
+        let written = |text: &str| {
+            let dated = spelling.time(text).or_else(|| dates::local(text, local_format?));
+            dated.or_else(|| (text == dates::EPOCH).then_some(WrittenTime::EPOCH))
+        };
         let read = |text: &str| {
             let time = match kind {
                 Kind::TimeOfDay => Time::of_nanos(time_of_day(text)?.into()).ok()?,
-                _ => of_kind(
-                    spelling
-                        .time(text)
-                        .or_else(|| dates::local(text, local_format?))
-                        .or_else(|| (text == dates::EPOCH).then_some(WrittenTime::EPOCH))?,
-                )?,
+                _ => of_kind(written(text)?)?,
             };
             match has_nanos {
                 true => time::pack(time.micros, time.nanos).ok().map(|_| time),

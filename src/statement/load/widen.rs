@@ -1,11 +1,8 @@
 //! A load never rounds a number. A column whose type an earlier load chose becomes a decimal with enough places.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use datafusion::datasource::provider_as_source;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::TryStreamExt;
@@ -69,7 +66,7 @@ async fn stored_rows(
     write: &TableWrite,
     columns: Option<Vec<usize>>,
 ) -> Result<SendableRecordBatchStream> {
-    let table = provider_as_source(Arc::new(write.stored(session).dataset));
+    let table = write.stored(session).dataset.into_source();
     session.execute(&LogicalPlanBuilder::scan("stored", table, columns)?.build()?).await
 }
 
