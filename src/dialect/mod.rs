@@ -15,9 +15,9 @@
 //! A plan carries its meaning in its nodes, so one session runs both dialects, even in one query.
 
 mod binder;
-mod constant;
 mod date_part;
 mod declared;
+mod exprs;
 mod functions;
 mod kernels;
 mod limits;
@@ -33,8 +33,8 @@ pub(crate) use binder::declared::{
     checked_into_declared, declared_columns, declared_name, in_stored_types, with_declared_fraction,
 };
 pub(crate) use binder::{Bound, PivotValues, plan};
-pub(crate) use constant::evaluate_constant;
 pub(crate) use declared::defined_by;
+pub(crate) use exprs::evaluate_constant;
 pub(crate) use functions::{start_of_unit, utc_date};
 pub(crate) use kernels::rounded_places;
 pub(crate) use limits::MAX_PLAN_NODES;

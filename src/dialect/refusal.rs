@@ -13,12 +13,13 @@ pub(super) fn unsupported(what: impl Display) -> Error {
     Error::query(format!("incx does not support {what}"))
 }
 
+pub(super) fn refuse_if(is_present: bool, what: impl Display) -> Result<()> {
+    if is_present { Err(unsupported(what)) } else { Ok(()) }
+}
+
 /// Refuses the first clause that is present.
 pub(super) fn refuse_present(clauses: &[(bool, &str)]) -> Result<()> {
-    match clauses.iter().find(|(present, _)| *present) {
-        Some((_, name)) => Err(unsupported(name)),
-        None => Ok(()),
-    }
+    clauses.iter().try_for_each(|&(is_present, what)| refuse_if(is_present, what))
 }
 
 /// The start of some SQL, in backticks, for a message.

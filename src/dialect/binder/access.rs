@@ -4,12 +4,12 @@ use arrow::datatypes::DataType;
 use datafusion::common::Span;
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{
-    self, AccessExpr, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, JsonPath, JsonPathElem,
-    Subscript,
+    self, AccessExpr, Expr as Sql, FunctionArg, FunctionArgExpr, Ident, JsonPath, JsonPathElem, Subscript,
 };
 use itertools::Itertools;
 
 use super::Binder;
+use super::arguments::arguments;
 use super::scope::{Input, Scope, same_name};
 use crate::dialect::functions::nested::access::{slice, subscript, variant_path};
 use crate::dialect::limits::check_expr;
@@ -117,8 +117,9 @@ impl Binder<'_> {
 
     /// Snowflake's `identifier('name')`.
     pub(super) fn identifier(&self, call: &ast::Function, scope: &Scope) -> Result<Typed> {
-        let args = if let FunctionArguments::List(list) = &call.args { list.args.as_slice() } else { &[] };
-        let [FunctionArg::Unnamed(FunctionArgExpr::Expr(name))] = args else { return Err(unsupported(excerpt(call))) };
+        let [FunctionArg::Unnamed(FunctionArgExpr::Expr(name))] = arguments(call) else {
+            return Err(unsupported(excerpt(call)));
+        };
         let name = self.expr(name, scope)?;
         let name = name.as_text().ok_or_else(|| unsupported("`identifier` of anything but text in quotes"))?;
         self.column(&parse_name(name, Snowflake)?.into_iter().map(Ident::new).collect_vec(), scope)

@@ -1,20 +1,17 @@
 //! `asof` joins. The times of both sides are sorted together to find the closest, so that the join needs only `=`.
 
-use std::sync::Arc;
-
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Union, WindowFrame,
-    WindowFunctionDefinition, binary_expr, ident, lit, when,
+    BinaryExpr, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, WindowFrame, WindowFunctionDefinition,
+    binary_expr, ident, lit, when,
 };
 use itertools::Itertools;
 
-use super::rows::row_number;
-use super::unnest::extend;
-use super::{Binder, build, project};
+use super::Binder;
+use super::nodes::{build, extend, filter_rows, numbered, project, union_of};
 use crate::dialect::functions::{Clauses, Over};
-use crate::dialect::refusal::{refuse_present, rejected};
+use crate::dialect::refusal::{refuse_if, rejected};
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -29,9 +26,8 @@ impl Binder<'_> {
         let Terms { own, op, other, equalities, filters } = Terms::of(conditions, &right)?;
         let keeps_right = matches!(kind, JoinType::Right | JoinType::Full);
         let terms = conditions.iter().flat_map(split_conjunction).count();
-        refuse_present(&[(keeps_right && terms > own.len(), "a filter in the `on` of a right or full `asof` join")])?;
-        let right =
-            filters.into_iter().try_fold(right, |rows, test| build(LogicalPlanBuilder::from(rows).filter(test)))?;
+        refuse_if(keeps_right && terms > own.len(), "a filter in the `on` of a right or full `asof` join")?;
+        let right = filters.into_iter().try_fold(right, filter_rows)?;
         let names = own.iter().map(|_| self.make_up("key")).collect_vec();
         let matched = self.make_up("closest");
         let wanted = LogicalPlanBuilder::from(project(left.clone(), own.clone(), &names)?);
@@ -42,13 +38,12 @@ impl Binder<'_> {
         let copy = self.make_up("copy");
         let offered = names.iter().map(|_| self.make_up("key")).collect_vec();
         let right = extend(right, other.into_iter().zip(&offered).map(|(value, name)| value.alias(name)))?;
-        let numbered = row_number(offered.iter().map(ident).collect(), Vec::new()).alias(&copy);
-        let right = LogicalPlanBuilder::from(right).window([numbered]);
+        let right = numbered(right, offered.iter().map(ident).collect(), Vec::new(), &copy)?;
         let found = std::iter::once(&matched).chain(&names[1..]).zip(&offered);
         let found = found.zip(equalities).map(|((a, b), op)| binary_expr(ident(a), op, ident(b)));
         let found = found.chain([ident(copy).eq(lit(1_u64))]).collect_vec();
         let kind = if keeps_right { JoinType::Left } else { JoinType::Inner };
-        let right = build(right.and_then(|rows| rows.join_on(times, kind, found)))?;
+        let right = build(LogicalPlanBuilder::from(right).join_on(times, kind, found))?;
         Ok((right, own[0].clone().eq(ident(&names[0]))))
     }
 
@@ -62,9 +57,8 @@ impl Binder<'_> {
     ) -> Result<LogicalPlan> {
         let mut keys = wanted.schema().fields().iter().map(|field| ident(field.name())).collect_vec();
         let (time, is_offered) = (keys.remove(0), self.make_up("side"));
-        let marked = |rows, mark: bool| extend(rows, [lit(mark).alias(&is_offered)]).map(Arc::new);
-        let both = Union::try_new_with_loose_types(vec![marked(wanted, false)?, marked(offered, true)?]);
-        let both = LogicalPlanBuilder::from(LogicalPlan::Union(both.map_err(rejected)?));
+        let marked = |rows, mark: bool| extend(rows, [lit(mark).alias(&is_offered)]);
+        let both = LogicalPlanBuilder::from(union_of(vec![marked(wanted, false)?, marked(offered, true)?])?);
         let looks_back = matches!(op, Operator::Gt | Operator::GtEq);
         let is_strict = matches!(op, Operator::Gt | Operator::Lt);
         let order_by = vec![time.clone().sort(looks_back, false), ident(&is_offered).sort(is_strict, false)];

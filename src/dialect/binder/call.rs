@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::Binder;
+use super::arguments::{arguments, positionals_of};
 use super::frame::has_range_offset;
 use super::rows::forbid_aggregates;
 use super::scope::{Scope, same_name};
@@ -21,8 +22,8 @@ use crate::dialect::functions::{Call, Clauses, Function, Over};
 use crate::dialect::limits::check_expr;
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::compare::peer_key;
-use crate::dialect::meaning::unify::{case, unify};
-use crate::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
+use crate::dialect::meaning::unify::{case, unify, unless_null};
+use crate::dialect::refusal::{excerpt, locate, position, refuse_if, rejected, unsupported};
 use crate::dialect::types::{JSON, TEXT};
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
@@ -32,7 +33,11 @@ impl Binder<'_> {
     /// Binds a function that SQL has a syntax for, such as `extract`.
     pub(super) fn apply(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let name = overload(name, &args, self.dialect);
-        Function::find(name, self.dialect)?.apply(Call::new(name, self.dialect, args, Clauses::default()))
+        self.apply_with(name, args, Clauses::default())
+    }
+
+    pub(super) fn apply_with(&self, name: &str, args: Vec<Typed>, clauses: Clauses) -> Result<Typed> {
+        Function::find(name, self.dialect)?.apply(Call::new(name, self.dialect, args, clauses))
     }
 
     /// A call. In DuckDB it may be written as a method of its first argument.
@@ -59,7 +64,7 @@ impl Binder<'_> {
             return Ok(value);
         }
         let function = Function::find(name, self.dialect)?;
-        refuse_present(&[(written.parameters != FunctionArguments::None, "a second list of arguments")])?;
+        refuse_if(written.parameters != FunctionArguments::None, "a second list of arguments")?;
         let is_aggregate = function.is_aggregate() && written.over.is_none();
         let scope = &Scope { groups: scope.groups.filter(|_| !is_aggregate), ..*scope };
         let mut clauses = self.clauses(written, scope)?;
@@ -67,16 +72,11 @@ impl Binder<'_> {
             clauses.order_by.extend_from_slice(scope.order);
         }
         let mut args = Vec::from_iter(receiver);
-        let written_args = match &written.args {
-            FunctionArguments::None => &[],
-            FunctionArguments::List(list) => list.args.as_slice(),
-            FunctionArguments::Subquery(query) => {
-                args.push(self.scalar_subquery(query, scope)?);
-                &[]
-            }
-        };
-        let searched = self.searched(name, written_args, scope)?;
-        let written_args = if searched.is_some() { &[] } else { written_args };
+        if let FunctionArguments::Subquery(query) = &written.args {
+            args.push(self.scalar_subquery(query, scope)?);
+        }
+        let searched = self.searched(name, arguments(written), scope)?;
+        let written_args = if searched.is_some() { &[] } else { arguments(written) };
         args.extend(searched.into_iter().flatten());
         for (index, arg) in (args.len()..).zip(written_args) {
             match arg {
@@ -114,7 +114,7 @@ impl Binder<'_> {
         if is_aggregate {
             args.iter().try_for_each(|arg| forbid_aggregates(&arg.expr, "an aggregate"))?;
             let only_outer = |arg: &Typed| arg.expr.contains_outer() && !arg.expr.any_column_refs();
-            refuse_present(&[(args.iter().any(only_outer), "an aggregate of only an outer query's columns")])
+            refuse_if(args.iter().any(only_outer), "an aggregate of only an outer query's columns")
                 .map_err(|error| error.with_hint("check that the subquery's own table has the column"))?;
         }
         // Nested values and variants do not sort as Arrow would have them.
@@ -133,16 +133,14 @@ impl Binder<'_> {
             }
             _ => overload(name, &args, self.dialect),
         };
-        Function::find(name, self.dialect)?.apply(Call::new(name, self.dialect, args, clauses))
+        self.apply_with(name, args, clauses)
     }
 
     /// `greatest` or `least`, as the value that has the greatest or least key.
     fn extreme_by_key(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
         let values = unify(args, self.dialect)?;
         let key = |value: &Typed| match value.data_type.is_nested() {
-            true => {
-                case(None, vec![(value.expr.clone().is_not_null(), value.clone().key())], Typed::null(), self.dialect)
-            }
+            true => unless_null(value, value.clone().key(), self.dialect),
             false => Ok(value.clone().ordered(self.dialect)),
         };
         let keys: Vec<_> = values.iter().map(key).try_collect()?;
@@ -268,15 +266,10 @@ fn before_variant(written: &ast::Expr) -> &ast::Expr {
     match written {
         ast::Expr::Nested(inner) => before_variant(inner),
         ast::Expr::Cast { expr, data_type, .. } if data_type.to_string().eq_ignore_ascii_case("variant") => expr,
-        ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
-            if name.to_string().eq_ignore_ascii_case("to_variant") =>
-        {
-            match list.args.as_slice() {
-                [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))] => value,
-                _ => written,
-            }
-        }
-        _ => written,
+        _ => match positionals_of(written, "to_variant").as_deref() {
+            Some(&[value]) => value,
+            _ => written,
+        },
     }
 }
 
@@ -293,36 +286,35 @@ fn is_parsed(written: &ast::Expr) -> bool {
 
 /// Writes the numbers in a range over dates as days. DataFusion would take them for months.
 fn count_days(written: &mut ast::WindowFrame, key: &Typed) -> Result<()> {
-    for bound in std::iter::once(&mut written.start_bound).chain(&mut written.end_bound) {
-        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound
-            && let ast::Expr::Value(_) = offset.as_ref()
-        {
-            match key.data_type {
-                Date32 => {
-                    **offset = ast::Expr::Interval(ast::Interval {
-                        value: offset.clone(),
-                        leading_field: Some(ast::DateTimeField::Day),
-                        leading_precision: None,
-                        last_field: None,
-                        fractional_seconds_precision: None,
-                    });
-                }
-                Timestamp(..) | WITH_OFFSET => {
-                    return Err(Error::query("a range over timestamps needs an interval, not a number")
-                        .with_hint("write an offset such as `interval '1 day' preceding`"));
-                }
-                _ => {}
-            }
+    for offset in offsets(written).filter(|offset| matches!(offset, ast::Expr::Value(_))) {
+        if matches!(key.data_type, Timestamp(..) | WITH_OFFSET) {
+            return Err(Error::query("a range over timestamps needs an interval, not a number")
+                .with_hint("write an offset such as `interval '1 day' preceding`"));
+        }
+        if key.data_type == Date32 {
+            *offset = ast::Expr::Interval(ast::Interval {
+                value: Box::new(offset.clone()),
+                leading_field: Some(ast::DateTimeField::Day),
+                leading_precision: None,
+                last_field: None,
+                fractional_seconds_precision: None,
+            });
         }
     }
     Ok(())
 }
 
+fn offsets(frame: &mut ast::WindowFrame) -> impl Iterator<Item = &mut ast::Expr> {
+    std::iter::once(&mut frame.start_bound).chain(&mut frame.end_bound).filter_map(|bound| match bound {
+        WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) => offset.as_deref_mut(),
+        WindowFrameBound::CurrentRow => None,
+    })
+}
+
 fn frame(mut written: ast::WindowFrame) -> Result<WindowFrame> {
     // DataFusion reads the amount of an interval only from text, and with no unit as months.
-    for bound in std::iter::once(&mut written.start_bound).chain(&mut written.end_bound) {
-        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound
-            && let ast::Expr::Interval(interval) = offset.as_mut()
+    for offset in offsets(&mut written) {
+        if let ast::Expr::Interval(interval) = offset
             && let ast::Expr::Value(amount) = interval.value.as_mut()
             && let Value::Number(digits, _) | Value::SingleQuotedString(digits) = &amount.value
             && digits.parse::<f64>().is_ok()

@@ -2,10 +2,11 @@
 //! compared. Anywhere else it would have to travel with the value, and is refused.
 
 use arrow::datatypes::DataType;
-use datafusion::sql::sqlparser::ast::{Expr as Sql, FunctionArg, FunctionArgExpr, ObjectName};
+use datafusion::sql::sqlparser::ast::{Expr as Sql, FunctionArg, ObjectName};
 use itertools::Itertools;
 
 use super::Binder;
+use super::arguments::positional;
 use super::scope::Scope;
 use crate::dialect::meaning::Typed;
 use crate::dialect::refusal::unsupported;
@@ -46,11 +47,7 @@ impl Binder<'_> {
 
     /// The arguments of a function that looks for one in the other, if either names a collation.
     pub(super) fn searched(&self, name: &str, args: &[FunctionArg], scope: &Scope) -> Result<Option<Vec<Typed>>> {
-        let [FunctionArg::Unnamed(FunctionArgExpr::Expr(whole)), FunctionArg::Unnamed(FunctionArgExpr::Expr(part))] =
-            args
-        else {
-            return Ok(None);
-        };
+        let Some((Some(whole), Some(part))) = args.iter().map(positional).collect_tuple() else { return Ok(None) };
         let named = [self.collation(whole).1, self.collation(part).1];
         if named == [None, None] || !SEARCHES.contains(&name) {
             return Ok(None);

@@ -4,17 +4,18 @@ use std::ops::ControlFlow;
 
 use datafusion::logical_expr::lit;
 use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, WildcardAdditionalOptions, visit_expressions,
-    visit_expressions_mut,
+    self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions, visit_expressions_mut,
 };
 use itertools::Itertools;
 use regex::Regex;
 
 use super::Binder;
+use super::arguments::only_argument;
 use super::scope::{Input, Output, Scope, find_input, same_name};
 use crate::dialect::meaning::Typed;
 use crate::dialect::refusal::{excerpt, unsupported};
 use crate::dialect::syntax::clauses::UNPACK;
+use crate::dialect::syntax::visit_outside_subqueries;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
@@ -30,21 +31,24 @@ impl Binder<'_> {
         alias: Option<&str>,
         scope: &Scope,
     ) -> Result<Option<Vec<Output>>> {
-        let mut own = Pickers::default();
-        let _ = ast::Visit::visit(written, &mut own);
-        if self.dialect != Dialect::DuckDb || own.found.is_empty() {
+        if self.dialect != Dialect::DuckDb || first_picker(written).is_none() {
             return Ok(None);
         }
-        let mut template = written.clone();
+        // A `columns` in a subquery is that subquery's own.
+        let (mut template, mut pickers) = (written.clone(), Vec::new());
+        visit_outside_subqueries(&mut template, |expr| pickers.extend(picker(expr).cloned()));
+        if pickers.is_empty() {
+            return Ok(None);
+        }
         if self.unpack(&mut template, scope)? {
-            let outputs = self.each_column(&template, alias, scope)?;
+            if let Some(outputs) = self.each_column(&template, alias, scope)? {
+                return Ok(Some(outputs));
+            }
             let name = alias.map_or_else(|| template.to_string(), str::to_owned);
-            return outputs
-                .map_or_else(|| Ok(vec![Output { name, value: self.expr(&template, scope)? }]), Ok)
-                .map(Some);
+            return Ok(Some(vec![Output { name, value: self.expr(&template, scope)? }]));
         }
         let picker =
-            own.found.iter().all_equal_value().map_err(|_| unsupported("two different `columns` in one item"))?;
+            pickers.iter().all_equal_value().map_err(|_| unsupported("two different `columns` in one item"))?;
         let (columns, pattern) = self.picked(picker, scope)?;
         if columns.is_empty() {
             return Err(Error::query(format!("{} matches no column", excerpt(written))));
@@ -75,17 +79,12 @@ impl Binder<'_> {
         let mut found = false;
         let mut unpacked = |item: ast::Expr| -> Result<Vec<ast::Expr>> {
             let Some(FunctionArgExpr::Expr(each)) = only_argument(&item, UNPACK) else { return Ok(vec![item]) };
-            let first = visit_expressions(each, |expr| {
-                picker(expr).cloned().map_or(ControlFlow::Continue(()), ControlFlow::Break)
-            });
             let picker =
-                first.break_value().ok_or_else(|| Error::query("`unpack` takes an expression with `columns`"))?;
+                first_picker(each).ok_or_else(|| Error::query("`unpack` takes an expression with `columns`"))?;
             found = true;
             let columns = self.picked(&picker, scope)?.0.into_iter().map(|Output { name, value }| {
-                let own = self
-                    .name_for(&name, &value, scope)
-                    .ok_or_else(|| unsupported(format!("unpacking the column `{name}`")))?;
-                Ok(with_column(each, own))
+                let own = self.name_for(&name, &value, scope);
+                Ok(with_column(each, own.ok_or_else(|| unsupported(format!("unpacking the column `{name}`")))?))
             });
             columns.collect()
         };
@@ -98,11 +97,8 @@ impl Binder<'_> {
                     for arg in std::mem::take(&mut list.args) {
                         match arg {
                             FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => {
-                                list.args.extend(
-                                    unpacked(arg)?
-                                        .into_iter()
-                                        .map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))),
-                                );
+                                list.args
+                                    .extend(unpacked(arg)?.into_iter().map(|arg| FunctionArg::Unnamed(arg.into())));
                             }
                             other => list.args.push(other),
                         }
@@ -118,9 +114,11 @@ impl Binder<'_> {
     }
 
     fn picked(&self, picker: &FunctionArgExpr, scope: &Scope) -> Result<(Vec<Output>, Option<Regex>)> {
-        let plain = WildcardAdditionalOptions::default();
-        let options = if let FunctionArgExpr::WildcardWithOptions(options) = picker { options } else { &plain };
-        let mut columns = self.star(&[], options, scope)?;
+        if let FunctionArgExpr::QualifiedWildcard(_) = picker {
+            // Without a `from` clause, the error is that of a bare `*`.
+            self.star_argument(&FunctionArgExpr::Wildcard, scope)?;
+        }
+        let mut columns = self.star_argument(picker, scope)?;
         let text = |written: &ast::Expr| {
             let value = self.expr(written, &Scope::default())?;
             value.as_text().map(str::to_owned).ok_or_else(|| unsupported(format!("{} in `columns`", excerpt(written))))
@@ -146,42 +144,9 @@ impl Binder<'_> {
                 columns.retain(|column| pattern.is_match(&column.name));
                 return Ok((columns, Some(pattern)));
             }
-            FunctionArgExpr::QualifiedWildcard(table) => {
-                columns = self.star(
-                    &table.0.iter().filter_map(|part| part.as_ident().cloned()).collect_vec(),
-                    &plain,
-                    scope,
-                )?;
-            }
             _ => {}
         }
         Ok((columns, None))
-    }
-}
-
-/// The argument of each `columns` in an expression. Those in a subquery are its own.
-#[derive(Default)]
-struct Pickers {
-    subqueries: usize,
-    found: Vec<FunctionArgExpr>,
-}
-
-impl ast::Visitor for Pickers {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
-        self.subqueries += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
-        self.subqueries -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
-        self.found.extend(picker(expr).filter(|_| self.subqueries == 0).cloned());
-        ControlFlow::Continue(())
     }
 }
 
@@ -201,13 +166,7 @@ fn picker(written: &ast::Expr) -> Option<&FunctionArgExpr> {
     only_argument(written, "columns")
 }
 
-pub(super) fn only_argument<'e>(written: &'e ast::Expr, function: &str) -> Option<&'e FunctionArgExpr> {
-    let ast::Expr::Function(call) = written else { return None };
-    match (&call.args, call.name.0.first()?.as_ident()?.value.eq_ignore_ascii_case(function)) {
-        (FunctionArguments::List(list), true) => match &list.args[..] {
-            [FunctionArg::Unnamed(picker)] => Some(picker),
-            _ => None,
-        },
-        _ => None,
-    }
+fn first_picker(written: &ast::Expr) -> Option<FunctionArgExpr> {
+    visit_expressions(written, |expr| picker(expr).cloned().map_or(ControlFlow::Continue(()), ControlFlow::Break))
+        .break_value()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -14,14 +14,16 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
+use super::Binder;
 use super::decorrelate::{Keyed, outer_columns, subquery_of};
-use super::query::is_random;
-use super::{Binder, build};
+use super::nodes::{build, joined};
 use crate::Result;
-use crate::dialect::kernels::Kernel;
+use crate::dialect::exprs::has_part;
+use crate::dialect::kernels::{Stateless, stateless};
 use crate::dialect::meaning::Typed;
-use crate::dialect::refusal::{refuse_present, rejected};
+use crate::dialect::refusal::{refuse_if, rejected};
 use crate::engine::optimizer::more_than_one_row;
+use crate::engine::plans::has_subquery;
 
 /// Where an expression is computed.
 #[derive(Clone, Copy)]
@@ -40,21 +42,21 @@ impl Binder<'_> {
             (Expr::ScalarSubquery(own), Place::Total) => !outer_columns(&own.subquery).is_empty(),
             _ => false,
         };
-        let (mut outer, mut joined) = (None, Vec::<(Expr, Expr)>::new());
-        for expr in exprs.into_iter().filter(|expr| expr.exists(|part| Ok(needs_join(part))).unwrap_or(false)) {
-            if outer.is_none() && is_random(rows) {
-                *rows = self.once(rows.clone())?;
+        let (mut outer, mut done) = (None, Vec::<(Expr, Expr)>::new());
+        for expr in exprs.into_iter().filter(|expr| has_part(expr, needs_join)) {
+            if outer.is_none() {
+                *rows = self.repeatable(rows.clone())?;
             }
             let outer = outer.get_or_insert_with(|| rows.clone());
             let replaced = std::mem::take(expr).transform_up(|part| {
                 let Some(subquery) = subquery_of(&part).filter(|_| needs_join(&part)) else {
                     return Ok(Transformed::no(part));
                 };
-                if let Some((_, value)) = joined.iter().find(|(known, _)| *known == part) {
+                if let Some((_, value)) = done.iter().find(|(known, _)| *known == part) {
                     return Ok(Transformed::yes(value.clone()));
                 }
                 let value = self.join_value(rows, outer, &subquery.subquery)?;
-                joined.push((part, value.clone()));
+                done.push((part, value.clone()));
                 Ok(Transformed::yes(value))
             });
             *expr = replaced?.data;
@@ -65,7 +67,7 @@ impl Binder<'_> {
     fn join_value(&self, rows: &mut LogicalPlan, outer: &LogicalPlan, subquery: &LogicalPlan) -> Result<Expr> {
         // Outer rows with the same values share one result.
         let is_drawn = subquery.expressions().iter().any(Expr::is_volatile);
-        refuse_present(&[(is_drawn, "a random value as the result of a correlated subquery")])?;
+        refuse_if(is_drawn, "a random value as the result of a correlated subquery")?;
         let (Keyed { plan, keys }, condition) = self.lateral_join(outer, subquery.clone())?;
         let (own, kind) = (Expr::Column(subquery.schema().columns().remove(0)), subquery.schema().field(0).data_type());
         let (keys, name) = (keys.into_iter().map(Expr::Column).collect_vec(), self.make_up("value"));
@@ -76,9 +78,9 @@ impl Binder<'_> {
             let totals = vec![first_value(own, Vec::new()).alias(&name), count(lit(1_i64)).alias(&copies)];
             let args = [Typed::new(ident(name), kind.clone()), Typed::new(ident(copies), DataType::Int64)];
             let totals = Aggregate::try_new(Arc::new(plan), keys, totals).map_err(rejected)?;
-            (LogicalPlan::Aggregate(totals), Typed::kernel(OnlyRow, args, kind.clone()).expr)
+            (LogicalPlan::Aggregate(totals), Typed::kernel(ONLY_ROW, args, kind.clone()).expr)
         };
-        *rows = build(LogicalPlanBuilder::from(rows.clone()).join_on(values, JoinType::Left, [condition]))?;
+        *rows = joined(rows.clone(), values, JoinType::Left, condition)?;
         Ok(value)
     }
 }
@@ -107,17 +109,16 @@ pub(super) fn is_tied_by_filters(plan: &LogicalPlan, is_tie: &dyn Fn(&Expr) -> b
         _ if outer_columns(plan).is_empty() => true,
         LogicalPlan::Filter(own) => {
             let ties = split_conjunction(&own.predicate).into_iter().filter(|term| term.contains_outer());
-            let has_subquery = |term: &Expr| term.exists(|part| Ok(subquery_of(part).is_some())).unwrap_or(true);
             let reaches_past = |part: &Expr| {
                 let read = subquery_of(part).map(|inner| outer_columns(&inner.subquery)).unwrap_or_default();
-                Ok(read.iter().any(|column| !own.input.schema().has_column(column)))
+                read.iter().any(|column| !own.input.schema().has_column(column))
             };
             // DataFusion gives one qualifier to all the columns that such conditions read, and would take `a.id` and
             // `b.id` for the same.
             let read = ties.clone().flat_map(Expr::column_refs).unique();
             read.map(|column| &column.name).all_unique()
                 && ties.into_iter().all(|term| is_tie(term) && !has_subquery(term))
-                && !own.predicate.exists(reaches_past).unwrap_or(true)
+                && !has_part(&own.predicate, reaches_past)
                 && is_tied_by_filters(&own.input, is_tie)
         }
         LogicalPlan::Projection(own) => {
@@ -144,20 +145,15 @@ fn shadows_tie(list: &Projection) -> bool {
 fn reads_outer_itself(node: &LogicalPlan) -> bool {
     let reads = |part: &Expr| {
         let is_correlated = subquery_of(part).is_some_and(|inner| !outer_columns(&inner.subquery).is_empty());
-        Ok(is_correlated || matches!(part, Expr::OuterReferenceColumn(..)))
+        is_correlated || matches!(part, Expr::OuterReferenceColumn(..))
     };
-    node.expressions().iter().any(|expr| expr.exists(reads).unwrap_or(true))
+    node.expressions().iter().any(|expr| has_part(expr, reads))
 }
 
 /// A kernel that gives its first argument, and fails if the second counts more than one row.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct OnlyRow;
-
-impl Kernel for OnlyRow {
-    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        if args[1].as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) {
-            return Err(more_than_one_row());
-        }
-        Ok(args[0].clone())
+const ONLY_ROW: Stateless = stateless("OnlyRow", |args, _| {
+    if args[1].as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) {
+        return Err(more_than_one_row());
     }
-}
+    Ok(args[0].clone())
+});

@@ -8,17 +8,17 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::metadata::FieldMetadata;
-use datafusion::logical_expr::{LogicalPlan, Projection, TableSource, ident};
+use datafusion::logical_expr::{LogicalPlan, TableSource, ident};
 use datafusion::physical_expr::create_physical_expr;
 use itertools::Itertools;
 
-use super::{Relation, project, values_of};
+use super::nodes::{project, projection};
+use super::{Relation, values_of};
 use crate::Result;
 use crate::dialect::declared::{recorded_name, stored};
 use crate::dialect::kernels::Kernel;
 use crate::dialect::kernels::zones::Fraction;
 use crate::dialect::meaning::Typed;
-use crate::dialect::refusal::rejected;
 use crate::dialect::syntax::parse_cast;
 use crate::dialect::types::Narrowing;
 use crate::scan::Dataset;
@@ -97,5 +97,6 @@ pub(crate) fn in_stored_types(plan: LogicalPlan) -> Result<LogicalPlan> {
         let mark = FieldMetadata::from(HashMap::from([(DECLARED_TYPE.to_owned(), name)]));
         Ok(value.cast(&stored(field.data_type()), Dialect::DuckDb)?.expr.alias_with_metadata(field.name(), Some(mark)))
     });
-    Projection::try_new(columns.collect::<Result<_>>()?, Arc::new(plan)).map(LogicalPlan::Projection).map_err(rejected)
+    let columns = columns.collect::<Result<_>>()?;
+    projection(plan, columns)
 }

@@ -6,18 +6,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::Field;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, FetchType, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator,
-    Projection, SkipType, SortExpr, Subquery, Union, Window, binary_expr, ident, lit,
+    Projection, SkipType, SortExpr, Subquery, Window, binary_expr, ident, lit,
 };
 use itertools::Itertools;
 
-use super::rows::{only_where, row_number};
-use super::{Binder, build, project, qualify};
+use super::Binder;
+use super::nodes::{build, extend, filter_rows, joined, numbered, project, projection, qualify, union_of};
+use super::rows::only_where;
+use super::scope::outer_reference;
 use crate::Result;
 use crate::dialect::limits::check_plan;
 use crate::dialect::refusal::{rejected, unsupported};
@@ -59,23 +60,18 @@ pub(super) fn same_keys(left: &[Column], right: &[Column]) -> Expr {
 /// The columns that a plan reads from the queries around it.
 pub(super) fn outer_columns(plan: &LogicalPlan) -> HashSet<Column> {
     let mut found: HashSet<_> = plan.inputs().into_iter().flat_map(outer_columns).collect();
+    let is_outer = |column: &Column| !plan.inputs().iter().any(|input| input.schema().has_column(column));
     let _ = plan.apply_expressions(|expr| {
         expr.apply(|expr| {
             match (expr, subquery_of(expr)) {
                 (Expr::OuterReferenceColumn(_, column), _) => found.extend([column.clone()]),
-                (_, Some(inner)) => {
-                    found.extend(outer_columns(&inner.subquery).into_iter().filter(|at| !has(plan, at)))
-                }
+                (_, Some(inner)) => found.extend(outer_columns(&inner.subquery).into_iter().filter(is_outer)),
                 _ => {}
             }
             Ok(TreeNodeRecursion::Continue)
         })
     });
     found
-}
-
-fn has(node: &LogicalPlan, column: &Column) -> bool {
-    node.inputs().iter().any(|input| input.schema().has_column(column))
 }
 
 pub(super) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
@@ -107,15 +103,14 @@ impl Domain<'_> {
         match &plan {
             LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Union(union) => {
-                let sides = union.inputs.iter().map(|side| self.exact(side).map(|side| Arc::new(side.plan)));
-                let all = LogicalPlan::Union(Union::try_new_with_loose_types(sides.try_collect()?).map_err(rejected)?);
-                Ok(self.with_last_keys(all))
+                let sides = union.inputs.iter().map(|side| self.exact(side));
+                Ok(self.with_last_keys(union_of(sides.try_collect()?)?))
             }
             LogicalPlan::Distinct(Distinct::All(input)) => {
-                Ok(self.with_last_keys(build(LogicalPlanBuilder::from(self.exact(input)?.plan).distinct())?))
+                Ok(self.with_last_keys(build(LogicalPlanBuilder::from(self.exact(input)?).distinct())?))
             }
             LogicalPlan::SubqueryAlias(alias) => {
-                Ok(self.with_last_keys(qualify(self.exact(&alias.input)?.plan, alias.alias.table())?))
+                Ok(self.with_last_keys(qualify(self.exact(&alias.input)?, alias.alias.table())?))
             }
             LogicalPlan::Limit(limit) => match (limit.get_skip_type(), limit.get_fetch_type()) {
                 (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => self.limit(&limit.input, skip, fetch),
@@ -135,13 +130,9 @@ impl Domain<'_> {
     }
 
     /// The plan with just its own columns, and then the keys.
-    fn exact(&self, plan: &LogicalPlan) -> Result<Keyed> {
+    fn exact(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         let Keyed { plan: pushed, keys } = self.push(plan.clone())?;
-        let columns = plan.schema().columns().into_iter().chain(keys.clone()).map(Expr::Column).collect();
-        Ok(Keyed {
-            plan: LogicalPlan::Projection(Projection::try_new(columns, pushed.into()).map_err(rejected)?),
-            keys,
-        })
+        projection(pushed, plan.schema().columns().into_iter().chain(keys).map(Expr::Column).collect())
     }
 
     /// A node with one input, over that input's keyed form.
@@ -179,10 +170,8 @@ impl Domain<'_> {
     /// An aggregate with no `group by` has a row for every key, even one that has no rows.
     fn total(&self, total: &Aggregate, input: Keyed) -> Result<Keyed> {
         let (domain, present) = (self.rows()?, self.binder.make_up("present"));
-        let columns = input.plan.schema().columns().into_iter().map(Expr::Column).chain([lit(true).alias(&present)]);
-        let marked = build(LogicalPlanBuilder::from(input.plan).project(columns.collect_vec()))?;
-        let on = same_keys(&domain.keys, &input.keys);
-        let rows = build(LogicalPlanBuilder::from(domain.plan).join_on(marked, JoinType::Left, [on]))?;
+        let marked = extend(input.plan, [lit(true).alias(&present)])?;
+        let rows = joined(domain.plan, marked, JoinType::Left, same_keys(&domain.keys, &input.keys))?;
         let totals = total.aggr_expr.iter().map(|expr| {
             let expr = self.inside(expr.clone(), &domain.keys, &rows, false).map_err(rejected)?;
             only_where(expr, &[ident(&present).is_not_null()])
@@ -202,13 +191,12 @@ impl Domain<'_> {
             other => (other, &[]),
         };
         let (Keyed { plan, keys }, number) = (self.push(rows.clone())?, self.binder.make_up("row"));
-        let numbered = row_number(keys.iter().cloned().map(Expr::Column).collect(), order.to_vec()).alias(&number);
+        let plan = numbered(plan, keys.iter().cloned().map(Expr::Column).collect(), order.to_vec(), &number)?;
         let kept = match (skip as u64, fetch.map(|fetch| fetch as u64)) {
             (0, Some(1)) => ident(number).eq(lit(1_u64)),
             (skip, fetch) => ident(number).between(lit(skip + 1), lit(fetch.map_or(u64::MAX, |rows| skip + rows))),
         };
-        let plan = build(LogicalPlanBuilder::from(plan).window([numbered]).and_then(|rows| rows.filter(kept)))?;
-        Ok(Keyed { plan, keys })
+        Ok(Keyed { plan: filter_rows(plan, kept)?, keys })
     }
 
     fn join(&self, join: &Join) -> Result<Keyed> {
@@ -249,21 +237,17 @@ impl Domain<'_> {
                     let Some(at) = self.columns.iter().position(|own| own == column) else {
                         return Ok(Transformed::no(expr));
                     };
-                    let (key, kind) = (keys[at].clone(), field.data_type().clone());
-                    return Ok(Transformed::yes(match is_nested {
-                        true => Expr::OuterReferenceColumn(Arc::new(Field::new(&key.name, kind, true)), key),
-                        false => Expr::Column(key),
-                    }));
+                    let key =
+                        if is_nested { outer_reference(&keys[at], field.data_type()) } else { keys[at].clone().into() };
+                    return Ok(Transformed::yes(key));
                 }
                 Expr::ScalarSubquery(subquery) => subquery,
                 Expr::Exists(test) => &mut test.subquery,
                 Expr::InSubquery(test) => &mut test.subquery,
                 _ => return Ok(Transformed::no(expr)),
             };
-            if outer_columns(&subquery.subquery)
-                .iter()
-                .any(|at| self.columns.contains(at) && !rows.schema().has_column(at))
-            {
+            let is_in_domain = |at: &Column| self.columns.contains(at) && !rows.schema().has_column(at);
+            if outer_columns(&subquery.subquery).iter().any(is_in_domain) {
                 let plan = subquery.subquery.as_ref().clone().transform_up(|node| {
                     node.map_expressions(|expr| self.inside(expr, keys, rows, true).map(Transformed::yes))
                 })?;

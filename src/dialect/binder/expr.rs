@@ -9,7 +9,8 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::Binder;
-use super::operator::invert;
+use super::arguments::positionals_of;
+use super::operator::{comparison, invert, with_items};
 use super::scope::Scope;
 use crate::dialect::functions::nested::access::subscript;
 use crate::dialect::functions::nested::list::concat_operator;
@@ -70,16 +71,25 @@ impl Binder<'_> {
             Sql::UnaryOp { op: UnaryOperator::BitwiseNot, expr } if self.dialect == Dialect::DuckDb => {
                 invert(bind(expr)?)
             }
-            Sql::AnyOp { right, .. } | Sql::AllOp { right, .. } => match right.as_ref() {
-                Sql::Subquery(_) => self.quantified(written, scope),
-                _ => self.with_items(written, scope),
-            },
+            Sql::AnyOp { left, compare_op, right, .. } | Sql::AllOp { left, compare_op, right } => {
+                let op = comparison(compare_op).ok_or_else(|| unsupported(excerpt(written)))?;
+                let is_any = matches!(written, Sql::AnyOp { .. });
+                match right.as_ref() {
+                    Sql::Subquery(query) if is_any => self.is_any(left, op, query, scope),
+                    Sql::Subquery(query) => self.is_all(left, op, query, scope),
+                    list if self.dialect == Dialect::DuckDb => with_items(bind(left)?, op, bind(list)?, is_any),
+                    _ => Err(unsupported(excerpt(written))),
+                }
+            }
             Sql::Nested(inner) | Sql::UnaryOp { op: UnaryOperator::Plus, expr: inner } => bind(inner),
             Sql::UnaryOp { op: UnaryOperator::Minus, expr } => negate(bind(expr)?, self.dialect),
-            Sql::BinaryOp {
-                op: op @ (BinaryOperator::And | BinaryOperator::Or | BinaryOperator::StringConcat),
-                ..
-            } => self.chain(written, op, scope),
+            Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
+                let operator = if *op == BinaryOperator::And { Operator::And } else { Operator::Or };
+                self.chain(self.exprs(terms(written, op), scope)?, operator, &DataType::Boolean)
+            }
+            Sql::BinaryOp { op: op @ BinaryOperator::StringConcat, .. } => {
+                self.concat(self.exprs(terms(written, op), scope)?)
+            }
             Sql::BinaryOp { left, op, right } => self.binary(left, op, right, scope),
             Sql::Cast { kind, expr, data_type, array: false, format: None } => {
                 self.cast_to(bind(expr)?, data_type, *kind == CastKind::TryCast)
@@ -105,10 +115,8 @@ impl Binder<'_> {
             }
             Sql::Substring { expr, substring_from, substring_for, .. } => {
                 let start = substring_from.as_deref().map_or(Ok(Typed::literal(1)), bind)?;
-                self.apply(
-                    "substring",
-                    [vec![bind(expr)?, start], self.exprs(substring_for.as_deref(), scope)?].concat(),
-                )
+                let args = [vec![bind(expr)?, start], self.exprs(substring_for.as_deref(), scope)?];
+                self.apply("substring", args.concat())
             }
             Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
                 let args = [expr, overlay_what, overlay_from].into_iter().chain(overlay_for);
@@ -166,7 +174,9 @@ impl Binder<'_> {
                 let listed = |value| comparable(value, list, self.dialect).map(|(value, list)| in_list(value, list));
                 (tested_once(value, listed)?, *negated)
             }
-            Sql::InSubquery { expr, subquery, negated } => (self.is_in(expr, subquery, scope)?.expr, *negated),
+            Sql::InSubquery { expr, subquery, negated } => {
+                (self.is_any(expr, Operator::Eq, subquery, scope)?.expr, *negated)
+            }
             Sql::Exists { subquery, negated } => (self.exists(subquery, scope)?, *negated),
             Sql::Like { negated, any, expr, pattern, escape_char }
             | Sql::ILike { negated, any, expr, pattern, escape_char } => {
@@ -184,7 +194,9 @@ impl Binder<'_> {
                     let test = like(sides.remove(0), sides.remove(0), escape, ignore_case, self.dialect)?;
                     return Ok(if *negated { !test } else { test });
                 }
-                let (patterns, joiner) = match (pattern.as_ref(), all_of(pattern)) {
+                // The parser takes the `all (...)` of `like all` for a call.
+                let all = positionals_of(pattern, "all").filter(|all| !all.is_empty());
+                let (patterns, joiner) = match (pattern.as_ref(), all) {
                     (Sql::Tuple(patterns), _) if *any => (self.exprs(patterns, scope)?, Operator::Or),
                     (_, Some(patterns)) if self.dialect == Dialect::Snowflake => {
                         (self.exprs(patterns, scope)?, Operator::And)
@@ -207,35 +219,25 @@ impl Binder<'_> {
         Ok(if negated { Expr::Not(Box::new(test)) } else { test })
     }
 
-    fn chain(&self, written: &Sql, op: &BinaryOperator, scope: &Scope) -> Result<Typed> {
-        let (operator, to) = match op {
-            BinaryOperator::And => (Operator::And, DataType::Boolean),
-            BinaryOperator::Or => (Operator::Or, DataType::Boolean),
-            _ => (Operator::StringConcat, TEXT),
-        };
-        let terms = self.exprs(terms(written, op), scope)?;
-        if to == TEXT
-            && self.dialect == Dialect::DuckDb
-            && terms.iter().any(|term| matches!(term.data_type, DataType::List(_)))
-        {
-            return concat_operator(terms);
-        }
-        if to == TEXT
-            && self.dialect == Dialect::Snowflake
-            && terms.iter().any(|term| term.data_type == DataType::BinaryView)
-        {
-            return self.apply("concat", terms);
-        }
+    fn chain(&self, terms: Vec<Typed>, operator: Operator, to: &DataType) -> Result<Typed> {
+        Ok(chain(terms.into_iter().map(|term| term.cast(to, self.dialect)).try_collect()?, operator))
+    }
+
+    /// `||`, of text, binary or lists.
+    fn concat(&self, terms: Vec<Typed>) -> Result<Typed> {
+        let is_list = |term: &Typed| matches!(term.data_type, DataType::List(_));
         let is_bytes = |term: &Typed| term.data_type == DataType::BinaryView;
-        let fits_bytes = |term: &Typed| is_bytes(term) || term.data_type.is_null();
-        if to == TEXT && terms.iter().any(is_bytes) && terms.iter().all(fits_bytes) {
-            let joined = PerRow::nullable("concat_bytes", |row| {
-                Some(Cell::Bytes((0..row.width()).map(|at| row.bytes(at)).collect::<Option<Vec<_>>>()?.concat()))
-            });
-            return Ok(Typed::kernel(joined, terms, DataType::BinaryView));
+        match (self.dialect, terms.iter().any(is_bytes)) {
+            (Dialect::DuckDb, _) if terms.iter().any(is_list) => concat_operator(terms),
+            (Dialect::Snowflake, true) => self.apply("concat", terms),
+            (_, true) if terms.iter().all(|term| is_bytes(term) || term.data_type.is_null()) => {
+                let joined = PerRow::nullable("concat_bytes", |row| {
+                    Some(Cell::Bytes((0..row.width()).map(|at| row.bytes(at)).collect::<Option<Vec<_>>>()?.concat()))
+                });
+                Ok(Typed::kernel(joined, terms, DataType::BinaryView))
+            }
+            _ => self.chain(terms, Operator::StringConcat, &TEXT),
         }
-        let terms = terms.into_iter().map(|term| term.cast(&to, self.dialect));
-        Ok(chain(terms.try_collect()?, operator))
     }
 
     pub(super) fn case(
@@ -294,18 +296,6 @@ pub(super) fn terms<'e>(mut chain: &'e Sql, wanted: &BinaryOperator) -> Vec<&'e 
     terms.push(chain);
     terms.reverse();
     terms
-}
-
-/// The patterns of `like all (...)`, which the parser takes for a call.
-fn all_of(pattern: &Sql) -> Option<Vec<&Sql>> {
-    let Sql::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = pattern else {
-        return None;
-    };
-    let patterns = list.args.iter().map(|arg| match arg {
-        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(pattern)) => Some(pattern),
-        _ => None,
-    });
-    patterns.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty() && name.to_string().eq_ignore_ascii_case("all"))
 }
 
 fn escape_character(written: Option<&ValueWithSpan>) -> Result<Option<char>> {

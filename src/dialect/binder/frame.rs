@@ -4,8 +4,7 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType::Int64;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use arrow::datatypes::DataType::{self, Int64};
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{Expr, WindowFrame, WindowFunctionDefinition, lit};
 use datafusion::sql::sqlparser::ast::{
@@ -14,6 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::Binder;
 use super::scope::{Scope, same_name};
+use crate::dialect::exprs::replace_parts;
 use crate::dialect::functions::{Clauses, Over};
 use crate::dialect::kernels::arithmetic::Checked;
 use crate::dialect::kernels::framed::{Computation, Edge, Exclusion, Frame, Framed};
@@ -21,7 +21,6 @@ use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::arithmetic::{arithmetic, negate};
 use crate::dialect::meaning::compare::comparable;
 use crate::dialect::meaning::time::session_zone;
-use crate::dialect::refusal::rejected;
 use crate::dialect::syntax::clauses::EXCLUDE;
 use crate::dialect::types::INTERVAL;
 use crate::{Error, Result};
@@ -52,15 +51,10 @@ impl Binder<'_> {
         }
         let Some(written) = spec.window_frame.take() else { return Ok(None) };
         let bounds = [written.start_bound, written.end_bound.unwrap_or(WindowFrameBound::CurrentRow)];
-        let is_over_intervals = || {
-            spec.order_by
-                .first()
-                .is_some_and(|key| self.expr(&key.expr, scope).is_ok_and(|key| key.data_type == INTERVAL))
-        };
         let is_lacking = match written.units {
             WindowFrameUnits::Rows => false,
             WindowFrameUnits::Groups => spec.order_by.is_empty(),
-            WindowFrameUnits::Range => is_local || is_over_intervals(),
+            WindowFrameUnits::Range => is_local || self.first_key_type(&spec, scope) == Some(INTERVAL),
         };
         if exclusion == Exclusion::Nothing && bounds.iter().all(is_literal) && !is_lacking && !is_inverted(&bounds) {
             return Ok(None);
@@ -74,23 +68,22 @@ impl Binder<'_> {
         let edges = [start_args, end_args].concat();
         let plain = ast::Function { over: Some(WindowType::WindowSpec(spec)), ..call.clone() };
         let value = self.call_on(receiver.cloned(), &plain, scope)?;
-        let expr = value.expr.transform_down(|expr| match expr {
-            Expr::WindowFunction(call) => {
-                Ok(Transformed::new(reframed(*call, &frame, &edges), true, TreeNodeRecursion::Jump))
-            }
-            other => Ok(Transformed::no(other)),
+        let expr = replace_parts(value.expr, |part| match part {
+            Expr::WindowFunction(call) => Some(reframed(call, &frame, &edges)),
+            _ => None,
         });
-        Ok(Some(Typed::new(expr.map_err(rejected)?.data, value.data_type)))
+        Ok(Some(Typed::new(expr?, value.data_type)))
     }
 
     /// Whether a frame's offsets go by the session's clocks. Arrow has no answer for a time that they skip or repeat.
     fn is_local_range(&self, spec: &WindowSpec, scope: &Scope) -> bool {
-        let is_instant = |key: &ast::OrderByExpr| {
-            self.expr(&key.expr, scope).is_ok_and(|key| key.time_kind() == Some(Kind::Instant))
-        };
         !session_zone().is_utc()
             && spec.window_frame.as_ref().is_some_and(has_range_offset)
-            && spec.order_by.first().is_some_and(is_instant)
+            && self.first_key_type(spec, scope).is_some_and(|key| Kind::of(&key) == Some(Kind::Instant))
+    }
+
+    fn first_key_type(&self, spec: &WindowSpec, scope: &Scope) -> Option<DataType> {
+        Some(self.expr(&spec.order_by.first()?.expr, scope).ok()?.data_type)
     }
 
     fn edge(
@@ -101,14 +94,11 @@ impl Binder<'_> {
         scope: &Scope,
     ) -> Result<(Edge, [Expr; 2])> {
         let unused = || lit(0_i64);
-        let (offset, is_later) = match bound {
-            WindowFrameBound::CurrentRow => return Ok((Edge::Current, [unused(), unused()])),
-            WindowFrameBound::Preceding(None) | WindowFrameBound::Following(None) => {
-                return Ok((Edge::Unbounded, [unused(), unused()]));
-            }
-            WindowFrameBound::Preceding(Some(offset)) => (self.expr(offset, scope)?, false),
-            WindowFrameBound::Following(Some(offset)) => (self.expr(offset, scope)?, true),
+        let Some(offset) = offset_of(bound) else {
+            let edge = if *bound == WindowFrameBound::CurrentRow { Edge::Current } else { Edge::Unbounded };
+            return Ok((edge, [unused(), unused()]));
         };
+        let (offset, is_later) = (self.expr(offset, scope)?, matches!(bound, WindowFrameBound::Following(_)));
         if units != WindowFrameUnits::Range {
             let count = offset.cast(&Int64, DuckDb)?;
             return Ok((Edge::Offset, [unused(), if is_later { count } else { negate(count, DuckDb)? }.expr]));
@@ -124,11 +114,13 @@ impl Binder<'_> {
 }
 
 pub(super) fn has_range_offset(frame: &ast::WindowFrame) -> bool {
-    let has_offset = |bound: &WindowFrameBound| {
-        matches!(bound, WindowFrameBound::Preceding(Some(_)) | WindowFrameBound::Following(Some(_)))
-    };
-    frame.units == WindowFrameUnits::Range
-        && std::iter::once(&frame.start_bound).chain(&frame.end_bound).any(has_offset)
+    let mut bounds = std::iter::once(&frame.start_bound).chain(&frame.end_bound);
+    frame.units == WindowFrameUnits::Range && bounds.any(|bound| offset_of(bound).is_some())
+}
+
+fn offset_of(bound: &WindowFrameBound) -> Option<&ast::Expr> {
+    let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = bound else { return None };
+    offset.as_deref()
 }
 
 /// A window with the parts of those that it builds on. `None` if one of those is unknown.
@@ -182,19 +174,14 @@ fn is_inverted(bounds: &[WindowFrameBound; 2]) -> bool {
 }
 
 fn is_literal(bound: &WindowFrameBound) -> bool {
-    match bound {
-        WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) => {
-            match offset.as_ref() {
-                ast::Expr::Interval(interval) => matches!(*interval.value, ast::Expr::Value(_)),
-                other => matches!(other, ast::Expr::Value(_)),
-            }
-        }
-        _ => true,
-    }
+    offset_of(bound).is_none_or(|offset| match offset {
+        ast::Expr::Interval(interval) => matches!(*interval.value, ast::Expr::Value(_)),
+        other => matches!(other, ast::Expr::Value(_)),
+    })
 }
 
 /// Functions such as `rank` and `lag` take no notice of a frame.
-fn reframed(call: WindowFunction, frame: &Frame, edges: &[Expr]) -> Expr {
+fn reframed(call: &WindowFunction, frame: &Frame, edges: &[Expr]) -> Expr {
     let (params, name) = (&call.params, call.fun.name());
     let place = params.args.get(1).and_then(|place| Typed::new(place.clone(), Int64).as_integer()).unwrap_or(1);
     let (computation, args) = match &call.fun {
@@ -203,7 +190,7 @@ fn reframed(call: WindowFunction, frame: &Frame, edges: &[Expr]) -> Expr {
         }
         _ if name == "last_value" => (Computation::Last, &params.args[..1]),
         _ if name == "first_value" || name == "nth_value" => (Computation::Nth(place as usize - 1), &params.args[..1]),
-        _ => return call.into(),
+        _ => return call.clone().into(),
     };
     let filter = match (&params.filter, params.null_treatment) {
         (_, Some(NullTreatment::IgnoreNulls)) => args[0].clone().is_not_null(),

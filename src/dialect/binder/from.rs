@@ -3,19 +3,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::TableReference;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Volatility};
 use datafusion::sql::sqlparser::ast::{JoinConstraint, TableAlias, TableFactor};
 use itertools::Itertools;
 
+use super::nodes::{build, project, qualify, scan_of};
 use super::scope::{Input, Scope, matching};
 use super::table_function::{SEQUENCE, TableCall};
-use super::{Binder, Relation, build, distinct_names, project, qualify, values_of};
+use super::{Binder, Relation, distinct_names, values_of};
+use crate::dialect::exprs::has_part;
 use crate::dialect::functions::nested::variant::parse;
 use crate::dialect::meaning::Typed;
-use crate::dialect::refusal::{excerpt, locate, refuse_present, rejected, unsupported};
+use crate::dialect::refusal::{excerpt, locate, refuse_if, refuse_present, rejected, unsupported};
 use crate::dialect::syntax::{TableRef, recurring};
 use crate::dialect::types::JSON;
 use crate::engine::optimizer::simplify_untyped;
@@ -130,20 +130,17 @@ impl Binder<'_> {
         if let ([name], _) | (_, Some(name)) = (name.as_slice(), recurring(&name))
             && let Some((_, cte)) = matching(self.ctes.borrow().iter(), &written, |(known, _)| known).last()
         {
-            refuse_present(&[(matches!(table, TableRef::At(..)), "an earlier version of a CTE")])?;
+            refuse_if(matches!(table, TableRef::At(..)), "an earlier version of a CTE")?;
             return Ok((cte.clone(), vec![name.clone()]));
         }
         let source = self.tables.get(table).ok_or_else(|| Error::query(format!("unknown table `{scanned}`")))?;
-        let scan = build(LogicalPlanBuilder::scan(TableReference::bare(scanned), source.clone(), None))?;
-        let mut relation = Relation::of(scan).with_declared_types(source)?;
+        let mut relation = Relation::of(scan_of(scanned, source.clone())?).with_declared_types(source)?;
         let has_json = relation.plan.schema().fields().iter().any(|field| *field.data_type() == JSON);
         if has_json && self.dialect == Dialect::Snowflake && matches!(table, TableRef::Files { .. }) {
             // Another program's JSON becomes a variant as it would when loaded.
-            let values = relation
-                .values()
-                .into_iter()
-                .map(|value| if value.data_type == JSON { parse(value, false) } else { value });
-            relation.plan = project(relation.plan, values.map(|value| value.expr), &relation.names)?;
+            let loaded = |value: Typed| if value.data_type == JSON { parse(value, false) } else { value }.expr;
+            let values = relation.values().into_iter().map(loaded);
+            relation.plan = project(relation.plan, values, &relation.names)?;
         }
         Ok((relation, name))
     }
@@ -153,10 +150,11 @@ impl Binder<'_> {
         if value.expr.as_literal().is_some() {
             return Ok(value.expr);
         }
-        let is_clock = |part: &Expr| {
-            Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable))
+        let is_clock = |part: &Expr| match part {
+            Expr::ScalarFunction(call) => call.func.signature().volatility == Volatility::Stable,
+            _ => false,
         };
-        self.read_clock.set(self.read_clock.get() || value.expr.exists(is_clock).map_err(rejected)?);
+        self.read_clock.set(self.read_clock.get() || has_part(&value.expr, is_clock));
         let context = SimplifyContext::builder()
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         simplify_untyped(value.expr, &context.build()).map_err(rejected)

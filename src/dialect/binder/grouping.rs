@@ -2,15 +2,14 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Aggregate, Expr, Operator, binary_expr, cast, ident, lit};
-use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr};
+use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
 use itertools::Itertools;
 
 use super::Binder;
-use super::pivot::parts;
+use super::arguments::{arguments_of, parts, positional};
 use super::rows::{forbid_aggregates, has_aggregate, has_window};
 use super::scope::{Scope, find_input};
-use super::select::Key;
-use crate::dialect::refusal::{locate, refuse_present};
+use crate::dialect::refusal::{locate, refuse_if};
 use crate::{Error, Result};
 
 const MAX_SETS: usize = 4096;
@@ -51,7 +50,7 @@ impl Groups {
 impl Binder<'_> {
     pub(super) fn groups(&self, group_by: &GroupByExpr, scope: &Scope) -> Result<Groups> {
         let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = group_by;
-        refuse_present(&[(!modifiers.is_empty(), "modifiers of `group by`")])?;
+        refuse_if(!modifiers.is_empty(), "modifiers of `group by`")?;
         let GroupByExpr::Expressions(items, _) = group_by else {
             let exprs = scope.aliases.iter().map(|output| &output.value.expr);
             let has_aggregates = exprs.clone().any(has_aggregate);
@@ -75,10 +74,7 @@ impl Binder<'_> {
         if sets.len() == 1 {
             return Ok(Groups { keys, is_asked: !items.is_empty(), sets: None });
         }
-        refuse_present(&[(
-            keys.is_empty() || keys.len() > MAX_KEYS_IN_SETS,
-            "grouping sets of no key, or of over 48",
-        )])?;
+        refuse_if(keys.is_empty() || keys.len() > MAX_KEYS_IN_SETS, "grouping sets of no key, or of over 48")?;
         let sets =
             sets.iter().map(|set| set.iter().unique().filter_map(|key| keys.iter().position(|at| at == key)).collect());
         Ok(Groups { sets: Some(sets.collect()), is_asked: true, keys })
@@ -86,10 +82,8 @@ impl Binder<'_> {
 
     fn group_key(&self, written: &ast::Expr, scope: &Scope) -> Result<Expr> {
         let is_column = matches!(written, ast::Expr::Identifier(name) if matches!(find_input(scope.inputs, &[], name), Ok(Some(_))));
-        let key = match if is_column { Key::Other(self.expr(written, scope)?) } else { self.key(written, scope)? } {
-            Key::Output(index) => scope.aliases[index].value.expr.clone(),
-            Key::Other(value) => value.expr,
-        };
+        let key =
+            if is_column { self.expr(written, scope)? } else { self.key(written, scope)?.value(scope.aliases) }.expr;
         forbid_aggregates(&key, "`group by`").map_err(|error| locate(error, written))?;
         Ok(key)
     }
@@ -107,18 +101,11 @@ fn written_out(item: &ast::Expr) -> Vec<Vec<&ast::Expr>> {
 
 /// Within `grouping sets`, the parser takes `rollup` and `cube` for calls.
 fn inner_sets(set: &[ast::Expr]) -> Vec<Vec<&ast::Expr>> {
-    if let [ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })] = set {
-        let keys = list.args.iter().filter_map(|arg| match arg {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(key)) => Some(parts(key)),
-            _ => None,
-        });
-        match name.to_string().to_lowercase().as_str() {
-            "rollup" => return rollup(keys.collect()),
-            "cube" => return cube(keys.collect()),
-            _ => {}
-        }
-    }
-    vec![set.iter().collect()]
+    let keys_of = |function| {
+        let args = arguments_of(set.iter().exactly_one().ok()?, function)?;
+        Some(args.iter().filter_map(positional).map(parts).collect())
+    };
+    keys_of("rollup").map(rollup).or_else(|| keys_of("cube").map(cube)).unwrap_or_else(|| vec![set.iter().collect()])
 }
 
 fn rollup(keys: Vec<&[ast::Expr]>) -> Vec<Vec<&ast::Expr>> {

@@ -9,17 +9,17 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
+use super::Binder;
 use super::from::{Qualifiers, Source};
 use super::lateral::has_subquery;
-use super::query::is_random;
+use super::nodes::build;
 use super::rows::forbid_aggregates;
 use super::scope::{Input, Scope, find_input, same_name, unknown_column};
-use super::{Binder, build};
 use crate::dialect::limits::{MAX_DEPTH, too_deep};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::compare::compare;
 use crate::dialect::meaning::unify::unify_results;
-use crate::dialect::refusal::{excerpt, locate, refuse_present, unsupported};
+use crate::dialect::refusal::{excerpt, locate, refuse_if, unsupported};
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
@@ -61,10 +61,7 @@ impl Binder<'_> {
             let keeps_right = |join| {
                 pairing(join, self.dialect).is_ok_and(|how| matches!(how.kind, JoinType::Right | JoinType::Full))
             };
-            refuse_present(&[(
-                item.joins.iter().any(keeps_right),
-                "a right or full join with a lateral item after a comma",
-            )])?;
+            refuse_if(item.joins.iter().any(keeps_right), "a right or full join with a lateral item after a comma")?;
             let left = self.join_table(left, &item.relation, cross, taken, outer)?;
             self.join_all(left, &item.joins, taken, outer)
         })
@@ -152,15 +149,8 @@ impl Binder<'_> {
             let (left, right) = inputs.split_at(left_width);
             let (left, right) = (place(left, name)?, left_width + place(right, name)?);
             let pair = [left, right].map(|index| inputs[index].value.clone());
-            conditions.push(
-                compare(
-                    pair[0].clone(),
-                    if is_time { Operator::GtEq } else { Operator::Eq },
-                    pair[1].clone(),
-                    self.dialect,
-                )?
-                .expr,
-            );
+            let op = if is_time { Operator::GtEq } else { Operator::Eq };
+            conditions.push(compare(pair[0].clone(), op, pair[1].clone(), self.dialect)?.expr);
             let value = match kind {
                 JoinType::Full => Typed::builtin(core::coalesce(), unify_results(pair.to_vec(), self.dialect)?)?,
                 _ => pair[usize::from(kind == JoinType::Right)].clone(),
@@ -179,13 +169,8 @@ impl Binder<'_> {
             inputs.insert(if self.dialect == Dialect::DuckDb { index } else { 0 }, input);
         }
         if asof.is_some() {
-            if is_random(&left.plan) {
-                left.plan = self.once(left.plan)?;
-            }
-            if is_random(&right.plan) {
-                right.plan = self.once(right.plan)?;
-            }
-            let (plan, is_closest) = self.closest(&left.plan, right.plan, kind, &conditions)?;
+            left.plan = self.repeatable(left.plan)?;
+            let (plan, is_closest) = self.closest(&left.plan, self.repeatable(right.plan)?, kind, &conditions)?;
             right.plan = plan;
             conditions.push(is_closest);
         }
@@ -205,9 +190,8 @@ fn pairing(join: &Join, dialect: Dialect) -> Result<Pairing<'_>> {
         }
         // The parser takes the first word of `positional join` for an alias.
         JoinOperator::Join(JoinConstraint::None) if dialect == Dialect::DuckDb => {
-            return Err(
-                unsupported("a join with neither `on` nor `using`").with_hint("for every pair, write `cross join`")
-            );
+            let refusal = unsupported("a join with neither `on` nor `using`");
+            return Err(refusal.with_hint("for every pair, write `cross join`"));
         }
         JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => (JoinType::Inner, on),
         JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (JoinType::Left, on),

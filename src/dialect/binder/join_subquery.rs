@@ -8,11 +8,12 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use itertools::Itertools;
 
+use super::Binder;
 use super::decorrelate::{outer_columns, same_keys, subquery_of};
-use super::query::is_random;
+use super::nodes::{build, column_exprs, joined, project};
 use super::rows::Rows;
-use super::{Binder, build, project};
 use crate::Result;
+use crate::dialect::exprs::has_part;
 use crate::dialect::meaning::Typed;
 
 impl Binder<'_> {
@@ -35,13 +36,13 @@ impl Binder<'_> {
             _ if columns_read(&test, &left).is_empty() => joined(left, self.filtered(right, test)?, kind, plain),
             _ => {
                 // The pairs are found for each distinct value of what the condition reads on the left.
-                let left = if is_random(&left) { self.once(left)? } else { left };
+                let left = self.repeatable(left)?;
                 let read = columns_read(&condition, &left);
                 let values = LogicalPlanBuilder::from(left.clone()).project(read.iter().cloned().map(Expr::Column));
                 let values = build(values.and_then(LogicalPlanBuilder::distinct))?;
                 let keys = read.iter().map(|_| Column::from_name(self.make_up("outer"))).collect_vec();
                 let renamed = read.iter().zip(&keys).map(|(own, key)| Expr::Column(own.clone()).alias(&key.name));
-                let columns = right.schema().columns().into_iter().map(Expr::Column).chain(renamed).collect_vec();
+                let columns = column_exprs(&right).into_iter().chain(renamed).collect_vec();
                 let pairs = self.join_on(values, right, JoinType::Inner, condition)?;
                 joined(left, build(LogicalPlanBuilder::from(pairs).project(columns))?, kind, same_keys(&read, &keys))
             }
@@ -50,12 +51,11 @@ impl Binder<'_> {
 
     /// The left join, and the right rows that it leaves out.
     fn full_join(&self, left: LogicalPlan, right: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
-        let [left, right] = [left, right].map(|side| if is_random(&side) { self.once(side) } else { Ok(side) });
-        let (left, right) = (left?, right?);
+        let (left, right) = (self.repeatable(left)?, self.repeatable(right)?);
         let columns = [left.schema().columns(), right.schema().columns()].concat();
         let names = columns.iter().map(|_| self.make_up("column")).collect_vec();
         let blanks = left.schema().fields().iter().map(|field| Typed::null().plain_cast(field.data_type()).expr);
-        let padded = blanks.chain(right.schema().columns().into_iter().map(Expr::Column)).collect_vec();
+        let padded = blanks.chain(column_exprs(&right)).collect_vec();
         let paired = self.join_on(left.clone(), right.clone(), JoinType::Left, condition.clone())?;
         let paired = project(paired, columns.iter().cloned().map(Expr::Column), &names)?;
         let alone = project(self.join_on(right, left, JoinType::LeftAnti, condition)?, padded, &names)?;
@@ -69,18 +69,13 @@ impl Binder<'_> {
     }
 }
 
-fn joined(left: LogicalPlan, right: LogicalPlan, kind: JoinType, condition: Expr) -> Result<LogicalPlan> {
-    build(LogicalPlanBuilder::from(left).join_on(right, kind, [condition]))
-}
-
 /// Whether a condition has a subquery that must be tested in a filter. A scalar subquery that reads no outer row need
 /// not be, since it is computed before the query is.
 fn needs_filter(term: &Expr) -> bool {
-    let needs = |part: &Expr| match part {
+    has_part(term, |part| match part {
         Expr::ScalarSubquery(own) => !outer_columns(&own.subquery).is_empty(),
         other => subquery_of(other).is_some(),
-    };
-    term.exists(|part| Ok(needs(part))).unwrap_or(true)
+    })
 }
 
 /// The columns of `rows` that a condition or its subqueries read.

@@ -5,22 +5,23 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType::UInt64;
 use datafusion::common::TableReference;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, ident};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, ident};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinConstraint, TableFactor};
 use itertools::Itertools;
 
-use super::decorrelate::{outer_columns, subquery_of};
+use super::decorrelate::outer_columns;
 use super::from::{Qualifiers, Source};
-use super::query::is_random;
-use super::rows::{forbid_aggregates, row_number};
+use super::nodes::{column_exprs, extend, numbered, projection};
+use super::rows::forbid_aggregates;
 use super::scope::{Input, Scope, same_name};
 use super::table_function::TableCall;
-use super::unnest::{extend, unnest};
-use super::{Binder, Relation, build, distinct_names, values_of};
+use super::unnest::unnest;
+use super::{Binder, Relation, distinct_names, values_of};
+use crate::dialect::exprs::replace_parts;
 use crate::dialect::functions::nested::rows::{Parts, Rows, parameters, rows};
 use crate::dialect::meaning::Typed;
-use crate::dialect::refusal::{excerpt, rejected, unsupported};
+use crate::dialect::refusal::{excerpt, unsupported};
+use crate::engine::plans;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
@@ -44,22 +45,20 @@ impl Binder<'_> {
         outer: Option<&Scope>,
     ) -> Result<Source> {
         let args = self.expansion_arguments(call, &Scope { inputs: &left.inputs, outer, ..Scope::default() })?;
-        let (item, number, own) = (self.make_up("item"), self.make_up("row"), left.plan.schema().columns());
+        let (item, number, own) = (self.make_up("item"), self.make_up("row"), column_exprs(&left.plan));
         let parts = Parts { item: ident(&item), row_number: Typed::new(ident(&number), UInt64).canonical() };
         let Rows { list, columns } = rows(&call.name, args, parts, call.with_ordinality)?;
         let mut plan = left.plan;
         if self.dialect == Dialect::Snowflake {
             // The optimiser drops this unless `seq` is read.
-            plan = build(LogicalPlanBuilder::from(plan).window([row_number(Vec::new(), Vec::new()).alias(&number)]))?;
+            plan = numbered(plan, Vec::new(), Vec::new(), &number)?;
         }
         let plan = unnest(extend(plan, [list.expr.alias(&item)])?, &[item], kind == JoinType::Left)?;
 
         let (names, values): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         let (table, width) = (Some(TableReference::bare(self.make_up("table"))), own.len());
         let made = values.into_iter().zip(&names).map(|(value, name)| value.expr.alias_qualified(table.clone(), name));
-        let columns = own.into_iter().map(Expr::Column).chain(made).collect();
-        let plan = LogicalPlan::Projection(Projection::try_new(columns, Arc::new(plan)).map_err(rejected)?);
-        let mut made = Relation { plan, names };
+        let mut made = Relation { plan: projection(plan, own.into_iter().chain(made).collect())?, names };
         if let Some(alias) = call.alias {
             made = made.rename(alias)?;
         }
@@ -133,9 +132,7 @@ impl Binder<'_> {
             left.plan = extend(left.plan.clone(), named)?;
             return Ok((Source { inputs: right.inputs, ..Source::one_row()? }, None));
         }
-        if is_random(&left.plan) {
-            left.plan = self.once(left.plan.clone())?;
-        }
+        left.plan = self.repeatable(left.plan.clone())?;
         let (keyed, condition) = self.lateral_join(&left.plan, right.plan)?;
         Ok((Source { plan: keyed.plan, inputs: right.inputs }, Some(condition)))
     }
@@ -146,15 +143,12 @@ fn computed_from(subquery: &LogicalPlan, rows: &LogicalPlan) -> Option<Vec<Expr>
     let LogicalPlan::SubqueryAlias(alias) = subquery else { return None };
     let LogicalPlan::Projection(own) = alias.input.as_ref() else { return None };
     let is_one_row = matches!(own.input.as_ref(), LogicalPlan::EmptyRelation(empty) if empty.produce_one_row);
-    let is_plain = |value: &Expr| value.exists(|part| Ok(subquery_of(part).is_some())).is_ok_and(|found| !found);
-    let over_rows = |part| match part {
-        Expr::OuterReferenceColumn(_, column) if rows.schema().has_column(&column) => {
-            Ok(Transformed::yes(Expr::Column(column)))
-        }
-        other => Ok(Transformed::no(other)),
+    let over_rows = |part: &Expr| match part {
+        Expr::OuterReferenceColumn(_, column) if rows.schema().has_column(column) => Some(column.clone().into()),
+        _ => None,
     };
-    let values = own.expr.iter().map(|value| Some(value.clone().unalias().transform_up(over_rows).ok()?.data));
-    (is_one_row && own.expr.iter().all(is_plain)).then(|| values.collect()).flatten()
+    let values = own.expr.iter().map(|value| replace_parts(value.clone().unalias(), over_rows).ok());
+    (is_one_row && !own.expr.iter().any(plans::has_subquery)).then(|| values.collect()).flatten()
 }
 
 /// An item with a subquery is not bound on trial, which would double the work for each one within it.

@@ -1,21 +1,22 @@
 //! `limit`, `offset` and `fetch`.
 
 use arrow::datatypes::DataType::{Float64, Int64};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, FunctionArgExpr, LimitClause};
 
-use super::columns::only_argument;
-use super::decorrelate::{outer_columns, subquery_of};
+use super::arguments::only_argument;
+use super::decorrelate::outer_columns;
 use super::from::Source;
+use super::nodes::{build, project};
 use super::query::is_random;
 use super::scope::Scope;
-use super::{Binder, Relation, build, project};
+use super::{Binder, Relation};
 use crate::dialect::meaning::Typed;
-use crate::dialect::refusal::{excerpt, locate, refuse_present, rejected, unsupported};
+use crate::dialect::refusal::{excerpt, locate, refuse_if, unsupported};
 use crate::dialect::syntax::clauses::PERCENT;
+use crate::engine::plans::has_subquery;
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -49,7 +50,7 @@ impl Binder<'_> {
     /// A percentage of the rows, which are counted first.
     fn share_of(&self, relation: &Relation, percent: &ast::Expr) -> Result<Option<usize>> {
         let varies = is_random(&relation.plan) || !outer_columns(&relation.plan).is_empty();
-        refuse_present(&[(varies, "a percentage of random rows, or of those of a correlated subquery")])?;
+        refuse_if(varies, "a percentage of random rows, or of those of a correlated subquery")?;
         let percent = self.known_now(self.expr(percent, &Scope::default())?.cast(&Float64, self.dialect)?)?;
         let percent = match percent.expr.as_literal() {
             Some(ScalarValue::Float64(None)) => return Ok(None),
@@ -63,7 +64,7 @@ impl Binder<'_> {
 
     /// Folds a value that reads no row, and runs its subqueries.
     fn known_now(&self, value: Typed) -> Result<Typed> {
-        if !value.expr.exists(|part| Ok(subquery_of(part).is_some())).map_err(rejected)? {
+        if !has_subquery(&value.expr) {
             return Ok(Typed::new(self.constant(value.clone())?, value.data_type));
         }
         let row = project(Source::one_row()?.plan, [value.expr], &[self.make_up("value")])?;

@@ -11,7 +11,7 @@ use crate::dialect::kernels::arithmetic::Rounding;
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::arithmetic::units;
 use crate::dialect::meaning::unify::number;
-use crate::dialect::refusal::{excerpt, refuse_present, unsupported};
+use crate::dialect::refusal::{excerpt, refuse_if, unsupported};
 use crate::dialect::syntax::TableRef;
 use crate::dialect::types::{INTERVAL, narrowing, resolve_among};
 use incx_storage::format::Dialect;
@@ -38,7 +38,7 @@ impl Binder<'_> {
         {
             return Typed::text(&with_units(text, first, last)?).cast(&INTERVAL, self.dialect);
         }
-        refuse_present(&[(interval.last_field.is_some(), "an interval with `to`")])?;
+        refuse_if(interval.last_field.is_some(), "an interval with `to`")?;
         let Some(unit) = interval.leading_field.as_ref().map(ToString::to_string) else {
             return amount.cast(&INTERVAL, self.dialect);
         };
@@ -71,10 +71,8 @@ impl Binder<'_> {
         if self.dialect == Dialect::DuckDb {
             return Typed::structure(members, None);
         }
-        self.apply(
-            "object_construct",
-            members.into_iter().flat_map(|(key, value)| [Typed::text(&key), value]).collect(),
-        )
+        let args = members.into_iter().flat_map(|(key, value)| [Typed::text(&key), value]);
+        self.apply("object_construct", args.collect())
     }
 
     pub(super) fn map(&self, entries: &[ast::MapEntry], scope: &Scope) -> Result<Typed> {

@@ -2,6 +2,7 @@
 //! which need only be distinct.
 
 mod access;
+mod arguments;
 mod asof;
 mod call;
 mod collation;
@@ -19,6 +20,7 @@ mod join_subquery;
 mod lateral;
 mod limit;
 mod literal;
+mod nodes;
 mod operator;
 mod pivot;
 mod query;
@@ -43,12 +45,12 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, TableSource};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource};
 
+use self::nodes::{build, project};
 use super::limits::{check_plan, with_stack};
 use super::meaning::Typed;
 use super::meaning::time::in_zone;
-use super::refusal::rejected;
 use super::syntax::{Explain, Parsed, TableRef};
 use super::types::TEXT;
 use crate::Result;
@@ -167,21 +169,4 @@ fn distinct_names(names: &[String]) -> Vec<String> {
         candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default()
     });
     distinct.collect()
-}
-
-fn project(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>, names: &[String]) -> Result<LogicalPlan> {
-    let named = exprs.into_iter().zip(distinct_names(names)).map(|(expr, name)| match &expr {
-        Expr::Column(column) if column.name == name => expr,
-        _ => expr.alias(name),
-    });
-    Projection::try_new(named.collect(), Arc::new(input)).map(LogicalPlan::Projection).map_err(rejected)
-}
-
-fn qualify(plan: LogicalPlan, qualifier: &str) -> Result<LogicalPlan> {
-    let alias = SubqueryAlias::try_new(Arc::new(plan), datafusion::common::TableReference::bare(qualifier));
-    alias.map(LogicalPlan::SubqueryAlias).map_err(rejected)
-}
-
-fn build(builder: datafusion::error::Result<LogicalPlanBuilder>) -> Result<LogicalPlan> {
-    builder.and_then(LogicalPlanBuilder::build).map_err(rejected)
 }

@@ -17,7 +17,7 @@ use crate::dialect::meaning::compare::{compare, like};
 use crate::dialect::meaning::declared::{all_bits, unsigned_result};
 use crate::dialect::meaning::unify::unify;
 use crate::dialect::meaning::{Typed, chain, mismatch};
-use crate::dialect::refusal::{excerpt, unsupported};
+use crate::dialect::refusal::unsupported;
 use crate::dialect::types::{INTERVAL, MAX_DIGITS, TIMESTAMP, decimal, digits};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{DuckDb, Snowflake};
@@ -37,16 +37,13 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        let (written, dialect) = ([left, right], self.dialect);
-        let (left, right) = match (self.expr(left, scope)?, self.expr(right, scope)?, written) {
-            (left, right, [Sql::Value(_), Sql::Value(_)]) => (left, right),
-            (left, right, [Sql::Value(_), _]) if dialect == DuckDb => (fitted(left, &right.data_type), right),
-            (left, right, [_, Sql::Value(_)]) if dialect == DuckDb => {
-                let right = fitted(right, &left.data_type);
-                (left, right)
-            }
-            (left, right, _) => (left, right),
-        };
+        let (written, dialect) = ([left, right].map(|side| matches!(side, Sql::Value(_))), self.dialect);
+        let (mut left, mut right) = (self.expr(left, scope)?, self.expr(right, scope)?);
+        match (written, dialect) {
+            ([true, false], DuckDb) => left = fitted(left, &right.data_type),
+            ([false, true], DuckDb) => right = fitted(right, &left.data_type),
+            _ => {}
+        }
         let checked = match op {
             BinaryOperator::Plus if dialect == DuckDb && matches!(left.data_type, DataType::List(_)) => {
                 return concat_operator(vec![left, right]);
@@ -114,11 +111,8 @@ impl Binder<'_> {
             return Ok(compare(sides.remove(0), op, sides.remove(0), self.dialect)?.expr);
         };
         if left.len() != right.len() {
-            return Err(Error::query(format!(
-                "a row of {} values is compared with one of {}",
-                left.len(),
-                right.len()
-            )));
+            let (own, other) = (left.len(), right.len());
+            return Err(Error::query(format!("a row of {own} values is compared with one of {other}")));
         }
         let each = |op| -> Result<Vec<_>> {
             left.iter().zip(right).map(|(a, b)| self.compared(a, op, b, scope).map(Typed::boolean)).collect()
@@ -129,24 +123,17 @@ impl Binder<'_> {
             _ => Err(unsupported(format!("`{op}` between rows"))),
         }
     }
+}
 
-    /// DuckDB's comparison with `any` or `all` of a list's items.
-    pub(super) fn with_items(&self, written: &Sql, scope: &Scope) -> Result<Typed> {
-        let (Sql::AnyOp { left, compare_op, right, .. } | Sql::AllOp { left, compare_op, right }) = written else {
-            return Err(unsupported(excerpt(written)));
-        };
-        let op =
-            comparison(compare_op).filter(|_| self.dialect == DuckDb).ok_or_else(|| unsupported(excerpt(written)))?;
-        let (value, list) = (self.expr(left, scope)?, as_list(self.expr(right, scope)?)?);
-        let tests = list.map_items(|item| compare(value, op, item, DuckDb))?;
-        let decisive = matches!(written, Sql::AnyOp { .. });
-        let decide = PerRow::nullable(format!("any is {decisive}"), move |row| {
-            let tests = row.items(0).into_iter().flatten().map(|test| test.boolean(0)).collect_vec();
-            let is_decided = tests.contains(&Some(decisive));
-            (is_decided || !tests.contains(&None)).then_some(Cell::Boolean(is_decided == decisive))
-        });
-        Ok(Typed::kernel(decide, [tests], Boolean))
-    }
+/// DuckDB's comparison with `any` or `all` of a list's items. One `decisive` answer settles it: true for `any`.
+pub(super) fn with_items(value: Typed, op: Operator, list: Typed, decisive: bool) -> Result<Typed> {
+    let tests = as_list(list)?.map_items(|item| compare(value, op, item, DuckDb))?;
+    let decide = PerRow::nullable(format!("any is {decisive}"), move |row| {
+        let tests = row.items(0).into_iter().flatten().map(|test| test.boolean(0)).collect_vec();
+        let is_decided = tests.contains(&Some(decisive));
+        (is_decided || !tests.contains(&None)).then_some(Cell::Boolean(is_decided == decisive))
+    });
+    Ok(Typed::kernel(decide, [tests], Boolean))
 }
 
 pub(super) fn comparison(op: &BinaryOperator) -> Option<Operator> {

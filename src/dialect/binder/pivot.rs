@@ -5,18 +5,18 @@ use std::collections::HashSet;
 use datafusion::common::ScalarValue;
 use datafusion::functions::core;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Operator};
-use datafusion::sql::sqlparser::ast::{
-    self, ExprWithAlias, FunctionArg, FunctionArgExpr, FunctionArguments, OrderByExpr, PivotValueSource, TableFactor,
-};
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, OrderByExpr, PivotValueSource, TableFactor};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use super::arguments::{parts, positionals_of};
 use super::from::{Qualifiers, Source};
+use super::nodes::{build, project};
 use super::rows::{Rows, has_aggregate, only_where};
 use super::scope::Scope;
 use super::select::sort;
 use super::select_list::default_name;
-use super::{Binder, Relation, build, project, values_of};
+use super::{Binder, Relation, values_of};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::compare::compare;
 use crate::dialect::meaning::unify::unify;
@@ -45,12 +45,13 @@ impl Binder<'_> {
         let pivoted = self.exprs(value_column.iter().map(|written| listed(written).0), scope)?;
         let headings = self.headings(value_column, &pivoted, value_source, &source, scope)?;
         let (group_by, aggregates): (Vec<_>, Vec<_>) =
-            aggregate_functions.iter().partition(|item| arguments(&item.expr, GROUP_BY).is_some());
+            aggregate_functions.iter().partition(|item| positionals_of(&item.expr, GROUP_BY).is_some());
         let totals: Vec<_> = aggregates.iter().map(|item| self.total(item, aggregates.len(), scope)).try_collect()?;
 
         let used = pivoted.iter().chain(totals.iter().map(|(total, _)| total));
         let used: HashSet<_> = used.flat_map(|value| value.expr.column_refs()).collect();
-        let (keys, mut names): (Vec<_>, Vec<_>) = match group_by.first().and_then(|by| arguments(&by.expr, GROUP_BY)) {
+        let group_by = group_by.first().and_then(|by| positionals_of(&by.expr, GROUP_BY));
+        let (keys, mut names): (Vec<_>, Vec<_>) = match group_by {
             Some(keys) => {
                 keys.iter().map(|key| Ok((self.expr(key, scope)?.expr, default_name(key)))).collect::<Result<_>>()?
             }
@@ -76,13 +77,13 @@ impl Binder<'_> {
         if columns.is_empty() {
             return Err(Error::query("the pivot has no values, and so no columns"));
         }
-        let rows = Rows::new(self, &source.inputs, source.plan.clone()).group(&keys.into(), true, columns.iter())?;
+        let rows = Rows::new(self, &source.inputs, source.plan.clone()).group(&keys.into(), columns.iter())?;
         Ok(Relation { plan: rows.project(columns, &names)?, names })
     }
 
     /// An aggregate, and what it adds to the name of a column.
     fn total(&self, item: &ExprWithAlias, count: usize, scope: &Scope) -> Result<(Typed, String)> {
-        let written = arguments(&item.expr, USING).and_then(|args| args.first().copied()).unwrap_or(&item.expr);
+        let written = positionals_of(&item.expr, USING).and_then(|args| args.first().copied()).unwrap_or(&item.expr);
         let total = self.expr(written, scope)?;
         if !has_aggregate(&total.expr) {
             return Err(locate(Error::query("a pivot needs an aggregate, such as `sum`"), written));
@@ -191,9 +192,8 @@ impl Binder<'_> {
 
 fn check_count(values: usize) -> Result<()> {
     if values > MAX_VALUES {
-        return Err(
-            Error::query(format!("the pivot has over {MAX_VALUES} values")).with_hint("list those that you need")
-        );
+        let error = Error::query(format!("the pivot has over {MAX_VALUES} values"));
+        return Err(error.with_hint("list those that you need"));
     }
     Ok(())
 }
@@ -211,23 +211,4 @@ fn listed(written: &ast::Expr) -> (&ast::Expr, Option<Listed<'_>>) {
         ast::Expr::InSubquery { expr, subquery, negated: false } => (expr, Some(Listed::Query(subquery))),
         other => (other, None),
     }
-}
-
-/// The values of a row, or the one value.
-pub(super) fn parts(written: &ast::Expr) -> &[ast::Expr] {
-    match written {
-        ast::Expr::Tuple(parts) => parts,
-        ast::Expr::Nested(inner) => parts(inner),
-        other => std::slice::from_ref(other),
-    }
-}
-
-fn arguments<'e>(written: &'e ast::Expr, name: &str) -> Option<Vec<&'e ast::Expr>> {
-    let ast::Expr::Function(call) = written else { return None };
-    let FunctionArguments::List(list) = &call.args else { return None };
-    let plain = |arg: &'e FunctionArg| match arg {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => Some(arg),
-        _ => None,
-    };
-    (call.name.to_string() == name).then(|| list.args.iter().map(plain).collect())?
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, TableReference};
+use datafusion::common::DFSchema;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Values, ident};
@@ -13,14 +12,17 @@ use itertools::Itertools;
 
 use super::decorrelate::{outer_columns, subquery_of};
 use super::from::Source;
+use super::nodes::{build, project, projection, scan_of};
 use super::recursion::{Halves, has_rows, needs_rows_of};
 use super::rows::Rows;
 use super::scope::{Output, Scope, same_name};
+use super::select::sort;
 use super::select_list::default_name;
-use super::{Binder, Relation, build, project};
+use super::{Binder, Relation};
+use crate::dialect::exprs::has_part;
 use crate::dialect::limits::check_plan;
 use crate::dialect::meaning::unify::unify_results;
-use crate::dialect::refusal::{excerpt, locate, position, refuse_present, rejected, unsupported};
+use crate::dialect::refusal::{excerpt, locate, position, refuse_if, refuse_present, rejected, unsupported};
 use crate::dialect::syntax::clauses::USING_KEY;
 use crate::dialect::syntax::{may_recurse, reads_of, reads_recurring};
 use crate::engine::operators::once::computed_once;
@@ -69,13 +71,17 @@ impl Binder<'_> {
 
     /// The same rows, which every reader gets from one computation.
     pub(super) fn once(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        refuse_present(&[(!outer_columns(&plan).is_empty(), "reading random values twice in a correlated subquery")])?;
+        refuse_if(!outer_columns(&plan).is_empty(), "reading random values twice in a correlated subquery")?;
         let columns = plan.schema().columns();
         let names = columns.iter().map(|_| self.make_up("column")).collect_vec();
         let rows = computed_once(self.state, project(plan, columns.iter().cloned().map(Expr::Column), &names)?)?;
         let named = names.iter().zip(columns).map(|(name, own)| ident(name).alias_qualified(own.relation, own.name));
-        let scan = LogicalPlanBuilder::scan(TableReference::bare(self.make_up("once")), rows, None);
-        build(scan.and_then(|scan| scan.project(named.collect_vec())))
+        projection(scan_of(self.make_up("once"), rows)?, named.collect())
+    }
+
+    /// Rows that are the same however often they are read.
+    pub(super) fn repeatable(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        if is_random(&plan) { self.once(plan) } else { Ok(plan) }
     }
 
     pub(super) fn body(&self, body: &SetExpr, outer: Option<&Scope>) -> Result<Relation> {
@@ -106,8 +112,8 @@ impl Binder<'_> {
         let columns = relation.names.iter().cloned().zip(relation.values());
         let outputs = columns.map(|(name, value)| Output { name, value }).collect_vec();
         let keys = self.order_keys(&order_by, &Scope { aliases: &outputs, ..Scope::default() })?;
-        let keys = keys.into_iter().map(|key| key.sort(&outputs)).collect_vec();
-        Ok(Relation { plan: build(LogicalPlanBuilder::from(relation.plan).sort(keys))?, ..relation })
+        let keys = keys.into_iter().map(|(key, options)| sort(key.value(&outputs), options, self.dialect));
+        Ok(Relation { plan: build(LogicalPlanBuilder::from(relation.plan).sort(keys.collect_vec()))?, ..relation })
     }
 
     fn cte(
@@ -148,7 +154,7 @@ impl Binder<'_> {
         let schema = Arc::new(Schema::new(fields.collect_vec()));
         let name = self.make_up("recursion");
         let source = provider_as_source(Arc::new(CteWorkTable::new(&name, schema)));
-        let plan = build(LogicalPlanBuilder::scan(TableReference::bare(name.clone()), source.clone(), None))?;
+        let plan = scan_of(name.clone(), source.clone())?;
         let own = vec![(cte.alias.name.value.clone(), Relation { plan, names: names.clone() })];
         let step = self.step(step, own, outer)?;
         // Only a scan within the step can still hold the work table.
@@ -161,7 +167,7 @@ impl Binder<'_> {
         if (reads > 1 || outlives_start) && self.open_steps.get() == 0 {
             return self.rounds(halves, outer);
         }
-        refuse_present(&[(outlives_start, "a nested recursive CTE whose step gives rows without reading its own")])?;
+        refuse_if(outlives_start, "a nested recursive CTE whose step gives rows without reading its own")?;
         let step = self.step_like(step, &start, quantifier)?;
         let plan = LogicalPlanBuilder::from(start).to_recursive_query(name, step, quantifier != SetQuantifier::All);
         Ok(Relation { plan: build(plan)?, names })
@@ -188,8 +194,8 @@ impl Binder<'_> {
             rows.iter_mut().zip(column).for_each(|(row, value)| row.push(value.expr));
         }
         // DataFusion computes a list of values before it has any row.
-        let needs_row = |part: &Expr| Ok(subquery_of(part).is_some() || matches!(part, Expr::OuterReferenceColumn(..)));
-        if rows.iter().flatten().any(|value| value.exists(needs_row).unwrap_or(false)) {
+        let needs_row = |part: &Expr| subquery_of(part).is_some() || matches!(part, Expr::OuterReferenceColumn(..));
+        if rows.iter().flatten().any(|value| has_part(value, needs_row)) {
             let names = fields.iter().map(|field| field.name().clone()).collect_vec();
             let row = |row| Rows::new(self, &[], Source::one_row()?.plan).project(row, &names).map(Relation::of);
             let mut rows: Vec<_> = rows.into_iter().map(row).try_collect()?;

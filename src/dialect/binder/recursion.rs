@@ -1,20 +1,18 @@
 //! Recursive CTEs that are run round by round: DuckDB's `using key` and `recurring.t`, and steps that read the CTE twice.
 
 use arrow::datatypes::DataType;
-use datafusion::common::TableReference;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, ident};
-use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, SetOperator, SetQuantifier,
-};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, ident};
+use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, SetOperator, SetQuantifier};
 use itertools::Itertools;
 
+use super::arguments::{arguments, positional};
 use super::decorrelate::outer_columns;
-use super::grouping::Groups;
-use super::rows::{Rows, has_aggregate, row_number};
+use super::nodes::{numbered, project, scan_of};
+use super::rows::{Rows, has_aggregate};
 use super::scope::{Input, Scope, same_name, unknown_column};
-use super::{Binder, Relation, build, project};
-use crate::dialect::functions::{Call, Clauses, Function};
-use crate::dialect::refusal::{excerpt, refuse_present};
+use super::{Binder, Relation};
+use crate::dialect::functions::Clauses;
+use crate::dialect::refusal::{excerpt, refuse_if};
 use crate::dialect::syntax::RECURRING;
 use crate::engine::operators::recursion::{Keyed, Recursion, Slot};
 use crate::{Error, Result};
@@ -31,7 +29,7 @@ pub(super) struct Halves<'a> {
 impl Binder<'_> {
     pub(super) fn rounds(&self, halves: &Halves, outer: Option<&Scope>) -> Result<Relation> {
         let Halves { cte, quantifier, key, .. } = *halves;
-        refuse_present(&[(self.open_steps.get() > 0, "`using key` within the step of another recursive CTE")])?;
+        refuse_if(self.open_steps.get() > 0, "`using key` within the step of another recursive CTE")?;
         let first = self.body(halves.start, outer)?;
         let start = first.clone().rename(&cte.alias)?;
         let names = start.names.clone();
@@ -54,15 +52,14 @@ impl Binder<'_> {
         }
         let step = self.step_like(step, &start, quantifier)?;
         let is_correlated = !outer_columns(&start).is_empty() || !outer_columns(&step).is_empty();
-        refuse_present(&[(is_correlated, "a recursive CTE that reads an outer row")])?;
+        refuse_if(is_correlated, "a recursive CTE that reads an outer row")?;
         let changed = || -> Result<LogicalPlan> {
             let sides = vec![self.slot(&fresh, &names)?, self.slot(&total, &names)?];
             Ok(self.combine(sides, SetOperator::Except, SetQuantifier::None)?.plan)
         };
         let changed = is_distinct.then(changed).transpose()?;
         let rows = Recursion { start, step, recurs, working, total, fresh, changed, keyed }.table(self.state)?;
-        let scan = build(LogicalPlanBuilder::scan(TableReference::bare(self.make_up("rounds")), rows, None))?;
-        Ok(Relation { plan: self.once(scan)?, names })
+        Ok(Relation { plan: self.once(scan_of(self.make_up("rounds"), rows)?)?, names })
     }
 
     /// The second half of a recursive CTE, in which `own` are the CTE's names.
@@ -94,8 +91,7 @@ impl Binder<'_> {
     }
 
     fn slot(&self, slot: &Slot, names: &[String]) -> Result<Relation> {
-        let scan = LogicalPlanBuilder::scan(TableReference::bare(self.make_up("slot")), slot.table()?, None);
-        Ok(Relation { plan: build(scan)?, names: names.to_vec() })
+        Ok(Relation { plan: scan_of(self.make_up("slot"), slot.table()?)?, names: names.to_vec() })
     }
 
     /// Groups rows by the key. A column with no aggregate of its own takes its last value.
@@ -105,7 +101,7 @@ impl Binder<'_> {
         let inputs = names.iter().cloned().zip(rows.values());
         let inputs = inputs.map(|(name, value)| Input { table: [].into(), name, value, replaced: false }).collect_vec();
         let number = self.make_up("row");
-        let numbered = LogicalPlanBuilder::from(rows.plan).window([row_number(Vec::new(), Vec::new()).alias(&number)]);
+        let rows = numbered(rows.plan, Vec::new(), Vec::new(), &number)?;
         let order = vec![(ident(number).sort(true, false), DataType::UInt64)];
         let scope = Scope { inputs: &inputs, order: &order, ..Scope::default() };
 
@@ -132,8 +128,7 @@ impl Binder<'_> {
         let keeps_last = columns.iter().flatten().count() == keys.len();
         let picked = |name: &'static str, input: &Input| -> Result<Expr> {
             let clauses = Clauses { order_by: order.clone(), ..Clauses::default() };
-            let call = Call::new(name, self.dialect, vec![input.value.clone()], clauses);
-            Ok(Function::find(name, self.dialect)?.apply(call)?.expr)
+            Ok(self.apply_with(name, vec![input.value.clone()], clauses)?.expr)
         };
         let columns = columns.into_iter().zip(&inputs).map(|(column, input)| match column {
             // Grouping would take the sign from -0.0.
@@ -142,8 +137,7 @@ impl Binder<'_> {
             None => picked("last", input),
         });
         let columns: Vec<_> = columns.try_collect()?;
-        let groups = Groups { keys, is_asked: true, sets: None };
-        let grouped = Rows::new(self, &inputs, build(numbered)?).group(&groups, true, columns.iter())?;
+        let grouped = Rows::new(self, &inputs, rows).group(&keys.into(), columns.iter())?;
         Ok(Keyed { given, merge: grouped.project(columns, names)?, keeps_last })
     }
 }
@@ -180,13 +174,10 @@ fn target(item: &SelectItem) -> Option<(&ast::Expr, &ast::Ident)> {
     match item {
         SelectItem::UnnamedExpr(written @ ast::Expr::Identifier(name)) => Some((written, name)),
         SelectItem::ExprWithAlias { expr: written @ ast::Expr::Function(_), alias } => Some((written, alias)),
-        SelectItem::UnnamedExpr(written @ ast::Expr::Function(call)) => {
-            let FunctionArguments::List(list) = &call.args else { return None };
-            match list.args.first()? {
-                FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(name))) => Some((written, name)),
-                _ => None,
-            }
-        }
+        SelectItem::UnnamedExpr(written @ ast::Expr::Function(call)) => match positional(arguments(call).first()?)? {
+            ast::Expr::Identifier(name) => Some((written, name)),
+            _ => None,
+        },
         _ => None,
     }
 }

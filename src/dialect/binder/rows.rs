@@ -3,31 +3,35 @@
 use std::sync::Arc;
 
 use datafusion::common::Column;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::count::count;
+use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{
-    Aggregate, Expr, Filter, GroupingSet, LogicalPlan, Projection, SortExpr, Window, WindowFrame,
+    Aggregate, Expr, ExprSchemable, Filter, GroupingSet, LogicalPlan, SortExpr, Window, WindowFrame,
     WindowFunctionDefinition, ident, lit,
 };
+use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::Binder;
 use super::correlated::Place;
 use super::grouping::Groups;
-use super::instants::{key_and_sample, needs_key};
+use super::instants::needs_key;
+use super::nodes::{extend, project};
 use super::scope::Input;
 use super::source_order::{Order, order_window};
-use super::{Binder, project};
+use crate::dialect::exprs::{has_part, replace_parts};
 use crate::dialect::functions::{Clauses, Over};
 use crate::dialect::kernels::Marked;
 use crate::dialect::limits::check_expr;
 use crate::dialect::meaning::Typed;
-use crate::dialect::refusal::{refuse_present, rejected};
+use crate::dialect::meaning::compare::sort_key;
+use crate::dialect::refusal::{refuse_if, rejected};
 use crate::scan::Dataset;
 use crate::{Error, Position, Result};
-use datafusion::logical_expr::ExprSchemable;
 
 /// A plan, and the expressions over `from` that it has already made into columns.
 pub(super) struct Rows<'a> {
@@ -64,14 +68,9 @@ impl<'a> Rows<'a> {
     }
 
     /// Groups the rows, if the query asks for that or `later` has an aggregate.
-    pub(super) fn group<'e>(
-        mut self,
-        groups: &Groups,
-        asked: bool,
-        later: impl Iterator<Item = &'e Expr>,
-    ) -> Result<Self> {
+    pub(super) fn group<'e>(mut self, groups: &Groups, later: impl Iterator<Item = &'e Expr>) -> Result<Self> {
         let mut aggregates = find_aggregate_exprs(later);
-        if !asked && aggregates.is_empty() {
+        if !groups.is_asked && aggregates.is_empty() {
             return Ok(self);
         }
         let is_grouping =
@@ -90,12 +89,11 @@ impl<'a> Rows<'a> {
                 keys.push(self.name(key.clone(), "group"));
                 continue;
             };
-            refuse_present(&[(groups.sets.is_some(), "a `timestamp_tz` or an interval as a key of grouping sets")])?;
-            let ((instant, sample), name) =
-                (key_and_sample(Typed::new(key.clone(), data_type)), self.binder.make_up("aggregate"));
-            keys.push(instant.alias(self.binder.make_up("group")));
+            refuse_if(groups.sets.is_some(), "a `timestamp_tz` or an interval as a key of grouping sets")?;
+            let name = self.binder.make_up("aggregate");
+            keys.push(sort_key(Typed::new(key.clone(), data_type)).alias(self.binder.make_up("group")));
             self.computed.push((key.clone(), ident(&name)));
-            samples.push(sample.alias(name));
+            samples.push(min(key.clone()).alias(name));
         }
         let mut aggregates =
             aggregates.into_iter().map(|aggregate| self.name(aggregate, "aggregate")).chain(samples).collect_vec();
@@ -110,7 +108,8 @@ impl<'a> Rows<'a> {
     /// A set blanks the keys that it leaves out, so each key gets a column of its own, apart from what is aggregated.
     fn grouping_sets(&mut self, keys: &[Expr], named: Vec<Expr>, sets: &[Vec<usize>]) -> Result<Expr> {
         let names = keys.iter().map(|_| self.binder.make_up("set")).collect_vec();
-        self.add_columns(named.into_iter().zip(&names).map(|(key, name)| key.unalias().alias(name)))?;
+        self.plan =
+            extend(self.plan.clone(), named.into_iter().zip(&names).map(|(key, name)| key.unalias().alias(name)))?;
         // DataFusion would take keys that are constant or equal in the input for the same in every set, and not sort by them.
         let in_its_set = |name: &String| {
             let data_type = ident(name).get_type(self.plan.schema()).map_err(rejected)?;
@@ -174,26 +173,19 @@ impl<'a> Rows<'a> {
     /// Makes each key a column. DataFusion cannot tell that rows are sorted by an expression whose range it fails to
     /// work out, such as `abs(a - b)`, and then rejects its own plan.
     fn compute_window_keys(&mut self, named: &mut [Expr]) -> Result<()> {
-        let mut keys: Vec<(Expr, String)> = Vec::new();
+        let mut keys = IndexMap::new();
         for alias in named {
             let Expr::Alias(alias) = alias else { continue };
             let Expr::WindowFunction(call) = &mut *alias.expr else { continue };
             let params = &mut call.params;
             let all = params.partition_by.iter_mut().chain(params.order_by.iter_mut().map(|sort| &mut sort.expr));
             for key in all.filter(|key| !matches!(key, Expr::Column(_) | Expr::Literal(..))) {
-                let at = keys.iter().position(|(known, _)| known == key).unwrap_or_else(|| {
-                    keys.push((key.clone(), self.binder.make_up("key")));
-                    keys.len() - 1
-                });
-                *key = ident(&keys[at].1);
+                *key = ident(&*keys.entry(key.clone()).or_insert_with(|| self.binder.make_up("key")));
             }
         }
-        if keys.is_empty() { Ok(()) } else { self.add_columns(keys.into_iter().map(|(key, name)| key.alias(name))) }
-    }
-
-    fn add_columns(&mut self, added: impl Iterator<Item = Expr>) -> Result<()> {
-        let columns = self.plan.schema().columns().into_iter().map(Expr::Column).chain(added).collect();
-        self.plan = LogicalPlan::Projection(Projection::try_new(columns, self.plan.clone().into()).map_err(rejected)?);
+        if !keys.is_empty() {
+            self.plan = extend(self.plan.clone(), keys.into_iter().map(|(key, name)| key.alias(name)))?;
+        }
         Ok(())
     }
 
@@ -222,16 +214,14 @@ impl<'a> Rows<'a> {
             return Ok(expr);
         }
         let mut ungrouped = None;
-        let rewritten = expr.transform_down(|expr| {
-            if let Some((_, column)) = self.computed.iter().find(|(computed, _)| *computed == expr) {
-                return Ok(Transformed::new(column.clone(), true, TreeNodeRecursion::Jump));
+        let rewritten = replace_parts(expr, |part| {
+            let found = self.computed.iter().find(|(computed, _)| computed == part);
+            if found.is_none() && self.is_grouped && ungrouped.is_none() {
+                ungrouped = part.try_as_col().cloned();
             }
-            if let (Expr::Column(column), true, None) = (&expr, self.is_grouped, &ungrouped) {
-                ungrouped = Some(column.clone());
-            }
-            Ok(Transformed::no(expr))
+            found.map(|(_, column)| column.clone())
         });
-        ungrouped.map_or_else(|| Ok(rewritten.map_err(rejected)?.data), |column| Err(self.not_grouped(&column)))
+        ungrouped.map_or(rewritten, |column| Err(self.not_grouped(&column)))
     }
 
     fn not_grouped(&self, column: &Column) -> Error {
@@ -267,11 +257,11 @@ pub(super) fn only_where(expr: Expr, tests: &[Expr]) -> Result<Expr> {
 }
 
 pub(super) fn has_aggregate(expr: &Expr) -> bool {
-    expr.exists(|expr| Ok(matches!(expr, Expr::AggregateFunction(_)))).unwrap_or(false)
+    has_part(expr, |part| matches!(part, Expr::AggregateFunction(_)))
 }
 
 pub(super) fn has_window(expr: &Expr) -> bool {
-    expr.exists(|expr| Ok(matches!(expr, Expr::WindowFunction(_)))).unwrap_or(false)
+    has_part(expr, |part| matches!(part, Expr::WindowFunction(_)))
 }
 
 pub(super) fn forbid_aggregates(expr: &Expr, place: &str) -> Result<()> {

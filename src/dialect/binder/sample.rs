@@ -2,18 +2,18 @@
 
 use arrow::datatypes::DataType::Float64;
 use datafusion::functions::math::expr_fn::random;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, TableSampleKind, TableSampleUnit, TableWithJoins,
 };
 
 use super::from::Source;
+use super::nodes::{build, column_exprs, extend, filter_rows, project};
 use super::scope::Scope;
 use super::table_function::TableCall;
-use super::unnest::extend;
-use super::{Binder, Relation, build, project};
-use crate::dialect::refusal::{excerpt, refuse_present, unsupported};
+use super::{Binder, Relation};
+use crate::dialect::refusal::{excerpt, refuse_if, unsupported};
 use crate::dialect::syntax::sample::USING_SAMPLE;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
@@ -24,11 +24,11 @@ impl Binder<'_> {
         let Some(TableSampleKind::BeforeTableAlias(sample) | TableSampleKind::AfterTableAlias(sample)) = sample else {
             return Ok(relation);
         };
-        refuse_present(&[(sample.seed.is_some(), "a sample with a seed")])?;
+        refuse_if(sample.seed.is_some(), "a sample with a seed")?;
         let quantity = sample.quantity.as_ref().filter(|_| sample.offset.is_none());
         let quantity = quantity.ok_or_else(|| unsupported(excerpt(sample)))?;
         let is_rows = quantity.unit.map_or(self.dialect == Dialect::DuckDb, |unit| unit == TableSampleUnit::Rows);
-        let columns = relation.plan.schema().columns().into_iter().map(Expr::Column);
+        let columns = column_exprs(&relation.plan);
         let plan = project(self.draw(relation.plan, &quantity.value, is_rows)?, columns, &relation.names)?;
         Ok(Relation { plan, names: relation.names })
     }
@@ -55,6 +55,6 @@ impl Binder<'_> {
         let Some(&ScalarValue::Float64(Some(percent @ 0.0..=100.0))) = percent.as_literal() else {
             return Err(Error::query("a sample's percentage must be a constant from 0 to 100"));
         };
-        build(LogicalPlanBuilder::from(plan).filter(random().lt(lit(percent / 100.0))))
+        filter_rows(plan, random().lt(lit(percent / 100.0)))
     }
 }

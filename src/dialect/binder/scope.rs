@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Field;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition};
 use itertools::Itertools;
 
 use super::source_order::Order;
+use crate::dialect::exprs::replace_parts;
 use crate::dialect::meaning::Typed;
-use crate::dialect::refusal::{position, rejected, unsupported};
+use crate::dialect::refusal::{position, unsupported};
 use crate::{Error, Result};
 
 /// A column of a `from` clause.
@@ -78,9 +79,7 @@ pub(super) fn find_input<'a>(inputs: &'a [Input], qualifier: &[Ident], name: &Id
         [input] => Ok(Some(input)),
         ref several => {
             let spelt = several.iter().map(|input| input.table.last().into_iter().chain([&input.name]).join("."));
-            Err(Error::query(format!("the column name `{}` is ambiguous", name.value))
-                .with_hint(format!("it matches `{}`", spelt.format("` and `")))
-                .at_sql(position(name.span)))
+            Err(ambiguous_column(name).with_hint(format!("it matches `{}`", spelt.format("` and `"))))
         }
     }
 }
@@ -93,6 +92,10 @@ pub(super) fn find_output(outputs: &[Output], name: &Ident) -> Result<Option<usi
         return Err(Error::query(message).at_sql(position(name.span)));
     }
     Ok(found.first().map(|(index, _)| *index))
+}
+
+pub(super) fn ambiguous_column(name: &Ident) -> Error {
+    Error::query(format!("the column name `{}` is ambiguous", name.value)).at_sql(position(name.span))
 }
 
 pub(super) fn unknown_column<'a>(name: &Ident, known: impl IntoIterator<Item = &'a str>) -> Error {
@@ -155,13 +158,11 @@ impl Scope<'_> {
 }
 
 /// An input's value as a subquery sees it. An input is a column, or a cast or `coalesce` of columns of its own type.
-fn from_outside(value: Typed) -> Result<Typed> {
-    let expr = value.expr.transform_up(|expr| match expr {
-        Expr::Column(column) => {
-            let field = Arc::new(Field::new(&column.name, value.data_type.clone(), true));
-            Ok(Transformed::yes(Expr::OuterReferenceColumn(field, column)))
-        }
-        other => Ok(Transformed::no(other)),
-    });
-    Ok(Typed::new(expr.map_err(rejected)?.data, value.data_type))
+fn from_outside(Typed { expr, data_type }: Typed) -> Result<Typed> {
+    let expr = replace_parts(expr, |part| Some(outer_reference(part.try_as_col()?, &data_type)))?;
+    Ok(Typed::new(expr, data_type))
+}
+
+pub(super) fn outer_reference(column: &Column, data_type: &DataType) -> Expr {
+    Expr::OuterReferenceColumn(Arc::new(Field::new(&column.name, data_type.clone(), true)), column.clone())
 }

@@ -4,10 +4,11 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, SortExpr, ident,
 use datafusion::sql::sqlparser::ast::{self, Distinct, OrderByKind, OrderByOptions, TopQuantity};
 use itertools::Itertools;
 
-use super::rows::{Rows, forbid_aggregates, has_aggregate, row_number};
+use super::nodes::{build, filter_rows, numbered, project};
+use super::rows::{Rows, forbid_aggregates, has_aggregate};
 use super::scope::{Output, Scope, find_output};
 use super::unnest::has_unnest;
-use super::{Binder, Relation, build, project, values_of};
+use super::{Binder, Relation, values_of};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::compare::peer_key;
 use crate::dialect::refusal::{locate, refuse_present};
@@ -21,19 +22,12 @@ pub(super) enum Key {
     Other(Typed),
 }
 
-pub(super) struct OrderKey {
-    key: Key,
-    options: OrderByOptions,
-    dialect: Dialect,
-}
-
-impl OrderKey {
-    pub(super) fn sort(self, outputs: &[Output]) -> SortExpr {
-        let value = match self.key {
-            Key::Output(index) => outputs[index].value.clone(),
-            Key::Other(value) => value,
-        };
-        sort(value, self.options, self.dialect)
+impl Key {
+    pub(super) fn value(self, outputs: &[Output]) -> Typed {
+        match self {
+            Self::Output(index) => outputs[index].value.clone(),
+            Self::Other(value) => value,
+        }
     }
 }
 
@@ -66,8 +60,8 @@ impl Binder<'_> {
             rows = rows.filter(condition)?;
         }
         let mut groups = self.groups(&select.group_by, &scope)?;
-        let is_grouped = groups.is_asked || select.having.is_some();
-        if is_grouped || outputs.iter().any(|output| has_aggregate(&output.value.expr)) {
+        groups.is_asked |= select.having.is_some();
+        if groups.is_asked || outputs.iter().any(|output| has_aggregate(&output.value.expr)) {
             scope.groups = Some(&groups.keys);
         }
         let mut having = select.having.as_ref().map(|condition| self.predicate(condition, &scope)).transpose()?;
@@ -83,10 +77,9 @@ impl Binder<'_> {
         // Sorting would mix up the rows that one list gave.
         let keeps_rows = keeps_rows && !outputs.iter().any(|output| has_unnest(&output.value.expr));
         if keeps_rows && (order.is_empty() || !distinct_on.is_empty()) {
-            order.extend(source_order.iter().map(|(key, data_type)| OrderKey {
-                key: Key::Other(Typed::new(key.expr.clone(), data_type.clone())),
-                options: OrderByOptions { asc: Some(key.asc), nulls_first: Some(key.nulls_first) },
-                dialect: self.dialect,
+            order.extend(source_order.iter().map(|(key, data_type)| {
+                let options = OrderByOptions { asc: Some(key.asc), nulls_first: Some(key.nulls_first) };
+                (Key::Other(Typed::new(key.expr.clone(), data_type.clone())), options)
             }));
         }
 
@@ -101,14 +94,14 @@ impl Binder<'_> {
                 columns.len() - 1
             }),
         };
-        let order = order.into_iter().map(|key| (place(key.key), key.options)).collect_vec();
+        let order = order.into_iter().map(|(key, options)| (place(key), options)).collect_vec();
         let distinct_on = distinct_on.into_iter().map(place).collect_vec();
 
         if groups.keys.iter().any(has_unnest) {
             let later = columns.iter_mut().chain(&mut having).chain(&mut qualify).collect();
             rows = Rows::new(self, &source.inputs, self.unnest_keys(rows.into_plan(), &mut groups.keys, later)?);
         }
-        rows = rows.group(&groups, is_grouped, columns.iter().chain(&having).chain(&qualify))?;
+        rows = rows.group(&groups, columns.iter().chain(&having).chain(&qualify))?;
         if let Some(condition) = having {
             rows = rows.filter(condition)?;
         }
@@ -142,8 +135,7 @@ impl Binder<'_> {
         if !distinct_on.is_empty() {
             let keys = distinct_on.iter().map(|index| peer_key(values[*index].clone())).collect();
             let number = self.make_up("row");
-            let numbered = LogicalPlanBuilder::from(plan).window([row_number(keys, order.clone()).alias(&number)]);
-            plan = build(numbered.and_then(|rows| rows.filter(ident(number).eq(lit(1_u64)))))?;
+            plan = filter_rows(numbered(plan, keys, order.clone(), &number)?, ident(number).eq(lit(1_u64)))?;
         }
         if !order.is_empty() {
             plan = build(LogicalPlanBuilder::from(plan).sort(order))?;
@@ -162,16 +154,13 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn order_keys(&self, order_by: &ast::OrderBy, scope: &Scope) -> Result<Vec<OrderKey>> {
-        let ordered = |key, options| OrderKey { key, options, dialect: self.dialect };
+    pub(super) fn order_keys(&self, order_by: &ast::OrderBy, scope: &Scope) -> Result<Vec<(Key, OrderByOptions)>> {
         match &order_by.kind {
-            OrderByKind::All(options) => {
-                Ok((0..scope.aliases.len()).map(|i| ordered(Key::Output(i), *options)).collect())
-            }
+            OrderByKind::All(options) => Ok((0..scope.aliases.len()).map(|i| (Key::Output(i), *options)).collect()),
             OrderByKind::Expressions(keys) => {
                 let each = |key: &ast::OrderByExpr| {
                     let keys = self.keys(&key.expr, scope, Self::sort_key)?;
-                    Ok(keys.into_iter().map(|one| ordered(one, key.options)).collect_vec())
+                    Ok(keys.into_iter().map(|one| (one, key.options)).collect_vec())
                 };
                 keys.iter().map(each).flatten_ok().collect()
             }

@@ -2,16 +2,17 @@
 
 use arrow::array::{Scalar, StringArray};
 use datafusion::sql::sqlparser::ast::{
-    self, ExcludeSelectItem, Ident, ObjectName, RenameSelectItem, SelectFlavor, SelectItem,
+    self, ExcludeSelectItem, FunctionArgExpr, Ident, RenameSelectItem, SelectFlavor, SelectItem,
     SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
 };
 use itertools::Itertools;
 
 use super::Binder;
+use super::arguments::idents;
 use super::rows::{has_aggregate, has_window};
-use super::scope::{Input, Output, Scope, matching, unknown_column};
+use super::scope::{Input, Output, Scope, ambiguous_column, matching, unknown_column};
 use crate::dialect::limits::check_expr;
-use crate::dialect::refusal::{excerpt, locate, position, refuse_present, unsupported};
+use crate::dialect::refusal::{excerpt, locate, position, refuse_if, refuse_present, unsupported};
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -28,7 +29,7 @@ impl Binder<'_> {
         // Equal aggregates and window functions are computed once.
         let values = outputs.iter().map(|output| &output.value.expr);
         let mut drawn = values.filter(|value| value.is_volatile() && (has_aggregate(value) || has_window(value)));
-        refuse_present(&[(!drawn.all_unique(), "the same aggregate or window of a random value twice")])?;
+        refuse_if(!drawn.all_unique(), "the same aggregate or window of a random value twice")?;
         if outputs.is_empty() {
             return Err(Error::query("the select list has no columns"));
         }
@@ -54,6 +55,15 @@ impl Binder<'_> {
         let value = self.expr(expr, scope)?;
         check_expr(&value.expr)?;
         Ok(vec![Output { name: alias.unwrap_or_else(|| default_name(expr)), value }])
+    }
+
+    /// The columns of a `*` among a call's arguments. Any other argument counts as a bare `*`.
+    pub(super) fn star_argument(&self, arg: &FunctionArgExpr, scope: &Scope) -> Result<Vec<Output>> {
+        match arg {
+            FunctionArgExpr::WildcardWithOptions(options) => self.star(&[], options, scope),
+            FunctionArgExpr::QualifiedWildcard(table) => self.star(&idents(table), &Default::default(), scope),
+            _ => self.star(&[], &Default::default(), scope),
+        }
     }
 
     pub(super) fn star(
@@ -105,10 +115,6 @@ impl Binder<'_> {
     }
 }
 
-fn idents(name: &ObjectName) -> Vec<Ident> {
-    name.0.iter().filter_map(|part| part.as_ident().cloned()).collect()
-}
-
 fn places(columns: &[Input], table: &[Ident], name: &Ident) -> Result<Vec<usize>> {
     let candidates = columns.iter().enumerate().filter(|(_, column)| table.is_empty() || column.is_in(table));
     match matching(candidates, &name.value, |(_, column)| &column.name) {
@@ -118,9 +124,7 @@ fn places(columns: &[Input], table: &[Ident], name: &Ident) -> Result<Vec<usize>
 }
 
 fn only_place(columns: &[Input], name: &Ident) -> Result<usize> {
-    let ambiguous =
-        |_| Error::query(format!("the column name `{}` is ambiguous", name.value)).at_sql(position(name.span));
-    places(columns, &[], name)?.into_iter().exactly_one().map_err(ambiguous)
+    places(columns, &[], name)?.into_iter().exactly_one().map_err(|_| ambiguous_column(name))
 }
 
 /// A column keeps its name, and anything else is named by its SQL.

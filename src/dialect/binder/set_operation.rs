@@ -1,16 +1,14 @@
 //! `union`, `intersect` and `except`.
 
-use std::sync::Arc;
-
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{JoinType, LogicalPlan, LogicalPlanBuilder, Union};
+use datafusion::logical_expr::{JoinType, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 use itertools::Itertools;
 
 use super::instants::{matching_rows, needs_keys};
-use super::rows::row_number;
+use super::nodes::{numbered, project, qualify, union_of};
 use super::scope::{Scope, matching};
-use super::{Binder, Relation, build, project, qualify, values_of};
+use super::{Binder, Relation, values_of};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::compare::peer_key;
 use crate::dialect::meaning::unify::column_type;
@@ -50,20 +48,16 @@ impl Binder<'_> {
         let keeps_copies = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
         let (names, mut plans) = self.align(relations, by_name)?;
         let plan = match op {
-            SetOperator::Union => {
-                let union = Union::try_new_with_loose_types(plans.into_iter().map(Arc::new).collect());
-                LogicalPlan::Union(union.map_err(rejected)?)
-            }
+            SetOperator::Union => union_of(plans)?,
             _ => {
                 let left = self.comparable_rows(plans.remove(0), keeps_copies)?;
                 let right = self.comparable_rows(plans.remove(0), keeps_copies)?;
                 let kept = match op {
-                    SetOperator::Intersect if needs_keys(&left) => matching_rows(left, right, JoinType::LeftSemi),
-                    _ if needs_keys(&left) => matching_rows(left, right, JoinType::LeftAnti),
-                    SetOperator::Intersect => LogicalPlanBuilder::intersect(left, right, true),
-                    _ => LogicalPlanBuilder::except(left, right, true),
+                    SetOperator::Intersect if needs_keys(&left) => matching_rows(left, right, JoinType::LeftSemi)?,
+                    _ if needs_keys(&left) => matching_rows(left, right, JoinType::LeftAnti)?,
+                    SetOperator::Intersect => LogicalPlanBuilder::intersect(left, right, true).map_err(rejected)?,
+                    _ => LogicalPlanBuilder::except(left, right, true).map_err(rejected)?,
                 };
-                let kept = kept.map_err(rejected)?;
                 let columns = values_of(&kept).into_iter().map(|value| value.expr);
                 project(kept, columns, &names)?
             }
@@ -75,9 +69,7 @@ impl Binder<'_> {
     fn comparable_rows(&self, mut plan: LogicalPlan, count_copies: bool) -> Result<LogicalPlan> {
         if count_copies {
             let columns = values_of(&plan).into_iter().map(peer_key).collect();
-            plan = build(
-                LogicalPlanBuilder::from(plan).window([row_number(columns, vec![]).alias(self.make_up("copy"))]),
-            )?;
+            plan = numbered(plan, columns, Vec::new(), &self.make_up("copy"))?;
         }
         qualify(plan, &self.make_up("side"))
     }

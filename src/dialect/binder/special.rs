@@ -3,12 +3,11 @@
 use arrow::datatypes::DataType::{self, Boolean, Int64, List, Struct, UInt64};
 use datafusion::logical_expr::expr::Unnest;
 use datafusion::logical_expr::{Expr, Operator, ident};
-use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, FunctionArguments, LambdaFunction, WildcardAdditionalOptions,
-};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, LambdaFunction};
 use itertools::Itertools;
 
 use super::Binder;
+use super::arguments::{arguments, arguments_of, idents, positional};
 use super::rows::row_number;
 use super::scope::{Input, Output, Scope, same_name};
 use super::select_list::default_name;
@@ -20,7 +19,7 @@ use crate::dialect::functions::nested::object::object_key;
 use crate::dialect::kernels::nested::lambda::{Body, Reduce, Try};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::column_type;
-use crate::dialect::refusal::{excerpt, refuse_present, unsupported};
+use crate::dialect::refusal::{excerpt, refuse_if, unsupported};
 use crate::dialect::syntax::LambdaUse;
 use crate::dialect::types::{JSON, TEXT, describe, digits, list_of};
 use crate::{Error, Result};
@@ -45,7 +44,7 @@ impl Binder<'_> {
         if let Some(value) = self.framed_call(receiver, call, scope)? {
             return Ok(Some(value));
         }
-        let args = if let FunctionArguments::List(list) = &call.args { list.args.as_slice() } else { &[] };
+        let args = arguments(call);
         let written = Written { name, receiver: receiver.cloned(), args };
         let value = match (self.dialect, name, LambdaUse::of(name)) {
             (DuckDb, _, Some(usage)) | (Snowflake, "transform" | "filter" | "reduce", Some(usage)) => {
@@ -70,21 +69,18 @@ impl Binder<'_> {
         };
         let has_clauses = matches!(&call.args, FunctionArguments::List(list) if !list.clauses.is_empty() || list.duplicate_treatment.is_some());
         let has_clauses = has_clauses || call.over.is_some() || call.filter.is_some() || !call.within_group.is_empty();
-        refuse_present(&[(has_clauses, &format!("an aggregate's clauses in `{name}`"))])?;
+        refuse_if(has_clauses, format!("an aggregate's clauses in `{name}`"))?;
         Ok(Some(value))
     }
 
     /// `switch(value, map {key: result}, default)`, which is a `case`.
     fn switch(&self, args: &[FunctionArg], scope: &Scope) -> Result<Typed> {
-        let values = args
-            .iter()
-            .map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None });
-        let (value, map, default) = match values.collect_vec()[..] {
+        let (value, map, default) = match args.iter().map(positional).collect_vec()[..] {
             [Some(value), Some(ast::Expr::Map(map))] => (value, map, None),
             [Some(value), Some(ast::Expr::Map(map)), default @ Some(_)] => (value, map, default),
             _ => return Err(Error::query("`switch` takes a value, `map {key: result}` and perhaps a default")),
         };
-        refuse_present(&[(map.entries.is_empty(), "`switch` with an empty map")])?;
+        refuse_if(map.entries.is_empty(), "`switch` with an empty map")?;
         let branch =
             |entry: &ast::MapEntry| ast::CaseWhen { condition: *entry.key.clone(), result: *entry.value.clone() };
         self.case(Some(value), &map.entries.iter().map(branch).collect_vec(), default, scope)
@@ -92,17 +88,9 @@ impl Binder<'_> {
 
     /// The arguments that a `*` stands for in Snowflake's `object_construct`, `array_construct` or `count`.
     pub(super) fn starred(&self, name: &str, arg: &FunctionArgExpr, scope: &Scope) -> Result<Vec<Typed>> {
-        let plain = WildcardAdditionalOptions::default();
-        let columns = match arg {
-            FunctionArgExpr::WildcardWithOptions(options) => self.star(&[], options, scope)?,
-            FunctionArgExpr::QualifiedWildcard(table) => {
-                self.star(&table.0.iter().filter_map(|part| part.as_ident().cloned()).collect_vec(), &plain, scope)?
-            }
-            _ => self.star(&[], &plain, scope)?,
-        };
         let (has_keys, written) = (name.starts_with("object_"), self.written.to_string());
         let mut args = Vec::new();
-        for column in columns {
+        for column in self.star_argument(arg, scope)? {
             args.extend(has_keys.then(|| object_key(&column.name, &written)).transpose()?);
             args.push(column.value);
         }
@@ -137,10 +125,7 @@ impl Binder<'_> {
         } else {
             list.cast(&JSON, Snowflake)?.cast(&list_of(JSON), Snowflake)?
         };
-        let rest = rest
-            .iter()
-            .map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None });
-        let lambda = match (&rest.collect_vec()[..], usage, self.dialect) {
+        let lambda = match (&rest.iter().map(positional).collect_vec()[..], usage, self.dialect) {
             (_, LambdaUse::Reduce, Snowflake) => {
                 return Err(unsupported("`reduce`").with_hint("use `flatten` and an aggregate"));
             }
@@ -191,7 +176,7 @@ impl Binder<'_> {
 
     pub(super) fn lambda_body(&self, lambda: &LambdaFunction, values: &[Typed], scope: &Scope) -> Result<Typed> {
         let most = if self.dialect == DuckDb { values.len() } else { 1 };
-        refuse_present(&[(lambda.params.len() > most, "a lambda with this many parameters")])?;
+        refuse_if(lambda.params.len() > most, "a lambda with this many parameters")?;
         let mut parameters = scope.parameters.to_vec();
         for (written, value) in lambda.params.iter().zip(values) {
             let value = match &written.data_type {
@@ -220,16 +205,10 @@ impl Binder<'_> {
 
     /// `invoke(lambda, arguments...)`.
     fn invoke(&self, args: &[FunctionArg], scope: &Scope) -> Result<Typed> {
-        let written = args
-            .iter()
-            .map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None });
-        match written.collect::<Option<Vec<_>>>().as_deref() {
+        match args.iter().map(positional).collect::<Option<Vec<_>>>().as_deref() {
             Some([ast::Expr::Lambda(lambda), values @ ..]) if lambda.params.len() == values.len() => {
                 let values = self.exprs(values.iter().copied(), scope)?;
-                refuse_present(&[(
-                    values.iter().any(|value| value.expr.is_volatile()),
-                    "a random argument of `invoke`",
-                )])?;
+                refuse_if(values.iter().any(|value| value.expr.is_volatile()), "a random argument of `invoke`")?;
                 self.lambda_body(lambda, &values, scope)
             }
             _ => Err(Error::query("`invoke` takes a lambda, and a value for each of its parameters")),
@@ -253,9 +232,8 @@ impl Binder<'_> {
                     column @ (ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_)),
                 )) => (default_name(column), column),
                 other => {
-                    return Err(
-                        Error::query(format!("{} needs a name", excerpt(other))).with_hint("write `name := value`")
-                    );
+                    let error = Error::query(format!("{} needs a name", excerpt(other)));
+                    return Err(error.with_hint("write `name := value`"));
                 }
             };
             let value = self.expr(value, scope)?;
@@ -271,7 +249,7 @@ impl Binder<'_> {
         let name = call.name;
         let (value, rest) = self.first_argument(call, scope)?;
         if name == "generate_subscripts" {
-            refuse_present(&[(rest.iter().map(ToString::to_string).ne(["1"]), "a dimension other than 1")])?;
+            refuse_if(rest.iter().map(ToString::to_string).ne(["1"]), "a dimension other than 1")?;
             let length = self.apply("array_length", vec![value])?;
             return Ok(unnested(self.apply("generate_series", vec![Typed::literal(1_i64), length])?));
         }
@@ -285,21 +263,16 @@ impl Binder<'_> {
     fn unnest_levels(&self, mut value: Typed, options: &[FunctionArg], scope: &Scope) -> Result<(Typed, usize)> {
         let mut depth = 1;
         for option in options {
+            let refusal = || unsupported(format!("the argument {} of `unnest`", excerpt(option)));
             let FunctionArg::Named { name, arg: FunctionArgExpr::Expr(setting), .. } = option else {
-                return Err(unsupported(format!("the argument {} of `unnest`", excerpt(option))));
+                return Err(refusal());
             };
             let setting = self.expr(setting, scope)?;
             depth = match (name.value.to_lowercase().as_str(), setting.as_integer()) {
-                ("recursive", _) if setting == Typed::literal(true) => {
-                    if depth == 1 {
-                        usize::MAX
-                    } else {
-                        depth
-                    }
-                }
-                ("recursive", _) if setting == Typed::literal(false) => depth,
+                ("recursive", _) if setting == Typed::literal(true) && depth == 1 => usize::MAX,
+                ("recursive", _) if [true, false].map(Typed::literal).contains(&setting) => depth,
                 ("max_depth", Some(most @ 1..)) => most as usize,
-                _ => return Err(unsupported(format!("the argument {} of `unnest`", excerpt(option)))),
+                _ => return Err(refusal()),
             };
         }
         if !has_fields(&value) {
@@ -318,18 +291,13 @@ impl Binder<'_> {
         use ast::SelectItem::{ExprWithAlias, QualifiedWildcard, UnnamedExpr};
         let (value, depth) = match item {
             _ if self.dialect != DuckDb => return Ok(None),
-            UnnamedExpr(ast::Expr::Function(call)) | ExprWithAlias { expr: ast::Expr::Function(call), .. } => {
-                let (FunctionArguments::List(list), "unnest") =
-                    (&call.args, call.name.to_string().to_lowercase().as_str())
-                else {
-                    return Ok(None);
-                };
-                let (value, rest) =
-                    self.first_argument(Written { name: "unnest", receiver: None, args: &list.args }, scope)?;
+            UnnamedExpr(expr) | ExprWithAlias { expr, .. } => {
+                let Some(args) = arguments_of(expr, "unnest") else { return Ok(None) };
+                let (value, rest) = self.first_argument(Written { name: "unnest", receiver: None, args }, scope)?;
                 self.unnest_levels(value, rest, scope)?
             }
             QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
-                let parts = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect_vec();
+                let parts = idents(name);
                 let is_table = scope.inputs.iter().any(|input| input.is_in(&parts));
                 let Some(value) = self.column(&parts, scope).ok().filter(|_| !is_table) else { return Ok(None) };
                 let input = |(name, value)| Input { table: [].into(), name, value, replaced: false };

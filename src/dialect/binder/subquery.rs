@@ -4,11 +4,11 @@
 //! enough under the `and` and `or` of a filter. Anywhere else they are answered by counting rows. A correlated
 //! subquery that DataFusion would refuse or get wrong is joined in by `correlated`.
 
+use std::iter::zip;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::DataType;
 use datafusion::common::Spans;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::min_max::{max, min};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
@@ -18,21 +18,23 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 use itertools::Itertools;
 
+use super::arguments::parts;
 use super::correlated::is_tied_by_filters;
 use super::expr::terms;
 use super::grouping::Groups;
-use super::pivot::parts;
+use super::nodes::{build, column_exprs, filter_rows, project};
 use super::rows::{Rows, forbid_aggregates, has_aggregate};
-use super::scope::Scope;
-use super::{Binder, Relation, build, project, values_of};
+use super::scope::{Scope, outer_reference};
+use super::{Binder, Relation, values_of};
+use crate::dialect::exprs::replace_parts;
+use crate::dialect::functions::Clauses;
 use crate::dialect::functions::conditional::coalesce;
-use crate::dialect::functions::{Call, Clauses, Function};
-use crate::dialect::kernels::Opaque;
+use crate::dialect::kernels::OPAQUE;
 use crate::dialect::limits::check_plan;
 use crate::dialect::meaning::compare::comparable;
 use crate::dialect::meaning::unify::case;
 use crate::dialect::meaning::{Typed, chain};
-use crate::dialect::refusal::{excerpt, locate, rejected, unsupported};
+use crate::dialect::refusal::{locate, unsupported};
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
@@ -65,23 +67,22 @@ impl Binder<'_> {
     }
 
     pub(super) fn scalar_subquery(&self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
-        only_value(self.columns_of(query, 1, scope)?)
+        only_value(with_columns(self.query(query, Some(scope))?, 1)?)
     }
 
     /// DuckDB's `array(select ...)`, in the order of its `order by`.
     pub(super) fn list_subquery(&self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
-        let (rows, order) = with_order(self.columns_of(query, 1, scope)?);
+        let (rows, order) = with_order(with_columns(self.query(query, Some(scope))?, 1)?);
         let clauses =
             Clauses { order_by: order.into_iter().map(|key| (key, DataType::Null)).collect(), ..Clauses::default() };
-        let call = Call::new("list", self.dialect, vec![values_of(&rows).swap_remove(0)], clauses);
-        let list = Function::find(call.name, self.dialect)?.apply(call)?;
-        let total = Rows::new(self, &[], rows).group(&Groups::default(), true, std::iter::once(&list.expr))?;
+        let list = self.apply_with("list", vec![values_of(&rows).swap_remove(0)], clauses)?;
+        let total = Rows::new(self, &[], rows).group(&Groups::default(), std::iter::once(&list.expr))?;
         let list = only_value(total.project(vec![list.expr], &[self.make_up("list")])?)?;
         coalesce(vec![list, Typed::list(Vec::new(), self.dialect)?], self.dialect)
     }
 
     pub(super) fn exists(&self, query: &ast::Query, scope: &Scope) -> Result<Expr> {
-        Ok(self.count(self.query(query, Some(scope))?.plan, lit(1_i64))?.gt(lit(0_i64)))
+        Ok(self.count(self.query(query, Some(scope))?.plan)?.gt(lit(0_i64)))
     }
 
     /// `exists` in a filter.
@@ -89,56 +90,30 @@ impl Binder<'_> {
         if is_tied_by_filters(&rows, &|_| true) {
             return Ok(Expr::Exists(Exists::new(as_subquery(rows)?, negated)));
         }
-        let count = self.count(rows, lit(1_i64))?;
+        let count = self.count(rows)?;
         Ok(if negated { count.eq(lit(0_i64)) } else { count.gt(lit(0_i64)) })
     }
 
-    /// `in`, with SQL's three answers.
-    pub(super) fn is_in(&self, value: &ast::Expr, query: &ast::Query, scope: &Scope) -> Result<Typed> {
-        self.is_any(value, Operator::Eq, query, scope)
+    /// A comparison holds for all of a subquery's rows unless its opposite holds for any.
+    pub(super) fn is_all(&self, value: &ast::Expr, op: Operator, query: &ast::Query, scope: &Scope) -> Result<Typed> {
+        let opposite = op.negate().ok_or_else(|| Error::internal("a comparison has no opposite"))?;
+        Ok(Typed::boolean(Expr::Not(Box::new(self.is_any(value, opposite, query, scope)?.expr))))
     }
 
-    /// A comparison with `any` or `all` of a subquery's rows.
-    pub(super) fn quantified(&self, written: &ast::Expr, scope: &Scope) -> Result<Typed> {
-        let (ast::Expr::AnyOp { left, compare_op, right, .. } | ast::Expr::AllOp { left, compare_op, right }) = written
-        else {
-            return Err(Error::internal("only `any` and `all` come here"));
-        };
-        let ast::Expr::Subquery(query) = right.as_ref() else { return Err(unsupported(excerpt(written))) };
-        let (operator, opposite) = match compare_op {
-            BinaryOperator::Eq => (Operator::Eq, Operator::NotEq),
-            BinaryOperator::NotEq => (Operator::NotEq, Operator::Eq),
-            BinaryOperator::Lt => (Operator::Lt, Operator::GtEq),
-            BinaryOperator::LtEq => (Operator::LtEq, Operator::Gt),
-            BinaryOperator::Gt => (Operator::Gt, Operator::LtEq),
-            BinaryOperator::GtEq => (Operator::GtEq, Operator::Lt),
-            _ => return Err(unsupported(excerpt(written))),
-        };
-        match written {
-            ast::Expr::AnyOp { .. } => self.is_any(left, operator, query, scope),
-            _ => Ok(Typed::boolean(Expr::Not(Box::new(self.is_any(left, opposite, query, scope)?.expr)))),
-        }
-    }
-
-    fn is_any(&self, value: &ast::Expr, operator: Operator, query: &ast::Query, scope: &Scope) -> Result<Typed> {
+    /// A comparison with `any` of a subquery's rows, such as `in`, with SQL's three answers.
+    pub(super) fn is_any(&self, value: &ast::Expr, op: Operator, query: &ast::Query, scope: &Scope) -> Result<Typed> {
         let (values, list) = self.values_and_list(value, query, scope)?;
-        values
-            .iter()
-            .try_for_each(|value| forbid_aggregates(value, "the value before `in (select ...)` outside a filter"))?;
-        let items = list.schema().columns().into_iter().map(Expr::Column).collect_vec();
-        let outside: Vec<_> = values.iter().map(|value| self.seen_from_subquery(value.clone(), scope)).try_collect()?;
-        let has_row = |test: Expr| {
-            Ok::<_, Error>(
-                self.count(build(LogicalPlanBuilder::from(list.clone()).filter(test))?, lit(1_i64))?.gt(lit(0_i64)),
-            )
-        };
+        let place = "the value before `in (select ...)` outside a filter";
+        values.iter().try_for_each(|value| forbid_aggregates(value, place))?;
+        let (items, outside) = (column_exprs(&list), seen_from_subquery(&values, scope)?);
+        let has_row = |test| self.count(filter_rows(list.clone(), test)?).map(|rows| rows.gt(lit(0_i64)));
         let equal = all_equal(&items, &outside);
-        let (found, is_certain) = match (&values[..], operator) {
+        let (found, is_certain) = match (&values[..], op) {
             ([value], Operator::Eq) => (has_row(equal)?, self.has_no_unknowns(value.clone(), list.clone())?),
             ([value], _) => {
                 // The comparison holds for some row exactly when it holds for the least or the greatest.
                 let ends = [min(items[0].clone()), max(items[0].clone())].map(|end| self.total_of(list.clone(), end));
-                let [least, greatest] = ends.map(|end| end.map(|end| binary_expr(value.clone(), operator, end)));
+                let [least, greatest] = ends.map(|end| end.map(|end| binary_expr(value.clone(), op, end)));
                 (least?.or(greatest?), self.has_no_unknowns(value.clone(), list.clone())?)
             }
             (_, Operator::Eq) => {
@@ -152,51 +127,41 @@ impl Binder<'_> {
             (_, Operator::NotEq) => (has_row(!equal.clone())?, !has_row(equal.is_null())?),
             // DuckDB orders rows as it does structs, in which NULL is the largest value.
             _ if self.dialect == Dialect::DuckDb => {
-                let types = list.schema().fields().iter().map(|field| field.data_type().clone());
+                let types = || list.schema().fields().iter().map(|field| field.data_type().clone());
                 let key = |row: &[Expr]| {
-                    Typed::tuple(
-                        row.iter().cloned().zip(types.clone()).map(|(value, kind)| Typed::new(value, kind)).collect(),
-                    )
+                    Typed::tuple(zip(row, types()).map(|(at, kind)| Typed::new(at.clone(), kind)).collect())
                 };
-                (has_row(binary_expr(key(&outside)?.key().expr, operator, key(&items)?.key().expr))?, lit(true))
+                (has_row(binary_expr(key(&outside)?.key().expr, op, key(&items)?.key().expr))?, lit(true))
             }
             _ => return Err(unsupported("comparing a row with `any` or `all`")),
         };
-        case(
-            None,
-            vec![(found, Typed::literal(true)), (is_certain, Typed::literal(false))],
-            Typed::null(),
-            self.dialect,
-        )
+        let answers = vec![(found, Typed::literal(true)), (is_certain, Typed::literal(false))];
+        case(None, answers, Typed::null(), self.dialect)
     }
 
     fn in_filter(&self, value: &ast::Expr, query: &ast::Query, negated: bool, scope: &Scope) -> Result<Expr> {
         let (mut values, list) = self.values_and_list(value, query, scope)?;
         if values.len() > 1 && !negated && !values.iter().any(has_aggregate) {
-            let outside: Vec<_> =
-                values.into_iter().map(|value| self.seen_from_subquery(value, scope)).try_collect()?;
-            let items = list.schema().columns().into_iter().map(Expr::Column).collect_vec();
-            return self.has_rows(build(LogicalPlanBuilder::from(list).filter(all_equal(&items, &outside)))?, false);
+            let equal = all_equal(&column_exprs(&list), &seen_from_subquery(&values, scope)?);
+            return self.has_rows(filter_rows(list, equal)?, false);
         }
         if values.len() > 1 || !is_tied_by_filters(&list, &|_| true) {
-            return Ok(self.is_in(value, query, scope)?.expr.eq(lit(!negated)));
+            return Ok(self.is_any(value, Operator::Eq, query, scope)?.expr.eq(lit(!negated)));
         }
         let value = values.remove(0);
-        let found = |value, list| {
-            Ok::<_, Error>(Expr::InSubquery(InSubquery::new(Box::new(value), as_subquery(list)?, negated)))
-        };
+        let found = InSubquery::new(Box::new(value.clone()), as_subquery(list.clone())?, negated);
         if !negated {
-            return found(value, list);
+            return Ok(Expr::InSubquery(found));
         }
         // Under this `or`, the join only marks the rows that have a match, and the counts decide about NULLs.
-        let is_empty = self.count(list.clone(), lit(1_i64))?.eq(lit(0_i64));
-        Ok(found(value.clone(), list.clone())?.and(self.has_no_unknowns(value, list)?).or(is_empty))
+        let is_empty = self.count(list.clone())?.eq(lit(0_i64));
+        Ok(Expr::InSubquery(found).and(self.has_no_unknowns(value, list)?).or(is_empty))
     }
 
     /// Whether no comparison of the value with the list is NULL.
     fn has_no_unknowns(&self, value: Expr, list: LogicalPlan) -> Result<Expr> {
         let item = Expr::Column(list.schema().columns().remove(0));
-        let (rows, known) = (self.count(list.clone(), lit(1_i64))?, self.count(list, item)?);
+        let (rows, known) = (self.count(list.clone())?, self.total_of(list, count(item))?);
         Ok(rows.clone().eq(lit(0_i64)).or(value.is_not_null().and(rows.eq(known))))
     }
 
@@ -224,33 +189,14 @@ impl Binder<'_> {
         Ok((values, project(list, items.concat(), &names)?))
     }
 
-    fn columns_of(&self, query: &ast::Query, needed: usize, scope: &Scope) -> Result<LogicalPlan> {
-        with_columns(self.query(query, Some(scope))?, needed)
-    }
-
-    fn count(&self, rows: LogicalPlan, counted: Expr) -> Result<Expr> {
-        self.total_of(rows, count(counted))
+    fn count(&self, rows: LogicalPlan) -> Result<Expr> {
+        self.total_of(rows, count(lit(1_i64)))
     }
 
     fn total_of(&self, rows: LogicalPlan, aggregate: Expr) -> Result<Expr> {
         let name = self.make_up("total");
         let total = build(LogicalPlanBuilder::from(rows).aggregate(Vec::<Expr>::new(), [aggregate.alias(&name)]))?;
         as_subquery(project(total, [ident(&name)], &[name])?).map(Expr::ScalarSubquery)
-    }
-
-    fn seen_from_subquery(&self, value: Expr, scope: &Scope) -> Result<Expr> {
-        let outside =
-            value.transform_up(|expr| match (scope.inputs.iter().find(|input| input.value.expr == expr), expr) {
-                (input, Expr::Column(column)) => {
-                    let data_type = input.map_or(DataType::Null, |input| input.value.data_type.clone());
-                    Ok(Transformed::yes(Expr::OuterReferenceColumn(
-                        Arc::new(Field::new(&column.name, data_type, true)),
-                        column,
-                    )))
-                }
-                (_, other) => Ok(Transformed::no(other)),
-            });
-        Ok(outside.map_err(rejected)?.data)
     }
 }
 
@@ -267,7 +213,7 @@ fn only_value(plan: LogicalPlan) -> Result<Typed> {
     let value = Typed::new(Expr::ScalarSubquery(as_subquery(plan)?), field.data_type().clone()).settled();
     // A subquery with no rows is NULL, whatever DataFusion concludes from its column.
     let data_type = value.data_type.clone();
-    Ok(if field.is_nullable() { value } else { Typed::kernel(Opaque, [value], data_type) })
+    Ok(if field.is_nullable() { value } else { Typed::kernel(OPAQUE, [value], data_type) })
 }
 
 /// A query's rows, with the keys of its `order by` kept after its own columns, and those keys.
@@ -295,4 +241,12 @@ fn as_subquery(plan: LogicalPlan) -> Result<Subquery> {
 
 fn all_equal(left: &[Expr], right: &[Expr]) -> Expr {
     left.iter().zip(right).map(|(a, b)| a.clone().eq(b.clone())).reduce(Expr::and).unwrap_or(lit(true))
+}
+
+fn seen_from_subquery(values: &[Expr], scope: &Scope) -> Result<Vec<Expr>> {
+    let from_outside = |part: &Expr| {
+        let input = scope.inputs.iter().find(|input| input.value.expr == *part);
+        Some(outer_reference(part.try_as_col()?, input.map_or(&DataType::Null, |input| &input.value.data_type)))
+    };
+    values.iter().map(|value| replace_parts(value.clone(), from_outside)).collect()
 }

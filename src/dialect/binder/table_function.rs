@@ -2,14 +2,15 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::catalog::TableFunctionArgs;
-use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast, lit};
+use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, TableAlias, TableFactor};
 use itertools::Itertools;
 
+use super::arguments::positional;
+use super::nodes::{column_exprs, project, scan_of};
 use super::scope::Scope;
-use super::{Binder, Relation, build, project};
+use super::{Binder, Relation};
 use crate::dialect::meaning::time::session_zone;
 use crate::dialect::refusal::{excerpt, rejected, unsupported};
 use crate::{Error, Result};
@@ -71,13 +72,11 @@ impl Binder<'_> {
         })?;
         let provider = function.create_table_provider_with_args(TableFunctionArgs::new(args, self.state));
         let source = provider_as_source(provider.map_err(rejected)?);
-        let scanned = TableReference::bare(format!("{name}({})", args.iter().join(", ")));
-        let mut relation = Relation::of(build(LogicalPlanBuilder::scan(scanned, source, None))?);
+        let mut relation = Relation::of(scan_of(format!("{name}({})", args.iter().join(", ")), source)?);
         if matches!(name, "range" | "generate_series") {
             relation.names = vec![name.to_owned()];
             // DataFusion counts a series of timestamps in plain nanoseconds.
-            let (column, field) =
-                (Expr::Column(relation.plan.schema().columns().remove(0)), relation.plan.schema().field(0));
+            let (column, field) = (column_exprs(&relation.plan).remove(0), relation.plan.schema().field(0));
             if has_nanos(field.data_type()) {
                 let times = cast(column, with_nanos(field.data_type(), false));
                 relation.plan = project(relation.plan, [times], &relation.names)?;
@@ -88,9 +87,7 @@ impl Binder<'_> {
 
     /// DataFusion's table functions take literals of its own default types.
     pub(super) fn table_argument(&self, arg: &FunctionArg) -> Result<Expr> {
-        let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg else {
-            return Err(unsupported(format!("the argument {}", excerpt(arg))));
-        };
+        let arg = positional(arg).ok_or_else(|| unsupported(format!("the argument {}", excerpt(arg))))?;
         let value = self.expr(arg, &Scope::default())?;
         let to = match &value.data_type {
             DataType::Utf8View => DataType::Utf8,

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, NullHandling, UnnestOptions};
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Unnest, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, ident};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{Binder, project};
+use super::Binder;
+use super::nodes::{extend, project};
+use crate::dialect::exprs::{has_part, replace_parts};
 use crate::dialect::kernels::Marked;
 use crate::dialect::meaning::Typed;
-use crate::dialect::refusal::{refuse_present, rejected};
+use crate::dialect::refusal::{refuse_if, rejected};
+use crate::engine::plans::any_node;
 use crate::{Error, Result};
 
 impl Binder<'_> {
@@ -25,22 +28,16 @@ impl Binder<'_> {
             return compute(columns, names);
         }
         // The lists, and the values beside them, are computed first.
-        let (mut below, mut below_names, mut lists) = (Vec::new(), Vec::new(), Vec::new());
-        let mut lower = |expr: Expr| {
+        let mut names_of = IndexMap::new();
+        let mut lower = |expr: &Expr| {
             // A random value is drawn for each of the new rows.
-            let is_above = (has_unnest(&expr) || is_drawn_here(&expr)) && !matches!(expr, Expr::Unnest(_));
-            if expr.as_literal().is_some() || is_above {
-                return Ok(Transformed::no(expr));
-            }
-            let place = below.iter().position(|known| *known == expr).unwrap_or_else(|| {
-                below_names.push(self.make_up("value"));
-                below.push(expr);
-                below.len() - 1
-            });
-            Ok(Transformed::new(ident(&below_names[place]), true, TreeNodeRecursion::Jump))
+            let is_above = (has_unnest(expr) || is_drawn_here(expr)) && !matches!(expr, Expr::Unnest(_));
+            let is_below = expr.as_literal().is_none() && !is_above;
+            is_below.then(|| ident(&*names_of.entry(expr.clone()).or_insert_with(|| self.make_up("value"))))
         };
-        let columns = columns.into_iter().map(|column| Ok(column.transform_down(&mut lower).map_err(rejected)?.data));
-        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let columns: Vec<_> = columns.into_iter().map(|column| replace_parts(column, &mut lower)).try_collect()?;
+        let (mut below, below_names): (Vec<_>, Vec<_>) = names_of.into_iter().unzip();
+        let mut lists = Vec::new();
         for (expr, name) in below.iter_mut().zip(&below_names) {
             if let Expr::Unnest(unnest) = expr {
                 *expr = unnest.expr.as_ref().clone();
@@ -48,10 +45,7 @@ impl Binder<'_> {
             }
         }
         let is_flattened = |list: &Expr| matches!(list, Expr::ScalarFunction(call) if call.name() == FLATTENED);
-        refuse_present(&[(
-            lists.len() > 1 && below.iter().any(is_flattened),
-            "a recursive `unnest` of lists beside another",
-        )])?;
+        refuse_if(lists.len() > 1 && below.iter().any(is_flattened), "a recursive `unnest` of lists beside another")?;
         if below.iter().any(has_unnest) {
             return Err(Error::query("`unnest` cannot be used within another").with_hint("add `recursive := true`"));
         }
@@ -65,33 +59,29 @@ impl Binder<'_> {
         keys: &mut [Expr],
         later: Vec<&mut Expr>,
     ) -> Result<LogicalPlan> {
-        let mut lists: Vec<(Expr, String)> = Vec::new();
+        let mut lists = IndexMap::<Expr, String>::new();
         let keys = keys.iter_mut().map(|key| (key, true));
         for (expr, is_key) in keys.chain(later.into_iter().map(|expr| (expr, false))) {
-            let replaced = std::mem::take(expr).transform_down(|part| {
-                let Expr::Unnest(own) = &part else { return Ok(Transformed::no(part)) };
-                if is_key && lists.iter().all(|(list, _)| *list != *own.expr) {
-                    lists.push((own.expr.as_ref().clone(), self.make_up("item")));
+            *expr = replace_parts(std::mem::take(expr), |part| {
+                let Expr::Unnest(own) = part else { return None };
+                if is_key {
+                    lists.entry(own.expr.as_ref().clone()).or_insert_with(|| self.make_up("item"));
                 }
-                let item = lists.iter().find(|(list, _)| *list == *own.expr).map(|(_, name)| ident(name));
-                Ok(item.map_or(Transformed::no(part), Transformed::yes))
-            });
-            *expr = replaced.map_err(rejected)?.data;
+                lists.get(own.expr.as_ref()).map(ident)
+            })?;
         }
-        let names = lists.iter().map(|(_, name)| name.clone()).collect_vec();
+        let names = lists.values().cloned().collect_vec();
         unnest(extend(rows, lists.into_iter().map(|(list, name)| list.alias(name)))?, &names, false)
     }
 }
 
 /// Refuses any `unnest` that no select list has taken up.
 pub(super) fn refuse_misplaced(plan: &LogicalPlan) -> Result<()> {
-    let stop_at_unnest =
-        |expr: &Expr| Ok(if has_unnest(expr) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
-    match plan.apply_with_subqueries(|node| node.apply_expressions(stop_at_unnest)).map_err(rejected)? {
-        TreeNodeRecursion::Stop => Err(Error::query("`unnest` cannot be used in a filter, an aggregate or a window")
-            .with_hint("unnest in a subquery, or in `from`")),
-        _ => Ok(()),
+    if any_node(plan, &mut |node| node.expressions().iter().any(has_unnest)) {
+        return Err(Error::query("`unnest` cannot be used in a filter, an aggregate or a window")
+            .with_hint("unnest in a subquery, or in `from`"));
     }
+    Ok(())
 }
 
 /// Marks a list that a recursive `unnest` has flattened. DuckDB pairs its items with another's level by level.
@@ -108,13 +98,7 @@ fn is_drawn_here(expr: &Expr) -> bool {
 }
 
 pub(super) fn has_unnest(expr: &Expr) -> bool {
-    expr.exists(|expr| Ok(matches!(expr, Expr::Unnest(_)))).unwrap_or(false)
-}
-
-/// The plan's columns, and more.
-pub(super) fn extend(plan: LogicalPlan, more: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
-    let columns = plan.schema().columns().into_iter().map(Expr::Column).chain(more).collect();
-    Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection).map_err(rejected)
+    has_part(expr, |part| matches!(part, Expr::Unnest(_)))
 }
 
 /// Replaces columns of lists by their items, side by side. With `keep_empty`, a row with no items gets one of NULLs.

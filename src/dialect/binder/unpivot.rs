@@ -6,11 +6,12 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident};
 use datafusion::sql::sqlparser::ast::{ExprWithAlias, NullInclusion, TableFactor};
 use itertools::Itertools;
 
+use super::arguments::parts;
 use super::from::Qualifiers;
-use super::pivot::parts;
+use super::nodes::{build, project};
 use super::scope::{Output, Scope};
 use super::select_list::default_name;
-use super::{Binder, Relation, build, project};
+use super::{Binder, Relation};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::unify_results;
 use crate::dialect::refusal::locate;
@@ -30,10 +31,8 @@ impl Binder<'_> {
         for item in columns {
             for row in self.unpivoted(item, scope)? {
                 if row.len() != 1 + width {
-                    return Err(locate(
-                        Error::query(format!("each item of the unpivot needs {width} columns")),
-                        &item.expr,
-                    ));
+                    let error = Error::query(format!("each item of the unpivot needs {width} columns"));
+                    return Err(locate(error, &item.expr));
                 }
                 lists.iter_mut().zip(row).for_each(|(list, value)| list.push(value));
             }
@@ -43,20 +42,13 @@ impl Binder<'_> {
         let (mut exprs, mut names): (Vec<_>, Vec<_>) = kept.map(|at| (at.value.expr.clone(), at.name.clone())).unzip();
         let mut inner = (0..names.len()).map(|_| self.make_up("kept")).collect_vec();
         for list in lists {
-            if !list
-                .iter()
-                .map(|value| &value.data_type)
-                .filter(|kind| !kind.is_null())
-                .map(|kind| *kind == TEXT)
-                .all_equal()
-            {
-                return Err(
-                    Error::query("cannot unpivot text with other types").with_hint("cast the columns to one type")
-                );
+            let types = list.iter().map(|value| &value.data_type).filter(|kind| !kind.is_null());
+            if !types.map(|kind| *kind == TEXT).all_equal() {
+                let error = Error::query("cannot unpivot text with other types");
+                return Err(error.with_hint("cast the columns to one type"));
             }
-            exprs.push(
-                make_array_udf().call(unify_results(list, self.dialect)?.into_iter().map(|value| value.expr).collect()),
-            );
+            let values = unify_results(list, self.dialect)?.into_iter().map(|value| value.expr);
+            exprs.push(make_array_udf().call(values.collect()));
             inner.push(self.make_up("list"));
         }
         let unnested = inner[names.len()..].iter().map(Column::new_unqualified).collect();

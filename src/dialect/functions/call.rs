@@ -8,8 +8,8 @@ use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFuncti
 use datafusion::logical_expr::{Expr, ScalarUDF, SortExpr, WindowFrame, WindowFunctionDefinition};
 use datafusion::scalar::ScalarValue;
 
-use crate::dialect::constant::evaluate_constant;
 use crate::dialect::date_part::DatePart;
+use crate::dialect::exprs::evaluate_constant;
 use crate::dialect::kernels::per_row::{Output, PerRow, Row};
 use crate::dialect::meaning::arithmetic::operand;
 use crate::dialect::meaning::{Typed, mismatch};
@@ -131,6 +131,10 @@ impl<'a> Call<'a> {
 
     pub(super) fn integer_or(&self, index: usize, default: i64) -> Result<Typed> {
         if self.has(index) { self.integer(index) } else { Ok(Typed::literal(default)) }
+    }
+
+    pub(super) fn text_or(&self, index: usize, default: &str) -> Result<Typed> {
+        if self.has(index) { self.text(index) } else { Ok(Typed::text(default)) }
     }
 
     /// An argument as it is if it is binary, and else as text.

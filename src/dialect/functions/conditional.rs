@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
 use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
 use crate::Result;
 use crate::dialect::kernels::arithmetic::Rounding;
-use crate::dialect::kernels::{Fail, FirstPresent};
+use crate::dialect::kernels::{FAIL, FIRST_PRESENT};
 use crate::dialect::meaning::compare::compare;
 use crate::dialect::meaning::unify::{case, unify, unify_results, unless_null};
 use crate::dialect::meaning::{Typed, chain};
@@ -35,7 +35,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "boolor", 2..=2, |call| Ok(chain(truths(&call)?, Operator::Or))),
     (SNOWFLAKE, "boolxor", 2..=2, |call| Ok(chain(truths(&call)?, Operator::NotEq))),
     (SNOWFLAKE, "boolnot", 1..=1, |call| Ok(Typed::boolean(Expr::Not(Box::new(truths(&call)?.remove(0).expr))))),
-    (DUCKDB, "error", 1..=1, |call| Ok(Typed::kernel(Fail, [call.text(0)?], DataType::Null))),
+    (DUCKDB, "error", 1..=1, |call| Ok(Typed::kernel(FAIL, [call.text(0)?], DataType::Null))),
     (DUCKDB, "cast_to_type", 2..=2, |call| call.cast(0, &call.args[1].data_type)),
     (DUCKDB, "constant_or_null", 2..=MANY, |call| {
         call.args[1..].iter().try_fold(call.arg(0), |value, tested| unless_null(tested, value, call.dialect))
@@ -62,7 +62,7 @@ pub(in crate::dialect) fn coalesce(values: Vec<Typed>, dialect: Dialect) -> Resu
     }
     if flat[1..].iter().all(|value| matches!(value.expr, Expr::Column(_) | Expr::Literal(..))) {
         let returns = flat[0].data_type.clone();
-        return Ok(Typed::kernel(FirstPresent, flat, returns));
+        return Ok(Typed::kernel(FIRST_PRESENT, flat, returns));
     }
     Typed::builtin(core::coalesce(), flat)
 }

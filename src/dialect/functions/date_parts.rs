@@ -11,9 +11,9 @@ use crate::dialect::date_part::DatePart::{self, *};
 use crate::dialect::date_part::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::dialect::kernels::arithmetic::{Checked, Rounding};
 use crate::dialect::kernels::intervals::{self, Intervals};
-use crate::dialect::kernels::parts::{DateTrunc, EpochNanos, Extract, UnitsElapsed, YearOfEra};
+use crate::dialect::kernels::parts::{DateTrunc, EPOCH_NANOS, Extract, UnitsElapsed, YearOfEra};
 use crate::dialect::kernels::zones::UtcOffset;
-use crate::dialect::kernels::{Fail, calendar};
+use crate::dialect::kernels::{FAIL, calendar};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::arithmetic::{arithmetic, units};
 use crate::dialect::meaning::time::{as_timestamp, clock_of, session_zone, shift};
@@ -72,7 +72,7 @@ fn with_part(call: &Call, lower: fn(&Call, DatePart) -> Result<Typed>) -> Result
     let name = call.compute(vec![call.text(0)?], |row| Ok(DatePart::parse(row.text(0), DuckDb)?.name().to_owned()));
     let branches = DatePart::all().filter_map(|part| Some((Typed::text(part.name()).expr, lower(call, part).ok()?)));
     let refusal = Typed::text(&format!("`{}` does not take the part ", call.name));
-    let refusal = Typed::kernel(Fail, [refusal.operate(Operator::StringConcat, call.text(0)?, TEXT)], returns);
+    let refusal = Typed::kernel(FAIL, [refusal.operate(Operator::StringConcat, call.text(0)?, TEXT)], returns);
     case(Some(name.expr), branches.collect(), refusal, DuckDb)
 }
 
@@ -130,7 +130,7 @@ fn date_diff(call: &Call, part: DatePart) -> Result<Typed> {
         }
         Nanosecond => {
             let [start, end] =
-                pair(call)?.map(|time| Typed::kernel(EpochNanos, [time.finite()], decimal(MAX_DIGITS, 0)));
+                pair(call)?.map(|time| Typed::kernel(EPOCH_NANOS, [time.finite()], decimal(MAX_DIGITS, 0)));
             arithmetic(end, Checked::Subtract, start, call.dialect)?.plain_cast(&Int64)
         }
         part => crossed(part)?,

@@ -77,41 +77,24 @@ fn refuse_hash(call: Call) -> Result<Typed> {
         .with_hint("use `md5`, which gives the same values everywhere"))
 }
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    Hex,
-    Base64,
-    Utf8,
-}
-
-fn named_encoding(call: &Call) -> Result<Encoding> {
-    match call.constant_text_or(1, "hex")?.to_lowercase().as_str() {
-        "hex" => Ok(Encoding::Hex),
-        "base64" => Ok(Encoding::Base64),
-        "utf-8" | "utf8" => Ok(Encoding::Utf8),
-        _ => Err(call.not_constant(1, "'HEX', 'BASE64' or 'UTF-8'")),
-    }
-}
-
-/// A function of the first argument, whose kernel is named after the encoding so that two encodings differ.
-fn encoded<R: Output + 'static>(call: &Call, function: fn(Row) -> Result<R>) -> Result<Typed> {
-    let name = format!("{}_{}", call.name, call.constant_text_or(1, "hex")?);
+/// The function for the encoding that the second argument names. Its kernel is named after that, so that two differ.
+fn encoded<R: Output + 'static>(call: &Call, [hex, base64, utf8]: [fn(Row) -> Result<R>; 3]) -> Result<Typed> {
+    let encoding = call.constant_text_or(1, "hex")?;
+    let function = match encoding.to_lowercase().as_str() {
+        "hex" => hex,
+        "base64" => base64,
+        "utf-8" | "utf8" => utf8,
+        _ => return Err(call.not_constant(1, "'HEX', 'BASE64' or 'UTF-8'")),
+    };
+    let name = format!("{}_{encoding}", call.name);
     Ok(Call { name: &name, ..call.clone() }.compute(vec![call.bytes(0)?], function))
 }
 
 fn to_binary(call: Call) -> Result<Typed> {
-    match named_encoding(&call)? {
-        _ if call.args[0].data_type == BinaryView => Ok(call.arg(0)),
-        Encoding::Hex => encoded(&call, from_hex),
-        Encoding::Base64 => encoded(&call, from_base64),
-        Encoding::Utf8 => encoded(&call, |row| Ok(row.bytes(0).to_vec())),
-    }
+    let decoded = encoded(&call, [from_hex, from_base64, |row| Ok(row.bytes(0).to_vec())])?;
+    Ok(if call.args[0].data_type == BinaryView { call.arg(0) } else { decoded })
 }
 
 pub(super) fn binary_as_text(call: &Call) -> Result<Typed> {
-    match named_encoding(call)? {
-        Encoding::Hex => encoded(call, encoding::to_hex),
-        Encoding::Base64 => encoded(call, encoding::to_base64),
-        Encoding::Utf8 => encoded(call, |row| utf8(row.bytes(0).to_vec())),
-    }
+    encoded(call, [encoding::to_hex, encoding::to_base64, |row| utf8(row.bytes(0).to_vec())])
 }

@@ -6,7 +6,7 @@ use datafusion::logical_expr::Operator;
 
 use super::{BOTH, Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::dialect::kernels::arithmetic::{Checked, RoundEach, Rounding};
-use crate::dialect::kernels::bins::EquiWidthBins;
+use crate::dialect::kernels::bins::EQUI_WIDTH_BINS;
 use crate::dialect::kernels::floats::{Doubles, Real};
 use crate::dialect::kernels::numbers;
 use crate::dialect::kernels::per_row::{PerRow, Row};
@@ -234,7 +234,7 @@ fn equi_width_bins(call: Call) -> Result<Typed> {
     };
     let ends = [call.cast(0, &computed_as)?, call.cast(1, &computed_as)?];
     let args = ends.into_iter().chain([call.integer(2)?, call.cast(3, &DataType::Boolean)?]);
-    Typed::kernel(EquiWidthBins, args, list_of(computed_as)).cast(&list_of(item), call.dialect)
+    Typed::kernel(EQUI_WIDTH_BINS, args, list_of(computed_as)).cast(&list_of(item), call.dialect)
 }
 
 /// A negative number has as many bits as its type.

@@ -4,7 +4,7 @@ use arrow::datatypes::DataType::{self, Boolean, Int64};
 
 use super::{Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::Result;
-use crate::dialect::kernels::regex::{self, Options, Regexp, Search};
+use crate::dialect::kernels::regex::{self, Options, Pattern, Regexp, Search};
 use crate::dialect::meaning::Typed;
 use crate::dialect::refusal::unsupported;
 use crate::dialect::types::TEXT;
@@ -18,8 +18,7 @@ pub(super) const BINDINGS: &[Binding] = &[
         search(&call, Search::Count, options(&call, 3)?, vec![call.integer_or(2, 1)?], Int64)
     }),
     (SNOWFLAKE, "regexp_replace", 2..=6, |call| {
-        let replacement = if call.has(2) { call.text(2)? } else { Typed::text("") };
-        let args = vec![call.integer_or(3, 1)?, call.integer_or(4, 0)?, replacement];
+        let args = vec![call.integer_or(3, 1)?, call.integer_or(4, 0)?, call.text_or(2, "")?];
         search(&call, Search::Replace, options(&call, 5)?, args, TEXT)
     }),
     (DUCKDB, "regexp_replace", 3..=4, |call| {
@@ -91,7 +90,7 @@ pub(in crate::dialect) fn options(call: &Call, flags: usize) -> Result<Options> 
 /// Searches the first argument for the second.
 fn search(call: &Call, search: Search, options: Options, further: Vec<Typed>, returns: DataType) -> Result<Typed> {
     let pattern = call.text(1)?;
-    let constant = pattern.as_text().map(|written| options.compile(written)).transpose()?;
+    let constant = pattern.as_text().map(|written| options.compile(written)).transpose()?.map(Pattern::named);
     let args = [call.text(0)?, pattern].into_iter().chain(further);
     Ok(Typed::kernel(Regexp { search, options, constant, dialect: call.dialect }, args, returns))
 }

@@ -10,10 +10,10 @@ use itertools::Itertools;
 use super::nested::list;
 use super::{BOTH, Binding, Call, DUCKDB, MANY, SNOWFLAKE};
 use crate::Result;
-use crate::dialect::kernels::text::{self, JoinPresent, SimpleCase, SplitPart, Substring};
+use crate::dialect::kernels::text::{self, JOIN_PRESENT, SimpleCase, SplitPart, Substring};
 use crate::dialect::kernels::{printf, similarity};
 use crate::dialect::meaning::compare::like;
-use crate::dialect::meaning::unify::case;
+use crate::dialect::meaning::unify::{case, unless_null};
 use crate::dialect::meaning::{Typed, chain};
 use crate::dialect::types::{TEXT, digits, list_of};
 use incx_storage::format::Dialect;
@@ -24,7 +24,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "concat_ws", 2..=MANY, |call| {
         let texts = call.all_as(&TEXT)?;
         if let [separator, only] = &texts[..] {
-            return case(None, vec![(separator.expr.clone().is_not_null(), only.clone())], Typed::null(), call.dialect);
+            return unless_null(separator, only.clone(), call.dialect);
         }
         let terms = Itertools::intersperse(texts[1..].iter(), &texts[0]).cloned();
         Ok(chain(terms.collect(), Operator::StringConcat))
@@ -34,7 +34,7 @@ pub(super) const BINDINGS: &[Binding] = &[
             List(_) if at > 0 => call.cast(at, &list_of(TEXT)),
             _ => call.text(at),
         });
-        Ok(Typed::kernel(JoinPresent, texts.collect::<Result<Vec<_>>>()?, TEXT))
+        Ok(Typed::kernel(JOIN_PRESENT, texts.collect::<Result<Vec<_>>>()?, TEXT))
     }),
     (BOTH, "length len", 1..=1, length),
     (DUCKDB, "char_length character_length", 1..=1, length),
@@ -46,7 +46,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "ltrim", 1..=2, |call| trim(&call, string::ltrim())),
     (BOTH, "rtrim", 1..=2, |call| trim(&call, string::rtrim())),
     (BOTH, "substr substring", 2..=3, |call| {
-        let length = if call.has(2) { call.integer(2)? } else { Typed::literal(i64::MAX) };
+        let length = call.integer_or(2, i64::MAX)?;
         Ok(Typed::kernel(Substring(call.dialect), [call.text(0)?, call.integer(1)?, length], TEXT))
     }),
     (BOTH, "split_part", 3..=3, |c| {
@@ -57,8 +57,7 @@ pub(super) const BINDINGS: &[Binding] = &[
     (BOTH, "lpad", 2..=3, |call| pad(&call, unicode::lpad())),
     (BOTH, "rpad", 2..=3, |call| pad(&call, unicode::rpad())),
     (BOTH, "replace", 2..=3, |call| {
-        let replacement = if call.has(2) { call.text(2)? } else { Typed::text("") };
-        Typed::builtin(string::replace(), vec![call.text(0)?, call.text(1)?, replacement])
+        Typed::builtin(string::replace(), vec![call.text(0)?, call.text(1)?, call.text_or(2, "")?])
     }),
     (BOTH, "translate", 3..=3, |call| call.builtin_of(&TEXT, unicode::translate())),
     (SNOWFLAKE, "reverse", 1..=1, |call| call.builtin_of(&TEXT, unicode::reverse())),
@@ -152,8 +151,7 @@ fn end(call: &Call, function: Arc<ScalarUDF>) -> Result<Typed> {
 }
 
 fn pad(call: &Call, function: Arc<ScalarUDF>) -> Result<Typed> {
-    let filler = if call.has(2) { call.text(2)? } else { Typed::text(" ") };
-    Typed::builtin(function, vec![call.text(0)?, at_least_zero(call)?, filler])
+    Typed::builtin(function, vec![call.text(0)?, at_least_zero(call)?, call.text_or(2, " ")?])
 }
 
 /// The second argument, as a length.

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, ListArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type};
 use itertools::{Itertools, izip};
 
-use super::Kernel;
+use super::{Stateless, stateless};
 use crate::{Error, Result};
 
 const MAX_BINS: i64 = 1_000_000;
@@ -15,17 +15,10 @@ const MAX_BINS: i64 = 1_000_000;
 const PARTS: i128 = 1_000;
 
 /// Takes the two ends, as bigints or doubles, a number of bins, and whether the bounds are to be round numbers.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct EquiWidthBins;
-
-impl Kernel for EquiWidthBins {
-    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        match args[0].data_type() {
-            DataType::Int64 => lists::<Int64Type>(args, of_integers),
-            _ => lists::<Float64Type>(args, of_doubles),
-        }
-    }
-}
+pub const EQUI_WIDTH_BINS: Stateless = stateless("EquiWidthBins", |args, _| match args[0].data_type() {
+    DataType::Int64 => lists::<Int64Type>(args, of_integers),
+    _ => lists::<Float64Type>(args, of_doubles),
+});
 
 /// Gives the bounds from the highest down, and none if the range cannot be split.
 type Split<N> = fn(N, N, usize, bool) -> Option<Vec<N>>;

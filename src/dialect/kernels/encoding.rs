@@ -17,7 +17,7 @@ const BASE64_SYMBOLS: &str = "+/=";
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 fn unreadable(text: &str, kind: &str) -> Error {
-    Error::data(format!("cannot read '{}' as {kind}", text.chars().take(100).collect::<String>()))
+    Error::data(format!("cannot read '{text:.100}' as {kind}"))
 }
 
 pub fn md5(row: Row) -> Result<Vec<u8>> {

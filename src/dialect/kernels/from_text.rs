@@ -135,10 +135,7 @@ impl FromText {
     fn read<T>(&self, text: Option<&str>, returns: &DataType, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
         let Some(text) = text else { return Ok(None) };
         match parse(text.trim_ascii()) {
-            None if !self.or_null => {
-                let shown: String = text.chars().take(100).collect();
-                Err(Error::data(format!("cannot read '{shown}' as {}", describe(returns))))
-            }
+            None if !self.or_null => Err(Error::data(format!("cannot read '{text:.100}' as {}", describe(returns)))),
             value => Ok(value),
         }
     }

@@ -57,10 +57,7 @@ impl Kernel for Intervals {
                 days * 86_400.0 + interval.nanoseconds as f64 / 1e9
             })),
             Self::Nanoseconds => {
-                let nanos = |interval: IntervalMonthDayNano| {
-                    length(interval) * 1_000 + i128::from(interval.nanoseconds % 1_000)
-                };
-                Arc::new(intervals().unary::<_, Decimal128Type>(nanos).with_data_type(returns.clone()))
+                Arc::new(intervals().unary::<_, Decimal128Type>(length_in_nanos).with_data_type(returns.clone()))
             }
             Self::Length => Arc::new(intervals().unary::<_, Decimal128Type>(length).with_data_type(returns.clone())),
         })
@@ -71,6 +68,10 @@ impl Kernel for Intervals {
 pub(super) fn length(interval: IntervalMonthDayNano) -> i128 {
     let days = i128::from(interval.months) * 30 + i128::from(interval.days);
     days * i128::from(MICROS_PER_DAY) + i128::from(interval.nanoseconds / 1_000)
+}
+
+fn length_in_nanos(interval: IntervalMonthDayNano) -> i128 {
+    length(interval) * 1_000 + i128::from(interval.nanoseconds % 1_000)
 }
 
 /// An interval, times one double and divided by another. What is left of a month becomes days, and of a day, time.
@@ -93,7 +94,7 @@ pub fn day_to_second(row: Row) -> Result<String> {
     if interval.months != 0 {
         return Err(Error::data("incx does not write an interval of months as text"));
     }
-    let nanos = length(interval) * 1_000 + i128::from(interval.nanoseconds % 1_000);
+    let nanos = length_in_nanos(interval);
     let (sign, seconds, fraction) =
         (if nanos < 0 { '-' } else { '+' }, nanos.abs() / 1_000_000_000, nanos.abs() % 1_000_000_000);
     let [days, hours, minutes, seconds] = [seconds / 86_400, seconds / 3_600 % 24, seconds / 60 % 60, seconds % 60];

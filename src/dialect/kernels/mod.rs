@@ -78,28 +78,43 @@ pub(super) trait Kernel: Debug + Eq + Hash + Send + Sync + 'static {
 }
 
 /// A kernel's state that cannot be compared, such as a function. Two states of one name must be the same.
-pub(super) struct Named<T> {
-    pub name: String,
+pub(super) struct Named<T, N = String> {
+    pub name: N,
     pub value: T,
 }
 
-impl<T> Debug for Named<T> {
+impl<T, N: AsRef<str>> Debug for Named<T, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        f.write_str(self.name.as_ref())
     }
 }
 
-impl<T> PartialEq for Named<T> {
+impl<T, N: Eq> PartialEq for Named<T, N> {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl<T> Eq for Named<T> {}
+impl<T, N: Eq> Eq for Named<T, N> {}
 
-impl<T> Hash for Named<T> {
+impl<T, N: Hash> Hash for Named<T, N> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
+    }
+}
+
+type Run = fn(&[ArrayRef], &DataType) -> Result<ArrayRef>;
+
+/// A kernel that is only a function, under a name that no other has.
+pub(super) type Stateless = Named<Run, &'static str>;
+
+pub(super) const fn stateless(name: &'static str, run: Run) -> Stateless {
+    Named { name, value: run }
+}
+
+impl Kernel for Stateless {
+    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
+        (self.value)(args, returns)
     }
 }
 
@@ -144,7 +159,11 @@ impl<K: Kernel> ScalarUDFImpl for Udf<K> {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
-        let result = self.kernel.run(&arrays(&call.args, K::TAKES_CONSTANTS)?, &self.returns).map_err(external)?;
+        let args = match K::TAKES_CONSTANTS {
+            true => call.args.iter().map(|arg| arg.to_array(1)).collect(),
+            false => ColumnarValue::values_to_arrays(&call.args),
+        };
+        let result = self.kernel.run(&args?, &self.returns).map_err(external)?;
         if call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_))) {
             return ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar);
         }
@@ -167,17 +186,6 @@ impl<K: Kernel> ScalarUDFImpl for Udf<K> {
     }
 }
 
-fn arrays(values: &[ColumnarValue], keep_constants: bool) -> datafusion::error::Result<Vec<ArrayRef>> {
-    if !keep_constants {
-        return ColumnarValue::values_to_arrays(values);
-    }
-    let array = |value: &ColumnarValue| match value {
-        ColumnarValue::Array(array) => Ok(array.clone()),
-        ColumnarValue::Scalar(constant) => constant.to_array(),
-    };
-    values.iter().map(array).collect()
-}
-
 /// The number of rows in arguments, some of which may be constants.
 fn row_count(args: &[ArrayRef]) -> usize {
     args.iter().map(|arg| arg.len()).find(|rows| *rows != 1).unwrap_or(1)
@@ -198,14 +206,7 @@ fn external(error: Error) -> DataFusionError {
 
 /// Arrow's cast, with NULL for a value that does not fit. DataFusion takes its result to be nullable, and
 /// infers no order or range through it.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Opaque;
-
-impl Kernel for Opaque {
-    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
-        convert(&args[0], returns)
-    }
-}
+pub(super) const OPAQUE: Stateless = stateless("Opaque", |args, returns| convert(&args[0], returns));
 
 /// Gives its first argument, under a name. The optimiser knows nothing of the result, and the binder knows it by the
 /// name.
@@ -223,31 +224,20 @@ impl Kernel for Marked {
 }
 
 /// `coalesce` of arguments that are all computed.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct FirstPresent;
-
-impl Kernel for FirstPresent {
-    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
-        let filled = args[1..].iter().try_fold(args[0].clone(), |values, next| match values.null_count() {
-            0 => Ok(values),
-            _ => zip(&is_not_null(&values)?, &values, next),
-        });
-        filled.map_err(|error| failed(error, returns))
-    }
-}
+pub(super) const FIRST_PRESENT: Stateless = stateless("FirstPresent", |args, returns| {
+    let filled = args[1..].iter().try_fold(args[0].clone(), |values, next| match values.null_count() {
+        0 => Ok(values),
+        _ => zip(&is_not_null(&values)?, &values, next),
+    });
+    filled.map_err(|error| failed(error, returns))
+});
 
 /// Fails with the first text that it is given.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Fail;
-
-impl Kernel for Fail {
-    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
-        match args[0].as_string_view().iter().flatten().next() {
-            Some(message) => Err(Error::data(message)),
-            None => Ok(new_null_array(returns, args[0].len())),
-        }
-    }
-}
+pub(super) const FAIL: Stateless =
+    stateless("Fail", |args, returns| match args[0].as_string_view().iter().flatten().next() {
+        Some(message) => Err(Error::data(message)),
+        None => Ok(new_null_array(returns, args[0].len())),
+    });
 
 fn overflow(returns: &DataType) -> Error {
     Error::data(format!("overflow: a result does not fit {}", describe(returns)))

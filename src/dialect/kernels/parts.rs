@@ -9,7 +9,7 @@ use datafusion::scalar::ScalarValue;
 
 use super::civil::{Civil, iso_year_and_week, new_year, out_of_range, split, timestamp, weekday};
 use super::zones::{name_with, order_with, without_infinities};
-use super::{Kernel, convert, intervals, overflow};
+use super::{Kernel, Stateless, convert, intervals, overflow, stateless};
 use crate::dialect::date_part::DatePart::{self, *};
 use crate::scan::Order;
 use crate::{Error, Result};
@@ -223,25 +223,15 @@ impl Kernel for UnitsElapsed {
 }
 
 /// A decimal of nanoseconds since 1970, as a timestamp or a time of day in nanoseconds.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct SinceEpoch;
-
-impl Kernel for SinceEpoch {
-    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
-        let counts = args[0].as_primitive::<Decimal128Type>();
-        time::collect(counts.iter().map(|nanos| nanos.map(Time::of_nanos).transpose()), returns)
-    }
-}
+pub const SINCE_EPOCH: Stateless = stateless("SinceEpoch", |args, returns| {
+    let counts = args[0].as_primitive::<Decimal128Type>();
+    time::collect(counts.iter().map(|nanos| nanos.map(Time::of_nanos).transpose()), returns)
+});
 
 /// The reverse: a time as a decimal of nanoseconds, which has room for any year. Infinity is an error.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct EpochNanos;
-
-impl Kernel for EpochNanos {
-    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
-        let nanos = |time: Time| if time.is_finite() { Ok(time.total_nanos()) } else { Err(out_of_range()) };
-        let counts =
-            Times::of(&args[0])?.iter().map(|time| time.map(nanos).transpose()).collect::<Result<Decimal128Array>>();
-        Ok(Arc::new(counts?.with_data_type(returns.clone())))
-    }
-}
+pub const EPOCH_NANOS: Stateless = stateless("EpochNanos", |args, returns| {
+    let nanos = |time: Time| if time.is_finite() { Ok(time.total_nanos()) } else { Err(out_of_range()) };
+    let counts =
+        Times::of(&args[0])?.iter().map(|time| time.map(nanos).transpose()).collect::<Result<Decimal128Array>>();
+    Ok(Arc::new(counts?.with_data_type(returns.clone())))
+});

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,8 +13,8 @@ use regex_automata::util::captures::Captures;
 use regex_automata::util::iter::Searcher;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 
-use super::Kernel;
 use super::per_row::{Output, Row, map_rows};
+use super::{Kernel, Named};
 use crate::dialect::refusal::unsupported;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
@@ -29,8 +28,7 @@ const NOTHING: &str = r"\b\B";
 /// Where each group of one match lies. The group 0 is the whole match.
 type Groups = Vec<Option<Range<usize>>>;
 
-/// A compiled pattern, which is equal to another with the same text.
-#[derive(Clone)]
+/// A compiled pattern.
 pub(in crate::dialect) struct Pattern {
     /// Finds the leftmost match, and there the first alternative that fits.
     first: Regex,
@@ -54,6 +52,11 @@ impl Pattern {
                 .map_err(unreadable)
         };
         Ok(Self { first, longest: has(&["|", ")?", ")*", ")+", "){"]).then(all).transpose()? })
+    }
+
+    /// The pattern as a kernel's state, which is equal to another with the same text.
+    pub(in crate::dialect) fn named(self) -> Named<Self> {
+        Named { name: format!("{:?}", self.first.as_str()), value: self }
     }
 
     pub(in crate::dialect) fn regex(&self) -> &Regex {
@@ -158,26 +161,6 @@ fn is_count(braced: &str) -> bool {
     })
 }
 
-impl fmt::Debug for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.first.as_str().fmt(f)
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.first.as_str() == other.first.as_str()
-    }
-}
-
-impl Eq for Pattern {}
-
-impl Hash for Pattern {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.first.as_str().hash(state);
-    }
-}
-
 /// How a pattern is read.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(in crate::dialect) struct Options {
@@ -222,7 +205,7 @@ pub(in crate::dialect) struct Regexp {
     pub search: Search,
     pub options: Options,
     /// The pattern of every row, if it is known.
-    pub constant: Option<Pattern>,
+    pub constant: Option<Named<Pattern>>,
     pub dialect: Dialect,
 }
 
@@ -231,7 +214,7 @@ impl Kernel for Regexp {
 
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
         match (&self.search, &self.constant) {
-            (Search::Occurs, Some(pattern)) => {
+            (Search::Occurs, Some(Named { value: pattern, .. })) => {
                 Ok(Arc::new(BooleanArray::from_unary(args[0].as_string_view(), |text| pattern.first.is_match(text))))
             }
             (Search::Occurs, None) => self.each(args, |pattern, row| Ok(pattern.first.is_match(row.text(0)))),
@@ -260,7 +243,7 @@ impl Regexp {
     ) -> Result<ArrayRef> {
         let mut cache = HashMap::new();
         map_rows(args, self.dialect, |row| {
-            if let Some(pattern) = self.constant.as_ref().or_else(|| cache.get(row.text(1))) {
+            if let Some(pattern) = self.constant.as_ref().map(|known| &known.value).or_else(|| cache.get(row.text(1))) {
                 return function(pattern, row);
             }
             if cache.len() == MAX_CACHED {

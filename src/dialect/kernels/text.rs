@@ -9,8 +9,8 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::Kernel;
 use super::per_row::{Row, map_rows};
+use super::{Kernel, Stateless, stateless};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 
@@ -97,30 +97,25 @@ impl SplitPart {
 
 /// Takes a separator, and texts or lists of them to join without their NULLs. DataFusion's own fails when they are all
 /// known to be NULL.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct JoinPresent;
-
-impl Kernel for JoinPresent {
-    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        let columns = args[1..].iter().map(|arg| match arg.as_list_opt::<i32>() {
-            Some(lists) => (lists.values().as_string_view(), Some(lists)),
-            None => (arg.as_string_view(), None),
+pub const JOIN_PRESENT: Stateless = stateless("JoinPresent", |args, _| {
+    let columns = args[1..].iter().map(|arg| match arg.as_list_opt::<i32>() {
+        Some(lists) => (lists.values().as_string_view(), Some(lists)),
+        None => (arg.as_string_view(), None),
+    });
+    let columns = columns.collect_vec();
+    let joined = args[0].as_string_view().iter().enumerate().map(|(row, separator)| {
+        let mut texts = columns.iter().flat_map(|(texts, lists)| {
+            let places = match lists {
+                Some(lists) if lists.is_null(row) => 0..0,
+                Some(lists) => lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize,
+                None => row..row + 1,
+            };
+            places.filter(|at| texts.is_valid(*at)).map(|at| texts.value(at))
         });
-        let columns = columns.collect_vec();
-        let joined = args[0].as_string_view().iter().enumerate().map(|(row, separator)| {
-            let mut texts = columns.iter().flat_map(|(texts, lists)| {
-                let places = match lists {
-                    Some(lists) if lists.is_null(row) => 0..0,
-                    Some(lists) => lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize,
-                    None => row..row + 1,
-                };
-                places.filter(|at| texts.is_valid(*at)).map(|at| texts.value(at))
-            });
-            Some(texts.join(separator?))
-        });
-        Ok(Arc::new(joined.collect::<StringViewArray>()))
-    }
-}
+        Some(texts.join(separator?))
+    });
+    Ok(Arc::new(joined.collect::<StringViewArray>()))
+});
 
 /// DuckDB's change of case, which maps each character to exactly one.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -135,15 +130,11 @@ impl Kernel for SimpleCase {
         let mut changed = String::new();
         for text in args[0].as_string_view() {
             changed.clear();
-            match (text.unwrap_or(""), self) {
-                (text, _) if !text.is_ascii() => changed.extend(text.chars().map(|c| self.character(c))),
-                (text, Self::Lower) => {
+            match text.unwrap_or("") {
+                text if !text.is_ascii() => changed.extend(text.chars().map(|c| self.character(c))),
+                text => {
                     changed.push_str(text);
-                    changed.make_ascii_lowercase();
-                }
-                (text, Self::Upper) => {
-                    changed.push_str(text);
-                    changed.make_ascii_uppercase();
+                    if *self == Self::Lower { changed.make_ascii_lowercase() } else { changed.make_ascii_uppercase() }
                 }
             }
             texts.append_option(text.map(|_| &changed));

@@ -35,7 +35,9 @@ impl Kernel for ToText {
             (DataType::Date32, Snowflake) => Style::Printed.texts(values),
             (time, DuckDb) if Kind::of(time).is_some() => Style::DuckDb.texts(values),
             (DataType::Decimal128(precision, scale), DuckDb) if *precision as i8 == *scale => {
-                Ok(edited(&convert(values, &TEXT)?, |text| text.replacen("0.", ".", 1)))
+                let texts = convert(values, &TEXT)?;
+                let texts = texts.as_string_view().iter().map(|text| Some(text?.replacen("0.", ".", 1)));
+                Ok(Arc::new(texts.collect::<StringViewArray>()))
             }
             _ => convert(values, &TEXT),
         }
@@ -68,8 +70,4 @@ fn snowflake_float(value: f64) -> String {
         return value.to_string();
     }
     general(value, (scientific(value, 14).1 + 10).clamp(10, 15) as usize, false)
-}
-
-fn edited(texts: &ArrayRef, edit: impl Fn(&str) -> String) -> ArrayRef {
-    Arc::new(texts.as_string_view().iter().map(|text| text.map(&edit)).collect::<StringViewArray>())
 }

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Date32Type};
 
 use super::civil::new_year;
 use super::time_text::grammar;
-use super::{Kernel, row_count};
+use super::{Kernel, Stateless, row_count, stateless};
 use crate::scan::Order;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
@@ -107,49 +107,32 @@ impl Kernel for UtcOffset {
 }
 
 /// A date or a timestamp, with NULL in place of either infinity.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct FiniteTime;
-
-impl Kernel for FiniteTime {
-    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        without_infinities(&args[0])
-    }
-}
+pub const FINITE_TIME: Stateless = stateless("FiniteTime", |args, _| without_infinities(&args[0]));
 
 /// A double that is infinite where a date or a timestamp is, and elsewhere zero.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Extent;
-
-impl Kernel for Extent {
-    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        let finite = without_infinities(&args[0])?;
-        let extents = (0..finite.len()).map(|row| if finite.is_valid(row) { 0.0 } else { f64::INFINITY });
-        Ok(Arc::new(Float64Array::new(extents.collect(), args[0].nulls().cloned())))
-    }
-}
+pub const EXTENT: Stateless = stateless("Extent", |args, _| {
+    let finite = without_infinities(&args[0])?;
+    let extents = (0..finite.len()).map(|row| if finite.is_valid(row) { 0.0 } else { f64::INFINITY });
+    Ok(Arc::new(Float64Array::new(extents.collect(), args[0].nulls().cloned())))
+});
 
 /// The key of a `range` frame, to which DataFusion adds intervals with Arrow's arithmetic. That knows neither infinity,
 /// for which a far year stands, nor packed nanoseconds.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct RangeKey;
-
-impl Kernel for RangeKey {
-    fn run(&self, args: &[ArrayRef], returns: &DataType) -> Result<ArrayRef> {
-        let (has_nanos, times) = (time::has_nanos(returns), time::micros(&args[0])?);
-        let far = new_year(250_000) * MICROS_PER_DAY;
-        let (reach, years) =
-            if has_nanos { (time::EXACT_YEARS, "1680 to 2249") } else { (-far / 2..far / 2, "-120000 to 120000") };
-        match times.iter().flatten().find(|micros| !reach.contains(micros) && (has_nanos || time::is_finite(*micros))) {
-            Some(_) => Err(Error::data(format!("a `range` frame's key is outside the years {years}"))
-                .with_hint("filter out such rows, or cast the key to `timestamp(6)`")),
-            None if has_nanos => Ok(args[0].clone()),
-            None => time::collect(
-                times.iter().map(|micros| Ok(micros.map(|micros| Time::of_micros(micros.clamp(-far, far))))),
-                returns,
-            ),
-        }
+pub const RANGE_KEY: Stateless = stateless("RangeKey", |args, returns| {
+    let (has_nanos, times) = (time::has_nanos(returns), time::micros(&args[0])?);
+    let far = new_year(250_000) * MICROS_PER_DAY;
+    let (reach, years) =
+        if has_nanos { (time::EXACT_YEARS, "1680 to 2249") } else { (-far / 2..far / 2, "-120000 to 120000") };
+    match times.iter().flatten().find(|micros| !reach.contains(micros) && (has_nanos || time::is_finite(*micros))) {
+        Some(_) => Err(Error::data(format!("a `range` frame's key is outside the years {years}"))
+            .with_hint("filter out such rows, or cast the key to `timestamp(6)`")),
+        None if has_nanos => Ok(args[0].clone()),
+        None => time::collect(
+            times.iter().map(|micros| Ok(micros.map(|micros| Time::of_micros(micros.clamp(-far, far))))),
+            returns,
+        ),
     }
-}
+});
 
 pub(super) fn without_infinities(times: &ArrayRef) -> Result<ArrayRef> {
     let is_infinite = match times.as_primitive_opt::<Date32Type>() {

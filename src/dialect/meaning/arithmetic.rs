@@ -5,8 +5,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::scalar::ScalarValue;
 
 use super::declared::unsigned_result;
-use super::time::clock_of;
-pub(in crate::dialect) use super::time::{as_timestamp, shift};
+use super::time::{clock_of, shift};
 use super::unify::{NUMBER_FROM_TEXT, common_type, number_from_literal};
 use super::{Typed, mismatch};
 use crate::Result;

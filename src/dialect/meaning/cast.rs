@@ -7,7 +7,6 @@ use arrow::datatypes::DataType::{self, *};
 use datafusion::scalar::ScalarValue;
 
 use super::Typed;
-use super::binary::{from_binary, to_binary};
 use super::time::session_zone;
 use super::unify::case;
 use crate::dialect::declared::{UUID, is_declared, stored};
@@ -16,15 +15,15 @@ use crate::dialect::kernels::from_text::FromText;
 use crate::dialect::kernels::intervals::day_to_second;
 use crate::dialect::kernels::nested::from_json::{FromJson, Misfit};
 use crate::dialect::kernels::nested::json_reader::{Fault, check};
-use crate::dialect::kernels::nested::render::{NestedToText, ToJson};
+use crate::dialect::kernels::nested::render::{NESTED_TO_TEXT, ToJson};
 use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::kernels::shift::Difference;
 use crate::dialect::kernels::to_text::ToText;
-use crate::dialect::kernels::{Kernel, Opaque, is_call_of};
+use crate::dialect::kernels::{Kernel, OPAQUE, is_call_of};
 use crate::dialect::refusal::{rejected, unsupported};
 use crate::dialect::types::{JSON, TEXT, decimal, describe, digits, is_tuple};
 use crate::{Error, Result};
-use incx_storage::format::Dialect;
+use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 use incx_storage::time::{Kind, WITH_OFFSET, has_nanos, with_nanos};
 
 impl Typed {
@@ -52,12 +51,12 @@ impl Typed {
             (&JSON, _) if stored(to) != *to => {
                 return self.convert(&stored(to), dialect, or_null)?.convert(to, dialect, or_null);
             }
-            (Utf8View, &JSON) if dialect == Dialect::DuckDb => return Ok(self.checked_as_json(or_null)),
+            (Utf8View, &JSON) if dialect == DuckDb => return Ok(self.checked_as_json(or_null)),
             (_, &JSON) => return Ok(Self::kernel(ToJson(dialect), [self.labelled()], JSON)),
-            (&JSON, Utf8View) if dialect == Dialect::DuckDb => self,
+            (&JSON, Utf8View) if dialect == DuckDb => self,
             (&JSON, &WITH_OFFSET) => return self.cast(&TEXT, dialect)?.convert(to, dialect, or_null),
             // Snowflake reads a variant's number as an instant, and then takes the session's clock.
-            (&JSON, Timestamp(_, None)) if dialect == Dialect::Snowflake && !session_zone().is_utc() => {
+            (&JSON, Timestamp(_, None)) if dialect == Snowflake && !session_zone().is_utc() => {
                 let is_text = self.clone().plain_cast(&TEXT).expr.like(Self::text("\"%").expr);
                 let written = self.clone().cast(&TEXT, dialect)?.convert(to, dialect, or_null)?;
                 let counted = self.convert(&Kind::Instant.data_type(has_nanos(to)), dialect, or_null)?.plain_cast(to);
@@ -67,15 +66,15 @@ impl Typed {
                 let misfit = if or_null { Misfit::Null } else { Misfit::StrictError };
                 return Ok(Self::kernel(FromJson { dialect, misfit }, [self], session_zone().label(to)).plain_cast(to));
             }
-            (List(_) | Struct(_) | Map(..) | Interval(_), Utf8View) if dialect == Dialect::DuckDb => {
-                return Ok(Self::kernel(NestedToText, [self.labelled()], TEXT));
+            (List(_) | Struct(_) | Map(..) | Interval(_), Utf8View) if dialect == DuckDb => {
+                return Ok(Self::kernel(NESTED_TO_TEXT, [self.labelled()], TEXT));
             }
             // A literal's text would depend on the fields that it is written with.
             (Interval(_), Utf8View) if self.is_difference_or_column() => {
                 return Ok(Self::kernel(PerRow::new("day_to_second", dialect, day_to_second), [self], TEXT));
             }
             (List(_) | Struct(_) | Map(..), Utf8View) => return self.cast(&JSON, dialect)?.cast(to, dialect),
-            (Utf8View, List(_) | Struct(_) | Map(..)) if dialect == Dialect::DuckDb => {
+            (Utf8View, List(_) | Struct(_) | Map(..)) if dialect == DuckDb => {
                 return self.read_nested(to, or_null);
             }
             (Struct(fields), Map(..)) if !is_tuple(fields) => return self.fields_as_map(to, or_null),
@@ -88,20 +87,20 @@ impl Typed {
                 return self.read(FromText { dialect, or_null, format: None }, to);
             }
             (_, Utf8View) if is_scalar(from) => return Ok(Self::kernel(ToText(dialect), [self.labelled()], TEXT)),
-            (_, Timestamp(..) | &WITH_OFFSET) if digits(from).is_some() && dialect == Dialect::Snowflake => {
+            (_, Timestamp(..) | &WITH_OFFSET) if digits(from).is_some() && dialect == Snowflake => {
                 return self.since_epoch(0, to, dialect);
             }
             (Date32 | Timestamp(..), Timestamp(..))
-                if or_null && dialect == Dialect::DuckDb && has_nanos(to) && !has_nanos(from) =>
+                if or_null && dialect == DuckDb && has_nanos(to) && !has_nanos(from) =>
             {
                 self.plain_cast(&with_nanos(to, false)).within_nanos()?
             }
-            _ if has_nanos(from) && !has_nanos(to) && is_plain(from, to) && dialect == Dialect::DuckDb => {
+            _ if has_nanos(from) && !has_nanos(to) && is_plain(from, to) && dialect == DuckDb => {
                 self.in_micros(dialect)
             }
             (Float32 | Float64, _) if to.is_integer() => match dialect {
-                Dialect::Snowflake => self.round(Rounding::HalfAwayFromZero, 0),
-                Dialect::DuckDb => self.round(Rounding::HalfToEven, 0),
+                Snowflake => self.round(Rounding::HalfAwayFromZero, 0),
+                DuckDb => self.round(Rounding::HalfToEven, 0),
             },
             (Decimal128(..), _) if digits(to).is_some() => {
                 self.round(Rounding::HalfAwayFromZero, digits(to).map_or(0, |(_, scale)| scale))
@@ -116,7 +115,7 @@ impl Typed {
             _ => return Err(unsupported(format!("a cast from {} to {}", describe(from), describe(to)))),
         };
         if or_null && to.is_numeric() {
-            return Ok(Self::kernel(Opaque, [value], to.clone()));
+            return Ok(Self::kernel(OPAQUE, [value], to.clone()));
         }
         Ok(value.plain_cast(to))
     }
@@ -181,4 +180,38 @@ fn is_plain(from: &DataType, to: &DataType) -> bool {
         Some((from, _)) => from != Kind::TimeOfDay,
         None => is_number(from) && is_number(to),
     }
+}
+
+/// As text, Snowflake's binary is hex digits, and DuckDB's is ASCII with `\xFF` for other bytes.
+fn to_binary(text: Typed, dialect: Dialect, or_null: bool) -> Typed {
+    let read = PerRow::nullable(format!("{dialect} to binary {or_null}"), move |row| {
+        let text = row.text(0)?;
+        match if dialect == Snowflake { hex::decode(text).ok() } else { unescape(text) } {
+            None if !or_null => Cell::fail(Error::data(format!("cannot read '{text:.100}' as binary"))),
+            bytes => bytes.map(Cell::Bytes),
+        }
+    });
+    Typed::kernel(read, [text], BinaryView)
+}
+
+fn unescape(text: &str) -> Option<Vec<u8>> {
+    let mut pieces = Some(text).filter(|text| text.is_ascii())?.split('\\');
+    let mut bytes = pieces.next()?.as_bytes().to_vec();
+    for piece in pieces {
+        let (digits, rest) = piece.strip_prefix('x')?.split_at_checked(2)?;
+        bytes.extend(hex::decode(digits).ok()?.into_iter().chain(rest.bytes()));
+    }
+    Some(bytes)
+}
+
+fn from_binary(bytes: Typed, dialect: Dialect) -> Typed {
+    let escaped = |byte: &u8| match byte {
+        b' '..=b'~' if !matches!(byte, b'\\' | b'\'' | b'"') => char::from(*byte).to_string(),
+        _ => format!("\\x{byte:02X}"),
+    };
+    let write = PerRow::nullable(format!("{dialect} from binary"), move |row| match dialect {
+        Snowflake => Cell::text(hex::encode_upper(row.bytes(0)?)),
+        DuckDb => Cell::text(row.bytes(0)?.iter().map(escaped).collect::<String>()),
+    });
+    Typed::kernel(write, [bytes], TEXT)
 }

@@ -23,20 +23,16 @@ pub(in crate::dialect) fn compare(left: Typed, op: Operator, right: Typed, diale
 
 /// Brings a value, and those that it is compared with, to one type that Arrow orders as the dialect does.
 pub(in crate::dialect) fn comparable(value: Typed, others: Vec<Typed>, dialect: Dialect) -> Result<(Expr, Vec<Expr>)> {
-    let mut values = vec![value];
-    values.extend(others);
+    let mut values: Vec<_> = std::iter::once(value).chain(others).map(Typed::instant).collect();
     // In UTC both kinds of timestamp compare alike, and a column that is left alone prunes best.
     let is_zoned = |value: &Typed| value.time_kind().is_some_and(Kind::is_zoned);
     let is_fixed = |value: &Typed| {
         value.data_type != TEXT && value.data_type != JSON && !(is_zoned(value) && value.expr.any_column_refs())
     };
-    values = values.into_iter().map(Typed::instant).collect();
     if session_zone().is_utc() && values.iter().all(is_fixed) {
-        let naive = |value: &Typed| Kind::Naive.data_type(has_nanos(&value.data_type));
-        values = values
-            .into_iter()
-            .map(|value| if is_zoned(&value) { value.clone().plain_cast(&naive(&value)) } else { value })
-            .collect();
+        for value in values.iter_mut().filter(|value| is_zoned(value)) {
+            *value = value.clone().plain_cast(&Kind::Naive.data_type(has_nanos(&value.data_type)));
+        }
     }
     let mut keys: Vec<_> = unify(values, dialect)?.into_iter().map(|value| sort_key(value.ordered(dialect))).collect();
     Ok((keys.remove(0), keys))

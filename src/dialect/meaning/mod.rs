@@ -2,11 +2,9 @@
 //! coercion finds nothing left to decide.
 
 pub(super) mod arithmetic;
-mod binary;
 mod cast;
 pub(super) mod compare;
 pub(super) mod declared;
-mod narrow;
 mod nested;
 pub(super) mod time;
 pub(super) mod unify;

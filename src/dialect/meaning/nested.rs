@@ -8,7 +8,7 @@ use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
 use super::Typed;
-use super::unify::{case, unify_results};
+use super::unify::{unify_results, unless_null};
 use crate::dialect::functions::nested::access::subscript;
 use crate::dialect::kernels::nested::keys::{SortKey, variant_key};
 use crate::dialect::kernels::nested::lambda::{Body, Transform};
@@ -89,6 +89,11 @@ impl Typed {
         self.transform(body, &[item.expr, ident("__place")])
     }
 
+    /// One field of each struct in a list, or the keys or values of a map.
+    pub(in crate::dialect) fn pluck(self, name: &str) -> Result<Self> {
+        self.entries().map_items(|item| item.field(name))
+    }
+
     /// A list with each item replaced by `body`, whose parameters stand for the item and its place.
     pub(in crate::dialect) fn transform(self, body: Self, parameters: &[Expr; 2]) -> Result<Self> {
         if body.expr == parameters[0] {
@@ -149,10 +154,8 @@ impl Typed {
             }
             (Map(..), _, Some((key, value))) => {
                 let pair = |entry: Self| {
-                    Self::tuple(vec![
-                        convert(entry.clone().field("key")?, key)?,
-                        convert(entry.field("value")?, value)?,
-                    ])
+                    let key = convert(entry.clone().field("key")?, key)?;
+                    Self::tuple(vec![key, convert(entry.field("value")?, value)?])
                 };
                 self.entries().map_items(pair)?.into_map()?
             }
@@ -190,13 +193,11 @@ impl Typed {
         check_expr(&self.expr)?;
         let (key, value) = map_parts(to).ok_or_else(|| Error::internal("a map has no entries"))?;
         let entry = |(name, field): (String, Self)| {
-            Self::tuple(vec![
-                Self::text(&name).cast(key, Dialect::DuckDb)?,
-                field.convert(value, Dialect::DuckDb, or_null)?,
-            ])
+            let key = Self::text(&name).cast(key, Dialect::DuckDb)?;
+            Self::tuple(vec![key, field.convert(value, Dialect::DuckDb, or_null)?])
         };
         let entries = Self::list(self.fields().into_iter().map(entry).try_collect()?, Dialect::DuckDb)?;
-        case(None, vec![(self.expr.is_not_null(), entries)], Self::null(), Dialect::DuckDb)?.into_map()
+        unless_null(&self, entries, Dialect::DuckDb)?.into_map()
     }
 
     /// The values for another struct's fields: by name, or by position if either has no names.

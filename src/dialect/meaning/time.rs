@@ -12,10 +12,10 @@ use super::unify::case;
 use crate::Result;
 use crate::dialect::kernels::Kernel;
 use crate::dialect::kernels::arithmetic::{Checked, Rounding};
-use crate::dialect::kernels::parts::{EpochNanos, SinceEpoch};
+use crate::dialect::kernels::parts::{EPOCH_NANOS, SINCE_EPOCH};
 use crate::dialect::kernels::per_row::{PerRow, Row};
 use crate::dialect::kernels::shift::Shift;
-use crate::dialect::kernels::zones::{CastTime, Extent, FiniteTime, Fraction, RangeKey, wall_clock_in};
+use crate::dialect::kernels::zones::{CastTime, EXTENT, FINITE_TIME, Fraction, RANGE_KEY, wall_clock_in};
 use crate::dialect::types::{JSON, MAX_DIGITS, TEXT, TIMESTAMP, decimal, digits};
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 use incx_storage::time::{self, Kind, TimeZone, WITH_OFFSET, WallClock, has_nanos, with_nanos};
@@ -98,7 +98,7 @@ impl Typed {
     /// A date or a timestamp, with NULL for infinity.
     pub(in crate::dialect) fn finite(self) -> Self {
         let returns = self.data_type.clone();
-        self.folded(FiniteTime, returns)
+        self.folded(FINITE_TIME, returns)
     }
 
     /// A timestamp in microseconds, with NULL where DuckDB's count of nanoseconds has no room for it.
@@ -110,14 +110,14 @@ impl Typed {
 
     /// A double that is infinite where a date or a timestamp is.
     pub(in crate::dialect) fn extent(self) -> Self {
-        self.folded(Extent, Float64)
+        self.folded(EXTENT, Float64)
     }
 
     /// What a `range` frame with an offset is ordered by, if this is a date or a timestamp.
     pub(in crate::dialect) fn range_key(self) -> Option<Self> {
         let key = time::is_date_or_timestamp(&self.data_type).then(|| self.instant())?;
         let returns = key.data_type.clone();
-        Some(Self::kernel(RangeKey, [key], returns))
+        Some(Self::kernel(RANGE_KEY, [key], returns))
     }
 
     /// A mean or a percentile of times, which `of_counts` takes of their micro- or nanoseconds. A date is a timestamp.
@@ -127,8 +127,8 @@ impl Typed {
         if !has_nanos(&returns) {
             return Ok(of_counts(time.plain_cast(&Int64))?.plain_cast(&Int64).plain_cast(&returns));
         }
-        let result = of_counts(Self::kernel(EpochNanos, [time], decimal(24, 0)))?;
-        Ok(Self::kernel(SinceEpoch, [result.plain_cast(&count)], returns))
+        let result = of_counts(Self::kernel(EPOCH_NANOS, [time], decimal(24, 0)))?;
+        Ok(Self::kernel(SINCE_EPOCH, [result.plain_cast(&count)], returns))
     }
 
     /// The value, with the session's zone in the type of any instant in it, for a kernel that writes text.
@@ -177,7 +177,7 @@ impl Typed {
         }
         let count = if dialect == Snowflake { count.round(Rounding::Down, 0) } else { count };
         let counted = if *to == WITH_OFFSET { Kind::Instant.data_type(true) } else { to.clone() };
-        Ok(Self::kernel(SinceEpoch, [count.cast(&decimal(MAX_DIGITS, 0), dialect)?], counted).plain_cast(to))
+        Ok(Self::kernel(SINCE_EPOCH, [count.cast(&decimal(MAX_DIGITS, 0), dialect)?], counted).plain_cast(to))
     }
 }
 

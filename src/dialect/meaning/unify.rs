@@ -60,12 +60,8 @@ fn common_fields(a: &Fields, b: &Fields, dialect: Dialect) -> Option<Fields> {
         |a: &Field, b: &Field| Some(a.clone().with_data_type(common_type(a.data_type(), b.data_type(), dialect).ok()?));
     if is_tuple(a) || is_tuple(b) {
         let (named, other) = if is_tuple(a) { (b, a) } else { (a, b) };
-        return named
-            .iter()
-            .zip(other)
-            .map(|(a, b)| common(a, b))
-            .collect::<Option<_>>()
-            .filter(|_| a.len() == b.len());
+        let fields: Option<_> = named.iter().zip(other).map(|(a, b)| common(a, b)).collect();
+        return fields.filter(|_| a.len() == b.len());
     }
     let mut fields: Vec<Field> = a.iter().map(|field| field.as_ref().clone()).collect();
     for field in b {

@@ -1,17 +1,15 @@
 //! Pieces of syntax trees, from which the query behind a statement is put together.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CaseWhen, Expr, Ident, Query, Select, SetExpr, TableAlias, TableAliasColumnDef, TableFactor,
-    TableWithJoins, Value, VisitorMut,
+    TableWithJoins, Value,
 };
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 use crate::Result;
 use crate::dialect::syntax::{expect_end, syntax_error, with_parser};
-use incx_storage::format::{Column, Dialect, find_name};
+use incx_storage::format::{Column, Dialect};
 
 pub(super) fn fragment<T>(sql: &str, dialect: Dialect, part: fn(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
     let read = with_parser(sql, dialect, |parser| {
@@ -43,12 +41,8 @@ pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
 }
 
 pub(super) fn alias(name: Ident, columns: &[String]) -> Option<TableAlias> {
-    Some(TableAlias {
-        explicit: true,
-        name,
-        columns: columns.iter().map(TableAliasColumnDef::from_name).collect(),
-        at: None,
-    })
+    let columns = columns.iter().map(TableAliasColumnDef::from_name).collect();
+    Some(TableAlias { explicit: true, name, columns, at: None })
 }
 
 pub(super) fn derived(subquery: Box<Query>, alias: Option<TableAlias>) -> TableFactor {
@@ -88,36 +82,5 @@ pub(super) fn or_default(value: Expr, column: &Column, dialect: Dialect) -> Resu
             default_of(column, dialect)
         }
         _ => Ok(value),
-    }
-}
-
-/// Qualifies the bare names of one table's columns, in a clause that cannot see the other table.
-pub(super) struct Qualify<'a> {
-    pub table: &'a Ident,
-    pub columns: Vec<&'a str>,
-    pub subqueries: usize,
-}
-
-impl VisitorMut for Qualify<'_> {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.subqueries += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.subqueries -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if let Expr::Identifier(name) = expr
-            && self.subqueries == 0
-            && find_name(self.columns.iter().copied(), &name.value).is_some()
-        {
-            *expr = Expr::CompoundIdentifier(vec![self.table.clone(), name.clone()]);
-        }
-        ControlFlow::Continue(())
     }
 }

@@ -212,7 +212,7 @@ impl Reader<'_, '_> {
         self.sees_any(KEYS) || self.sees_any(&["constraint", "check"])
     }
 
-    fn sees_element_end(&self) -> bool {
+    pub(super) fn sees_element_end(&self) -> bool {
         [Token::Comma, Token::RParen, Token::EOF].iter().any(|end| self.sees_token(end))
     }
 

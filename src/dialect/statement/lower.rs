@@ -4,11 +4,9 @@
 //! The query is put together from the statement's own expressions, so it means what they would in any query, and its
 //! errors point into the statement. Columns that an update leaves alone are not part of it.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, Distinct, Expr, Ident, Join, JoinOperator, SelectItem, SetExpr, TableFactor,
-    TableWithJoins, VisitMut,
+    TableWithJoins,
 };
 use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use itertools::Itertools;
@@ -16,14 +14,14 @@ use itertools::Itertools;
 use super::Name;
 use super::change::{Change, Clause, Effect, Rows, Side, Values};
 use super::compose::{
-    Qualify, alias, alone, binary, case, column_of, default_of, derived, fragment, number, or_default, quoted, select,
+    alias, alone, binary, case, column_of, default_of, derived, fragment, number, or_default, quoted, select,
 };
 use crate::dialect::limits::with_stack;
-use crate::dialect::syntax::Parsed;
+use crate::dialect::syntax::{Parsed, visit_outside_subqueries};
 use crate::dialect::types;
 use crate::scan::Dataset;
 use crate::{Error, Result};
-use incx_storage::format::{Column, Dialect, TableSchema};
+use incx_storage::format::{Column, Dialect, TableSchema, find_name};
 
 /// The name under which the query reads the table that is being changed.
 pub(crate) const TARGET_TABLE: &str = "__incx_target";
@@ -60,13 +58,9 @@ impl Change {
 
     /// The number of values in each row of an `insert ... values`.
     pub(crate) fn listed_width(&self) -> Option<usize> {
-        match &self.rows {
-            Rows::New(query) => match query.body.as_ref() {
-                SetExpr::Values(values) => values.rows.first().map(|row| row.content.len()),
-                _ => None,
-            },
-            _ => None,
-        }
+        let Rows::New(query) = &self.rows else { return None };
+        let SetExpr::Values(values) = query.body.as_ref() else { return None };
+        values.rows.first().map(|row| row.content.len())
     }
 
     /// The query for a table that is to have the columns `table`, given the names of the source's columns.
@@ -207,10 +201,8 @@ impl Lowering<'_> {
 
     /// Whether a pair of rows is one that the clause acts on, unless an earlier clause does.
     fn test(&self, clause: &Clause) -> Expr {
-        let (row, mark) = (
-            Box::new(column_of(&self.target, Dataset::PLACE_COLUMN)),
-            Box::new(column_of(&self.source_name, SOURCE_MARK)),
-        );
+        let row = Box::new(column_of(&self.target, Dataset::PLACE_COLUMN));
+        let mark = Box::new(column_of(&self.source_name, SOURCE_MARK));
         let side = match clause.side {
             Side::SourceOnly => Expr::IsNull(row),
             Side::TargetOnly => Expr::IsNull(mark),
@@ -219,20 +211,25 @@ impl Lowering<'_> {
             }
             Side::Both => Expr::IsNotNull(row),
         };
-        clause
-            .condition
-            .iter()
-            .fold(side, |side, more| binary(side, BinaryOperator::And, self.seen_from(clause.side, more)))
+        let Some(more) = &clause.condition else { return side };
+        binary(side, BinaryOperator::And, self.seen_from(clause.side, more))
     }
 
+    /// Qualifies the bare names of one table's columns, in a clause that cannot see the other table.
     fn seen_from(&self, side: Side, written: &Expr) -> Expr {
-        let (table, columns) = match side {
+        let (table, columns): (_, Vec<_>) = match side {
             Side::Both => return written.clone(),
             Side::SourceOnly => (&self.source_name, self.source.iter().map(String::as_str).collect()),
             Side::TargetOnly => (&self.target, self.table.names().collect()),
         };
         let mut expr = written.clone();
-        let _: ControlFlow<()> = expr.visit(&mut Qualify { table, columns, subqueries: 0 });
+        visit_outside_subqueries(&mut expr, |part| {
+            if let Expr::Identifier(name) = part
+                && find_name(columns.iter().copied(), &name.value).is_some()
+            {
+                *part = Expr::CompoundIdentifier(vec![table.clone(), name.clone()]);
+            }
+        });
         expr
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SetExpr, Spanned, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, Spanned, Visit, Visitor};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -11,7 +11,7 @@ use super::script::Offsets;
 use super::{Name, Object, Statement};
 use crate::dialect::limits::{MAX_CHAIN, too_deep};
 use crate::dialect::refusal::{locate, position, unsupported};
-use crate::dialect::syntax::{TableRef, expect_end, syntax_error};
+use crate::dialect::syntax::{TableRef, expect_end, nesting, set_operations, syntax_error, word};
 use crate::{Error, Position, Result};
 use incx_storage::format::Dialect;
 
@@ -32,17 +32,6 @@ impl Depth {
         self.0 += levels;
         if self.0 > MAX_CHAIN { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
-}
-
-fn set_operations(query: &Query) -> usize {
-    let (mut count, mut open) = (0, vec![query.body.as_ref()]);
-    while let Some(body) = open.pop() {
-        if let SetExpr::SetOperation { left, right, .. } = body {
-            count += 1;
-            open.extend([left.as_ref(), right.as_ref()]);
-        }
-    }
-    count
 }
 
 impl Visitor for Depth {
@@ -80,10 +69,7 @@ impl<'p> Reader<'_, 'p> {
 
     /// A token further on in lower case, or nothing if it is not an unquoted word.
     pub fn word_at(&self, ahead: usize) -> String {
-        match &self.parser.peek_nth_token_ref(ahead).token {
-            Token::Word(word) if word.quote_style.is_none() => word.value.to_lowercase(),
-            _ => String::new(),
-        }
+        word(&self.parser.peek_nth_token_ref(ahead).token).unwrap_or_default()
     }
 
     pub fn word(&self) -> String {
@@ -172,13 +158,9 @@ impl<'p> Reader<'_, 'p> {
     pub fn skip_value(&mut self) {
         let mut depth = 0;
         loop {
-            match self.parser.next_token().token {
-                Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
-                Token::RParen | Token::RBracket | Token::RBrace => depth -= 1,
-                Token::EOF => return,
-                _ => {}
-            }
-            if depth <= 0 {
+            let token = self.parser.next_token().token;
+            depth += nesting(&token);
+            if depth <= 0 || token == Token::EOF {
                 return;
             }
         }
@@ -213,8 +195,7 @@ impl<'p> Reader<'_, 'p> {
         let start = self.offset();
         self.skip_value();
         let ends = ["not null", "comment", "primary key", "unique", "check", "constraint", "references", "collate"];
-        while ![Token::Comma, Token::RParen, Token::EOF].iter().any(|end| self.sees_token(end)) && !self.sees_any(&ends)
-        {
+        while !self.sees_element_end() && !self.sees_any(&ends) {
             self.skip_value();
         }
         let text = self.sql.get(start..self.offset()).unwrap_or_default().trim();

@@ -11,7 +11,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::operators::{LAMBDA_ARROW, word};
+use super::operators::LAMBDA_ARROW;
+use super::tokens::word;
 
 /// Precedences on the parser's scale. All operators but arithmetic and comparisons share one, between those two.
 const LAMBDA: u8 = 3;
@@ -67,17 +68,8 @@ impl Dialect for DuckDbGrammar {
                 }
                 (Token::LBracket, next) if *next != Token::RBracket => list_or_comprehension,
                 (Token::EscapedStringLiteral(_), _) => |parser| parser.parse_value().map(Expr::Value),
-                (Token::Minus, _) => |parser| {
-                    parser.advance_token();
-                    Ok(Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(parser.parse_subexpr(POWER)?) })
-                },
-                (Token::Tilde, _) => |parser| {
-                    parser.advance_token();
-                    Ok(Expr::UnaryOp {
-                        op: UnaryOperator::BitwiseNot,
-                        expr: Box::new(parser.parse_subexpr(OTHER_OPERATOR)?),
-                    })
-                },
+                (Token::Minus, _) => |parser| unary(parser, UnaryOperator::Minus, POWER),
+                (Token::Tilde, _) => |parser| unary(parser, UnaryOperator::BitwiseNot, OTHER_OPERATOR),
                 _ => return None,
             };
         Some(parse(parser))
@@ -91,12 +83,8 @@ impl Dialect for DuckDbGrammar {
             && parser.peek_nth_token_ref(1 + usize::from(negated)).token != Token::LParen
         {
             (0..=usize::from(negated)).for_each(|_| parser.advance_token());
-            let list = parser.parse_subexpr(precedence);
-            return Some(list.map(|list| Expr::InUnnest {
-                expr: Box::new(left.clone()),
-                array_expr: Box::new(list),
-                negated,
-            }));
+            let (expr, list) = (Box::new(left.clone()), parser.parse_subexpr(precedence));
+            return Some(list.map(|list| Expr::InUnnest { expr, array_expr: Box::new(list), negated }));
         }
         if is_null_test(&parser.peek_token_ref().token) {
             parser.advance_token();
@@ -148,6 +136,11 @@ fn is_null_test(token: &Token) -> bool {
 fn starts_lambda(parser: &Parser) -> bool {
     let marks = (1..=4).map(|name| &parser.peek_nth_token_ref(2 * name).token);
     marks.into_iter().find(|mark| **mark != Token::Comma) == Some(&Token::Colon)
+}
+
+fn unary(parser: &mut Parser, op: UnaryOperator, precedence: u8) -> Parsed {
+    parser.advance_token();
+    Ok(Expr::UnaryOp { op, expr: Box::new(parser.parse_subexpr(precedence)?) })
 }
 
 fn lambda(names: Vec<Ident>, body: Expr) -> Expr {

@@ -17,7 +17,7 @@ use super::substitution::{Size, substitute};
 use super::{LambdaUse, Parsed, expect_end, syntax_error, with_parser};
 use crate::dialect::functions::Function;
 use crate::dialect::limits::{too_deep, with_stack};
-use crate::dialect::refusal::{excerpt, refuse_present, unsupported};
+use crate::dialect::refusal::{excerpt, refuse_if, unsupported};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::DuckDb;
 
@@ -202,7 +202,7 @@ impl<'a> Expansion<'a> {
         };
         let is_plain = list.clauses.is_empty() && list.duplicate_treatment.is_none() && call.within_group.is_empty();
         let is_plain = is_plain && call.over.is_none() && call.filter.is_none() && call.null_treatment.is_none();
-        refuse_present(&[(!is_plain, "an aggregate's clauses in a call of a macro")])?;
+        refuse_if(!is_plain, "an aggregate's clauses in a call of a macro")?;
         *expr = Expr::Nested(self.body(body, called.arguments(&call.name, &list.args)?)?);
         Ok(())
     }

@@ -31,7 +31,10 @@ use incx_storage::format::Dialect;
 pub(crate) use macros::{Macro, Macros};
 pub(super) use operators::LambdaUse;
 pub(crate) use tables::TableRef;
-pub(super) use walk::{RECURRING, may_recurse, reads_of, reads_recurring, recurring};
+pub(super) use tokens::{nesting, word};
+pub(super) use walk::{
+    RECURRING, may_recurse, reads_of, reads_recurring, recurring, set_operations, visit_outside_subqueries,
+};
 
 /// One query, with its dialect.
 #[derive(Clone, Debug)]
@@ -237,9 +240,8 @@ fn prepare(tokens: &mut [TokenWithSpan]) -> Result<()> {
             Token::LBracket | Token::Number(..) => closed,
             _ => 0,
         };
+        depth = depth.saturating_add_signed(nesting(token));
         match token {
-            Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
-            Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
             Token::Word(word) if word.keyword == Keyword::CASE => cases += 1,
             Token::Word(word) if word.keyword == Keyword::END => cases = cases.saturating_sub(1),
             // Both are common aliases, which the parser would take for the start of a table's version.

@@ -4,6 +4,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace, Word};
 use itertools::Itertools;
 
+use super::tokens::word;
+
 /// The arrow of a lambda, which is elsewhere the operator that reaches into JSON.
 pub(super) const LAMBDA_ARROW: &str = "lambda ->";
 
@@ -97,13 +99,5 @@ pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) {
     }
     for at in missing_wheres.into_iter().rev() {
         tokens.insert(at, TokenWithSpan::new(Token::make_keyword("WHERE"), tokens[at - 1].span));
-    }
-}
-
-/// A word without quotes, in lower case.
-pub(super) fn word(token: &Token) -> Option<String> {
-    match token {
-        Token::Word(word) if word.quote_style.is_none() => Some(word.value.to_lowercase()),
-        _ => None,
     }
 }

@@ -10,6 +10,23 @@ pub(super) fn is(token: &TokenWithSpan, words: &[&str]) -> bool {
         if word.quote_style.is_none() && words.iter().any(|wanted| word.value.eq_ignore_ascii_case(wanted)))
 }
 
+/// A word without quotes, in lower case.
+pub(in crate::dialect) fn word(token: &Token) -> Option<String> {
+    match token {
+        Token::Word(word) if word.quote_style.is_none() => Some(word.value.to_lowercase()),
+        _ => None,
+    }
+}
+
+/// What a token adds to the number of open brackets.
+pub(in crate::dialect) fn nesting(token: &Token) -> isize {
+    match token {
+        Token::LParen | Token::LBracket | Token::LBrace => 1,
+        Token::RParen | Token::RBracket | Token::RBrace => -1,
+        _ => 0,
+    }
+}
+
 /// The tokens around a place.
 #[derive(Clone, Copy)]
 pub(super) struct Near<'t>(pub &'t Tokens, pub usize);
@@ -32,11 +49,7 @@ impl<'t> Near<'t> {
 pub(super) fn outermost_from(tokens: &Tokens, start: usize, wanted: impl Fn(Near) -> bool) -> usize {
     let mut depth = 0;
     let ends = |&at: &usize| {
-        match tokens[at].token {
-            Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
-            Token::RParen | Token::RBracket | Token::RBrace => depth -= 1,
-            _ => {}
-        }
+        depth += nesting(&tokens[at].token);
         depth < 0 || depth == 0 && wanted(Near(tokens, at))
     };
     (start..tokens.len()).find(ends).unwrap_or(tokens.len())

@@ -20,10 +20,7 @@ pub(in crate::dialect) const RECURRING: &str = "recurring";
 
 pub(super) fn finish(query: &mut Query, dialect: Dialect) -> Result<Vec<(TableRef, Option<Position>)>> {
     let mut walk = Walk { dialect, ..Walk::default() };
-    match VisitMut::visit(query, &mut walk) {
-        ControlFlow::Continue(()) => Ok(walk.tables),
-        ControlFlow::Break(error) => Err(error),
-    }
+    VisitMut::visit(query, &mut walk).break_value().map_or(Ok(walk.tables), Err)
 }
 
 /// Whether a CTE's own name means the CTE within it. Snowflake needs no `recursive` for that.
@@ -57,6 +54,49 @@ pub(in crate::dialect) fn reads_recurring(query: &impl Visit) -> bool {
         _ => ControlFlow::Continue(()),
     });
     found.is_break()
+}
+
+/// How many set operations a query's body has, each of which can be a level of its tree.
+pub(in crate::dialect) fn set_operations(query: &Query) -> usize {
+    let (mut count, mut open) = (0, vec![query.body.as_ref()]);
+    while let Some(body) = open.pop() {
+        if let SetExpr::SetOperation { left, right, .. } = body {
+            count += 1;
+            open.extend([left.as_ref(), right.as_ref()]);
+        }
+    }
+    count
+}
+
+/// Visits each part of an expression that is not within a subquery, innermost first.
+pub(in crate::dialect) fn visit_outside_subqueries(expr: &mut Expr, visit: impl FnMut(&mut Expr)) {
+    let _ = VisitMut::visit(expr, &mut OutsideSubqueries { open: 0, visit });
+}
+
+struct OutsideSubqueries<F> {
+    open: usize,
+    visit: F,
+}
+
+impl<F: FnMut(&mut Expr)> VisitorMut for OutsideSubqueries<F> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.open += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.open -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if self.open == 0 {
+            (self.visit)(expr);
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 #[derive(Default)]
@@ -104,17 +144,7 @@ impl VisitorMut for Walk {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let ctes = query.with.iter().flat_map(|with| with.cte_tables.iter().map(move |cte| (with, cte)));
-        let mut set_operations = 0;
-        let mut body = query.body.as_ref();
-        let mut others = Vec::new();
-        loop {
-            if let SetExpr::SetOperation { left, right, .. } = body {
-                set_operations += 1;
-                others.extend([left.as_ref(), right.as_ref()]);
-            }
-            let Some(next) = others.pop() else { break };
-            body = next;
-        }
+        let set_operations = set_operations(query);
         let ctes = ctes.map(|(with, cte)| (cte.alias.name.value.to_lowercase(), may_recurse(with, cte, self.dialect)));
         self.queries.push(OpenQuery { ctes: ctes.collect(), visible: 0, set_operations });
         if query.with.as_ref().is_some_and(|with| with.cte_tables.len() > MAX_CHAIN) {

@@ -177,8 +177,7 @@ pub(in crate::dialect) fn subscript(value: Typed, index: Typed) -> Result<Typed>
 /// A list of the value that a map has for a key, or an empty one.
 pub(super) fn values_at(map: Typed, key: Typed) -> Result<Typed> {
     check_expr(&map.expr)?;
-    let part = |name| map.clone().entries().map_items(|entry| entry.field(name));
-    Ok(select(part("value")?, positions_of(part("key")?, key)?))
+    Ok(select(map.clone().pluck("value")?, positions_of(map.pluck("key")?, key)?))
 }
 
 /// DuckDB's `value[first:last:step]` of a list or text. Places count from 1, or back from -1.

@@ -28,7 +28,7 @@ use crate::dialect::kernels::nested::lambda::{Body, Summarize};
 use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::unless_null;
-use crate::dialect::refusal::{refuse_present, rejected};
+use crate::dialect::refusal::{refuse_if, rejected};
 use crate::dialect::types::{JSON, list_of};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{DuckDb, Snowflake};
@@ -135,7 +135,7 @@ pub(crate) fn summarize(list: Typed, name: &str, more: &[Typed]) -> Result<Typed
 }
 
 fn of_items(call: AggregateFunction, list: &Typed, item: &Typed) -> Result<Expr> {
-    refuse_present(&[(call.params.distinct || !call.params.order_by.is_empty(), "this aggregate of a list")])?;
+    refuse_if(call.params.distinct || !call.params.order_by.is_empty(), "this aggregate of a list")?;
     let field = Field::new("__item", item.data_type.clone(), true);
     let schema = DFSchema::from_unqualified_fields(vec![field].into(), Default::default())?;
     let returns = Expr::AggregateFunction(call.clone()).get_type(&schema).map_err(rejected)?;

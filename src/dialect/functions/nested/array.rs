@@ -34,15 +34,9 @@ pub(super) const BINDINGS: &[Binding] = &[
     (SNOWFLAKE, "array_position", 2..=2, |c| {
         each_row(&c, &[Value, Document], Int64, |row| Cell::count(items(row, 1)?.position(equal_to(item(row, 0)))?))
     }),
-    (SNOWFLAKE, "array_append", 2..=2, |c| {
-        each_row(&c, &[Document, Value], JSON, |row| of(items(row, 0)?.chain([item(row, 1)])))
-    }),
-    (SNOWFLAKE, "array_prepend", 2..=2, |c| {
-        each_row(&c, &[Document, Value], JSON, |row| of([item(row, 1)].into_iter().chain(items(row, 0)?)))
-    }),
-    (SNOWFLAKE, "array_cat", 2..=2, |c| {
-        each_row(&c, &[Document], JSON, |row| of(items(row, 0)?.chain(items(row, 1)?)))
-    }),
+    (SNOWFLAKE, "array_append", 2..=2, |c| with_item(&c, |row| of(items(row, 0)?.chain([item(row, 1)])))),
+    (SNOWFLAKE, "array_prepend", 2..=2, |c| with_item(&c, |row| of([item(row, 1)].into_iter().chain(items(row, 0)?)))),
+    (SNOWFLAKE, "array_cat", 2..=2, |c| of_arrays(&c, |row| of(items(row, 0)?.chain(items(row, 1)?)))),
     (SNOWFLAKE, "array_insert", 3..=3, |c| each_row(&c, &[Document, Integer, Value], JSON, insert)),
     (SNOWFLAKE, "array_slice", 3..=3, |c| {
         each_row(&c, &[Document, Integer], JSON, |row| {
@@ -51,7 +45,7 @@ pub(super) const BINDINGS: &[Binding] = &[
         })
     }),
     (SNOWFLAKE, "array_remove", 2..=2, |c| {
-        each_row(&c, &[Document, Value], JSON, |row| {
+        with_item(&c, |row| {
             let is_removed = equal_to(row.json(1)?);
             of(items(row, 0)?.filter(|item| !is_removed(*item)))
         })
@@ -62,34 +56,30 @@ pub(super) const BINDINGS: &[Binding] = &[
             of(items(row, 0)?.zip(0..).filter(|(_, place)| *place != removed).map(|(item, _)| item))
         })
     }),
-    (SNOWFLAKE, "array_compact", 1..=1, |c| {
-        each_row(&c, &[Document], JSON, |row| of(items(row, 0)?.filter_map(Json::present)))
-    }),
+    (SNOWFLAKE, "array_compact", 1..=1, |c| of_arrays(&c, |row| of(items(row, 0)?.filter_map(Json::present)))),
     (SNOWFLAKE, "array_distinct", 1..=1, |c| {
-        each_row(&c, &[Document], JSON, |row| of(items(row, 0)?.unique_by(|item| variant_key(*item))))
+        of_arrays(&c, |row| of(items(row, 0)?.unique_by(|item| variant_key(*item))))
     }),
-    (SNOWFLAKE, "array_reverse", 1..=1, |c| {
-        each_row(&c, &[Document], JSON, |row| of(items(row, 0)?.collect_vec().into_iter().rev()))
-    }),
+    (SNOWFLAKE, "array_reverse", 1..=1, |c| of_arrays(&c, |row| of(items(row, 0)?.collect_vec().into_iter().rev()))),
     (SNOWFLAKE, "array_sort", 1..=3, |c| each_row(&c, &[Document, Flag], JSON, sort)),
     (SNOWFLAKE, "array_min", 1..=1, |c| {
-        each_row(&c, &[Document], JSON, |row| {
+        of_arrays(&c, |row| {
             Cell::text(items(row, 0)?.filter_map(Json::defined).min_by_key(|item| variant_key(*item))?.0)
         })
     }),
     (SNOWFLAKE, "array_max", 1..=1, |c| {
-        each_row(&c, &[Document], JSON, |row| {
+        of_arrays(&c, |row| {
             Cell::text(items(row, 0)?.filter_map(Json::defined).max_by_key(|item| variant_key(*item))?.0)
         })
     }),
     (SNOWFLAKE, "array_flatten", 1..=1, |c| {
-        each_row(&c, &[Document], JSON, |row| match items(row, 0)?.find(|item| item.shape() != Shape::Array) {
+        of_arrays(&c, |row| match items(row, 0)?.find(|item| item.shape() != Shape::Array) {
             Some(other) => Cell::fail(Error::data(format!("{:.100} is not an array", other.present()?.0))),
             None => of(items(row, 0)?.flat_map(Json::items)),
         })
     }),
-    (SNOWFLAKE, "array_intersection", 2..=2, |c| each_row(&c, &[Document], JSON, |row| of(matched(row, true)?))),
-    (SNOWFLAKE, "array_except", 2..=2, |c| each_row(&c, &[Document], JSON, |row| of(matched(row, false)?))),
+    (SNOWFLAKE, "array_intersection", 2..=2, |c| of_arrays(&c, |row| of(matched(row, true)?))),
+    (SNOWFLAKE, "array_except", 2..=2, |c| of_arrays(&c, |row| of(matched(row, false)?))),
     (SNOWFLAKE, "arrays_overlap", 2..=2, |c| {
         each_row(&c, &[Document], Boolean, |row| Cell::boolean(matched(row, true)?.next().is_some()))
     }),
@@ -101,6 +91,16 @@ pub(super) const BINDINGS: &[Binding] = &[
     }),
     (SNOWFLAKE, "array_generate_range", 2..=3, |c| series(&c, false)?.cast(&JSON, Snowflake)),
 ];
+
+/// A variant that is made from arrays.
+fn of_arrays(call: &Call, function: RowFunction) -> Result<Typed> {
+    each_row(call, &[Document], JSON, function)
+}
+
+/// A variant that is made from an array and an item.
+fn with_item(call: &Call, function: RowFunction) -> Result<Typed> {
+    each_row(call, &[Document, Value], JSON, function)
+}
 
 fn construct(call: &Call, function: RowFunction) -> Result<Typed> {
     if call.args.is_empty() { Ok(json_literal("[]")) } else { each_row(call, &[Value], JSON, function) }

@@ -39,7 +39,7 @@ pub(super) const AGGREGATES: &[Binding] = &[
             let ranked = counted(row)?.into_values().sorted_by_key(|(first, count)| (Reverse(*count), *first));
             Some(ranked.take(wanted).collect())
         })?;
-        Ok(select(values, commonest.map_items(|entry| entry.field("place"))?))
+        Ok(select(values, commonest.pluck("place")?))
     }),
 ];
 
@@ -77,7 +77,7 @@ fn tally(
 }
 
 fn as_map(keys: Typed, counts: Typed) -> Result<Typed> {
-    let part = |name| counts.clone().map_items(|entry| entry.field(name));
+    let part = |name| counts.clone().pluck(name);
     let map = zip(vec![select(keys, part("place")?), part("count")?], false)?.into_map()?;
     unless_null(&counts, map, DuckDb)
 }

@@ -1,5 +1,7 @@
 //! The types that DuckDB sees in a JSON document, written as `from_json` reads them.
 
+use indexmap::IndexMap;
+
 use super::access::duckdb_type;
 use crate::dialect::kernels::nested::json::{Json, Shape, array, object};
 
@@ -8,7 +10,7 @@ enum Structure<'a> {
     /// A type's name. `NULL` gives way to anything, and `JSON` stands for values of unlike types.
     Named(&'static str),
     Array(Box<Structure<'a>>),
-    Object(Vec<(Json<'a>, Structure<'a>)>),
+    Object(IndexMap<&'a str, Structure<'a>>),
 }
 
 use Structure::{Array, Named, Object};
@@ -27,7 +29,7 @@ impl<'a> Structure<'a> {
         if let Named("NULL") = self {
             *self = match json.shape() {
                 Shape::Array => Array(Box::new(UNKNOWN)),
-                Shape::Object => Object(Vec::new()),
+                Shape::Object => Object(IndexMap::new()),
                 _ => Named(duckdb_type(json)),
             };
         }
@@ -36,11 +38,7 @@ impl<'a> Structure<'a> {
             (Array(item), Shape::Array) => json.items().for_each(|value| item.add(value)),
             (Object(members), Shape::Object) => {
                 for (key, value) in json.members() {
-                    let place = members.iter().position(|(own, _)| *own == key).unwrap_or_else(|| {
-                        members.push((key, UNKNOWN));
-                        members.len() - 1
-                    });
-                    members[place].1.add(value);
+                    members.entry(key.0).or_insert(UNKNOWN).add(value);
                 }
             }
             (Named(name), _) if *name == duckdb_type(json) => {}

@@ -284,13 +284,8 @@ fn sorted_places(call: &Call, direction: &str, nulls_at: usize) -> Result<Typed>
     let sorted = PerRow::nullable(format!("sort {order}"), move |row| {
         let keys = row.keys(0)?;
         places((0..keys.len()).sorted_by(|&a, &b| match (keys[a], keys[b]) {
-            (Some(a), Some(b)) => {
-                if descending {
-                    b.cmp(a)
-                } else {
-                    a.cmp(b)
-                }
-            }
+            (Some(a), Some(b)) if descending => b.cmp(a),
+            (Some(a), Some(b)) => a.cmp(b),
             (a, b) => (a.is_some() == nulls_first).cmp(&(b.is_some() == nulls_first)),
         }))
     });

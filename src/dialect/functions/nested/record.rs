@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType::{Boolean, Decimal128, Int32, Int64, Map, Null, Struct};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Operator};
 use itertools::Itertools;
 
 use super::access::{subscript, values_at};
 use super::list::{as_list, concat, contains, places, select, zip};
 use super::of_values;
+use crate::dialect::exprs::has_part;
 use crate::dialect::functions::{Binding, Call, DUCKDB, MANY};
 use crate::dialect::kernels::per_row::{Cell, PerRow};
 use crate::dialect::meaning::unify::{case, unify, unless_null};
 use crate::dialect::meaning::{Typed, chain};
-use crate::dialect::refusal::{rejected, unsupported};
+use crate::dialect::refusal::unsupported;
 use crate::dialect::types::{TEXT, is_tuple, list_of, spell};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::DuckDb;
@@ -53,12 +53,12 @@ pub(super) const BINDINGS: &[Binding] =
         (DUCKDB, "map_entries", 1..=1, |c| {
             of_map(&c, |map| map.entries().map_items(|entry| Typed::structure(entry.fields(), None)))
         }),
-        (DUCKDB, "map_keys", 1..=1, |c| list_of_map(&c, |map| part(map, "key"))),
-        (DUCKDB, "map_values", 1..=1, |c| list_of_map(&c, |map| part(map, "value"))),
+        (DUCKDB, "map_keys", 1..=1, |c| list_of_map(&c, |map| map.pluck("key"))),
+        (DUCKDB, "map_values", 1..=1, |c| list_of_map(&c, |map| map.pluck("value"))),
         (DUCKDB, "map_extract element_at", 2..=2, |c| list_of_map(&c, |map| values_at(map, c.arg(1)))),
         (DUCKDB, "map_extract_value", 2..=2, |c| of_map(&c, |map| subscript(map, c.arg(1)))),
-        (DUCKDB, "map_contains", 2..=2, |c| of_map(&c, |map| contains(part(map, "key")?, c.arg(1)))),
-        (DUCKDB, "map_contains_value", 2..=2, |c| of_map(&c, |map| contains(part(map, "value")?, c.arg(1)))),
+        (DUCKDB, "map_contains", 2..=2, |c| of_map(&c, |map| contains(map.pluck("key")?, c.arg(1)))),
+        (DUCKDB, "map_contains_value", 2..=2, |c| of_map(&c, |map| contains(map.pluck("value")?, c.arg(1)))),
         (DUCKDB, "map_contains_entry", 3..=3, |c| {
             of_map(&c, |map| contains(map.entries(), Typed::tuple(c.args[1..].to_vec())?))
         }),
@@ -74,7 +74,7 @@ fn type_of(value: Typed) -> Result<Typed> {
     }
     let name = Typed::text(&spell(&value.data_type));
     // An aggregate makes its query one of groups, and `unnest` repeats its row, so neither can be dropped.
-    if value.expr.exists(|part| Ok(matches!(part, Expr::AggregateFunction(_) | Expr::Unnest(_)))).map_err(rejected)? {
+    if has_part(&value.expr, |part| matches!(part, Expr::AggregateFunction(_) | Expr::Unnest(_))) {
         return Ok(Typed::kernel(PerRow::nullable("typeof", |row| Cell::text(row.text(0)?)), [name, value], TEXT));
     }
     Ok(name)
@@ -116,10 +116,6 @@ fn of_map(call: &Call, function: impl FnOnce(Typed) -> Result<Typed>) -> Result<
 /// Like [`of_map`], for a function whose result is a list even if the map is an untyped NULL.
 fn list_of_map(call: &Call, function: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
     if call.args[0].data_type == Null { as_list(call.arg(0)) } else { of_map(call, function) }
-}
-
-fn part(map: Typed, name: &str) -> Result<Typed> {
-    map.entries().map_items(|entry| entry.field(name))
 }
 
 /// `map_concat`. A key keeps its first place, and takes its last value. The result is NULL only if every map is.

@@ -12,8 +12,7 @@ use crate::dialect::functions::{Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::kernels::shift::Calendar;
 use crate::dialect::meaning::Typed;
-use crate::dialect::meaning::arithmetic::as_timestamp;
-use crate::dialect::meaning::time::clock_of;
+use crate::dialect::meaning::time::{as_timestamp, clock_of};
 use crate::dialect::meaning::unify::unify;
 use crate::dialect::types::{JSON, TEXT, list_of};
 use crate::{Error, Result};
@@ -136,7 +135,8 @@ fn substr_all(call: Call) -> Result<Typed> {
     else {
         return Err(Error::query("a regular expression's position and its matches count from 1"));
     };
-    let all = PerRow::nullable(format!("every {group} of {pattern:?} from {position} and {occurrence}"), move |row| {
+    let name = format!("every {group} of {:?} from {position} and {occurrence}", pattern.regex().as_str());
+    let all = PerRow::nullable(name, move |row| {
         let text = row.text(0).filter(|_| group < pattern.regex().captures_len())?;
         let text = &text[text.char_indices().nth(position - 1).map_or(text.len(), |(byte, _)| byte)..];
         Cell::several(pattern.groups(text).skip(occurrence - 1).map(|groups| Cell::text(&text[groups[group].clone()?])))

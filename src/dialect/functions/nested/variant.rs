@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType::{self, Boolean, Decimal128, Float64, Int64};
 
 use super::As::{Document, Text, Value};
-use super::access::{Reading, at_path, variant_path};
+use super::access::{Reading, at_path, duckdb_type, variant_path};
 use super::each_row;
 use crate::dialect::functions::{Binding, Call, SNOWFLAKE};
 use crate::dialect::kernels::nested::json::{Json, Shape};
@@ -128,11 +128,8 @@ fn type_name(json: Json) -> &'static str {
         Shape::Number if json.is_integer() => "INTEGER",
         Shape::Number if json.is_double() => "DOUBLE",
         Shape::Number => "DECIMAL",
-        Shape::Boolean => "BOOLEAN",
-        Shape::Text => "VARCHAR",
-        Shape::Object => "OBJECT",
-        Shape::Array => "ARRAY",
         Shape::Null | Shape::Undefined => "NULL_VALUE",
+        _ => duckdb_type(json),
     }
 }
 

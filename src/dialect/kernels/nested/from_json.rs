@@ -75,8 +75,7 @@ impl FromJson {
         if self.misfit == Misfit::Null {
             return Ok(None);
         }
-        let shown: String = json.0.chars().take(100).collect();
-        Err(Error::data(format!("cannot read the JSON value {shown} as {}", describe(to))))
+        Err(Error::data(format!("cannot read the JSON value {:.100} as {}", json.0, describe(to))))
     }
 
     fn only<'a>(&self, values: Values<'a>, shape: Shape, to: &DataType) -> Result<Values<'a>> {

@@ -7,18 +7,19 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Arra
 use arrow::compute::{concat, interleave, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{AggregateUDF, Expr, Volatility, ident};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::scalar::ScalarValue;
+use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::lists::{items_of, list_array};
+use crate::dialect::exprs::{has_part, replace_parts};
 use crate::dialect::kernels::{Kernel, Named};
-use crate::dialect::refusal::{refuse_present, rejected};
+use crate::dialect::refusal::refuse_present;
 use crate::engine::optimizer::simplify_untyped;
 use crate::scan::Digest;
 use crate::{Error, Result};
@@ -30,26 +31,17 @@ pub(in crate::dialect) struct Body(Named<Vec<Expr>>);
 impl Body {
     /// The body of some expressions, and the values that it takes from its row.
     pub(in crate::dialect) fn close(exprs: Vec<Expr>, parameters: &[Expr]) -> Result<(Self, Vec<Expr>)> {
-        let is_unnest = |expr: &Expr| expr.exists(|expr| Ok(matches!(expr, Expr::Unnest(_)))).unwrap_or(false);
+        let is_unnest = |expr: &Expr| has_part(expr, |part| matches!(part, Expr::Unnest(_)));
         refuse_present(&[
             (exprs.iter().any(Expr::is_volatile), "a random value in a lambda"),
             (exprs.iter().any(is_unnest), "`unnest` in a lambda"),
         ])?;
-        let mut columns = parameters.to_vec();
-        let mut number = |expr: Expr| {
-            if !comes_from_row(&expr) {
-                return Ok(Transformed::no(expr));
-            }
-            let place = columns.iter().position(|column| *column == expr).unwrap_or_else(|| {
-                columns.push(expr);
-                columns.len() - 1
-            });
-            Ok(Transformed::new(ident(place.to_string()), true, TreeNodeRecursion::Jump))
-        };
-        let exprs = exprs.into_iter().map(|expr| Ok(expr.transform_down(&mut number).map_err(rejected)?.data));
-        let value = exprs.collect::<Result<Vec<_>>>()?;
+        let mut columns: IndexSet<_> = parameters.iter().cloned().collect();
+        let mut number =
+            |part: &Expr| comes_from_row(part).then(|| ident(columns.insert_full(part.clone()).0.to_string()));
+        let value: Vec<_> = exprs.into_iter().map(|expr| replace_parts(expr, &mut number)).try_collect()?;
         let name = Digest::of("lambda").and_exprs(&value).finish();
-        Ok((Self(Named { name, value }), columns.split_off(parameters.len())))
+        Ok((Self(Named { name, value }), columns.into_iter().skip(parameters.len()).collect()))
     }
 
     fn compile(&self, columns: &[ArrayRef]) -> Result<(SchemaRef, Vec<Arc<dyn PhysicalExpr>>)> {

@@ -11,8 +11,8 @@ use super::json::{Json, UNDEFINED, array, object, quote};
 use super::json_reader::{double, normalize, sorted_object, spelt};
 use super::lists::items_of;
 use crate::Result;
-use crate::dialect::kernels::Kernel;
 use crate::dialect::kernels::to_text::ToText;
+use crate::dialect::kernels::{Kernel, Stateless, stateless};
 use crate::dialect::refusal::unsupported;
 use crate::dialect::types::{JSON, TEXT, describe, is_tuple};
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
@@ -97,14 +97,7 @@ fn precise_times(values: &ArrayRef) -> Result<Texts> {
 }
 
 /// Writes lists, structs, maps and intervals as DuckDB casts them to text.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(in crate::dialect) struct NestedToText;
-
-impl Kernel for NestedToText {
-    fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        plain(&args[0], DuckDb)
-    }
-}
+pub(in crate::dialect) const NESTED_TO_TEXT: Stateless = stateless("NestedToText", |args, _| plain(&args[0], DuckDb));
 
 /// The values cast to text.
 fn plain(values: &ArrayRef, dialect: Dialect) -> Result<ArrayRef> {
