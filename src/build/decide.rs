@@ -191,8 +191,11 @@ impl<'a> Decision<'a, '_> {
             let identified = self.session.identify(&query).await?;
             let is_steady = identified.varies.is_none() && config.strategy != Strategy::Append;
             let planned = self.session.prepare(identified.plan).await?;
-            if !self.is_stuck(&planned, config).await? {
-                return self.increment(planned, config, is_steady).await;
+            let is_stuck = self.is_stuck(&planned, config).await?;
+            // Even a batch that is given up must suit the table, as `on_schema_change` asks.
+            self.increment(planned, config, is_steady).await?;
+            if !is_stuck {
+                return Ok(());
             }
             self.plan = BuildPlan::new(Pass::default());
             self.plan
