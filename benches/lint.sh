@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 venv="${INCX_LINT_VENV:-$HOME/.cache/incx/lint}"
 [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
 # mypy needs the types of the packages that peers.py imports by name.
-"$venv/bin/pip" install --quiet --constraint race/requirements.txt ruff==0.17.8 mypy==2.5.0 datafusion duckdb jinja2
+"$venv/bin/pip" install --quiet --constraint race/requirements.txt ruff==0.17.8 mypy==2.5.0 duckdb jinja2
 
 "$venv/bin/ruff" format --no-cache --config ruff.toml --check ..
 "$venv/bin/ruff" check --no-cache --config ruff.toml ..

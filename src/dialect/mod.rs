@@ -36,6 +36,8 @@ pub(crate) use binder::{Bound, PivotValues, plan};
 pub(crate) use declared::defined_by;
 pub(crate) use exprs::evaluate_constant;
 pub(crate) use functions::{start_of_unit, utc_date};
+pub(crate) use kernels::gathered::is_holistic;
 pub(crate) use kernels::rounded_places;
+pub(crate) use kernels::sliding::over_frames;
 pub(crate) use limits::MAX_PLAN_NODES;
 pub(crate) use syntax::{Macro, Macros, TableRef, parse, parse_name, parse_type, words};

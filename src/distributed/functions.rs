@@ -7,8 +7,8 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::window::{Filtered, Forward};
 use crate::engine::execute::own_functions;
+use crate::engine::operators::portable::{Filtered, Forward};
 use crate::engine::{Binding, Function};
 use crate::wire::Blob;
 use crate::{Error, Result, Scope, TimeZone};

@@ -35,7 +35,6 @@ mod scheduler;
 mod slots;
 mod stage;
 mod task;
-mod window;
 mod write;
 
 pub(crate) use caller::Caller;

@@ -13,9 +13,10 @@ use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::{Distribution, replace_children_if_necessary};
 
-use super::{Plan, window};
+use super::Plan;
 use crate::analysis::scans;
 use crate::engine::execute::physical;
+use crate::engine::optimizer::buckets::UseBuckets;
 use crate::scan::{Dataset, Spread};
 use crate::{Result, Tuning};
 
@@ -63,12 +64,13 @@ pub async fn plan(state: &SessionState, plan: &LogicalPlan, tasks: usize, tuning
         if rule.name() == "EnsureRequirements" {
             rules.push(Arc::new(SeparateJoins) as _);
         }
-        rules.push(rule.clone());
+        let is_local = rule.name() == UseBuckets::InProcess.name();
+        rules.push(if is_local { Arc::new(UseBuckets::OnCluster) } else { rule.clone() });
     }
     let builder = SessionStateBuilder::new_from_existing(state.clone());
     let mut spread = builder.with_config(config).with_physical_optimizer_rules(rules).build();
     spread.execution_props_mut().query_execution_start_time = state.execution_props().query_execution_start_time;
-    physical(&spread, &plan.clone().transform_up_with_subqueries(window::make_portable)?.data).await
+    physical(&spread, plan).await
 }
 
 /// Whether a join's partitions must know which rows of its left side the others have matched.

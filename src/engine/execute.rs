@@ -13,8 +13,10 @@ use futures::future::BoxFuture;
 
 use super::Function;
 use super::operators::latest::LatestPlanner;
-use super::operators::{stack_guard, window};
-use super::optimizer::{conjunctions, date_bounds, distinct, drop_repeated_keys, joins, latest, min_max};
+use super::operators::{Join, Sort, portable, stack_guard};
+use super::optimizer::{
+    buckets, common_subplans, conjunctions, date_bounds, distinct, drop_repeated_keys, joins, latest, min_max,
+};
 use super::runtime::roomy;
 use crate::scan::Spread;
 use crate::write::Resources;
@@ -42,6 +44,8 @@ pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<d
         false => plan.transform_up_with_subqueries(distinct::group_twice)?.data,
     };
     let (plan, state) = joins::arrange(plan, state, &resources.tuning)?;
+    // On a cluster, each reader computes its own copy.
+    let plan = if is_spread(state.config()) { plan } else { common_subplans::share(plan, &state)? };
     let plan = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Aggregate(_) => min_max::use_statistics(node),
         LogicalPlan::Filter(_) if resources.tuning.hash_latest => latest::replace_window(node, &state),
@@ -50,6 +54,7 @@ pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<d
     let plan = plan?.data.transform_up_with_subqueries(conjunctions::compare_at_once)?.data;
     let plan = plan.transform_up_with_subqueries(conjunctions::guard_in_turn)?.data;
     let plan = plan.transform_up_with_subqueries(drop_repeated_keys)?.data;
+    let plan = plan.transform_up_with_subqueries(portable::make_portable)?.data;
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LatestPlanner(resources))]);
     Ok((planner.create_physical_plan(&plan, state.as_ref()).await?, stack_guard::is_deep(&plan)?))
 }
@@ -61,8 +66,9 @@ pub fn fit_for_process(
     state: &SessionState,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let Resources { tuning, .. } = &*resources(state)?;
-    let plan = plan.transform_up(window::stream_partitions)?.data;
     let plan = if tuning.join_order && tuning.pruning { joins::pass_keys(plan, state)? } else { plan };
+    let plan = plan.transform_up(buckets::replace_in_task)?.data;
+    let plan = plan.transform_down(Sort::replace)?.data.transform_up(Join::replace)?.data;
     Ok(if is_deep { stack_guard::guard(plan)? } else { plan })
 }
 

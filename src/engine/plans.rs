@@ -9,6 +9,18 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 
 use crate::scan::Dataset;
 
+/// An expression is not inlined past this many nodes. Each projection that it passes can double it.
+pub const LARGEST_INLINED: usize = 2000;
+
+pub fn size(expr: &Expr) -> usize {
+    let mut nodes = 0;
+    let counted = expr.apply(|_| {
+        nodes += 1;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    counted.map_or(usize::MAX / 2, |_| nodes)
+}
+
 /// `expr` with each column of `schema` replaced by its definition, and without aliases.
 pub fn inline(expr: &Expr, schema: &DFSchema, definitions: &[Expr]) -> Option<Expr> {
     let inlined = expr.clone().transform_up(|expr| match expr {
@@ -19,14 +31,16 @@ pub fn inline(expr: &Expr, schema: &DFSchema, definitions: &[Expr]) -> Option<Ex
     inlined.ok().map(|inlined| inlined.data)
 }
 
-/// The node under any projections and aliases, and the plan's columns as expressions over that node's.
+/// The node under any projections and aliases, and the plan's columns as expressions over that node's, unless they are huge.
 pub fn under_projections(plan: &LogicalPlan) -> Option<(&LogicalPlan, Vec<Expr>)> {
     match plan {
         LogicalPlan::SubqueryAlias(alias) => under_projections(&alias.input),
         LogicalPlan::Projection(projection) => {
             let (base, inputs) = under_projections(&projection.input)?;
             let columns = projection.expr.iter().map(|expr| inline(expr, projection.input.schema(), &inputs));
-            Some((base, columns.collect::<Option<_>>()?))
+            let columns: Vec<_> = columns.collect::<Option<_>>()?;
+            let is_small = |(inlined, own): (&Expr, &Expr)| size(inlined) <= LARGEST_INLINED.max(2 * size(own));
+            columns.iter().zip(&projection.expr).all(is_small).then_some((base, columns))
         }
         base => Some((base, base.schema().columns().into_iter().map(Expr::Column).collect())),
     }

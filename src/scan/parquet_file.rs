@@ -29,7 +29,7 @@ use roaring::RoaringBitmap;
 
 use super::adapt::absent_column;
 use super::dataset::{Constants, Dataset, positions_in};
-use super::{BATCH_ROWS, Batches, Pruner, Zones, adapt, batch_of};
+use super::{Batches, Pruner, Zones, adapt, batch_of, rows_per_batch};
 use crate::{Error, Result};
 use incx_storage::format::{ColumnStats, ColumnType, PACKED_NANOS, find_name, offsets_column};
 use incx_storage::store::Place;
@@ -260,11 +260,12 @@ impl ParquetFile {
             }
         }
         let (groups, selection) = self.select(positions);
+        let projection = ProjectionMask::roots(self.metadata.parquet_schema(), stored);
         let mut reader =
             ParquetRecordBatchStreamBuilder::new_with_metadata(Fetch(self.place.clone()), self.metadata.clone())
-                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), stored))
-                .with_row_groups(groups)
-                .with_batch_size(BATCH_ROWS);
+                .with_batch_size(self.batch_rows(&groups, &projection))
+                .with_projection(projection)
+                .with_row_groups(groups);
         let mut kept = None;
         match selection {
             Selection::All => {}
@@ -298,6 +299,18 @@ impl ParquetFile {
             batch_of(schema.clone(), columns, batch.num_rows()).map(Some)
         });
         Ok(batches.filter_map(|batch| std::future::ready(batch.transpose())).boxed())
+    }
+
+    /// How many rows of some columns make a batch, judged by the row group in which they are widest.
+    fn batch_rows(&self, groups: &[usize], columns: &ProjectionMask) -> usize {
+        let width = |&group: &usize| {
+            let group = self.metadata.metadata().row_group(group);
+            let chunks = group.columns().iter().enumerate().filter(|(leaf, _)| columns.leaf_included(*leaf));
+            let bytes = chunks
+                .map(|(_, chunk)| chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size()));
+            bytes.fold(0, i64::saturating_add) / group.num_rows().max(1)
+        };
+        rows_per_batch(groups.iter().map(width).max().unwrap_or(0).max(0) as usize)
     }
 
     /// Where `schema` has the rows' places, if it does, and those places. The file's constant is that of its first row.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Field, Fields, Float32Type, Float64Type, Int64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Float32Type, Float64Type, Schema, SchemaRef};
 use itertools::{Itertools, izip};
 use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{ColumnChunkMetaData, KeyValue};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
@@ -33,6 +33,8 @@ use incx_storage::time::{self, WITH_OFFSET, fits_micros};
 /// A column gets a dictionary if this many of its first values repeat enough.
 const SAMPLE_ROWS: usize = 4096;
 const LONG_TEXT_BYTES: usize = 40;
+/// A file that starts with this many rows tries each column's compression on a batch of them.
+const TRIAL_FROM_ROWS: usize = 4 * BATCH_ROWS;
 
 pub struct FileEncoder {
     writer: SerializedFileWriter<Blocks>,
@@ -59,7 +61,6 @@ impl FileEncoder {
     /// Chooses each column's encoding from the file's first rows.
     pub fn new(table: &TableSchema, first: &[RecordBatch]) -> Result<Self> {
         let layout = Layout::new(table, first);
-        let schema = layout.schema.clone();
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
             .set_write_batch_size(BATCH_ROWS)
@@ -67,11 +68,27 @@ impl FileEncoder {
         if layout.nanos.contains(&true) {
             properties = properties.set_key_value_metadata(Some(vec![KeyValue::new(PACKED_NANOS.to_owned(), None)]));
         }
-        if let Some(sample) = first.iter().max_by_key(|batch| batch.num_rows()) {
-            for (field, values) in schema.fields().iter().zip(&layout.columns(sample)?) {
-                properties = choose_encoding(properties, ColumnPath::new(vec![field.name().clone()]), values)?;
+        let Some(sample) = first.iter().max_by_key(|batch| batch.num_rows()) else {
+            return Self::with_properties(layout, properties);
+        };
+        for (field, values) in layout.schema.fields().iter().zip(&layout.columns(sample)?) {
+            properties = choose_encoding(properties, ColumnPath::new(vec![field.name().clone()]), values)?;
+        }
+        if first.iter().map(RecordBatch::num_rows).sum::<usize>() >= TRIAL_FROM_ROWS {
+            let trial =
+                Self::with_properties(layout.clone(), properties.clone())?.groups.encode(vec![sample.clone()])?;
+            for chunk in trial.columns.iter().flat_map(|column| &column.chunks).map(|chunk| &chunk.close().metadata) {
+                if !is_worth_compressing(chunk) {
+                    properties =
+                        properties.set_column_compression(chunk.column_path().clone(), Compression::UNCOMPRESSED);
+                }
             }
         }
+        Self::with_properties(layout, properties)
+    }
+
+    fn with_properties(layout: Layout, properties: WriterPropertiesBuilder) -> Result<Self> {
+        let schema = layout.schema.clone();
         // Polars takes a column that is marked as JSON for binary, unless Arrow's schema says that it is text.
         let has_json = leaves::json_leaves(&schema).contains(&true);
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(!has_json);
@@ -197,18 +214,17 @@ fn choose_encoding(
     let is_json = *values.data_type() == ColumnType::Json.arrow();
     let statistics =
         if is_json || (is_long && !dictionary) { EnabledStatistics::None } else { EnabledStatistics::Page };
-    let mut properties = properties.set_column_statistics_enabled(path.clone(), statistics);
-    if is_serial(&sample) {
-        properties = properties.set_column_compression(path.clone(), Compression::UNCOMPRESSED);
-    }
+    let properties = properties.set_column_statistics_enabled(path.clone(), statistics);
     Ok(properties.set_column_dictionary_enabled(path.clone(), dictionary).set_column_encoding(path, encoding))
 }
 
-/// Rising ids take a few bits each as deltas. Compressing those saves little, and every key lookup would pay for it.
-fn is_serial(values: &ArrayRef) -> bool {
-    let Some(ids) = values.as_primitive_opt::<Int64Type>() else { return false };
-    let small_steps = ids.values().windows(2).filter(|pair| (1..=16).contains(&pair[1].wrapping_sub(pair[0])));
-    small_steps.count() * 100 > ids.len() * 99
+/// Undoing compression takes longer than unpacking bits, so it must save a quarter of the bytes, and two bits a value.
+fn is_worth_compressing(chunk: &ColumnChunkMetaData) -> bool {
+    let saved = chunk.uncompressed_size() - chunk.compressed_size();
+    // A sample that is all one value says little of later rows, and only integers stay packed whatever those are.
+    let is_integer = matches!(chunk.column_type(), Physical::INT32 | Physical::INT64);
+    let is_blank = chunk.uncompressed_size() * 8 < chunk.num_values() && !is_integer;
+    is_blank || 4 * saved >= chunk.uncompressed_size().max(chunk.num_values())
 }
 
 fn count_nans(values: &ArrayRef) -> u64 {
@@ -239,6 +255,7 @@ impl Write for Blocks {
 ///
 /// Times are in microseconds unless the file's values need more, since Delta Lake has no other unit. A timestamp that
 /// keeps its offset is a column of instants, which is all that other engines read, and a column of offsets at the end.
+#[derive(Clone)]
 pub struct Layout {
     pub schema: SchemaRef,
     /// For each of the table's columns, whether it is stored in nanoseconds.

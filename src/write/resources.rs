@@ -42,6 +42,11 @@ impl Resources {
         (self.memory_limit / 8).max(1)
     }
 
+    /// The bytes of rows that each core may hold at once, in a step that all of them work on.
+    pub fn core_memory(&self) -> usize {
+        (self.step_memory() / self.cores).max(1)
+    }
+
     /// A claim on the memory for staged rows. Rows that it cannot grow to hold go to disk.
     pub fn reserve(&self) -> MemoryReservation {
         MemoryConsumer::new("staging").register(&self.staging)

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{concat, interleave};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -66,25 +67,48 @@ impl Rows {
 
 /// The bytes that a batch's values take. Arrow's own figure counts a shared buffer once for each batch that uses it.
 pub fn size_of(batch: &RecordBatch) -> usize {
-    let size = |array: &ArrayRef| match array.data_type() {
+    batch.columns().iter().map(size_of_array).sum()
+}
+
+pub fn size_of_array(array: &ArrayRef) -> usize {
+    match array.data_type() {
         DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::List(_) => 4 * array.len() + size_of_array(&items(array.as_list())),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(size_of_array).sum(),
         kind => match kind.primitive_width() {
             Some(width) => width * array.len(),
             None => array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size()),
         },
-    };
-    batch.columns().iter().map(size).sum()
+    }
+}
+
+/// The items of a slice of lists.
+pub fn items(lists: &ListArray) -> ArrayRef {
+    let (first, end) = (lists.value_offsets()[0], lists.value_offsets()[lists.len()]);
+    lists.values().slice(first as usize, (end - first) as usize)
 }
 
 /// A copy whose text no longer keeps the buffers of other rows alive.
 pub fn detach(batch: &RecordBatch) -> Result<RecordBatch> {
-    let detach = |array: &ArrayRef| -> ArrayRef {
-        match array.data_type() {
-            DataType::Utf8View => Arc::new(array.as_string_view().gc()),
-            DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
-            _ => array.clone(),
+    batch_of(batch.schema(), batch.columns().iter().map(detach_array).try_collect()?, batch.num_rows())
+}
+
+pub fn detach_array(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match array.data_type() {
+        DataType::Utf8View if !array.as_string_view().data_buffers().is_empty() => {
+            Arc::new(array.as_string_view().gc())
         }
-    };
-    batch_of(batch.schema(), batch.columns().iter().map(detach).collect(), batch.num_rows())
+        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        DataType::List(item) => {
+            let lists = array.as_list::<i32>();
+            let offsets = OffsetBuffer::from_lengths(lists.offsets().lengths());
+            Arc::new(ListArray::try_new(item.clone(), offsets, detach_array(&items(lists))?, lists.nulls().cloned())?)
+        }
+        DataType::Struct(fields) => {
+            let parts = array.as_struct().columns().iter().map(detach_array).try_collect()?;
+            Arc::new(StructArray::try_new_with_length(fields.clone(), parts, array.nulls().cloned(), array.len())?)
+        }
+        _ => array.clone(),
+    })
 }

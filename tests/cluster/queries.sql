@@ -149,3 +149,10 @@ select f.id, k.label from F f asof left join K k on f.kind % 3 = k.family and f.
 select to_timestamp(id * 60)::date as day, max(happened::timestamptz + interval 9 day) as later, count(*) as n from F group by 1
 -- name: offsets_and_nanoseconds snowflake
 select convert_timezone('Asia/Kolkata', dateadd(nanosecond, id % 3, date_trunc(hour, happened))) as at, count(*) as n from F group by 1
+-- name: whole_groups duckdb
+select person, median(amount) as middle, min_by(note, id) as first_note, count(distinct kind) as kinds, stddev(kind)::decimal(9, 3) as spread from F group by 1
+-- name: valid_then duckdb
+select f.id, v.id as version from F f join (select id, kind, lead(id) over (partition by kind order by id) as until from F where id % 7 = 0) v
+on f.kind = v.kind and f.id >= v.id and (f.id < v.until or v.until is null)
+-- name: json_paths duckdb
+select id, doc ->> '$.a' as a, doc ->> '$.b[0]' as b from (select id, json_object('a', note, 'b', [kind])::text as doc from F)

@@ -33,7 +33,7 @@ SWITCHES = [
     "compaction",
     "delta_log",
 ]
-SIZES = {"file_rows": [3, 8, 64], "row_group_rows": [1, 2, 3], "index_rows": [1]}
+SIZES = {"file_rows": [3, 8, 64], "row_group_rows": [1, 2, 3], "index_rows": [1], "memory_limit": [1, 2000]}
 MOST_ROWS = 1000
 DUCKDB_SECONDS = 5
 INCX_SECONDS = 300

@@ -16,20 +16,27 @@ pub fn trials() -> Checked<Vec<Trial>> {
         let folder = repository().join("tests/facts").join(dialect);
         for path in fs::read_dir(folder)?.map_ok(|at| at.path()).collect::<Result<Vec<_>, _>>()?.into_iter().sorted() {
             let name = format!("facts::{dialect}::{}", path.file_stem().unwrap_or_default().display());
-            trials.push(Trial::test(name, move || check(&path, dialect)));
+            if path.ends_with("large.facts") {
+                let path = path.clone();
+                trials.push(Trial::test(format!("{name}_spilled"), move || {
+                    check(&path, dialect, "memory_limit=8000000")
+                }));
+            }
+            trials.push(Trial::test(name, move || check(&path, dialect, "")));
         }
     }
     Ok(trials)
 }
 
-fn check(path: &Path, dialect: &str) -> Checked {
+fn check(path: &Path, dialect: &str, tuning: &str) -> Checked {
     let (sandbox, mut failures) = (Sandbox::empty()?, Vec::new());
     let is_whole = Regex::new(r"^(select|with|from|pivot|unpivot|values)\b")?;
     let cell = Regex::new(r#"("(?:[^"]|"")*"|[^,\n]*)([,\n])"#)?;
     for fact in fs::read_to_string(path)?.lines().filter(|line| !line.is_empty() && !line.starts_with("--")) {
         let (query, expected) = fact.rsplit_once(" ==>").map_or((fact, "true"), |(query, rows)| (query, rows.trim()));
         let sql = if is_whole.is_match(query) { query.to_owned() } else { format!("select {query}") };
-        let done = sandbox.incx().args(["query", "--dialect", dialect, "--format", "csv", &sql]).output()?;
+        let words = ["query", "--dialect", dialect, "--format", "csv", &sql];
+        let done = sandbox.incx().env("INCX_TUNING", tuning).args(words).output()?;
         let (rows, said) = (rows(&String::from_utf8(done.stdout)?, &cell), String::from_utf8(done.stderr)?);
         let holds = match expected.strip_prefix("error: ").or(expected.strip_prefix("refused: ")) {
             // The rest of the message quotes the query.

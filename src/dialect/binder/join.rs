@@ -120,7 +120,7 @@ impl Binder<'_> {
     /// Joins two sources. `tie` is the condition that pairs a lateral right side with the left's rows.
     fn join(
         &self,
-        mut left: Source,
+        left: Source,
         (mut right, tie): (Source, Option<Expr>),
         Pairing { kind, constraint, asof }: Pairing,
         outer: Option<&Scope>,
@@ -169,8 +169,7 @@ impl Binder<'_> {
             inputs.insert(if self.dialect == Dialect::DuckDb { index } else { 0 }, input);
         }
         if asof.is_some() {
-            left.plan = self.repeatable(left.plan)?;
-            let (plan, is_closest) = self.closest(&left.plan, self.repeatable(right.plan)?, kind, &conditions)?;
+            let (plan, is_closest) = self.closest(right.plan, kind, &conditions)?;
             right.plan = plan;
             conditions.push(is_closest);
         }

@@ -6,9 +6,7 @@ use arrow::datatypes::DataType::{self, Boolean, Decimal256, Float64, Int8, Int64
 use datafusion::functions::core;
 use datafusion::functions_aggregate::{bit_and_or_xor, count, grouping, min_max, sum};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{
-    AggregateUDF, Expr, SortExpr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
-};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition};
 
 use super::ordered::by_key;
 use super::statistics::statistic;
@@ -98,15 +96,6 @@ pub(in crate::dialect) fn aggregate(
     Typed::new(expr, returns)
 }
 
-pub(in crate::dialect) fn in_order(call: &Call, mut value: Typed, order_by: Vec<SortExpr>) -> Result<Typed> {
-    match &mut value.expr {
-        Expr::AggregateFunction(function) => function.params.order_by = order_by,
-        _ if order_by.is_empty() => {}
-        _ => return Err(unsupported(format!("an ordered `{}` with `over`", call.name))),
-    }
-    Ok(value)
-}
-
 /// Whether rows leave the call's frame as well as join it.
 pub(in crate::dialect) fn is_moving(call: &Call) -> bool {
     call.clauses.over.as_ref().and_then(|over| over.frame.as_ref()).is_some_and(|frame| !frame.is_ever_expanding())
@@ -118,10 +107,6 @@ pub(in crate::dialect) fn refuse_moving(call: &Call) -> Result<()> {
 
 pub(super) fn refuse_distinct(call: &Call) -> Result<()> {
     if call.clauses.distinct { Err(unsupported(format!("`distinct` in `{}`", call.name))) } else { Ok(()) }
-}
-
-pub(in crate::dialect) fn written_order(call: &Call) -> Vec<SortExpr> {
-    call.clauses.order_by.iter().map(|(key, _)| key.clone()).collect()
 }
 
 pub(in crate::dialect) fn skip_nulls(call: &mut Call, index: usize) {

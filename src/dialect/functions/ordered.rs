@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType::{self, Float32, Float64, Int64, LargeUtf8};
-use datafusion::functions_aggregate::{first_last, string_agg};
+use datafusion::functions_aggregate::string_agg;
 use datafusion::logical_expr::{SortExpr, lit};
 use datafusion::scalar::ScalarValue;
 
-use super::aggregate::{aggregate, count_of, in_order, skip_nulls, written_order};
+use super::aggregate::{aggregate, count_of, skip_nulls};
 use super::conditional::coalesce;
 use super::{BOTH, Binding, Call, DUCKDB, SNOWFLAKE};
 use crate::dialect::kernels::aggregate::udaf;
@@ -85,7 +85,6 @@ type Key = (SortExpr, DataType);
 /// A summary of a value's rows in the order of some keys.
 fn gather(call: &Call, summary: Summary, value: Typed, keys: Vec<Key>) -> Typed {
     let stored = |value: Typed| match value.data_type {
-        TEXT => value.plain_cast(&LargeUtf8),
         DataType::Null => value.plain_cast(&Int64),
         _ => value,
     };
@@ -94,7 +93,6 @@ fn gather(call: &Call, summary: Summary, value: Typed, keys: Vec<Key>) -> Typed 
         Summary::Leading(_) => DataType::new_list(item.clone(), true),
         _ => item.clone(),
     };
-    let as_text = (value.data_type == TEXT).then(|| result_of(&TEXT));
     let order = keys.iter().map(|(key, _)| SortOptions::new(!key.asc, key.nulls_first)).collect();
     let keys = keys.into_iter().map(|(key, data_type)| Typed::new(key.expr, data_type));
     let args: Vec<_> = std::iter::once(value).chain(keys).map(stored).collect();
@@ -102,14 +100,13 @@ fn gather(call: &Call, summary: Summary, value: Typed, keys: Vec<Key>) -> Typed 
     // DataFusion's rewrite of `distinct` would take the keys for values.
     let mut call = call.clone();
     let gathered = Gathered { summary, order, distinct: std::mem::take(&mut call.clauses.distinct) };
-    let result = aggregate(&call, udaf(Arc::new(gathered), returns.clone()), args, returns);
-    as_text.iter().fold(result, Typed::plain_cast)
+    aggregate(&call, udaf(Arc::new(gathered), returns.clone()), args, returns)
 }
 
-/// A list of a value's rows, in the order in which they come.
+/// A list of a value's rows, in the call's order.
 pub(in crate::dialect) fn listed(call: &Call, value: Typed) -> Typed {
     let returns = DataType::new_list(value.data_type.clone(), true);
-    gather(call, Summary::Leading(usize::MAX), value, Vec::new()).plain_cast(&returns)
+    gather(call, Summary::Leading(usize::MAX), value, call.clauses.order_by.clone()).plain_cast(&returns)
 }
 
 /// Leaves out the rows in which the first argument is NULL.
@@ -221,11 +218,7 @@ fn join(call: &Call, default_separator: &'static str) -> Result<Typed> {
 fn pick(call: &Call, end: Summary) -> Result<Typed> {
     let mut call = call.clone();
     call.clauses.distinct = false;
-    if call.clauses.over.is_some() {
-        return Ok(gather(&call, end, call.arg(0), call.clauses.order_by.clone()));
-    }
-    let function = if end == Summary::First { first_last::first_value_udaf() } else { first_last::last_value_udaf() };
-    in_order(&call, aggregate(&call, function, vec![call.arg(0)], call.args[0].data_type.clone()), written_order(&call))
+    Ok(gather(&call, end, call.arg(0), call.clauses.order_by.clone()))
 }
 
 /// Like [`by_present_key`]. DuckDB also passes over the rows whose value is NULL.

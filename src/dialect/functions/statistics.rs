@@ -75,7 +75,7 @@ fn of_pairs(call: &Call, paired: Paired) -> Result<Typed> {
 }
 
 fn float_variance(call: &Call, of_sample: bool) -> Result<Typed> {
-    if is_moving(call) {
+    if is_moving(call) || !call.clauses.distinct {
         return of_doubles(call, if of_sample { SampleVariance } else { PopulationVariance });
     }
     let function = if of_sample { variance::var_samp_udaf() } else { variance::var_pop_udaf() };

@@ -4,10 +4,12 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use arrow::array::{Array, BooleanArray};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, Volatility};
 
 /// An aggregate whose fields are its whole state.
 pub trait Aggregate: Debug + Eq + Hash + Send + Sync + 'static {
@@ -16,6 +18,22 @@ pub trait Aggregate: Debug + Eq + Hash + Send + Sync + 'static {
 
     /// A new accumulator. With `moving`, it can also take back its oldest rows.
     fn start(&self, inputs: &[FieldRef], returns: &DataType, moving: bool) -> Box<dyn Accumulator>;
+
+    /// A new accumulator of many groups.
+    fn start_groups(&self, inputs: &[FieldRef], returns: &DataType) -> Box<dyn GroupsAccumulator>;
+}
+
+/// The aggregate behind a function, if it is of this type.
+pub fn aggregate_of<A: Aggregate>(function: &AggregateUDF) -> Option<&A> {
+    Some(&function.inner().downcast_ref::<Udaf<A>>()?.aggregate)
+}
+
+/// The rows that a filter keeps, or all of them.
+pub fn passing(filter: Option<&BooleanArray>, rows: usize) -> BooleanBuffer {
+    filter.map_or(BooleanBuffer::new_set(rows), |filter| match filter.nulls() {
+        Some(known) => filter.values() & known.inner(),
+        None => filter.values().clone(),
+    })
 }
 
 pub fn udaf(aggregate: impl Aggregate, returns: DataType) -> Arc<AggregateUDF> {
@@ -51,6 +69,14 @@ impl<A: Aggregate> AggregateUDFImpl for Udaf<A> {
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         Ok(self.aggregate.start(args.expr_fields, &self.returns, false))
+    }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
+    }
+
+    fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        Ok(self.aggregate.start_groups(args.expr_fields, &self.returns))
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {

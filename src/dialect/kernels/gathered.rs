@@ -3,17 +3,26 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
-use arrow::compute::{SortColumn, SortOptions, concat, lexsort_to_indices, partition, take};
-use arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::utils::SingleRowListArrayBuilder;
-use datafusion::error::Result;
-use datafusion::logical_expr::Accumulator;
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, ListArray, StringViewBuilder, UInt32Array, new_empty_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::{FilterBuilder, SortOptions, concat, take};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::{Accumulator, AggregateUDF, EmitTo, GroupsAccumulator};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
-use super::aggregate::Aggregate;
+use super::aggregate::{Aggregate, aggregate_of, passing};
 use super::percentile::{Fraction, Percentile};
+use super::sliding::chosen;
+use crate::engine::operators::sort_keys::{Grouped, SortKeys};
+use crate::write::{detach_array, items, size_of_array};
+use crate::{Error, Result};
+
+/// Rows that cannot be chosen are dropped once there are this many, and several for each group.
+const DROPPED_AT: usize = 1 << 16;
 
 /// The result that is computed from a group's values, once they are in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,11 +37,11 @@ pub enum Summary {
     /// Of the commonest values, the first.
     Mode,
     Entropy,
-    /// The values' `LargeUtf8` texts, with a separator between them.
+    /// The values' texts, with a separator between them.
     Joined(String),
 }
 
-/// An aggregate of a value and then its sort keys. Text comes as `LargeUtf8`, as views would keep other rows alive.
+/// An aggregate of a value and then its sort keys.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Gathered {
     pub summary: Summary,
@@ -46,114 +55,267 @@ impl Aggregate for Arc<Gathered> {
         inputs.iter().map(|input| DataType::new_list(input.data_type().clone(), true)).collect()
     }
 
-    fn start(&self, inputs: &[FieldRef], returns: &DataType, moving: bool) -> Box<dyn Accumulator> {
-        let chunks = vec![inputs.iter().map(|input| new_empty_array(input.data_type())).collect()];
-        Box::new(Rows { gathered: self.clone(), returns: returns.clone(), moving, chunks, bytes: 0 })
+    fn start(&self, inputs: &[FieldRef], _: &DataType, moving: bool) -> Box<dyn Accumulator> {
+        Box::new(Rows { moving, count: 1, ..Rows::new(self, inputs) })
+    }
+
+    fn start_groups(&self, inputs: &[FieldRef], _: &DataType) -> Box<dyn GroupsAccumulator> {
+        Box::new(Rows::new(self, inputs))
     }
 }
 
-/// The places of rows when they are sorted by some keys, without moving those that tie.
-fn sorted(keys: &[ArrayRef], order: &[SortOptions]) -> Result<UInt32Array> {
-    let places: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..keys[0].len() as u32));
-    let keys = keys.iter().zip(order).map(|(key, options)| SortColumn { values: key.clone(), options: Some(*options) });
-    Ok(lexsort_to_indices(&keys.chain([SortColumn { values: places, options: None }]).collect_vec(), None)?)
-}
-
-/// For each different value, its first place and its count.
-fn tally(values: &ArrayRef) -> Result<Vec<(u32, usize)>> {
-    let places = sorted(std::slice::from_ref(values), &[SortOptions::default()])?;
-    let runs = partition(&[take(values, &places, None)?])?.ranges();
-    Ok(runs.into_iter().map(|run: Range<usize>| (places.value(run.start), run.len())).collect())
-}
-
-fn list(items: &ArrayRef) -> ScalarValue {
-    SingleRowListArrayBuilder::new(items.clone()).build_list_scalar()
+/// Whether an aggregate's state is all its rows.
+pub(crate) fn is_holistic(function: &AggregateUDF) -> bool {
+    aggregate_of::<Arc<Gathered>>(function).is_some_and(|gathered| !gathered.chooses_one())
 }
 
 impl Gathered {
-    fn summarise(&self, columns: &[ArrayRef]) -> Result<ScalarValue> {
-        let mut values = columns[0].clone();
+    fn chooses_one(&self) -> bool {
+        matches!(self.summary, Summary::First | Summary::Last) && !self.distinct
+    }
+
+    /// Whether, of two rows, the one that came later is the one to choose.
+    fn later_wins(&self, columns: &[ArrayRef]) -> Result<impl Fn(u32, u32) -> bool + use<>> {
+        let (keys, is_first) =
+            (SortKeys::new(&columns[1..], &self.order, columns[0].len())?, self.summary == Summary::First);
+        Ok(move |earlier, later| keys.compare(later, earlier).is_lt() == is_first)
+    }
+
+    pub(super) fn over_frames(&self, args: &[ArrayRef], frames: &[Range<usize>]) -> Result<Option<ArrayRef>> {
+        self.chooses_one().then(|| chosen(&args[0], frames, self.later_wins(args)?)).transpose()
+    }
+
+    /// Each group's rows in order, or only those of them that can count.
+    fn arranged(&self, columns: &[ArrayRef], groups: &[u32], count: usize) -> Result<Grouped> {
+        if self.chooses_one() {
+            let (later_wins, mut winners) = (self.later_wins(columns)?, vec![None; count]);
+            for (row, &group) in (0..).zip(groups) {
+                let winner = &mut winners[group as usize];
+                *winner = winner.filter(|earlier| !later_wins(*earlier, row)).or(Some(row));
+            }
+            return Ok(regrouped(winners.into_iter()));
+        }
+        let mut rows = Grouped::new(groups.iter().map(|&group| group as usize), count);
         if !self.order.is_empty() {
-            values = take(&values, &sorted(&columns[1..], &self.order)?, None)?;
+            rows.sort(&SortKeys::new(&columns[1..], &self.order, groups.len())?);
         }
         if self.distinct {
-            let firsts = tally(&values)?.into_iter().map(|(first, _)| first).sorted_unstable();
-            values = take(&values, &UInt32Array::from_iter_values(firsts), None)?;
+            let mut is_first = vec![false; rows.places.len()];
+            tally(&columns[0], &rows)?.into_iter().flatten().for_each(|(first, _)| is_first[first] = true);
+            rows = regrouped(rows.ranges().map(|group| group.filter(|&at| is_first[at]).map(|at| rows.places[at])));
         }
-        let place = match &self.summary {
-            Summary::First => 0,
-            Summary::Last => values.len() - 1,
-            Summary::Reaching(fraction) => fraction.reached_at(values.len()),
-            Summary::Mode => {
-                let commonest = tally(&values)?.into_iter().min_by_key(|(first, count)| (usize::MAX - count, *first));
-                commonest.map_or(0, |(first, _)| first as usize)
+        Ok(match self.summary {
+            Summary::Leading(most) if most < rows.places.len() => {
+                regrouped(rows.ranges().map(|group| rows.places[group].iter().copied().take(most)))
             }
-            Summary::Leading(count) => return Ok(list(&values.slice(0, values.len().min(*count)))),
-            Summary::Interpolated(percentile) => return percentile.of(&values),
+            _ => rows,
+        })
+    }
+
+    fn summarise(&self, values: &ArrayRef, rows: &Grouped) -> Result<ArrayRef> {
+        let picked = |picks: &mut dyn Iterator<Item = Option<usize>>| {
+            Ok(take(values, &picks.map(|at| at.map(|at| rows.places[at])).collect::<UInt32Array>(), None)?)
+        };
+        match &self.summary {
+            Summary::First => picked(&mut rows.ranges().map(|mut group| group.next())),
+            Summary::Last => picked(&mut rows.ranges().map(|mut group| group.next_back())),
+            Summary::Reaching(share) => {
+                picked(&mut rows.ranges().map(|mut group| group.nth(share.reached_at(group.len()))))
+            }
+            Summary::Mode => {
+                let commonest =
+                    |all: Vec<(usize, usize)>| all.into_iter().min_by_key(|(first, count)| (!count, *first));
+                picked(&mut tally(values, rows)?.into_iter().map(|all| commonest(all).map(|(first, _)| first)))
+            }
+            Summary::Leading(_) => lists(values, rows, Some(rows.ranges().map(|group| !group.is_empty()).collect())),
+            Summary::Interpolated(percentile) => Ok(percentile.of(values, rows)?),
             Summary::Entropy => {
-                let (all, counts) = (values.len() as f64, tally(&values)?.into_iter().map(|(_, count)| count as f64));
-                return Ok(counts.map(|count| count / all * (all / count).log2()).sum::<f64>().into());
+                let each = tally(values, rows)?.into_iter().zip(rows.ranges()).map(|(counts, group)| {
+                    let (all, counts) = (group.len() as f64, counts.into_iter().map(|(_, count)| count as f64));
+                    (all > 0.0).then(|| counts.map(|count| count / all * (all / count).log2()).sum())
+                });
+                Ok(Arc::new(each.collect::<Float64Array>()))
             }
             Summary::Joined(separator) => {
-                return Ok(ScalarValue::LargeUtf8(Some(values.as_string::<i64>().iter().flatten().join(separator))));
+                let (texts, mut joined, mut text) = (values.as_string_view(), StringViewBuilder::new(), String::new());
+                for group in rows.ranges() {
+                    text.clear();
+                    for &row in &rows.places[group.clone()] {
+                        text.push_str(separator);
+                        text.push_str(texts.value(row as usize));
+                    }
+                    match text.get(separator.len()..).filter(|_| !group.is_empty()) {
+                        Some(text) => joined.try_append_value(text)?,
+                        None => joined.append_null(),
+                    }
+                }
+                Ok(Arc::new(joined.finish()))
             }
-        };
-        ScalarValue::try_from_array(&values, place)
+        }
     }
 }
 
+fn regrouped(groups: impl Iterator<Item = impl IntoIterator<Item = u32>>) -> Grouped {
+    let mut rows = Grouped::adjacent(vec![0]);
+    for group in groups {
+        rows.places.extend(group);
+        rows.starts.push(rows.places.len() as u32);
+    }
+    rows
+}
+
+/// For each group's different values, where each first is among the places, and how often it occurs.
+fn tally(values: &ArrayRef, rows: &Grouped) -> Result<impl IntoIterator<Item = Vec<(usize, usize)>>> {
+    let keys = SortKeys::new(&[take(values, &rows.indices(), None)?], &[SortOptions::default()], rows.places.len())?;
+    let mut by_value = Grouped::adjacent(rows.starts.clone());
+    by_value.sort(&keys);
+    Ok(rows.ranges().map(move |group| {
+        let runs = by_value.places[group].chunk_by(|a, b| keys.compare(*a, *b).is_eq());
+        runs.map(|run| (run[0] as usize, run.len())).collect()
+    }))
+}
+
+fn lists(values: &ArrayRef, rows: &Grouped, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    i32::try_from(rows.places.len()).map_err(|_| Error::data("an aggregate's lists have over 2 billion items"))?;
+    let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    let offsets = OffsetBuffer::from_lengths(rows.ranges().map(|group| group.len()));
+    Ok(Arc::new(ListArray::try_new(item, offsets, take(values, &rows.indices(), None)?, nulls)?))
+}
+
+/// The rows of some groups. As a plain accumulator, it has one.
 #[derive(Debug)]
 struct Rows {
     gathered: Arc<Gathered>,
-    returns: DataType,
+    /// Whether rows also leave, so that none may be dropped.
     moving: bool,
     /// The rows so far, in at least one chunk. A chunk has an array for each argument.
     chunks: Vec<Vec<ArrayRef>>,
+    /// Each row's group, and how many groups there are.
+    groups: Vec<u32>,
+    count: usize,
     bytes: usize,
 }
 
-fn bytes(columns: &[ArrayRef]) -> usize {
-    const ARRAY_OVERHEAD: usize = 128;
-    columns.iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0) + ARRAY_OVERHEAD).sum()
-}
-
 impl Rows {
-    /// Joins the chunks into one. Of rows that never leave, only the one that may be chosen is kept.
-    fn columns(&mut self) -> Result<&mut Vec<ArrayRef>> {
-        if self.chunks.len() > 1 {
-            let column = |at: usize| concat(&self.chunks.iter().map(|chunk| chunk[at].as_ref()).collect_vec());
-            let mut columns: Vec<_> = (0..self.chunks[0].len()).map(column).try_collect()?;
-            let Gathered { summary, order, .. } = self.gathered.as_ref();
-            if let (Summary::First | Summary::Last, false, Some(last)) =
-                (summary, self.moving, columns[0].len().checked_sub(1))
-            {
-                let rank = if *summary == Summary::First { 0 } else { last };
-                let place = if order.is_empty() { rank as u32 } else { sorted(&columns[1..], order)?.value(rank) };
-                columns =
-                    columns.iter().map(|column| take(column, &UInt32Array::from(vec![place]), None)).try_collect()?;
-            }
-            self.bytes = bytes(&columns);
-            self.chunks = vec![columns];
-        }
-        Ok(&mut self.chunks[0])
+    fn new(gathered: &Arc<Gathered>, inputs: &[FieldRef]) -> Self {
+        let chunks = vec![inputs.iter().map(|input| new_empty_array(input.data_type())).collect()];
+        Self { gathered: gathered.clone(), moving: false, chunks, groups: Vec::new(), count: 0, bytes: 0 }
     }
-}
 
-impl Accumulator for Rows {
-    fn update_batch(&mut self, args: &[ArrayRef]) -> Result<()> {
-        self.bytes += bytes(args);
-        self.chunks.push(args.to_vec());
-        // A group can get its rows one at a time. Joining chunks as they outgrow the first copies each row few times.
-        if self.chunks.len() > 16 + self.chunks[0][0].len() / 16 {
-            self.columns()?;
+    fn push(&mut self, columns: Vec<ArrayRef>, groups: impl Iterator<Item = usize>, count: usize) -> Result<()> {
+        self.bytes += columns.iter().map(size_of_array).sum::<usize>();
+        self.chunks.push(columns);
+        self.groups.extend(groups.map(|group| group as u32));
+        self.count = count;
+        let most = match self.gathered.summary {
+            Summary::Leading(most) => most,
+            _ => {
+                if self.gathered.chooses_one() {
+                    1
+                } else {
+                    usize::MAX
+                }
+            }
+        };
+        // A window gives its rows one at a time, and asks for a result after each.
+        let is_due = self.groups.len() > DROPPED_AT || self.chunks.len() == 2 && count == 1;
+        if is_due && !self.moving && self.groups.len() / 4 > most.saturating_mul(count) {
+            let columns = self.columns()?;
+            let kept = self.gathered.arranged(&columns, &self.groups, count)?;
+            self.keep(&columns, &kept)?;
         }
         Ok(())
     }
 
-    fn retract_batch(&mut self, args: &[ArrayRef]) -> Result<()> {
-        for column in self.columns()? {
-            *column = column.slice(args[0].len(), column.len() - args[0].len());
+    fn columns(&mut self) -> Result<Vec<ArrayRef>> {
+        if self.chunks.len() > 1 {
+            let column = |at: usize| concat(&self.chunks.iter().map(|chunk| chunk[at].as_ref()).collect_vec());
+            self.chunks = vec![(0..self.chunks[0].len()).map(column).try_collect()?];
         }
+        Ok(self.chunks[0].clone())
+    }
+
+    fn keep(&mut self, columns: &[ArrayRef], rows: &Grouped) -> Result<()> {
+        let kept = columns.iter().map(|column| detach_array(&take(column, &rows.indices(), None)?));
+        self.chunks = vec![kept.try_collect()?];
+        self.bytes = self.chunks[0].iter().map(size_of_array).sum();
+        self.groups = rows.ranges().zip(0..).flat_map(|(rows, group)| std::iter::repeat_n(group, rows.len())).collect();
+        self.count = rows.ranges().len();
+        Ok(())
+    }
+
+    /// The columns, and the rows that count in the groups that are asked for. Those groups are then forgotten.
+    fn emit(&mut self, emit: Option<EmitTo>) -> Result<(Vec<ArrayRef>, Grouped)> {
+        let columns = self.columns()?;
+        let mut rows = self.gathered.arranged(&columns, &self.groups, self.count)?;
+        if let Some(emit) = emit {
+            let given = if let EmitTo::First(given) = emit { given } else { self.count };
+            self.keep(&columns, &regrouped(rows.ranges().skip(given).map(|group| rows.places[group].iter().copied())))?;
+            rows.starts.truncate(given + 1);
+            rows.places.truncate(rows.starts[given] as usize);
+        }
+        Ok((columns, rows))
+    }
+
+    fn states(&mut self, emit: Option<EmitTo>) -> Result<Vec<ArrayRef>> {
+        let (columns, rows) = self.emit(emit)?;
+        columns.iter().map(|column| lists(column, &rows, None)).collect()
+    }
+
+    fn results(&mut self, emit: Option<EmitTo>) -> Result<ArrayRef> {
+        let (columns, rows) = self.emit(emit)?;
+        self.gathered.summarise(&columns[0], &rows)
+    }
+}
+
+impl GroupsAccumulator for Rows {
+    fn update_batch(
+        &mut self,
+        args: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        count: usize,
+    ) -> DfResult<()> {
+        let Some(passes) = filter else { return Ok(self.push(args.to_vec(), groups.iter().copied(), count)?) };
+        let (kept, passes) = (passing(filter, groups.len()), FilterBuilder::new(passes).optimize().build());
+        let columns = args.iter().map(|column| passes.filter(column)).try_collect()?;
+        Ok(self.push(columns, kept.set_indices().map(|row| groups[row]), count)?)
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> DfResult<()> {
+        let lengths = states[0].as_list::<i32>().offsets().lengths();
+        let groups = groups.iter().zip(lengths).flat_map(|(&group, rows)| std::iter::repeat_n(group, rows));
+        Ok(self.push(states.iter().map(|lists| items(lists.as_list())).collect(), groups, count)?)
+    }
+
+    fn convert_to_state(&self, args: &[ArrayRef], filter: Option<&BooleanArray>) -> DfResult<Vec<ArrayRef>> {
+        let kept = passing(filter, args[0].len());
+        let rows = regrouped(kept.iter().zip(0..).map(|(is_kept, row)| is_kept.then_some(row)));
+        Ok(args.iter().map(|column| lists(column, &rows, None)).collect::<Result<_>>()?)
+    }
+
+    fn state(&mut self, emit: EmitTo) -> DfResult<Vec<ArrayRef>> {
+        Ok(self.states(Some(emit))?)
+    }
+
+    fn evaluate(&mut self, emit: EmitTo) -> DfResult<ArrayRef> {
+        Ok(self.results(Some(emit))?)
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(self) + self.bytes + size_of_val(self.groups.as_slice())
+    }
+}
+
+impl Accumulator for Rows {
+    fn update_batch(&mut self, args: &[ArrayRef]) -> DfResult<()> {
+        Ok(self.push(args.to_vec(), std::iter::repeat_n(0, args[0].len()), 1)?)
+    }
+
+    fn retract_batch(&mut self, args: &[ArrayRef]) -> DfResult<()> {
+        let (gone, left) = (args[0].len(), self.groups.len() - args[0].len());
+        self.chunks = vec![self.columns()?.iter().map(|column| column.slice(gone, left)).collect()];
+        self.groups.truncate(left);
         Ok(())
     }
 
@@ -161,22 +323,19 @@ impl Accumulator for Rows {
         self.moving
     }
 
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        (0..states[0].len()).try_for_each(|at| {
-            self.update_batch(&states.iter().map(|lists| lists.as_list::<i32>().value(at)).collect_vec())
-        })
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> DfResult<()> {
+        GroupsAccumulator::merge_batch(self, states, &vec![0; states[0].len()], 1)
     }
 
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(self.columns()?.iter().map(list).collect())
+    fn state(&mut self) -> DfResult<Vec<ScalarValue>> {
+        self.states(None)?.iter().map(|lists| ScalarValue::try_from_array(lists, 0)).collect()
     }
 
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        let columns = self.columns()?.clone();
-        if columns[0].is_empty() { ScalarValue::try_from(&self.returns) } else { self.gathered.summarise(&columns) }
+    fn evaluate(&mut self) -> DfResult<ScalarValue> {
+        ScalarValue::try_from_array(&self.results(None)?, 0)
     }
 
     fn size(&self) -> usize {
-        size_of_val(self) + self.bytes
+        GroupsAccumulator::size(self)
     }
 }

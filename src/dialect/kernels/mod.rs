@@ -21,6 +21,7 @@ pub(super) mod printf;
 pub(super) mod regex;
 pub(super) mod shift;
 pub(super) mod similarity;
+pub(super) mod sliding;
 pub(super) mod statistics;
 pub(super) mod sum;
 pub(super) mod text;

@@ -1,9 +1,12 @@
 //! Exact percentiles of doubles and decimals. DataFusion's own has no decimals, and interpolates to six digits.
 
-use arrow::array::{ArrayRef, AsArray};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, PrimitiveArray};
 use arrow::datatypes::{ArrowNativeTypeOp, ArrowPrimitiveType, DataType, Decimal128Type, Float64Type};
 use datafusion::error::Result;
-use datafusion::scalar::ScalarValue;
+
+use crate::engine::operators::sort_keys::Grouped;
 
 /// A number from 0 to 1, which is exact if it was written with up to 15 places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,18 +38,18 @@ pub struct Percentile {
 }
 
 impl Percentile {
-    /// The percentile of `values`, which must have at least one value and no NULL.
-    pub(super) fn of(self, values: &ArrayRef) -> Result<ScalarValue> {
+    /// The percentile of each group of `values`, which have no NULL.
+    pub(super) fn of(self, values: &ArrayRef, groups: &Grouped) -> Result<ArrayRef> {
         match values.data_type() {
             DataType::Float64 => {
-                self.typed::<Float64Type>(values, |low, high, share| low * (1.0 - share) + high * share)
+                self.typed::<Float64Type>(values, groups, |low, high, share| low * (1.0 - share) + high * share)
             }
-            _ if self.rounds => self.typed::<Decimal128Type>(values, |low, high, share| {
+            _ if self.rounds => self.typed::<Decimal128Type>(values, groups, |low, high, share| {
                 let step = distance(low, high) * share;
                 let below = low + step.floor() as i128;
                 below + i128::from(step - step.floor() > 0.5 || (step - step.floor() == 0.5 && below >= 0))
             }),
-            _ => self.typed::<Decimal128Type>(values, |low, high, share| {
+            _ => self.typed::<Decimal128Type>(values, groups, |low, high, share| {
                 match low.unsigned_abs() >> f64::MANTISSA_DIGITS {
                     0 => (low as f64 + distance(low, high) * share) as i128,
                     _ => low + (distance(low, high) * share) as i128,
@@ -55,16 +58,29 @@ impl Percentile {
         }
     }
 
-    fn typed<T: ArrowPrimitiveType>(self, array: &ArrayRef, between: Between<T::Native>) -> Result<ScalarValue> {
-        let mut values = array.as_primitive::<T>().values().to_vec();
-        let mut result = self.select(&mut values, between);
-        if self.of_deviations {
-            for value in &mut values {
+    fn typed<T: ArrowPrimitiveType>(
+        self,
+        array: &ArrayRef,
+        groups: &Grouped,
+        between: Between<T::Native>,
+    ) -> Result<ArrayRef> {
+        let all = array.as_primitive::<T>().values();
+        let mut all: Vec<_> = groups.places.iter().map(|&row| all[row as usize]).collect();
+        let results = groups.ranges().map(|group| {
+            let values = &mut all[group];
+            if values.is_empty() {
+                return Ok(None);
+            }
+            let result = self.select(values, between);
+            if !self.of_deviations {
+                return Ok(Some(result));
+            }
+            for value in values.iter_mut() {
                 *value = if value.is_lt(result) { result.sub_checked(*value)? } else { value.sub_checked(result)? };
             }
-            result = self.select(&mut values, between);
-        }
-        ScalarValue::new_primitive::<T>(Some(result), array.data_type())
+            Ok(Some(self.select(values, between)))
+        });
+        Ok(Arc::new(results.collect::<Result<PrimitiveArray<T>>>()?.with_data_type(array.data_type().clone())))
     }
 
     fn select<N: ArrowNativeTypeOp>(self, values: &mut [N], between: Between<N>) -> N {

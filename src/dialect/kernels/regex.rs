@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::DataType;
 use itertools::Either;
-use regex::Regex;
+use regex::{CaptureLocations, Regex};
 use regex_automata::util::captures::Captures;
 use regex_automata::util::iter::Searcher;
 use regex_automata::{Anchored, Input, MatchKind, meta};
@@ -213,6 +213,7 @@ impl Kernel for Regexp {
     const TAKES_CONSTANTS: bool = true;
 
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
+        let mut kept = self.constant.as_ref().map(|pattern| pattern.value.first.capture_locations());
         match (&self.search, &self.constant) {
             (Search::Occurs, Some(Named { value: pattern, .. })) => {
                 Ok(Arc::new(BooleanArray::from_unary(args[0].as_string_view(), |text| pattern.first.is_match(text))))
@@ -221,12 +222,12 @@ impl Kernel for Regexp {
             (Search::Count, _) => self
                 .each(args, |pattern, row| Ok(searched(row)?.map_or(0, |text| pattern.matches(text).count() as i64))),
             (Search::Extract, _) => self.each(args, |pattern, row| {
-                Ok(group(pattern, row)?
+                Ok(group(pattern, row, kept.as_mut())?
                     .map(|(text, found)| &text[found])
                     .or((row.dialect() == Dialect::DuckDb).then_some("")))
             }),
             (Search::Position, _) => self.each(args, |pattern, row| {
-                let Some((text, found)) = group(pattern, row)? else { return Ok(0) };
+                let Some((text, found)) = group(pattern, row, kept.as_mut())? else { return Ok(0) };
                 let passed = if row.integer(5) == 0 { found.start } else { found.end };
                 Ok(row.integer(2) + text[..passed].chars().count() as i64)
             }),
@@ -239,7 +240,7 @@ impl Regexp {
     fn each<'a, R: Output>(
         &self,
         args: &'a [ArrayRef],
-        function: impl Fn(&Pattern, Row<'a>) -> Result<R>,
+        mut function: impl FnMut(&Pattern, Row<'a>) -> Result<R>,
     ) -> Result<ArrayRef> {
         let mut cache = HashMap::new();
         map_rows(args, self.dialect, |row| {
@@ -263,15 +264,21 @@ fn searched(row: Row<'_>) -> Result<Option<&str>> {
     Ok(starts.nth(position as usize - 1).map(|start| &text[start..]))
 }
 
-/// The text that is searched, and where the wanted group lies in it.
-fn group<'a>(pattern: &Pattern, row: Row<'a>) -> Result<Option<(&'a str, Range<usize>)>> {
+/// The text that is searched, and where the wanted group lies in it. `kept` is room for the pattern's groups.
+fn group<'a>(
+    pattern: &Pattern,
+    row: Row<'a>,
+    kept: Option<&mut CaptureLocations>,
+) -> Result<Option<(&'a str, Range<usize>)>> {
     let (number @ 1.., group @ -1..) = (row.integer(3), row.integer(4)) else {
         return Err(Error::data("a regular expression's matches count from 1, and its groups from 0"));
     };
     let Some(text) = searched(row)? else { return Ok(None) };
-    let found = match if group < 0 { usize::from(pattern.has_groups()) } else { group as usize } {
-        0 => pattern.matches(text).nth(number as usize - 1),
-        group => pattern.groups(text).nth(number as usize - 1).and_then(|groups| groups.get(group)?.clone()),
+    let group = if group < 0 { usize::from(pattern.has_groups()) } else { group as usize };
+    let found = match kept.filter(|_| number == 1 && pattern.longest.is_none()) {
+        _ if group == 0 => pattern.matches(text).nth(number as usize - 1),
+        Some(kept) => pattern.first.captures_read(kept, text).and_then(|_| kept.get(group)).map(|(from, to)| from..to),
+        None => pattern.groups(text).nth(number as usize - 1).and_then(|groups| groups.get(group)?.clone()),
     };
     Ok(found.map(|found| (text, found)))
 }
@@ -284,7 +291,8 @@ fn replace(pattern: &Pattern, row: Row) -> Result<String> {
         0 => (0, usize::MAX),
         number => (number as usize - 1, 1),
     };
-    let (mut result, mut copied) = (whole[..whole.len() - text.len()].to_owned(), 0);
+    let (mut result, mut copied) = (String::with_capacity(whole.len() + replacement.len()), 0);
+    result += &whole[..whole.len() - text.len()];
     if replacement.contains('\\') {
         for groups in pattern.groups(text).skip(skipped).take(count) {
             let group = |number: usize| groups.get(number).cloned().flatten().unwrap_or_default();

@@ -3,14 +3,18 @@
 //! Over a moving frame, DataFusion's subtract the rows that leave, so those rows' rounding errors and NaNs stay in
 //! every later result. Here summaries are only ever joined.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array};
 use arrow::datatypes::{DataType, FieldRef, Float64Type};
 use datafusion::error::Result;
-use datafusion::logical_expr::Accumulator;
+use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use datafusion::scalar::ScalarValue;
 
-use super::aggregate::Aggregate;
+use super::aggregate::{Aggregate, passing};
 use super::floats::positive_nan;
+use super::sliding::slide;
 use incx_storage::format::Dialect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +51,7 @@ pub enum Paired {
 type Summary = [f64; 6];
 
 impl Statistic {
+    #[inline]
     fn join(self, a: Summary, b: Summary) -> Summary {
         let (left, right, n, gap) = (a[0], b[0], a[0] + b[0], b[1] - a[1]);
         if left == 0.0 || right == 0.0 {
@@ -134,6 +139,79 @@ impl Aggregate for Statistic {
         let newer_rows = moving.then(Vec::new);
         Box::new(Frame { statistic: *self, older: Vec::new(), newer_rows, newer: Summary::default() })
     }
+
+    fn start_groups(&self, _: &[FieldRef], _: &DataType) -> Box<dyn GroupsAccumulator> {
+        Box::new(Groups { statistic: *self, summaries: Vec::new() })
+    }
+}
+
+impl Statistic {
+    pub(super) fn over_frames(self, args: &[ArrayRef], frames: &[Range<usize>]) -> ArrayRef {
+        self.results(slide(frames, Summary::default(), summaries(args), |a, b| self.join(a, b)))
+    }
+
+    fn results(self, summaries: impl Iterator<Item = Summary>) -> ArrayRef {
+        Arc::new(summaries.map(|summary| self.finish(summary).map(positive_nan)).collect::<Float64Array>())
+    }
+}
+
+struct Groups {
+    statistic: Statistic,
+    summaries: Vec<Summary>,
+}
+
+fn columns(summaries: &[Summary]) -> Vec<ArrayRef> {
+    let column = |at: usize| Arc::new(Float64Array::from_iter_values(summaries.iter().map(|own| own[at]))) as ArrayRef;
+    (0..Summary::default().len()).map(column).collect()
+}
+
+fn from_columns(states: &[ArrayRef]) -> impl Iterator<Item = Summary> {
+    let states: [_; 6] = std::array::from_fn(|at| states[at].as_primitive::<Float64Type>().values());
+    (0..states[0].len()).map(move |row| states.map(|values| values[row]))
+}
+
+impl GroupsAccumulator for Groups {
+    fn update_batch(
+        &mut self,
+        args: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        count: usize,
+    ) -> Result<()> {
+        self.summaries.resize(count, Summary::default());
+        let summary = summaries(args);
+        for row in passing(filter, groups.len()).set_indices() {
+            self.summaries[groups[row]] = self.statistic.join(self.summaries[groups[row]], summary(row));
+        }
+        Ok(())
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
+        self.summaries.resize(count, Summary::default());
+        for (&group, part) in groups.iter().zip(from_columns(states)) {
+            self.summaries[group] = self.statistic.join(self.summaries[group], part);
+        }
+        Ok(())
+    }
+
+    fn convert_to_state(&self, args: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
+        let (kept, summary) = (passing(filter, args[0].len()), summaries(args));
+        let each =
+            kept.iter().enumerate().map(|(row, is_kept)| if is_kept { summary(row) } else { Summary::default() });
+        Ok(columns(&each.collect::<Vec<_>>()))
+    }
+
+    fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
+        Ok(columns(&emit.take_needed(&mut self.summaries)))
+    }
+
+    fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+        Ok(self.statistic.results(emit.take_needed(&mut self.summaries).into_iter()))
+    }
+
+    fn size(&self) -> usize {
+        self.summaries.capacity() * size_of::<Summary>()
+    }
 }
 
 /// A queue made of two stacks, so that a row costs a constant time and nothing is ever subtracted.
@@ -147,13 +225,17 @@ struct Frame {
     newer: Summary,
 }
 
-/// The summary of each row that has no NULL.
-fn rows(args: &[ArrayRef]) -> impl Iterator<Item = Summary> {
+/// The summary of one row, which is empty if the row has a NULL.
+fn summaries(args: &[ArrayRef]) -> impl Fn(usize) -> Summary {
     let (first, second) = (args[0].as_primitive::<Float64Type>(), args.get(1).map(|x| x.as_primitive::<Float64Type>()));
-    first.iter().enumerate().filter_map(move |(at, value)| {
-        let paired = second.map_or(Some(0.0), |second| second.is_valid(at).then(|| second.value(at)))?;
-        Some([1.0, 0.0 + value?, paired, 0.0, 0.0, 0.0])
-    })
+    move |row| match first.is_valid(row) && second.is_none_or(|second| second.is_valid(row)) {
+        true => [1.0, 0.0 + first.value(row), second.map_or(0.0, |second| second.value(row)), 0.0, 0.0, 0.0],
+        false => Summary::default(),
+    }
+}
+
+fn rows(args: &[ArrayRef]) -> impl Iterator<Item = Summary> {
+    (0..args[0].len()).map(summaries(args))
 }
 
 impl Accumulator for Frame {
@@ -194,8 +276,7 @@ impl Accumulator for Frame {
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        let summary = |at| std::array::from_fn(|field| states[field].as_primitive::<Float64Type>().value(at));
-        self.newer = (0..states[0].len()).map(summary).fold(self.newer, |all, part| self.statistic.join(all, part));
+        self.newer = from_columns(states).fold(self.newer, |all, part| self.statistic.join(all, part));
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Sums of bigints and decimals, in 128 bits. DataFusion's own wrap.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array};
@@ -13,6 +14,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::NullState;
 use datafusion::scalar::ScalarValue;
 
+use super::sliding::slide;
 use super::{external, overflow};
 use crate::dialect::types::{MAX_DIGITS, decimal, digits};
 
@@ -52,6 +54,27 @@ impl AggregateUDFImpl for ExactSum {
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
         Ok(Box::new(Totals { sums: Vec::new(), seen: NullState::new(), returns: args.return_type().clone() }))
     }
+}
+
+pub(super) fn over_frames(values: &ArrayRef, frames: &[Range<usize>], returns: &DataType) -> Result<ArrayRef> {
+    let terms = match values.as_primitive_opt::<Int64Type>() {
+        Some(integers) => integers.unary(i128::from),
+        None => values.as_primitive::<Decimal128Type>().clone(),
+    };
+    // Each is a sum, whether it has a term, and whether it has wrapped.
+    let term = |row: usize| if terms.is_valid(row) { (terms.value(row), true, false) } else { (0, false, false) };
+    let add = |a: (i128, bool, bool), b: (i128, bool, bool)| {
+        let (sum, wraps) = a.0.overflowing_add(b.0);
+        (sum, a.1 | b.1, a.2 | b.2 | wraps)
+    };
+    let (mut sums, mut known, mut fits) = (Vec::with_capacity(frames.len()), Vec::with_capacity(frames.len()), true);
+    for (sum, has_term, wraps) in slide(frames, (0, false, false), term, add) {
+        sums.push(sum);
+        known.push(has_term);
+        fits &= !wraps && has_38_digits(sum);
+    }
+    check(fits, returns)?;
+    Ok(Arc::new(Decimal128Array::new(sums.into(), Some(known.into())).with_data_type(returns.clone())))
 }
 
 fn check(fits: bool, returns: &DataType) -> Result<()> {

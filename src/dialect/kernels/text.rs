@@ -77,6 +77,8 @@ impl Kernel for SplitPart {
             let part = match (separator, self.0) {
                 ("", Snowflake) => self.pick(std::iter::once(text), number),
                 ("", DuckDb) => self.pick(text.split_inclusive(|_| true), number),
+                // Searching for a character needs no preparation.
+                _ if separator.len() == 1 => self.pick(text.split(char::from(separator.as_bytes()[0])), number),
                 _ => self.pick(text.split(separator), number),
             };
             Ok(part.unwrap_or(""))

@@ -1,19 +1,28 @@
-//! The plan nodes that incx adds to DataFusion's, one file apiece.
+//! The plan nodes that incx adds to DataFusion's, or puts in their place.
 //!
-//! `latest` and `window` stand in for window operators that would hold all their input. `barrier` and `stack_guard`
-//! pass rows on unchanged. `once`, `recursion` and `sort` feed plans from a `stream_source`. The scan is in `crate::scan`.
+//! `aggregate`, `window`, `join` and `sort` work on `buckets`, and so spill. `latest` keeps each key's first row.
+//! `barrier` and `stack_guard` pass rows on unchanged. `once` and `recursion` feed plans from a `stream_source`. The scan
+//! is in `crate::scan`.
 
+mod aggregate;
 mod barrier;
+mod buckets;
+mod join;
 pub(super) mod latest;
 pub(crate) mod once;
 mod operator;
 pub(crate) mod recursion;
 mod sort;
+pub(crate) mod sort_keys;
 pub(super) mod stack_guard;
 mod stream_source;
-pub(super) mod window;
+mod window;
 
+pub(crate) use aggregate::Aggregate;
 pub(crate) use barrier::Barrier;
+pub(crate) use join::Join;
 pub(crate) use latest::Ranking;
 pub(crate) use operator::{Node, Operator, Plan};
+pub(crate) use sort::Sort;
 pub(crate) use stream_source::StreamSource;
+pub(crate) use window::{Window, portable};

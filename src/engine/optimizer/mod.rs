@@ -10,6 +10,8 @@
 
 mod aggregate_statistics;
 mod barriers;
+pub(crate) mod buckets;
+pub(super) mod common_subplans;
 mod comparisons;
 pub(super) mod conjunctions;
 mod cross_joins;
@@ -100,6 +102,7 @@ pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Syn
     }
     let before_sorts = rules.iter().take_while(|rule| rule.name() != "EnsureRequirements").count();
     rules.insert(before_sorts, Arc::new(barriers::AddBarriers));
+    rules.insert(before_sorts, Arc::new(buckets::UseBuckets::InProcess));
     rules
 }
 

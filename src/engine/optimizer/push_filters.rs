@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, TableProviderFilterPushDown, TableScan, Unnest, Window};
@@ -11,10 +11,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::join_conditions;
-use crate::engine::plans::{has_subquery, inline, is_subquery};
-
-/// A test that has grown past this many nodes stays where it is. Each projection that it passes can double it.
-const LARGEST_TEST: usize = 2000;
+use crate::engine::plans::{LARGEST_INLINED, has_subquery, inline, is_subquery, size};
 
 /// Moves a filter's tests below its input. The caller goes on to the filters that this makes there.
 pub fn push_down(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
@@ -83,7 +80,7 @@ fn pass(node: LogicalPlan, tests: Vec<Expr>) -> Result<(LogicalPlan, Vec<Expr>)>
         let passes =
             test.column_refs().into_iter().all(|c| node.schema().maybe_index_of_column(c).is_some_and(is_known));
         let moved = passes.then(|| inline(test, node.schema(), &definitions[input]))??.unalias_nested().data;
-        (is_movable(&moved) && size(&moved) <= LARGEST_TEST.max(2 * size(test))).then_some(moved)
+        (is_movable(&moved) && size(&moved) <= LARGEST_INLINED.max(2 * size(test))).then_some(moved)
     };
     let (mut moved, mut kept) = (vec![Vec::new(); sources.len()], Vec::new());
     for test in tests {
@@ -95,15 +92,6 @@ fn pass(node: LogicalPlan, tests: Vec<Expr>) -> Result<(LogicalPlan, Vec<Expr>)>
     let mut moved = moved.into_iter();
     let node = node.map_children(|input| filtered(input, moved.next().unwrap_or_default()).map(Transformed::yes))?;
     Ok((node.data, kept))
-}
-
-fn size(expr: &Expr) -> usize {
-    let mut nodes = 0;
-    let counted = expr.apply(|_| {
-        nodes += 1;
-        Ok(TreeNodeRecursion::Continue)
-    });
-    counted.map_or(usize::MAX / 2, |_| nodes)
 }
 
 /// A test of the columns that every call partitions by keeps or drops whole partitions.

@@ -1,5 +1,7 @@
 //! Evaluates uncorrelated scalar subqueries, such as watermarks, ahead of planning, since only a literal can prune.
 
+use std::sync::Arc;
+
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DfResult;
@@ -30,10 +32,13 @@ impl Session {
             if ready.is_empty() {
                 return Ok(plan);
             }
-            let mut values = Vec::new();
-            for subquery in ready {
-                let value = self.evaluate(&subquery).await?;
-                let inputs = scans(&subquery).into_iter();
+            let mut values: Vec<ScalarValue> = Vec::new();
+            for subquery in &ready {
+                let value = match ready.iter().zip(&values).find(|(earlier, _)| is_same(earlier, subquery)) {
+                    Some((_, value)) => value.clone(),
+                    None => self.evaluate(subquery).await?,
+                };
+                let inputs = scans(subquery).into_iter();
                 let inputs = inputs.filter_map(|scan| Some(Dataset::behind(&scan.source)?.name.clone())).collect();
                 watermarks.push(Watermark { inputs, value: value.clone() });
                 values.push(value);
@@ -56,6 +61,11 @@ impl Session {
         let kind = subquery.schema().field(0).data_type();
         Ok(value.unwrap_or(ScalarValue::Null).cast_to(kind)?)
     }
+}
+
+/// Equal plans may still scan different files under one name.
+fn is_same(one: &LogicalPlan, other: &LogicalPlan) -> bool {
+    one == other && scans(one).iter().zip(&scans(other)).all(|(one, other)| Arc::ptr_eq(&one.source, &other.source))
 }
 
 pub fn more_than_one_row() -> Error {
@@ -100,7 +110,7 @@ fn is_watermark(plan: &LogicalPlan) -> bool {
 }
 
 /// Whether a node reads an outer row, a recursive CTE's rows, or a random number.
-fn varies(node: &LogicalPlan) -> bool {
+pub(super) fn varies(node: &LogicalPlan) -> bool {
     let is_work_table =
         matches!(node, LogicalPlan::TableScan(scan) if scan.source.table_type() == TableType::Temporary);
     is_work_table || node.contains_outer_reference() || node.expressions().iter().any(Expr::is_volatile)

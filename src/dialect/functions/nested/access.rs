@@ -1,5 +1,6 @@
 //! Paths, subscripts and slices.
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::{self, Boolean, Int64, List, Map, Null, Struct};
 use datafusion::functions_nested::extract::array_element_udf;
 use datafusion::logical_expr::lit;
@@ -7,9 +8,10 @@ use datafusion::logical_expr::lit;
 use super::list::{positions_of, select};
 use super::{As, is_semi_structured};
 use crate::dialect::kernels::nested::json::{Json, Shape};
+use crate::dialect::kernels::nested::json_index;
 use crate::dialect::kernels::nested::json_path::{Path, Step};
 use crate::dialect::kernels::nested::json_reader::spelt;
-use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
+use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow, array_of};
 use crate::dialect::limits::check_expr;
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::case;
@@ -70,15 +72,22 @@ pub(super) fn duckdb_type(json: Json) -> &'static str {
 
 /// Reads a document at a path that is known when the query is planned. A wildcard gives a list.
 pub(super) fn at_steps(document: Typed, path: Path, reading: Reading, dialect: Dialect) -> Result<Typed> {
-    let (document, name) = (As::Document.convert(document, dialect)?, format!("{dialect} {reading:?} {path:?}"));
+    let name = format!("{dialect} {reading:?} {path:?}");
     if path.has_wildcard() {
         let all = PerRow::nullable(name, move |row| {
             Cell::several(path.find_all(row.json(0)?).into_iter().map(|found| reading.read(Some(found), dialect)))
         });
-        return Ok(Typed::kernel(all, [document], list_of(reading.data_type())));
+        return Ok(Typed::kernel(all, [As::Document.convert(document, dialect)?], list_of(reading.data_type())));
     }
-    let one = PerRow::nullable(name, move |row| reading.read(path.find(row.json(0)?), dialect));
-    Ok(Typed::kernel(one, [document], reading.data_type()))
+    // Indexing checks text too.
+    let is_text = dialect == DuckDb && document.data_type == TEXT;
+    let document = if is_text { document } else { As::Document.convert(document, dialect)? };
+    let indexed = Struct(json_index::fields(&document.data_type));
+    let read = move |args: &[ArrayRef], returns: &DataType| {
+        array_of(json_index::find(&args[0], &path).map(|found| reading.read(found?, dialect)).collect(), returns)
+    };
+    let indexed = Typed::kernel(json_index::INDEX, [document], indexed);
+    Ok(Typed::kernel(PerRow { name, value: Box::new(read) }, [indexed], reading.data_type()))
 }
 
 /// Reads a document at a path, an index, or each of a list of paths.

@@ -1,7 +1,7 @@
 //! Aggregates that collect values, and aggregates of the items of a list.
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType::{BinaryView, Boolean, Int64, Null};
+use arrow::datatypes::DataType::{BinaryView, Boolean, Date32, Decimal128, Int64, Null, Timestamp};
 use arrow::datatypes::Field;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -29,7 +29,7 @@ use crate::dialect::kernels::per_row::{Cell, NullableRow, PerRow};
 use crate::dialect::meaning::Typed;
 use crate::dialect::meaning::unify::unless_null;
 use crate::dialect::refusal::{refuse_if, rejected};
-use crate::dialect::types::{JSON, list_of};
+use crate::dialect::types::{JSON, TEXT, list_of};
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{DuckDb, Snowflake};
 
@@ -94,6 +94,10 @@ pub(super) fn collect(call: &Call, value: Typed) -> Result<Typed> {
     };
     if order_by.is_empty() && !distinct {
         return Ok(gather(value));
+    }
+    let kind = &value.data_type;
+    if kind.is_integer() || matches!(*kind, TEXT | Boolean | Date32 | Decimal128(..) | Timestamp(..)) {
+        return Ok(listed(call, value));
     }
     let orders = order_by.iter().map(|(key, _)| SortOptions { descending: !key.asc, nulls_first: key.nulls_first });
     let keys = order_by.iter().map(|(key, _)| Typed::new(key.expr.clone(), Null));

@@ -94,7 +94,16 @@ impl<'a> Json<'a> {
 
     /// The value of the first member with a key.
     pub(in crate::dialect) fn member(self, wanted: &str) -> Option<Self> {
-        self.members().find(|(key, _)| key.text() == wanted).map(|(_, value)| value)
+        let mut parts = Parts(self.0.strip_prefix('{')?);
+        loop {
+            let (key, value) = (parts.next()?, parts.next()?);
+            let body = key.0.as_bytes().get(1..key.0.len() - 1).unwrap_or_default();
+            // An escape is longer than what it stands for.
+            let is_escaped = body.len() >= wanted.len() && body.contains(&b'\\');
+            if if is_escaped { key.text() == wanted } else { body == wanted.as_bytes() } {
+                return Some(value);
+            }
+        }
     }
 
     /// An item counted from 0, or back from -1.
@@ -116,6 +125,7 @@ struct Parts<'a>(&'a str);
 impl<'a> Iterator for Parts<'a> {
     type Item = Json<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Json<'a>> {
         let start = self.0.bytes().position(|byte| !is_separator(byte))?;
         let rest = &self.0[start..];
@@ -135,17 +145,37 @@ pub(super) fn word_length(bytes: &[u8]) -> usize {
 }
 
 /// The length of the string that the bytes start with, quotes included, unless it never ends.
+#[inline]
 pub(super) fn string_length(bytes: &[u8]) -> Option<usize> {
     let (quote, mut at) = (*bytes.first()?, 1);
     loop {
-        at += memchr::memchr2(quote, b'\\', bytes.get(at..)?)?;
-        if bytes[at] == quote {
-            return Some(at + 1);
+        at += plain_length(bytes.get(at..)?, quote);
+        match *bytes.get(at)? {
+            b'\\' => at += 2,
+            byte if byte == quote => return Some(at + 1),
+            _ => at += 1,
         }
-        at += 2;
     }
 }
 
+/// How many bytes come before the first quote, backslash or control character. Eight are tested at a time, with no
+/// call, since most strings are short.
+#[inline]
+pub(super) fn plain_length(bytes: &[u8], quote: u8) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (at, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let is = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+        let found = is(quote) | is(b'\\') | below(word, b' '.into());
+        if found != 0 {
+            return 8 * at + found.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + rest.iter().take_while(|&&byte| byte != quote && byte != b'\\' && byte >= b' ').count()
+}
+
+#[inline]
 fn value_length(bytes: &[u8]) -> usize {
     if !matches!(bytes.first(), Some(b'"' | b'[' | b'{')) {
         return word_length(bytes);
@@ -178,7 +208,7 @@ pub(in crate::dialect) fn count_values(text: &str) -> i64 {
 
 /// The characters between a string's quotes, unless an escape is wrong.
 pub(super) fn unescape(body: &str) -> Option<Cow<'_, str>> {
-    if !body.contains('\\') {
+    if body.bytes().all(|byte| byte != b'\\') {
         return Some(Cow::Borrowed(body));
     }
     serde_json::from_str(&format!("\"{body}\"")).ok().map(Cow::Owned)

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use itertools::Itertools;
 
 use super::json::{Json, Shape, UNDEFINED, object, quote, string_length, unescape, word_length};
+use super::json_plain::is_plain;
 use crate::{Error, Result};
 use incx_storage::format::Dialect::{self, DuckDb, Snowflake};
 
@@ -45,6 +46,9 @@ pub(in crate::dialect) fn deeper(depth: usize) -> Result<usize> {
 
 /// Whether DuckDB takes the text for JSON.
 pub(in crate::dialect) fn check(text: &str) -> Result<(), Fault> {
+    if is_plain(text.as_bytes(), &mut ()) {
+        return Ok(());
+    }
     Reader { text, at: 0, dialect: DuckDb, out: None }.whole().map(drop)
 }
 
@@ -55,7 +59,10 @@ pub(in crate::dialect) fn normalize(text: &str, dialect: Dialect) -> Result<Stri
 
 /// A part of some JSON as the dialect gives it out. A variant's parts are in its spelling already.
 pub(in crate::dialect) fn spelt(json: Json<'_>, dialect: Dialect) -> Cow<'_, str> {
-    if dialect == Snowflake || (json.shape() == Shape::Text && !json.0.contains('\\')) {
+    // Only space, escapes, fractions, exponents and -0 can be spelt otherwise.
+    let is_settled = |byte: u8| byte > b' ' && !matches!(byte, b'\\' | b'.' | b'e' | b'E' | b'-');
+    if dialect == Snowflake || json.0.bytes().all(is_settled) || (json.shape() == Shape::Text && !json.0.contains('\\'))
+    {
         return Cow::Borrowed(json.0);
     }
     normalize(json.0, dialect).map_or(Cow::Borrowed(json.0), Cow::Owned)

@@ -5,7 +5,9 @@
 
 pub(crate) mod from_json;
 pub(crate) mod json;
+pub(crate) mod json_index;
 pub(crate) mod json_path;
+mod json_plain;
 pub(crate) mod json_reader;
 pub(crate) mod keys;
 pub(crate) mod lambda;

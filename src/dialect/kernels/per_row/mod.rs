@@ -12,7 +12,7 @@ use super::{Kernel, Named, any_null, convert, row_count};
 use crate::Result;
 use incx_storage::format::Dialect;
 
-pub use output::{Cell, Output};
+pub use output::{Cell, Output, array_of};
 use row::{Nullable, Strict};
 pub use row::{NullableRow, Row};
 
@@ -83,7 +83,7 @@ fn run_nullable(function: NullableFunction) -> Run {
             Some(Cell::Failure(error)) => Err(*error),
             cell => Ok(cell),
         });
-        output::array_of(cells.collect::<Result<_>>()?, returns)
+        array_of(cells.collect::<Result<_>>()?, returns)
     })
 }
 

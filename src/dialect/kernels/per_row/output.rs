@@ -109,7 +109,7 @@ impl<'a> Cell<'a> {
 }
 
 /// The array of type `to` that holds the cells.
-pub(super) fn array_of(cells: Vec<Option<Cell>>, to: &DataType) -> Result<ArrayRef> {
+pub fn array_of(cells: Vec<Option<Cell>>, to: &DataType) -> Result<ArrayRef> {
     macro_rules! all {
         ($kind:ident) => {
             cells.into_iter().map(|cell| if let Some(Cell::$kind(value)) = cell { Some(value) } else { None })

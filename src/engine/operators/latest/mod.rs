@@ -101,7 +101,7 @@ impl Ranking {
     /// For each partition, which of its rows come first in their key.
     async fn winners(self: &Arc<Self>, ranks: Spool, counts: Vec<usize>) -> Result<Vec<BooleanArray>> {
         let (this, cores) = (self.clone(), self.resources.cores);
-        let max_bytes = (self.resources.step_memory() / cores).clamp(1, MAX_SLICE_BYTES);
+        let max_bytes = self.resources.core_memory().min(MAX_SLICE_BYTES);
         let slices = compute(move || ranks.into_slices(max_bytes, &|ranks| this.keys(ranks))).await?;
         let losers = stream::iter(slices).map(|slice| {
             let this = self.clone();

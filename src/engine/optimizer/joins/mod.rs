@@ -22,7 +22,7 @@ use crate::Tuning;
 use crate::engine::execute::is_spread;
 use crate::engine::plans::any_node;
 
-/// One core hashes this many rows in about the time that it takes to start any query.
+/// A join of fewer rows than this takes about as long as starting any query.
 const FEW_ROWS: f64 = 1e5;
 
 /// The plan with its joins arranged, and the settings that keep DataFusion from arranging them again.
@@ -36,20 +36,16 @@ pub fn arrange<'a>(
         return Ok((plan, Cow::Borrowed(state)));
     }
     let plan = order::reorder(plan.transform_down(sink_semi_join)?.data)?;
-    let (cores, mut shares_tables) = (state.config().target_partitions() as f64, true);
     let plan = plan.transform_up(|node| {
         let LogicalPlan::Join(join) = &node else { return Ok(Transformed::no(node)) };
         let (left, right) = (estimate(&join.left), estimate(&join.right));
         let swaps = right.cost() < left.cost() && !join.null_aware;
-        let (hashed, streamed) = if swaps { (right, left) } else { (left, right) };
-        // One table for all cores is built on one, but spares them dealing out every streamed row.
-        shares_tables &= hashed.rows < FEW_ROWS || hashed.rows * (cores - 1.0) <= streamed.rows;
         Ok(swaps.then(|| swapped(join).ok()).flatten().map_or(Transformed::no(node), Transformed::yes))
     })?;
     let plan = drop_unused_columns(plan.data, state)?;
     let (is_spread, mut state) = (is_spread(state.config()), state.clone());
     let options = &mut state.config_mut().options_mut().optimizer;
-    (options.join_reordering, options.repartition_joins) = (false, !shares_tables || is_spread);
+    (options.join_reordering, options.repartition_joins) = (false, is_spread);
     Ok((plan, Cow::Owned(state)))
 }
 
@@ -59,7 +55,7 @@ pub fn with_inputs(join: &Join, left: Arc<LogicalPlan>, right: Arc<LogicalPlan>)
 }
 
 /// `plan`, with the columns of `like` in their order.
-fn with_columns_of(plan: LogicalPlan, like: &LogicalPlan) -> Result<LogicalPlan> {
+pub fn with_columns_of(plan: LogicalPlan, like: &LogicalPlan) -> Result<LogicalPlan> {
     let columns = like.schema().columns().into_iter().map(Expr::Column).collect();
     Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
 }
@@ -71,7 +67,7 @@ pub fn swapped(join: &Join) -> Result<LogicalPlan> {
 }
 
 /// The node under any projections that only pick columns.
-fn under_picks(plan: &LogicalPlan) -> &LogicalPlan {
+pub fn under_picks(plan: &LogicalPlan) -> &LogicalPlan {
     match plan {
         LogicalPlan::Projection(picks) if picks.expr.iter().all(|expr| matches!(expr, Expr::Column(_))) => {
             under_picks(&picks.input)

@@ -1,5 +1,7 @@
 //! The cheapest order of a run of inner joins, found by trying every way to split every set of its inputs in two.
+//! In a longer run, the pair of parts that is cheapest to join is joined, again and again.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::NullEquality;
@@ -9,11 +11,12 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, JoinConstraint, JoinType, LogicalPlan};
 use itertools::Itertools;
 
-use super::estimate::{Domain, estimate, matching};
+use super::estimate::{Domain, Estimate, estimate, matching};
 use super::{FEW_ROWS, under_picks, with_columns_of};
 
-/// The search takes 3^n steps.
-const MAX_INPUTS: usize = 10;
+/// The full search takes 3^n steps.
+const MAX_SEARCHED: usize = 10;
+const MAX_INPUTS: usize = 30;
 
 /// Some of a run's inputs, with a bit for each.
 type Set = usize;
@@ -99,21 +102,27 @@ impl Run {
         if filters.iter().any(|(_, reads)| reads.is_power_of_two()) {
             return None;
         }
-        let mut best: Vec<Option<Best>> = vec![None; 1 << self.inputs.len()];
-        for set in 1..best.len() {
-            best[set] = match set.is_power_of_two() {
-                true => Some(Best { rows: estimates[set.trailing_zeros() as usize].rows, cost: 0.0, left: 0 }),
-                false => best_split(set, &best, &keys),
-            };
+        let alone = |(at, input): (usize, &Estimate)| (1 << at, Best { rows: input.rows, cost: 0.0, left: 0 });
+        let mut best = estimates.iter().enumerate().map(alone).collect();
+        if self.inputs.len() <= MAX_SEARCHED {
+            search_all(&mut best, &keys)
+        } else {
+            search_greedily(&mut best, &keys)
         }
-        self.build(best.len() - 1, &best, &keys, &filters)
+        self.build((1 << self.inputs.len()) - 1, &best, &keys, &filters)
     }
 
-    fn build(&self, set: Set, best: &[Option<Best>], keys: &[Key], filters: &[(&Expr, Set)]) -> Option<LogicalPlan> {
+    fn build(
+        &self,
+        set: Set,
+        best: &HashMap<Set, Best>,
+        keys: &[Key],
+        filters: &[(&Expr, Set)],
+    ) -> Option<LogicalPlan> {
         if set.is_power_of_two() {
             return reorder(self.inputs[set.trailing_zeros() as usize].clone()).ok();
         }
-        let left = best[set]?.left;
+        let left = best.get(&set)?.left;
         let right = set - left;
         let written = keys.iter().tuples().flat_map(|(a, b)| [(a, b), (b, a)]);
         let mut on = written.filter(|(a, b)| a.reads & left != 0 && b.reads & right != 0).collect_vec();
@@ -140,15 +149,38 @@ fn spanning(keys: &[Key], left: Set, right: Set) -> impl Iterator<Item = (&Key, 
     })
 }
 
-fn best_split(set: Set, best: &[Option<Best>], keys: &[Key]) -> Option<Best> {
-    let parts = std::iter::successors(Some((set - 1) & set), |part| Some((part.checked_sub(1)?) & set));
-    let splits = parts.filter(|&left| left != 0 && left < set - left).filter_map(|left| {
-        let (a, b) = (best[left]?, best[set - left]?);
-        let on = spanning(keys, left, set - left).map(|(a, b)| (a.domain, b.domain)).collect_vec();
-        let rows = (a.rows * b.rows * matching(&on)).max(1.0);
-        // A row costs about three times as much to hash, or to emit, as to look up.
-        let cost = a.cost + b.cost + 3.0 * (a.rows.min(b.rows) + rows) + a.rows.max(b.rows);
-        (!on.is_empty()).then_some(Best { rows, cost, left })
-    });
-    splits.min_by(|a, b| a.cost.total_cmp(&b.cost))
+/// Adds the best way to join each set of the inputs that `best` starts with, where keys connect them.
+fn search_all(best: &mut HashMap<Set, Best>, keys: &[Key]) {
+    let mut known: Vec<_> = (0..1 << best.len()).map(|set| best.get(&set).copied()).collect();
+    for set in (1..known.len()).filter(|set| !set.is_power_of_two()) {
+        let parts = std::iter::successors(Some((set - 1) & set), |part| Some((part.checked_sub(1)?) & set));
+        let splits = parts.filter(|&left| left != 0 && left < set - left);
+        let ways = splits.filter_map(|left| joined((left, known[left]?), (set - left, known[set - left]?), keys));
+        known[set] = ways.min_by(|a, b| a.cost.total_cmp(&b.cost));
+        best.extend(known[set].map(|way| (set, way)));
+    }
+}
+
+fn search_greedily(best: &mut HashMap<Set, Best>, keys: &[Key]) {
+    let mut parts = best.iter().map(|(set, alone)| (*set, *alone)).sorted_by_key(|(set, _)| *set).collect_vec();
+    loop {
+        // The join that leaves the smallest share of its larger input's rows goes first.
+        let ways = parts.iter().array_combinations().filter_map(|[a, b]| {
+            joined(*a, *b, keys).map(|way| (way.rows / a.1.rows.max(b.1.rows).max(1.0), a.0 | b.0, way))
+        });
+        let Some((_, set, way)) = ways.min_by(|a, b| a.0.total_cmp(&b.0).then(a.2.rows.total_cmp(&b.2.rows))) else {
+            return;
+        };
+        parts.retain(|(part, _)| part & set == 0);
+        parts.push((set, way));
+        best.insert(set, way);
+    }
+}
+
+fn joined((left, a): (Set, Best), (right, b): (Set, Best), keys: &[Key]) -> Option<Best> {
+    let on = spanning(keys, left, right).map(|(a, b)| (a.domain, b.domain)).collect_vec();
+    let rows = (a.rows * b.rows * matching(&on)).max(1.0);
+    // A row costs about three times as much to hash, or to emit, as to look up.
+    let cost = a.cost + b.cost + 3.0 * (a.rows.min(b.rows) + rows) + a.rows.max(b.rows);
+    (!on.is_empty()).then_some(Best { rows, cost, left })
 }

@@ -19,11 +19,12 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use crate::engine::operators::{Barrier, Node, Operator, Plan};
+use crate::engine::operators::{Aggregate, Barrier, Node, Operator, Plan};
 use crate::scan::{JoinKeys, ScanExec};
 
 /// A join that hashes more keys than this matches most rows anyway.
@@ -101,6 +102,9 @@ fn origins(plan: &Plan, column: usize) -> Option<Vec<(usize, usize)>> {
         };
         return Some(vec![(side, column)]);
     }
+    if plan.is::<UnionExec>() {
+        return Some((0..plan.children().len()).map(|child| (child, column)).collect());
+    }
     let column = if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         place(&projection.expr()[column].expr)?
     } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
@@ -108,6 +112,8 @@ fn origins(plan: &Plan, column: usize) -> Option<Vec<(usize, usize)>> {
     } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
         let is_plain = aggregate.group_expr().is_single() && aggregate.limit_options().is_none();
         place(&aggregate.group_expr().expr().get(column).filter(|_| is_plain)?.0)?
+    } else if let Some(aggregate) = Aggregate::of(plan) {
+        place(aggregate.key(column)?)?
     } else {
         let moves_rows = plan.is::<RepartitionExec>() || plan.is::<CoalescePartitionsExec>();
         (moves_rows || plan.is::<CooperativeExec>() || Barrier::of(plan).is_some() || Tap::of(plan).is_some())

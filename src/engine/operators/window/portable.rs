@@ -1,5 +1,5 @@
-//! DataFusion serialises a window call without its `ignore nulls`, its `filter`, or the fact that the planner has
-//! turned it round. So each of those is first moved into the function itself, where it survives.
+//! A planned window call neither shows nor serialises its `ignore nulls`, its `filter`, or the fact that the planner has
+//! turned it round. So each of those is first moved into the function itself.
 
 use std::sync::{Arc, LazyLock};
 

@@ -1,0 +1,258 @@
+//! `group by`, with hash tables that fit a core's cache.
+//!
+//! Each partition aggregates its rows for as long as that makes them fewer. Its states, and the rows that it gave up
+//! on, are dealt to buckets by key. Each bucket is then aggregated by itself.
+
+mod table;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_empty_array};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::error::Result as DfResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::EmitTo;
+use datafusion::physical_expr::expressions::Literal;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, PhysicalGroupBy, evaluate_group_by};
+use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
+use futures::{FutureExt, TryStreamExt};
+use indexmap::IndexSet;
+use itertools::Itertools;
+
+pub use self::table::{Accumulating, Function, Groups};
+use super::buckets::{Bucket, Dealer, Route, Work, by_hash, sliced};
+use super::operator::{all_at_once, evaluate, partitions, resources};
+use super::{Node, Operator, Plan};
+use crate::Result;
+use crate::dialect::is_holistic;
+use crate::scan::{Batches, batch_of, properties};
+use crate::write::{Resources, size_of};
+
+/// A partition's table is emptied when it has this many groups, or this many bytes.
+const MAX_GROUPS: usize = 1 << 17;
+const MAX_BYTES: usize = 32 << 20;
+
+type Expr = Arc<dyn PhysicalExpr>;
+
+pub struct Aggregate {
+    schema: SchemaRef,
+    group_by: PhysicalGroupBy,
+    /// How many columns the keys have, with the number of the grouping set.
+    keys: usize,
+    /// The arguments and filters that are not constants. Rows are dealt as their keys and then these.
+    values: Vec<Expr>,
+    calls: Vec<Call>,
+    /// Set when the input has the keys and then the states of a partial aggregate.
+    takes_states: bool,
+}
+
+struct Call {
+    function: Function,
+    args: Vec<Argument>,
+    filter: Option<Argument>,
+    states: Vec<FieldRef>,
+}
+
+enum Argument {
+    Column(usize),
+    Constant(Expr),
+}
+
+impl Aggregate {
+    /// The operator that gives `schema` from the input of `stock`, if it has keys and needs no order.
+    pub fn like(stock: &AggregateExec, schema: SchemaRef) -> Result<Option<Self>> {
+        let is_plain = stock.aggr_expr().iter().all(|call| call.order_bys().is_empty() && !call.ignore_nulls());
+        let (keys, mut values) = (stock.group_expr().num_group_exprs(), IndexSet::new());
+        if !is_plain || stock.group_expr().is_empty() || stock.limit_options().is_some() {
+            return Ok(None);
+        }
+        let mut argument = |expr: &Expr| match expr.is::<Literal>() {
+            true => Argument::Constant(expr.clone()),
+            false => Argument::Column(keys + values.insert_full(expr.clone()).0),
+        };
+        let takes_states = stock.mode().input_mode() == AggregateInputMode::Partial;
+        let calls = stock.aggr_expr().iter().zip(stock.filter_expr()).map(|(call, filter)| {
+            let function = match call.is_distinct() && !takes_states {
+                true => Function::new(call.fun(), &call.expressions(), stock.input_schema(), true)?,
+                false => Function { plain: call.clone(), is_distinct: false },
+            };
+            let (args, states) =
+                (call.expressions().iter().map(&mut argument).collect(), function.plain.state_fields()?);
+            Ok(Call { function, args, filter: filter.as_ref().map(&mut argument), states })
+        });
+        let calls = calls.collect::<Result<_>>()?;
+        Ok(Some(Self {
+            schema,
+            group_by: stock.group_expr().clone(),
+            keys,
+            values: values.into_iter().collect(),
+            calls,
+            takes_states,
+        }))
+    }
+
+    /// The key at a position, unless some grouping set leaves it out.
+    pub fn key(&self, at: usize) -> Option<&Expr> {
+        self.group_by.expr().get(at).filter(|_| self.group_by.is_single()).map(|(key, _)| key)
+    }
+
+    /// Whether the state of some aggregate is no smaller than its rows.
+    pub fn needs_rows(&self) -> bool {
+        self.calls.iter().any(|call| call.function.is_distinct || is_holistic(call.function.plain.fun()))
+    }
+
+    /// Deals out one partition, as states and as rows.
+    async fn deal(self: Arc<Self>, mut input: Batches, route: Route, resources: Arc<Resources>) -> Result<[Dealer; 2]> {
+        let [mut states, mut rows] = [(); 2].map(|()| Dealer::new(&route, &resources));
+        if self.takes_states {
+            return Ok([states.deal_all(input).await?, rows]);
+        }
+        // Each grouping set has a table, and the count of the rows that it has taken.
+        let start = |_| (!self.needs_rows()).then(|| self.table().map(|table| (table, 0))).transpose();
+        let mut tables: Vec<_> = self.group_by.groups().iter().map(start).try_collect()?;
+        let max_bytes = MAX_BYTES.min(resources.core_memory() / tables.len());
+        while let Some(batch) = input.try_next().await? {
+            if batch.num_rows() == 0 {
+                continue;
+            }
+            let values = evaluate(&self.values, &batch)?;
+            for (keys, slot) in evaluate_group_by(&self.group_by, &batch)?.into_iter().zip(&mut tables) {
+                let batch = unnamed([keys, values.clone()].concat())?;
+                let Some((table, taken)) = slot else {
+                    rows.push(batch)?;
+                    continue;
+                };
+                table.update(&batch)?;
+                *taken += batch.num_rows();
+                if table.groups.count() > MAX_GROUPS || table.size() > max_bytes {
+                    let full = std::mem::replace(table, self.table()?).into_states()?;
+                    if 2 * size_of(&full) > std::mem::take(taken) * size_of(&batch) / batch.num_rows() {
+                        *slot = None;
+                    }
+                    states.push(full)?;
+                }
+            }
+        }
+        let tables = tables.into_iter().flatten().map(|(table, _)| table).chain([self.grand_totals()?]);
+        for table in tables.filter(|table| table.groups.count() > 0) {
+            states.push(table.into_states()?)?;
+        }
+        Ok([states.end()?, rows.end()?])
+    }
+
+    fn finish(&self, [states, rows]: [Bucket; 2]) -> Result<Batches> {
+        if states.rows + rows.rows == 0 {
+            return Ok(states.batches());
+        }
+        let mut table = self.table()?;
+        states.pieces().try_for_each(|batch| table.merge(&batch?))?;
+        rows.pieces().try_for_each(|batch| table.update(&batch?))?;
+        let mut columns = table.groups.into_keys()?;
+        for accumulating in table.accumulators {
+            columns.push(accumulating.finish()?);
+        }
+        Ok(sliced(RecordBatch::try_new(self.schema.clone(), columns)?))
+    }
+
+    /// The groups of the sets that have no key, which exist even if there is no row.
+    fn grand_totals(&self) -> Result<Table<'_>> {
+        let (mut table, nulls, sets) = (self.table()?, self.group_by.null_expr(), self.group_by.groups());
+        if self.group_by.is_single() {
+            return Ok(table);
+        }
+        let all_null = PhysicalGroupBy::new(nulls.to_vec(), nulls.to_vec(), sets.to_vec(), true);
+        let keys = evaluate_group_by(&all_null, &batch_of(Arc::new(Schema::empty()), Vec::new(), 1)?)?;
+        for (keys, _) in keys.iter().zip(sets).filter(|(_, left_out)| !left_out.contains(&false)) {
+            table.groups.add(keys)?;
+        }
+        for (call, accumulating) in self.calls.iter().zip(&mut table.accumulators) {
+            let no_states = call.states.iter().map(|state| new_empty_array(state.data_type())).collect_vec();
+            accumulating.accumulator.merge_batch(&no_states, &[], table.groups.count())?;
+        }
+        Ok(table)
+    }
+
+    fn table(&self) -> Result<Table<'_>> {
+        let groups = Groups::new(self.schema.fields()[..self.keys].iter().map(|key| key.data_type().clone()))?;
+        Ok(Table { of: self, groups, accumulators: self.calls.iter().map(|call| call.function.start()).try_collect()? })
+    }
+}
+
+struct Table<'a> {
+    of: &'a Aggregate,
+    groups: Groups,
+    accumulators: Vec<Accumulating>,
+}
+
+impl Table<'_> {
+    fn update(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.groups.add(&rows.columns()[..self.of.keys])?;
+        let values = |argument: &Argument| match argument {
+            Argument::Column(at) => Ok(rows.column(*at).clone()),
+            Argument::Constant(value) => value.evaluate(rows)?.into_array(rows.num_rows()),
+        };
+        for (call, accumulating) in self.of.calls.iter().zip(&mut self.accumulators) {
+            let args: Vec<_> = call.args.iter().map(values).try_collect()?;
+            let filter = call.filter.as_ref().map(values).transpose()?;
+            let filter = filter.as_ref().map(|filter| filter.as_boolean());
+            accumulating.update(&args, &self.groups.of_rows, filter, self.groups.count())?;
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, states: &RecordBatch) -> Result<()> {
+        let (keys, mut rest) = states.columns().split_at(self.of.keys);
+        self.groups.add(keys)?;
+        for (call, accumulating) in self.of.calls.iter().zip(&mut self.accumulators) {
+            accumulating.accumulator.merge_batch(
+                &rest[..call.states.len()],
+                &self.groups.of_rows,
+                self.groups.count(),
+            )?;
+            rest = &rest[call.states.len()..];
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        self.groups.size() + self.accumulators.iter().map(|own| own.accumulator.size()).sum::<usize>()
+    }
+
+    fn into_states(self) -> Result<RecordBatch> {
+        let mut columns = self.groups.into_keys()?;
+        for mut accumulating in self.accumulators {
+            columns.extend(accumulating.accumulator.state(EmitTo::All)?);
+        }
+        unnamed(columns)
+    }
+}
+
+fn unnamed(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|column| ("", column, true)))?)
+}
+
+impl Operator for Aggregate {
+    const NAME: &str = "BucketAggregateExec";
+
+    fn properties(&self, inputs: &[Plan]) -> DfResult<Arc<PlanProperties>> {
+        let count = inputs[0].output_partitioning().partition_count();
+        Ok(properties(EquivalenceProperties::new(self.schema.clone()), count, EmissionType::Final))
+    }
+
+    fn execute(node: &Node<Self>, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        node.share(partition, || {
+            let (this, resources, keys) = (node.operator.clone(), resources(&context)?, node.operator.keys);
+            let route = by_hash(move |rows| Ok(rows.columns()[..keys].to_vec()));
+            let deal = |rows| this.clone().deal(rows, route.clone(), resources.clone()).boxed();
+            let dealt = all_at_once(partitions(&node.inputs[0], &context)?.into_iter().map(deal).collect());
+            let on_bucket = Box::new(move |bucket| this.finish(bucket));
+            let work = Arc::new(Work { routes: [route.clone(), route], held: 2, resources, on_bucket });
+            Ok(async move {
+                let dealers: (Vec<_>, Vec<_>) = dealt.await?.into_iter().map(<(_, _)>::from).unzip();
+                work.over(dealers.into())
+            })
+        })
+    }
+}
