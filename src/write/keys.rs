@@ -142,6 +142,26 @@ impl Keys {
         })
     }
 
+    /// The rows of `other` whose key is not that of the row here that `paired` names. A row past the last is none.
+    pub fn differing(&self, paired: &[u32], other: &Self) -> Vec<usize> {
+        if self.columns.iter().chain(&other.columns).any(|column| column.array().null_count() > 0) {
+            return unequal(paired, self.len, |own, row| self.same(own, other, row)).collect();
+        }
+        let mut rows = Vec::new();
+        for pair in self.columns.iter().zip(&other.columns) {
+            match pair {
+                (KeyColumn::Int(a), KeyColumn::Int(b)) => {
+                    rows.extend(unequal(paired, self.len, |own, row| a.values()[own] == b.values()[row]));
+                }
+                (KeyColumn::Bytes(a), KeyColumn::Bytes(b)) => {
+                    rows.extend(unequal(paired, self.len, |own, row| a.value(own) == b.value(row)));
+                }
+                _ => rows.extend(unequal(paired, self.len, |own, row| self.same(own, other, row))),
+            }
+        }
+        rows
+    }
+
     /// The first row whose key is wholly NULL.
     pub fn first_null(&self) -> Option<u32> {
         let nulls: Vec<_> = self.columns.iter().map(|column| column.array().nulls()).collect::<Option<_>>()?;
@@ -180,6 +200,10 @@ impl KeyColumn {
             Self::Bytes(values) => values,
         }
     }
+}
+
+fn unequal(paired: &[u32], rows: usize, is_same: impl Fn(usize, usize) -> bool) -> impl Iterator<Item = usize> {
+    (0..paired.len()).filter(move |&row| (paired[row] as usize) < rows && !is_same(paired[row] as usize, row))
 }
 
 fn fold(hashes: &mut [u64], array: &impl Array, value: impl Fn(usize) -> u64) {

@@ -167,6 +167,8 @@ fn picker(written: &ast::Expr) -> Option<&FunctionArgExpr> {
 }
 
 fn first_picker(written: &ast::Expr) -> Option<FunctionArgExpr> {
-    visit_expressions(written, |expr| picker(expr).cloned().map_or(ControlFlow::Continue(()), ControlFlow::Break))
-        .break_value()
+    // Unboxed, the result would fill each of the visitor's frames, and deep expressions the stack.
+    let boxed = |expr: &ast::Expr| picker(expr).cloned().map(Box::new);
+    let found = visit_expressions(written, |expr| boxed(expr).map_or(ControlFlow::Continue(()), ControlFlow::Break));
+    found.break_value().map(|found| *found)
 }

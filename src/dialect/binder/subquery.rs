@@ -13,7 +13,7 @@ use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::min_max::{max, min};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::{
-    Expr, Limit, LogicalPlan, LogicalPlanBuilder, Operator, SortExpr, Subquery, binary_expr, ident, lit,
+    Expr, ExprSchemable, Limit, LogicalPlan, LogicalPlanBuilder, Operator, SortExpr, Subquery, binary_expr, ident, lit,
 };
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 use itertools::Itertools;
@@ -34,7 +34,7 @@ use crate::dialect::limits::check_plan;
 use crate::dialect::meaning::compare::comparable;
 use crate::dialect::meaning::unify::case;
 use crate::dialect::meaning::{Typed, chain};
-use crate::dialect::refusal::{locate, unsupported};
+use crate::dialect::refusal::{locate, rejected, unsupported};
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
@@ -73,8 +73,8 @@ impl Binder<'_> {
     /// DuckDB's `array(select ...)`, in the order of its `order by`.
     pub(super) fn list_subquery(&self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
         let (rows, order) = with_order(with_columns(self.query(query, Some(scope))?, 1)?);
-        let clauses =
-            Clauses { order_by: order.into_iter().map(|key| (key, DataType::Null)).collect(), ..Clauses::default() };
+        let typed = |key: SortExpr| key.expr.get_type(rows.schema()).map(|kind| (key, kind)).map_err(rejected);
+        let clauses = Clauses { order_by: order.into_iter().map(typed).try_collect()?, ..Clauses::default() };
         let list = self.apply_with("list", vec![values_of(&rows).swap_remove(0)], clauses)?;
         let total = Rows::new(self, &[], rows).group(&Groups::default(), std::iter::once(&list.expr))?;
         let list = only_value(total.project(vec![list.expr], &[self.make_up("list")])?)?;

@@ -7,7 +7,7 @@ mod table;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -76,7 +76,7 @@ impl Aggregate {
         let calls = stock.aggr_expr().iter().zip(stock.filter_expr()).map(|(call, filter)| {
             let function = match call.is_distinct() && !takes_states {
                 true => Function::new(call.fun(), &call.expressions(), stock.input_schema(), true)?,
-                false => Function { plain: call.clone(), is_distinct: false },
+                false => Function::whole(call.clone(), stock.input_schema()),
             };
             let (args, states) =
                 (call.expressions().iter().map(&mut argument).collect(), function.plain.state_fields()?);
@@ -167,10 +167,8 @@ impl Aggregate {
         for (keys, _) in keys.iter().zip(sets).filter(|(_, left_out)| !left_out.contains(&false)) {
             table.groups.add(keys)?;
         }
-        for (call, accumulating) in self.calls.iter().zip(&mut table.accumulators) {
-            let no_states = call.states.iter().map(|state| new_empty_array(state.data_type())).collect_vec();
-            accumulating.accumulator.merge_batch(&no_states, &[], table.groups.count())?;
-        }
+        let count = table.groups.count();
+        table.accumulators = self.calls.iter().map(|call| call.function.start_with(count)).try_collect()?;
         Ok(table)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array, new_empty_array};
 use arrow::compute::{FilterBuilder, prep_null_mask_filter};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::{AggregateUDF, EmitTo, GroupsAccumulator};
@@ -50,6 +50,7 @@ impl Groups {
 pub struct Function {
     pub plain: Arc<AggregateFunctionExpr>,
     pub is_distinct: bool,
+    input: SchemaRef,
 }
 
 impl Function {
@@ -59,8 +60,22 @@ impl Function {
         input: SchemaRef,
         is_distinct: bool,
     ) -> Result<Self> {
-        let plain = AggregateExprBuilder::new(Arc::new(function.clone()), args.to_vec()).schema(input).alias("value");
-        Ok(Self { plain: Arc::new(plain.build()?), is_distinct })
+        let plain = AggregateExprBuilder::new(Arc::new(function.clone()), args.to_vec()).schema(input.clone());
+        Ok(Self { plain: Arc::new(plain.alias("value").build()?), is_distinct, input })
+    }
+
+    /// The call as it is, which deals with any `distinct` itself.
+    pub fn whole(call: Arc<AggregateFunctionExpr>, input: SchemaRef) -> Self {
+        Self { plain: call, is_distinct: false, input }
+    }
+
+    /// Starts with groups that have no row yet. Unless it is given a filter, an accumulator takes each group to have one.
+    pub fn start_with(&self, groups: usize) -> Result<Accumulating> {
+        let (mut accumulating, args) = (self.start()?, self.plain.expressions());
+        let args: Vec<_> =
+            args.iter().map(|arg| arg.data_type(&self.input).map(|kind| new_empty_array(&kind))).try_collect()?;
+        accumulating.accumulator.update_batch(&args, &[], Some(&Vec::<bool>::new().into()), groups)?;
+        Ok(accumulating)
     }
 
     pub fn start(&self) -> Result<Accumulating> {

@@ -109,6 +109,8 @@ struct Probe {
     found: Vec<(u32, Range<u32>)>,
     /// How many of those are done.
     done: usize,
+    /// In place of those, when no two built rows have one key: the built and the probing rows whose keys are equal.
+    only: Option<[Vec<u32>; 2]>,
     /// Which rows have been matched. `None` once the batch is done with.
     matched: Option<Vec<bool>>,
 }
@@ -116,19 +118,21 @@ struct Probe {
 impl Probe {
     fn new(table: Arc<Table>, rows: RecordBatch) -> Result<Self> {
         let (join, count) = (&table.join, rows.num_rows());
-        let mut found = Vec::with_capacity(count);
-        let mut note = |row: usize, leader: u32| {
-            let starts = table.groups.as_ref().map(|groups| &groups.starts[leader as usize..]);
-            found.push((row as u32, starts.map_or(leader..leader + 1, |starts| starts[0]..starts[1])));
+        let [probing, leaders] = match &table.keys {
+            Some(set) => set.matches(&Keys::new(&evaluate(&join.keys[1], &rows)?)?),
+            None => [(0..count as u32).collect(), vec![0; count]],
         };
-        match &table.keys {
-            Some(set) => set.find(&Keys::new(&evaluate(&join.keys[1], &rows)?)?, &mut note),
-            None => (0..count).for_each(|row| note(row, 0)),
+        let (mut found, mut only, mut matched) = (Vec::new(), None, vec![false; count]);
+        match &table.groups {
+            None => only = Some([leaders, probing]),
+            Some(Grouped { starts, .. }) => {
+                let group = |leader: u32| starts[leader as usize]..starts[leader as usize + 1];
+                found.extend(probing.into_iter().zip(leaders.into_iter().map(group)));
+            }
         }
         if let Some((band, bounds)) = join.band.as_ref().zip(table.bounds.as_ref()) {
             band.narrow(&rows, bounds, &mut found);
         }
-        let mut matched = vec![false; count];
         if !join.gives_pairs() && join.filter.is_none() {
             for (row, group) in found.drain(..) {
                 matched[row as usize] = true;
@@ -137,20 +141,31 @@ impl Probe {
                 }
             }
         }
-        Ok(Self { table, rows, found, done: 0, matched: Some(matched) })
+        Ok(Self { table, rows, found, done: 0, only, matched: Some(matched) })
     }
 
-    /// The next built and probing rows that match.
-    fn pairs(&mut self) -> Result<[Vec<u32>; 2]> {
+    fn is_done(&self) -> bool {
+        self.only.is_none() && self.done == self.found.len()
+    }
+
+    /// The next built and probing rows whose keys are equal.
+    fn candidates(&mut self) -> [Vec<u32>; 2] {
         let most = self.rows.num_rows().max(BATCH_ROWS);
-        let (table, mut built, mut probing) = (&self.table, Vec::with_capacity(most), Vec::with_capacity(most));
+        let (mut built, mut probing) = (Vec::with_capacity(most), Vec::with_capacity(most));
         while let Some((row, group)) = self.found.get_mut(self.done).filter(|_| built.len() < most) {
             for at in group.by_ref().take(most - built.len()) {
-                built.push(table.place(at));
+                built.push(self.table.place(at));
                 probing.push(*row);
             }
             self.done += usize::from(group.start >= group.end);
         }
+        [built, probing]
+    }
+
+    /// The next built and probing rows that match.
+    fn pairs(&mut self) -> Result<[Vec<u32>; 2]> {
+        let [built, probing] = self.only.take().unwrap_or_else(|| self.candidates());
+        let table = &self.table;
         let Some(filter) = table.join.filter.as_ref().filter(|_| !built.is_empty()) else {
             return Ok([built, probing]);
         };
@@ -166,15 +181,18 @@ impl Probe {
     fn step(&mut self) -> Result<Option<RecordBatch>> {
         let (table, count) = (self.table.clone(), self.rows.num_rows());
         let (join, mut is_first) = (&table.join, self.done == 0);
-        while self.done < self.found.len() {
+        while !self.is_done() {
             let [built, probing] = self.pairs()?;
             if !table.matched.is_empty() {
-                built.iter().for_each(|&row| table.matched[row as usize].store(true, Relaxed));
+                // Other cores keep a line that is only read.
+                let unmatched = built.iter().map(|&row| &table.matched[row as usize]).filter(|is| !is.load(Relaxed));
+                unmatched.for_each(|is_matched| is_matched.store(true, Relaxed));
             }
+            let is_done = self.is_done();
             let Some(matched) = &mut self.matched else { break };
             // When no row has two matches, the probing columns can be passed on as they are.
             let is_aligned = std::mem::take(&mut is_first)
-                && self.done == self.found.len()
+                && is_done
                 && (probing.len() == count || join.keeps(1).is_some())
                 && probing.is_sorted_by(|a, b| a < b)
                 && !matched.contains(&true);
@@ -187,8 +205,11 @@ impl Probe {
                 let picks = [Pick::Some(&table.rows, &built), Pick::Some(&self.rows, &probing)];
                 return assemble(&join.schema, &join.columns, picks, None, built.len()).map(Some);
             }
-            let mut places = vec![0; count];
-            probing.iter().zip(built).for_each(|(&row, place)| places[row as usize] = place);
+            let mut places = built;
+            if probing.len() < count {
+                let built = std::mem::replace(&mut places, vec![0; count]);
+                probing.iter().zip(built).for_each(|(&row, place)| places[row as usize] = place);
+            }
             let places =
                 UInt32Array::new(places.into(), (probing.len() < count).then(|| NullBuffer::from(&matched[..])));
             self.matched = None;

@@ -247,7 +247,7 @@ impl Aggregation {
                 groups.resize(places.len(), count);
                 count += 1;
             }
-            let (places, mut accumulating) = (UInt32Array::from(places), self.function.start()?);
+            let (places, mut accumulating) = (UInt32Array::from(places), self.function.start_with(count)?);
             let copied: Vec<_> = args.iter().map(|values| take(values, &places, None)).try_collect()?;
             accumulating.update(&copied, &groups, None, count)?;
             results.push(accumulating.finish()?);
