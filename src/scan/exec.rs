@@ -4,9 +4,6 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
@@ -22,16 +19,11 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
-use roaring::RoaringBitmap;
 
 use super::dataset::FileKind;
-use super::join_filter::JoinFilter;
-use super::{Batches, Dataset, Formula, JoinKeys, ParquetFile, Pruner, Share};
+use super::join_filter::{JoinFilter, passing};
+use super::{Batches, Dataset, Formula, JoinKeys, Pruner, Share};
 use crate::Result;
-
-/// If a join filter passes less than this share of rows, skipping the others costs less than decoding them.
-const FEW_PASS: f64 = 0.02;
 
 #[derive(Debug)]
 pub struct ScanExec {
@@ -105,7 +97,7 @@ impl Reader {
         let batches = match &file.kind {
             FileKind::Source { file: listed, text: Some(format) } => {
                 file.was_read.store(true, Relaxed);
-                self.join_filtered(format.read(listed, self.output.clone()), None)
+                passing(format.read(listed, self.output.clone()), self.join_filters.clone())
             }
             _ => self.read_parquet(&share, &pruner).await.unwrap_or_else(|error| stream::iter([Err(error)]).boxed()),
         };
@@ -123,52 +115,13 @@ impl Reader {
     async fn read_parquet(&self, share: &Share, pruner: &Pruner) -> Result<Batches> {
         let file = &share.file;
         let (parquet, deleted) = futures::try_join!(file.open(!pruner.is_empty()), file.deleted())?;
-        let groups = parquet.row_groups().into_iter().enumerate().filter(|(_, rows)| {
-            !rows.is_empty() && u64::from(rows.start.midpoint(rows.end)) * share.of / file.rows == share.part
-        });
-        let groups: Vec<_> = groups.map(|(group, _)| group).collect();
+        let groups = share.groups(&parquet.row_groups());
         let trusted = |column: usize| {
             let field = self.dataset.schema.field(column);
             (!field.data_type().is_floating() || file.stats[column].nans == Some(0)).then_some(field)
         };
-        let mut positions = parquet.prune(&groups, pruner, &trusted) - deleted;
-        let is_fine = |filter: &&Arc<JoinFilter>| filter.share().is_some_and(|share| share < FEW_PASS);
-        let first = self.join_filters.iter().find(is_fine).filter(|_| self.output.fields().len() > 1);
-        if let Some(filter) = first {
-            positions = self.passing(&parquet, filter, positions).await?;
-        }
-        Ok(self.join_filtered(parquet.read(self.output.clone(), &positions)?, first))
-    }
-
-    /// Reads just a join filter's column, so that the others are decoded only for the rows that pass.
-    async fn passing(
-        &self,
-        parquet: &ParquetFile,
-        filter: &JoinFilter,
-        positions: RoaringBitmap,
-    ) -> Result<RoaringBitmap> {
-        let mut batches = parquet.read(Arc::new(self.output.project(&[filter.column])?), &positions)?;
-        let (mut unread, mut passed) = (positions.iter(), RoaringBitmap::new());
-        while let Some(batch) = batches.try_next().await? {
-            let passes = filter.test(batch.column(0))?.unwrap_or_else(|| BooleanBuffer::new_set(batch.num_rows()));
-            let at = unread.by_ref().take(batch.num_rows()).collect_vec();
-            passed.extend(passes.set_indices().map(|row| at[row]));
-        }
-        Ok(passed)
-    }
-
-    /// The rows that pass every join filter but the one that they have `passed`.
-    fn join_filtered(&self, batches: Batches, passed: Option<&Arc<JoinFilter>>) -> Batches {
-        let is_due = |filter: &&Arc<JoinFilter>| passed.is_none_or(|passed| !Arc::ptr_eq(passed, filter));
-        let join_filters = self.join_filters.iter().filter(is_due).cloned().collect_vec();
-        let keep_passing = move |batch: RecordBatch| {
-            let tests = join_filters.iter().map(|filter| filter.test(batch.column(filter.column)));
-            match tests.flatten_ok().process_results(|tests| tests.reduce(|a, b| &a & &b))? {
-                Some(passes) => Ok(filter_record_batch(&batch, &BooleanArray::new(passes, None))?),
-                None => Ok(batch),
-            }
-        };
-        batches.map(move |batch| keep_passing(batch?)).boxed()
+        let positions = parquet.prune(&groups, pruner, &trusted) - deleted;
+        parquet.read_passing(self.output.clone(), &positions, &self.join_filters)
     }
 }
 

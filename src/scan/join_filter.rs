@@ -3,13 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::compute::{cast, filter_record_batch};
+use arrow::datatypes::{DataType, Date32Type, Int32Type, Int64Type};
 use datafusion::common::ScalarValue;
+use futures::StreamExt;
 
-use super::{Formula, Pruner};
+use super::{Batches, Formula, Pruner};
 use crate::Result;
 
 /// Keys that span more values than this are known only by their bounds.
@@ -21,7 +22,7 @@ const TRIAL_ROWS: u64 = 1 << 16;
 #[derive(Debug)]
 pub struct JoinKeys {
     bounds: (i64, i64),
-    /// A bit for each value from the lower bound on.
+    /// A bit for each value from the lower bound on, and then an empty word.
     bits: Option<Vec<u64>>,
 }
 
@@ -35,13 +36,26 @@ impl JoinKeys {
         let bound = |of: fn(&Int64Array) -> Option<i64>| arrays.iter().filter_map(of);
         let (low, high) = bound(arrow::compute::min).min().zip(bound(arrow::compute::max).max()).unwrap_or((1, 0));
         let bits = (high.abs_diff(low) < MAX_SPAN).then(|| {
-            let mut bits = vec![0_u64; high.abs_diff(low) as usize / 64 + 1];
+            let mut bits = vec![0_u64; high.abs_diff(low) as usize / 64 + 2];
             for at in arrays.iter().flatten().flatten().map(|key| key.abs_diff(low) as usize) {
                 bits[at / 64] |= 1 << (at % 64);
             }
             bits
         });
         Ok(Self { bounds: (low, high), bits })
+    }
+
+    fn has<T: Copy + Into<i64>>(&self, values: &[T]) -> Option<BooleanBuffer> {
+        let (bits, low) = (self.bits.as_deref()?, self.bounds.0);
+        // Values outside the bounds go to the last word, so that the loop has no branch.
+        let last = bits.len().checked_sub(1)?;
+        let word = |values: &[T]| {
+            values.iter().rev().fold(0, |word, value| {
+                let at = (*value).into().wrapping_sub(low) as u64;
+                word << 1 | bits[((at / 64) as usize).min(last)] >> (at % 64) & 1
+            })
+        };
+        Some(BooleanBuffer::new(values.chunks(64).map(word).collect::<Vec<u64>>().into(), 0, values.len()))
     }
 }
 
@@ -77,18 +91,35 @@ impl JoinFilter {
         (seen >= TRIAL_ROWS).then(|| self.passed.load(Relaxed) as f64 / seen as f64)
     }
 
-    /// Which values may match. `None` if that is not known, or if so many do that testing is a waste.
-    pub(super) fn test(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
-        let keys = self.keys.get().filter(|_| self.share().is_none_or(|share| share < 0.7));
-        let Some(JoinKeys { bounds: (low, _), bits: Some(bits) }) = keys else { return Ok(None) };
-        let values = whole_numbers(values)?;
-        let numbers: &[i64] = values.values();
-        let passes = BooleanBuffer::collect_bool(values.len(), |row| {
-            let at = numbers[row].wrapping_sub(*low) as u64;
-            bits.get((at / 64) as usize).is_some_and(|word| word >> (at % 64) & 1 == 1)
-        });
+    /// False until the keys are known, and once so many rows have passed that testing is a waste.
+    pub(super) fn is_useful(&self) -> bool {
+        self.keys.get().is_some_and(|keys| keys.bits.is_some()) && self.share().is_none_or(|share| share < 0.7)
+    }
+
+    /// Which values may match, if the filter is useful.
+    pub(super) fn test(&self, values: &ArrayRef) -> Option<BooleanBuffer> {
+        let keys = self.keys.get().filter(|_| self.is_useful())?;
+        let passes = match values.data_type() {
+            DataType::Int32 => keys.has(values.as_primitive::<Int32Type>().values()),
+            DataType::Date32 => keys.has(values.as_primitive::<Date32Type>().values()),
+            _ => keys.has(values.as_primitive_opt::<Int64Type>()?.values()),
+        }?;
+        let passes = values.nulls().map_or(passes.clone(), |known| &passes & known.inner());
         self.seen.fetch_add(passes.len() as u64, Relaxed);
         self.passed.fetch_add(passes.count_set_bits() as u64, Relaxed);
-        Ok(Some(passes))
+        Some(passes)
     }
+}
+
+/// The rows that pass every filter.
+pub(super) fn passing(batches: Batches, filters: Vec<Arc<JoinFilter>>) -> Batches {
+    let keep = move |batch: RecordBatch| match filters
+        .iter()
+        .filter_map(|filter| filter.test(batch.column(filter.column)))
+        .reduce(|a, b| &a & &b)
+    {
+        Some(passes) => Ok(filter_record_batch(&batch, &BooleanArray::new(passes, None))?),
+        None => Ok(batch),
+    };
+    batches.map(move |batch| keep(batch?)).boxed()
 }

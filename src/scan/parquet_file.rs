@@ -1,25 +1,25 @@
 //! One open Parquet file. Rows are chosen by physical position, whether by pruning, deletion vectors or key lookup.
 
+mod encodings;
 mod footer;
 mod int96;
 mod old_writers;
+mod page;
+mod reading;
+mod row_group;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, UInt32Array};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::take_arrays;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::datatypes::{DataType, Field};
 use bytes::Bytes;
-use datafusion::common::ScalarValue;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+use futures::{FutureExt, TryFutureExt};
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::basic::Type as Physical;
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::FOOTER_SIZE;
@@ -27,15 +27,12 @@ use parquet::file::metadata::{FooterTail, PageIndexPolicy, ParquetMetaData, Parq
 use parquet::schema::types::SchemaDescPtr;
 use roaring::RoaringBitmap;
 
-use super::adapt::absent_column;
-use super::dataset::{Constants, Dataset, positions_in};
-use super::{Batches, Pruner, Zones, adapt, batch_of, rows_per_batch};
+use super::dataset::Constants;
+use super::{Pruner, Zones, adapt};
 use crate::{Error, Result};
 use incx_storage::format::{ColumnStats, ColumnType, PACKED_NANOS, find_name, offsets_column};
 use incx_storage::store::Place;
-use incx_storage::time::{self, Kind, WITH_OFFSET};
-
-const GROUPS_AT_ONCE: usize = 4;
+use incx_storage::time::{self, Kind};
 
 #[derive(Clone)]
 pub struct ParquetFile {
@@ -46,14 +43,6 @@ pub struct ParquetFile {
     /// Set for a table's file whose nanoseconds are packed already.
     is_packed: bool,
     constants: Constants,
-}
-
-/// Which rows of some row groups are wanted.
-enum Selection {
-    All,
-    Runs(RowSelection),
-    /// So few are left out that decoding them too costs less than skipping them.
-    Most(BooleanBuffer),
 }
 
 impl ParquetFile {
@@ -223,116 +212,6 @@ impl ParquetFile {
         }
         positions
     }
-
-    /// The rows at `positions`, in order, with the columns of `schema`. A column that the file lacks is NULL, or its constant.
-    pub fn read(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<Batches> {
-        match schema.fields().iter().any(|field| self.wants_int96_nanos(field)) {
-            true => self.read_int96_nanos(schema, positions),
-            false => self.read_decoded(schema, positions),
-        }
-    }
-
-    fn read_decoded(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<Batches> {
-        if !self.place.is_remote() {
-            return self.read_in_turn(schema, positions);
-        }
-        // A reader fetches a row group only when it gets there, so each group gets its own, and several start at once.
-        let groups = self.row_groups().into_iter().filter(|group| positions.range_cardinality(group.clone()) > 0);
-        let readers = groups
-            .map(|group| Ok(self.read_in_turn(schema.clone(), &(positions_in(group) & positions))?.into_future()));
-        let started = stream::iter(readers.collect::<Result<Vec<_>>>()?).buffered(GROUPS_AT_ONCE);
-        Ok(started.flat_map(|(first, rest)| stream::iter(first).chain(rest)).boxed())
-    }
-
-    fn read_in_turn(&self, schema: SchemaRef, positions: &RoaringBitmap) -> Result<Batches> {
-        let wanted: Vec<_> = schema.fields().iter().map(|field| self.position(field.name())).collect();
-        let offsets =
-            |field: &Arc<Field>| (*field.data_type() == WITH_OFFSET).then(|| self.offsets_of(field.name()))?;
-        let offsets = schema.fields().iter().map(offsets).collect_vec();
-        let stored: Vec<_> = wanted.iter().chain(&offsets).flatten().copied().sorted().dedup().collect();
-        let in_batch = |at: &Option<usize>| stored.binary_search(&(*at)?).ok();
-        let decoded: Vec<_> = wanted.iter().map(in_batch).zip(offsets.iter().map(in_batch)).collect();
-        for column in stored.iter().filter_map(|&at| self.written.root_schema().get_fields().get(at)) {
-            if let Some((kind, _)) = footer::unread_type(column) {
-                let (name, place) = (column.name(), &self.place);
-                let message = format!("column `{name}` of `{place}` holds {kind} values, which incx does not read");
-                return Err(Error::data(message).with_hint("leave the column out, or write it as text or JSON"));
-            }
-        }
-        let (groups, selection) = self.select(positions);
-        let projection = ProjectionMask::roots(self.metadata.parquet_schema(), stored);
-        let mut reader =
-            ParquetRecordBatchStreamBuilder::new_with_metadata(Fetch(self.place.clone()), self.metadata.clone())
-                .with_batch_size(self.batch_rows(&groups, &projection))
-                .with_projection(projection)
-                .with_row_groups(groups);
-        let mut kept = None;
-        match selection {
-            Selection::All => {}
-            Selection::Runs(runs) => reader = reader.with_row_selection(runs),
-            Selection::Most(mask) => kept = Some(mask),
-        }
-        let (place, constants, is_packed) = (self.place.clone(), self.constants.clone(), self.is_packed);
-        let (mut places, mut unread) = (self.places(&schema, positions), positions.len());
-        let decoder = reader.build().map_err(|error| unreadable(&place, error))?;
-        // `None` marks the end, by which every row must have come.
-        let batches = decoder.map(Some).chain(stream::iter([None])).map(move |batch| {
-            let miscounted = || Error::damaged(format!("`{place}` does not have the rows that its footer counts"));
-            let Some(batch) = batch else { return if unread == 0 { Ok(None) } else { Err(miscounted()) } };
-            let mut batch = batch.map_err(|error| unreadable(&place, error))?;
-            if let Some(mask) = &mut kept {
-                let rows = batch.num_rows();
-                let rest = mask.len().checked_sub(rows).ok_or_else(miscounted)?;
-                batch = keep(&batch, &mask.slice(0, rows))?;
-                *mask = mask.slice(rows, rest);
-            }
-            unread = unread.checked_sub(batch.num_rows() as u64).ok_or_else(miscounted)?;
-            let column = |(field, (at, offsets)): (&Arc<Field>, &(Option<usize>, Option<usize>))| match at {
-                Some(at) => in_memory(batch.column(*at), offsets.map(|at| batch.column(at)), is_packed, field)
-                    .map_err(|error| error.context(format!("cannot read column `{}` of `{place}`", field.name()))),
-                None => absent_column(field, &constants, batch.num_rows()),
-            };
-            let mut columns: Vec<ArrayRef> = schema.fields().iter().zip(&decoded).map(column).try_collect()?;
-            if let Some((at, places)) = &mut places {
-                columns[*at] = Arc::new(Int64Array::from(places.take(batch.num_rows()).collect_vec()));
-            }
-            batch_of(schema.clone(), columns, batch.num_rows()).map(Some)
-        });
-        Ok(batches.filter_map(|batch| std::future::ready(batch.transpose())).boxed())
-    }
-
-    /// How many rows of some columns make a batch, judged by the row group in which they are widest.
-    fn batch_rows(&self, groups: &[usize], columns: &ProjectionMask) -> usize {
-        let width = |&group: &usize| {
-            let group = self.metadata.metadata().row_group(group);
-            let chunks = group.columns().iter().enumerate().filter(|(leaf, _)| columns.leaf_included(*leaf));
-            let bytes = chunks
-                .map(|(_, chunk)| chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size()));
-            bytes.fold(0, i64::saturating_add) / group.num_rows().max(1)
-        };
-        rows_per_batch(groups.iter().map(width).max().unwrap_or(0).max(0) as usize)
-    }
-
-    /// Where `schema` has the rows' places, if it does, and those places. The file's constant is that of its first row.
-    fn places(&self, schema: &Schema, positions: &RoaringBitmap) -> Option<(usize, impl Iterator<Item = i64> + use<>)> {
-        let (_, first) = self.constants.iter().find(|(name, _)| name == Dataset::PLACE_COLUMN)?;
-        let &ScalarValue::Int64(Some(first)) = first else { return None };
-        let (at, _) = schema.column_with_name(Dataset::PLACE_COLUMN)?;
-        Some((at, positions.clone().into_iter().map(move |position| first + i64::from(position))))
-    }
-
-    /// The row groups that hold any of the positions and the rows within them.
-    fn select(&self, positions: &RoaringBitmap) -> (Vec<usize>, Selection) {
-        let holds = |(_, range): &(usize, Range<u32>)| positions.range_cardinality(range.clone()) > 0;
-        let (groups, ranges): (Vec<_>, Vec<_>) = self.row_groups().into_iter().enumerate().filter(holds).unzip();
-        let rows: usize = ranges.iter().map(Range::len).sum();
-        let selection = match rows - positions.len() as usize {
-            0 => Selection::All,
-            left_out if left_out < rows / 4 => Selection::Most(mask(positions, &ranges)),
-            _ => Selection::Runs(RowSelection::from_consecutive_ranges(runs(positions, &ranges).into_iter(), rows)),
-        };
-        (groups, selection)
-    }
 }
 
 /// Decoded values, or bounds on them, in the form that their type has in memory.
@@ -342,42 +221,6 @@ fn in_memory(values: &ArrayRef, offsets: Option<&ArrayRef>, is_packed: bool, fie
         Some(offsets) => time::with_offsets(&adapt(values, &Kind::Instant.data_type(true))?, offsets),
         None => adapt(values, field.data_type()),
     }
-}
-
-/// The rows whose bit is set. Arrow's filter would copy each short run between deleted rows by itself.
-fn keep(batch: &RecordBatch, mask: &BooleanBuffer) -> Result<RecordBatch> {
-    let mut rows = Vec::with_capacity(mask.len());
-    rows.extend(mask.set_indices_u32());
-    if rows.len() == batch.num_rows() {
-        return Ok(batch.clone());
-    }
-    let rows = UInt32Array::from(rows);
-    batch_of(batch.schema(), take_arrays(batch.columns(), &rows, None)?, rows.len())
-}
-
-/// The runs of positions, counted as if the ranges were all the file's rows.
-fn runs(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> Vec<Range<usize>> {
-    let (mut runs, mut rows) = (Vec::new(), 0);
-    for range in ranges {
-        let mut wanted = positions.range(range.clone());
-        let shifted = |position: u32| rows + (position - range.start) as usize;
-        while let Some(run) = wanted.next_range() {
-            runs.push(shifted(*run.start())..shifted(*run.end()) + 1);
-        }
-        rows += range.len();
-    }
-    runs
-}
-
-/// A bit for each row in the ranges, set if its position is wanted.
-fn mask(positions: &RoaringBitmap, ranges: &[Range<u32>]) -> BooleanBuffer {
-    let mut mask = BooleanBufferBuilder::new(0);
-    for range in ranges {
-        let (left_out, start) = (positions_in(range.clone()) - positions, mask.len());
-        mask.append_n(range.len(), true);
-        left_out.iter().for_each(|at| mask.set_bit(start + (at - range.start) as usize, false));
-    }
-    mask.finish()
 }
 
 async fn footer_range(place: &Place, size: u64) -> Option<Range<u64>> {
@@ -406,6 +249,10 @@ fn unreadable(place: &Place, error: ParquetError) -> Error {
         ParquetError::External(cause) if cause.is::<Error>() => ParquetError::External(cause).into(),
         _ => Error::from(error).context(format!("cannot read `{place}`")),
     }
+}
+
+fn miscounted(place: &Place) -> Error {
+    Error::damaged(format!("`{place}` does not have the rows that its footer counts"))
 }
 
 struct Fetch(Place);

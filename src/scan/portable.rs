@@ -17,7 +17,7 @@ const SMALL_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct PackedShare {
-    part: (u64, u64),
+    part: (u64, u64, bool),
     rows: u64,
     /// The columns that are known to hold no NaN. No other statistic is needed once files have been chosen.
     without_nans: Vec<usize>,
@@ -52,7 +52,7 @@ impl ScanExec {
 
 impl PackedShare {
     /// Packs a share of a scan that [is for others](ScanExec::is_for_others).
-    pub fn new(Share { file, part, of }: &Share) -> Result<Self> {
+    pub fn new(Share { file, part, of, is_striped }: &Share) -> Result<Self> {
         let packed = match &file.kind {
             FileKind::Stored { folder, file, .. } => File::Stored {
                 table: folder.name().clone(),
@@ -65,7 +65,7 @@ impl PackedShare {
         };
         let constants = file.constants.iter().map(|(name, value)| Ok((name.clone(), Blob::of_value(value)?)));
         Ok(Self {
-            part: (*part, *of),
+            part: (*part, *of, *is_striped),
             rows: file.rows,
             without_nans: (0..file.stats.len()).filter(|&at| file.stats[at].nans == Some(0)).collect(),
             constants: constants.collect::<Result<_>>()?,
@@ -75,7 +75,7 @@ impl PackedShare {
 
     /// The share of a dataset that has this many columns.
     pub fn unpack(self, lake: &Lake, columns: usize) -> Result<Share> {
-        let Self { part: (part, of), rows, without_nans, constants, file } = self;
+        let Self { part: (part, of, is_striped), rows, without_nans, constants, file } = self;
         let constants = constants.into_iter().map(|(name, value)| Ok((name, value.value()?)));
         let constants = constants.collect::<Result<Constants>>()?;
         let kind = match file {
@@ -95,6 +95,6 @@ impl PackedShare {
         };
         let stats = |at| ColumnStats { nans: without_nans.contains(&at).then_some(0), ..ColumnStats::default() };
         let stats = (0..columns).map(stats).collect();
-        Ok(Share { file: ScanFile::new(rows, stats, kind, constants), part, of })
+        Ok(Share { file: ScanFile::new(rows, stats, kind, constants), part, of, is_striped })
     }
 }

@@ -75,9 +75,12 @@ impl FromText {
             return Err(Error::data("incx does not support the time 24:00:00").with_hint("read it as an interval"));
         }
         let has_infinity = self.dialect == Dialect::DuckDb && kind >= Kind::Date;
+        let fixed = self.format.as_ref().and_then(TimeFormat::fixed);
         let written = |text: &str| {
             let finite = match &self.format {
-                Some(format) => format.read(text),
+                Some(format) => {
+                    fixed.as_ref().and_then(|fixed| fixed.read(text.as_bytes())).or_else(|| format.read(text))
+                }
                 None => {
                     let alone = (kind == Kind::TimeOfDay).then(|| time_of_day(text, grammar(self.dialect))).flatten();
                     let alone = alone.map(|nanos| WrittenTime { clock: Some(nanos), ..WrittenTime::default() });

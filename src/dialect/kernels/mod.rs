@@ -5,6 +5,7 @@ pub(super) mod arithmetic;
 pub(super) mod bins;
 pub(super) mod calendar;
 pub(super) mod encoding;
+mod fixed_format;
 pub(super) mod floats;
 pub(super) mod framed;
 pub(super) mod from_text;

@@ -1,5 +1,6 @@
 //! The fields of dates and times, and the starts of their units.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -169,7 +170,14 @@ impl Kernel for DateTrunc {
             (_, months @ ..=12) => Civil::of_month(Civil::of(days).months().div_euclid(months) * months).days(),
             (_, months) => new_year(Civil::of(days).year / (months / 12) * (months / 12)),
         };
-        let length = micros_in(unit);
+        // Neighbouring rows mostly have one date.
+        let (length, last) = (micros_in(unit), Cell::new((0, first_day(0))));
+        let first_day = |days: i64| {
+            if last.get().0 != days {
+                last.set((days, first_day(days)));
+            }
+            last.get().1
+        };
         let start = |time: i64| match unit.nanoseconds {
             _ if !time::is_finite(time) => Ok(time),
             0 => timestamp(first_day(split(time).0), 0),
@@ -212,6 +220,9 @@ impl Kernel for UnitsElapsed {
         let (times, unit) = (micros(&without_infinities(&args[0])?)?, self.0.unit()?);
         let units: Int64Array = if unit.months > 0 {
             times.unary(|time| Civil::of(split(time).0).months().div_euclid(unit.months.into()))
+        } else if unit == IntervalMonthDayNano::new(0, 1, 0) {
+            // Dividing by a constant is several times as fast.
+            times.unary(|time| split(time).0)
         } else if self.0 == Week {
             times.unary(|time| (split(time).0 + 3).div_euclid(7))
         } else {

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::DataType;
 use itertools::Either;
-use regex::{CaptureLocations, Regex};
+use regex::Regex;
 use regex_automata::util::captures::Captures;
 use regex_automata::util::iter::Searcher;
+use regex_automata::util::prefilter::Prefilter;
+use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 
 use super::per_row::{Output, Row, map_rows};
@@ -34,12 +36,40 @@ pub(in crate::dialect) struct Pattern {
     first: Regex,
     /// Finds the longest match at a given start, if that is wanted and could be another.
     longest: Option<meta::Regex>,
+    /// The pattern again, and a search for the literals that its matches start with.
+    leading: OnceLock<Option<(meta::Regex, Option<Prefilter>)>>,
+}
+
+/// Finds the first match in each of many texts.
+struct Finder<'a> {
+    regex: &'a meta::Regex,
+    starts: Option<&'a Prefilter>,
+    cache: meta::Cache,
+    groups: Captures,
+}
+
+impl Finder<'_> {
+    /// Trying the first place where a match could start spares the search backwards from its end.
+    fn find(&mut self, text: &str, group: usize) -> Option<Range<usize>> {
+        let input = Input::new(text);
+        let Some(starts) = self.starts else { return self.search(&input, group)? };
+        let input = input.clone().range(starts.find(text.as_bytes(), input.get_span())?.start..);
+        self.search(&input.clone().anchored(Anchored::Yes), group).or_else(|| self.search(&input, group))?
+    }
+
+    fn search(&mut self, input: &Input, group: usize) -> Option<Option<Range<usize>>> {
+        if group == 0 {
+            return self.regex.search_with(&mut self.cache, input).map(|found| Some(found.range()));
+        }
+        self.regex.search_captures_with(&mut self.cache, input, &mut self.groups);
+        self.groups.is_match().then(|| self.groups.get_group(group).map(|span| span.range()))
+    }
 }
 
 impl Pattern {
     fn new(written: &str, is_posix: bool) -> Result<Self> {
-        let (pattern, syntax) = translate(written);
-        let has = |pairs: &[&str]| is_posix && pairs.iter().any(|pair| syntax.contains(pair));
+        let (pattern, bare) = translate(written);
+        let has = |pairs: &[&str]| is_posix && pairs.iter().any(|pair| bare.contains(pair));
         if has(&["*?", "+?", "??", "}?"]) {
             return Err(unsupported("a non-greedy quantifier, which Snowflake does not have")
                 .with_hint("match up to a character with a class, such as `[^>]*`"));
@@ -51,7 +81,18 @@ impl Pattern {
                 .build(&pattern)
                 .map_err(unreadable)
         };
-        Ok(Self { first, longest: has(&["|", ")?", ")*", ")+", "){"]).then(all).transpose()? })
+        let longest = has(&["|", ")?", ")*", ")+", "){"]).then(all).transpose()?;
+        Ok(Self { first, longest, leading: OnceLock::new() })
+    }
+
+    fn finder(&self) -> Option<Finder<'_>> {
+        let compile = || {
+            let tree = syntax::parse(self.first.as_str()).ok().filter(|_| self.longest.is_none())?;
+            let starts = Prefilter::from_hir_prefix(MatchKind::LeftmostFirst, &tree).filter(Prefilter::is_fast);
+            Some((meta::Builder::new().build_from_hir(&tree).ok()?, starts))
+        };
+        let (regex, starts) = self.leading.get_or_init(compile).as_ref()?;
+        Some(Finder { regex, starts: starts.as_ref(), cache: regex.create_cache(), groups: regex.create_captures() })
     }
 
     /// The pattern as a kernel's state, which is equal to another with the same text.
@@ -213,7 +254,8 @@ impl Kernel for Regexp {
     const TAKES_CONSTANTS: bool = true;
 
     fn run(&self, args: &[ArrayRef], _: &DataType) -> Result<ArrayRef> {
-        let mut kept = self.constant.as_ref().map(|pattern| pattern.value.first.capture_locations());
+        let constant = self.constant.as_ref().filter(|_| !matches!(self.search, Search::Occurs | Search::Count));
+        let mut finder = constant.and_then(|pattern| pattern.value.finder());
         match (&self.search, &self.constant) {
             (Search::Occurs, Some(Named { value: pattern, .. })) => {
                 Ok(Arc::new(BooleanArray::from_unary(args[0].as_string_view(), |text| pattern.first.is_match(text))))
@@ -222,16 +264,16 @@ impl Kernel for Regexp {
             (Search::Count, _) => self
                 .each(args, |pattern, row| Ok(searched(row)?.map_or(0, |text| pattern.matches(text).count() as i64))),
             (Search::Extract, _) => self.each(args, |pattern, row| {
-                Ok(group(pattern, row, kept.as_mut())?
+                Ok(group(pattern, row, finder.as_mut())?
                     .map(|(text, found)| &text[found])
                     .or((row.dialect() == Dialect::DuckDb).then_some("")))
             }),
             (Search::Position, _) => self.each(args, |pattern, row| {
-                let Some((text, found)) = group(pattern, row, kept.as_mut())? else { return Ok(0) };
+                let Some((text, found)) = group(pattern, row, finder.as_mut())? else { return Ok(0) };
                 let passed = if row.integer(5) == 0 { found.start } else { found.end };
                 Ok(row.integer(2) + text[..passed].chars().count() as i64)
             }),
-            (Search::Replace, _) => self.each(args, replace),
+            (Search::Replace, _) => self.each(args, |pattern, row| replace(pattern, row, finder.as_mut())),
         }
     }
 }
@@ -260,30 +302,29 @@ fn searched(row: Row<'_>) -> Result<Option<&str>> {
     let (text, position @ 1..) = (row.text(0), row.integer(2)) else {
         return Err(Error::data("a regular expression's position counts from 1"));
     };
+    if position == 1 {
+        return Ok(Some(text));
+    }
     let mut starts = text.char_indices().map(|(byte, _)| byte).chain([text.len()]);
     Ok(starts.nth(position as usize - 1).map(|start| &text[start..]))
 }
 
-/// The text that is searched, and where the wanted group lies in it. `kept` is room for the pattern's groups.
-fn group<'a>(
-    pattern: &Pattern,
-    row: Row<'a>,
-    kept: Option<&mut CaptureLocations>,
-) -> Result<Option<(&'a str, Range<usize>)>> {
+/// The text that is searched, and where the wanted group lies in it.
+fn group<'a>(pattern: &Pattern, row: Row<'a>, finder: Option<&mut Finder>) -> Result<Option<(&'a str, Range<usize>)>> {
     let (number @ 1.., group @ -1..) = (row.integer(3), row.integer(4)) else {
         return Err(Error::data("a regular expression's matches count from 1, and its groups from 0"));
     };
     let Some(text) = searched(row)? else { return Ok(None) };
     let group = if group < 0 { usize::from(pattern.has_groups()) } else { group as usize };
-    let found = match kept.filter(|_| number == 1 && pattern.longest.is_none()) {
-        _ if group == 0 => pattern.matches(text).nth(number as usize - 1),
-        Some(kept) => pattern.first.captures_read(kept, text).and_then(|_| kept.get(group)).map(|(from, to)| from..to),
+    let found = match finder.filter(|_| number == 1) {
+        Some(finder) => finder.find(text, group),
+        None if group == 0 => pattern.matches(text).nth(number as usize - 1),
         None => pattern.groups(text).nth(number as usize - 1).and_then(|groups| groups.get(group)?.clone()),
     };
     Ok(found.map(|found| (text, found)))
 }
 
-fn replace(pattern: &Pattern, row: Row) -> Result<String> {
+fn replace(pattern: &Pattern, row: Row, finder: Option<&mut Finder>) -> Result<String> {
     let (whole, replacement) = (row.text(0), row.text(4));
     let Some(text) = searched(row)? else { return Ok(whole.to_owned()) };
     let (skipped, count) = match row.integer(3) {
@@ -309,7 +350,11 @@ fn replace(pattern: &Pattern, row: Row) -> Result<String> {
             }
         }
     } else {
-        for found in pattern.matches(text).skip(skipped).take(count) {
+        let matches = match finder.filter(|_| (skipped, count) == (0, 1)) {
+            Some(finder) => Either::Left(finder.find(text, 0).into_iter()),
+            None => Either::Right(pattern.matches(text).skip(skipped).take(count)),
+        };
+        for found in matches {
             result += &text[std::mem::replace(&mut copied, found.end)..found.start];
             result += replacement;
         }

@@ -10,6 +10,7 @@ use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike,
 
 use super::Kernel;
 use super::civil::date_time;
+use super::fixed_format::FixedFormat;
 use super::zones::wall_clock_in;
 use crate::dialect::refusal::unsupported;
 use crate::{Error, Result};
@@ -125,6 +126,11 @@ impl TimeFormat {
 
     pub(in crate::dialect) fn has_offset(&self) -> bool {
         self.elements.iter().any(|element| matches!(element, Element::Offset(_) | Element::ZoneName))
+    }
+
+    pub(super) fn fixed(&self) -> Option<FixedFormat> {
+        let [Element::Chrono(items)] = &self.elements[..] else { return None };
+        FixedFormat::of(items)
     }
 
     fn fields(&self, mut rest: &str) -> Option<(Parsed, Option<TimeZone>)> {
@@ -258,7 +264,13 @@ impl Kernel for TimeFormat {
         let own = args[0].data_type();
         let zone = (Kind::of(own) == Some(Kind::Instant)).then(|| TimeZone::of(own));
         let (mut texts, mut text) = (StringViewBuilder::with_capacity(args[0].len()), String::new());
+        let mut fixed = self.fixed().filter(|_| zone.is_none());
         for time in Times::of(&args[0])?.iter() {
+            let wall = time.filter(|time| time.offset == 0);
+            if let Some(text) = fixed.as_mut().zip(wall).and_then(|(fixed, time)| fixed.write(time.micros)) {
+                texts.append_value(text);
+                continue;
+            }
             text.clear();
             time.map(|time| self.write(&mut text, time, zone)).transpose()?;
             texts.append_option(time.map(|_| &text));

@@ -52,8 +52,8 @@ impl ParquetFile {
             }
             false => field.as_ref().clone(),
         });
-        let whole = self.read_decoded(Arc::new(Schema::new(in_micros.collect::<Fields>())), positions)?;
-        let wrapped = self.wrapping()?.read_decoded(Arc::new(schema.project(&fine)?), positions)?;
+        let whole = self.read_decoded(Arc::new(Schema::new(in_micros.collect::<Fields>())), positions, &[])?;
+        let wrapped = self.wrapping()?.read_decoded(Arc::new(schema.project(&fine)?), positions, &[])?;
         let join = move |(whole, wrapped): (Result<RecordBatch>, Result<RecordBatch>)| {
             let mut columns = whole?.columns().to_vec();
             for (&at, wrapped) in fine.iter().zip(wrapped?.columns()) {

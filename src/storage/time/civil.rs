@@ -37,10 +37,12 @@ impl Civil {
     }
 
     /// The first day of a month, which is counted from the start of the year 0.
+    #[inline]
     pub fn of_month(months: i64) -> Self {
         Self { year: months.div_euclid(12), month: months.rem_euclid(12) + 1, day: 1 }
     }
 
+    #[inline]
     pub fn months(self) -> i64 {
         self.year * 12 + self.month - 1
     }
@@ -63,6 +65,7 @@ impl Civil {
     }
 
     /// Whether nothing carries over.
+    #[inline]
     pub fn is_valid(self) -> bool {
         (1..=12).contains(&self.month) && (1..=self.month_length()).contains(&self.day)
     }
@@ -83,6 +86,7 @@ pub fn new_year(year: i64) -> i64 {
 }
 
 /// The day of the week, from 0 on Monday. 1970 started on a Thursday.
+#[inline]
 pub fn weekday(days: i64) -> i64 {
     (days + 3).rem_euclid(7)
 }
@@ -95,6 +99,7 @@ pub fn iso_year_and_week(days: i64) -> (i64, i64) {
 }
 
 /// A timestamp's day, and its microseconds into that day.
+#[inline]
 pub fn split(micros: i64) -> (i64, i64) {
     (micros.div_euclid(MICROS_PER_DAY), micros.rem_euclid(MICROS_PER_DAY))
 }

@@ -39,6 +39,7 @@ pub const INFINITY: i64 = i64::MAX;
 /// with the sign bit flipped. Nothing else has this type in memory.
 pub const WITH_OFFSET: DataType = DataType::FixedSizeBinary(10);
 
+#[inline]
 pub fn is_finite(micros: i64) -> bool {
     micros.unsigned_abs() < INFINITY as u64
 }

@@ -47,7 +47,34 @@ impl WrittenTime {
     pub const EPOCH: Self = Self { day: 0, clock: None, utc_offset: Some(0), is_count: false };
 
     /// A date, then perhaps a time of day, and then perhaps an offset or a zone.
+    #[inline]
     pub fn parse(text: &str, grammar: Grammar) -> Option<Self> {
+        Self::canonical(text.as_bytes()).or_else(|| Self::parse_any(text, grammar))
+    }
+
+    /// `2025-03-01` or `2025-03-01 14:30:00`, which every grammar reads alike, and most text is.
+    #[inline]
+    fn canonical(text: &[u8]) -> Option<Self> {
+        let (&[a, b, c, d, b'-', e, f, b'-', g, h], rest) = text.split_first_chunk()? else { return None };
+        let date = Civil { year: number(&[a, b, c, d])?, month: number(&[e, f])?, day: number(&[g, h])? };
+        match *rest {
+            [] => Self::of_fields(date, [0; 3]).map(|time| Self { clock: None, ..time }),
+            [b' ' | b'T', a, b, b':', c, d, b':', e, f] => {
+                Self::of_fields(date, [number(&[a, b])?, number(&[c, d])?, number(&[e, f])?])
+            }
+            _ => None,
+        }
+    }
+
+    /// A date and its hours, minutes and seconds, if all are in their usual ranges.
+    #[inline]
+    pub fn of_fields(date: Civil, [hours, minutes, seconds]: [i64; 3]) -> Option<Self> {
+        let clock = Some(hours * HOUR + (minutes * 60 + seconds) * NANOS_PER_SECOND);
+        let is_valid = date.is_valid() && hours < 24 && minutes < 60 && seconds < 60;
+        is_valid.then(|| Self { day: date.days(), clock, ..Self::default() })
+    }
+
+    fn parse_any(text: &str, grammar: Grammar) -> Option<Self> {
         let mut rest = Cursor(text);
         let Some(day) = rest.date(grammar) else { return Self::infinite(text).filter(|_| grammar == File) };
         let has_clock = rest.skip(if grammar == File { b"T t," } else { b"T " });
@@ -123,6 +150,12 @@ impl WrittenTime {
             false => self.wall(),
         }
     }
+}
+
+/// The value of a few bytes, if all are digits.
+#[inline]
+pub fn number(digits: &[u8]) -> Option<i64> {
+    digits.iter().try_fold(0, |value, byte| byte.is_ascii_digit().then(|| value * 10 + i64::from(byte - b'0')))
 }
 
 /// The nanoseconds since midnight. A cast ignores an offset after them. A file's 12-hour times have no fraction.

@@ -1,6 +1,9 @@
 //! Paths, subscripts and slices.
 
-use arrow::array::ArrayRef;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, LargeStringBuilder, StringViewBuilder};
 use arrow::datatypes::DataType::{self, Boolean, Int64, List, Map, Null, Struct};
 use datafusion::functions_nested::extract::array_element_udf;
 use datafusion::logical_expr::lit;
@@ -46,15 +49,20 @@ impl Reading {
     fn read(self, found: Option<Json<'_>>, dialect: Dialect) -> Option<Cell<'_>> {
         match self {
             Self::Json => Cell::text(spelt(found?, dialect)),
-            Self::Text if found?.shape() == Shape::Text => Cell::text(found?.text()),
+            Self::Text => Cell::text(text_of(found?, dialect)?),
             Self::Scalar if found?.is_nested() => None,
-            Self::Text | Self::Scalar => Cell::text(spelt(found?.present()?, dialect)),
+            Self::Scalar => Cell::text(spelt(found?.present()?, dialect)),
             Self::Type => Cell::text(duckdb_type(found?)),
             Self::Keys => Cell::several(found?.members().map(|(key, _)| Cell::text(key.text()))),
             Self::Length => Cell::count(found?.items().count()),
             Self::Exists => Cell::boolean(found.is_some()),
         }
     }
+}
+
+#[inline]
+fn text_of(json: Json<'_>, dialect: Dialect) -> Option<Cow<'_, str>> {
+    Some(if json.shape() == Shape::Text { json.text() } else { spelt(json.present()?, dialect) })
 }
 
 pub(super) fn duckdb_type(json: Json) -> &'static str {
@@ -84,7 +92,21 @@ pub(super) fn at_steps(document: Typed, path: Path, reading: Reading, dialect: D
     let document = if is_text { document } else { As::Document.convert(document, dialect)? };
     let indexed = Struct(json_index::fields(&document.data_type));
     let read = move |args: &[ArrayRef], returns: &DataType| {
-        array_of(json_index::find(&args[0], &path).map(|found| reading.read(found?, dialect)).collect(), returns)
+        let found = json_index::find(&args[0], &path);
+        // The two common readings go straight into their arrays.
+        match reading {
+            Reading::Json => {
+                let mut texts = LargeStringBuilder::with_capacity(args[0].len(), 16 * args[0].len());
+                found.for_each(|found| texts.append_option(found.flatten().map(|json| spelt(json, dialect))));
+                Ok(Arc::new(texts.finish()) as ArrayRef)
+            }
+            Reading::Text => {
+                let mut texts = StringViewBuilder::with_capacity(args[0].len());
+                found.for_each(|found| texts.append_option(found.flatten().and_then(|json| text_of(json, dialect))));
+                Ok(Arc::new(texts.finish()) as ArrayRef)
+            }
+            _ => array_of(found.map(|found| reading.read(found?, dialect)).collect(), returns),
+        }
     };
     let indexed = Typed::kernel(json_index::INDEX, [document], indexed);
     Ok(Typed::kernel(PerRow { name, value: Box::new(read) }, [indexed], reading.data_type()))

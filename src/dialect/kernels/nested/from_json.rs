@@ -1,14 +1,15 @@
 //! Casts from JSON to any other type.
 
 use std::borrow::Cow;
+use std::str::FromStr;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, LargeStringArray, StringViewArray, StructArray};
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Fields};
+use arrow::array::{ArrayRef, AsArray, Float64Array, LargeStringArray, PrimitiveArray, StringViewArray, StructArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Fields, Int32Type, Int64Type};
 use itertools::Itertools;
 
-use super::json::{Json, Shape};
+use super::json::{Json, NULL, Shape};
 use super::json_reader::spelt;
 use super::lists::{list_array, map_array};
 use crate::dialect::kernels::Kernel;
@@ -51,8 +52,12 @@ impl FromJson {
             &JSON => Ok(Arc::new(values.map(|json| Some(spelt(json?, self.dialect))).collect::<LargeStringArray>())),
             DataType::List(item) => {
                 let arrays = self.only(values.collect(), Shape::Array, to)?;
-                let lengths = arrays.iter().map(|array| Some((*array)?.items().count())).collect_vec();
-                let items = arrays.iter().flatten().flat_map(|array| array.items()).map(Some).collect();
+                let (mut lengths, mut items) = (Vec::with_capacity(arrays.len()), Vec::new());
+                for array in arrays {
+                    let before = items.len();
+                    items.extend(array.unwrap_or(NULL).items().map(Some));
+                    lengths.push(array.map(|_| items.len() - before));
+                }
                 list_array(&lengths, self.read(items, item.data_type())?)
             }
             // DuckDB makes a struct of NULLs from a value that is no object.
@@ -101,6 +106,14 @@ impl FromJson {
     }
 
     fn scalars(&self, values: Values, to: &DataType) -> Result<ArrayRef> {
+        let integers = match to {
+            DataType::Int32 => integers::<Int32Type>(&values),
+            DataType::Int64 => integers::<Int64Type>(&values),
+            _ => None,
+        };
+        if let Some(integers) = integers {
+            return Ok(integers);
+        }
         let texts = values.into_iter().map(|json| json.map_or(Ok(None), |json| self.scalar_text(json, to)));
         let texts: ArrayRef = Arc::new(texts.collect::<Result<StringViewArray>>()?);
         if *to == TEXT {
@@ -129,4 +142,17 @@ impl FromJson {
             _ => return self.misfit(json, to),
         }))
     }
+}
+
+/// The values, if each is NULL or an integer of the type.
+fn integers<T: ArrowPrimitiveType<Native: FromStr>>(values: &Values) -> Option<ArrayRef> {
+    let mut numbers = Vec::with_capacity(values.len());
+    for json in values {
+        numbers.push(json.map_or(Some(T::Native::default()), |json| json.0.parse().ok())?);
+    }
+    let known = BooleanBuffer::collect_bool(values.len(), |row| values[row].is_some());
+    Some(Arc::new(PrimitiveArray::<T>::new(
+        numbers.into(),
+        Some(NullBuffer::new(known)).filter(|nulls| nulls.null_count() > 0),
+    )))
 }

@@ -70,6 +70,7 @@ impl<'a> Json<'a> {
     }
 
     /// A string's characters, or any other value's JSON.
+    #[inline]
     pub(in crate::dialect) fn text(self) -> Cow<'a, str> {
         match self.0.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
             Some(body) => unescape(body).unwrap_or(Cow::Borrowed(body)),
@@ -207,6 +208,7 @@ pub(in crate::dialect) fn count_values(text: &str) -> i64 {
 }
 
 /// The characters between a string's quotes, unless an escape is wrong.
+#[inline]
 pub(super) fn unescape(body: &str) -> Option<Cow<'_, str>> {
     if body.bytes().all(|byte| byte != b'\\') {
         return Some(Cow::Borrowed(body));

@@ -134,7 +134,7 @@ impl<'a> Document<'a> {
     fn member(self, at: usize, wanted: &str) -> Option<usize> {
         let is_wanted = |&(key, _): &(usize, usize)| {
             let [start, end, _] = self.tokens[key].map(|number| number as usize);
-            end - start == wanted.len() + 2 && self.text.as_bytes()[start + 1..end - 1] == *wanted.as_bytes()
+            end - start == wanted.len() + 2 && self.text.as_bytes()[start + 1..end - 1].iter().eq(wanted.as_bytes())
         };
         self.parts(at, b'{').tuples().find(is_wanted).map(|(_, value)| value)
     }

@@ -58,6 +58,7 @@ pub(in crate::dialect) fn normalize(text: &str, dialect: Dialect) -> Result<Stri
 }
 
 /// A part of some JSON as the dialect gives it out. A variant's parts are in its spelling already.
+#[inline]
 pub(in crate::dialect) fn spelt(json: Json<'_>, dialect: Dialect) -> Cow<'_, str> {
     // Only space, escapes, fractions, exponents and -0 can be spelt otherwise.
     let is_settled = |byte: u8| byte > b' ' && !matches!(byte, b'\\' | b'.' | b'e' | b'E' | b'-');

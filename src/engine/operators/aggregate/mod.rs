@@ -3,6 +3,7 @@
 //! Each partition aggregates its rows for as long as that makes them fewer. Its states, and the rows that it gave up
 //! on, are dealt to buckets by key. Each bucket is then aggregated by itself.
 
+mod partial;
 mod table;
 
 use std::sync::Arc;
@@ -17,22 +18,17 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, PhysicalGroupBy, evaluate_group_by};
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
-use futures::{FutureExt, TryStreamExt};
+use futures::FutureExt;
 use indexmap::IndexSet;
 use itertools::Itertools;
 
 pub use self::table::{Accumulating, Function, Groups};
-use super::buckets::{Bucket, Dealer, Route, Work, by_hash, sliced};
-use super::operator::{all_at_once, evaluate, partitions, resources};
+use super::buckets::{Bucket, Work, by_hash, sliced};
+use super::operator::{all_at_once, partitions, resources};
 use super::{Node, Operator, Plan};
 use crate::Result;
 use crate::dialect::is_holistic;
 use crate::scan::{Batches, batch_of, properties};
-use crate::write::{Resources, size_of};
-
-/// A partition's table is emptied when it has this many groups, or this many bytes.
-const MAX_GROUPS: usize = 1 << 17;
-const MAX_BYTES: usize = 32 << 20;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -101,45 +97,6 @@ impl Aggregate {
     /// Whether the state of some aggregate is no smaller than its rows.
     pub fn needs_rows(&self) -> bool {
         self.calls.iter().any(|call| call.function.is_distinct || is_holistic(call.function.plain.fun()))
-    }
-
-    /// Deals out one partition, as states and as rows.
-    async fn deal(self: Arc<Self>, mut input: Batches, route: Route, resources: Arc<Resources>) -> Result<[Dealer; 2]> {
-        let [mut states, mut rows] = [(); 2].map(|()| Dealer::new(&route, &resources));
-        if self.takes_states {
-            return Ok([states.deal_all(input).await?, rows]);
-        }
-        // Each grouping set has a table, and the count of the rows that it has taken.
-        let start = |_| (!self.needs_rows()).then(|| self.table().map(|table| (table, 0))).transpose();
-        let mut tables: Vec<_> = self.group_by.groups().iter().map(start).try_collect()?;
-        let max_bytes = MAX_BYTES.min(resources.core_memory() / tables.len());
-        while let Some(batch) = input.try_next().await? {
-            if batch.num_rows() == 0 {
-                continue;
-            }
-            let values = evaluate(&self.values, &batch)?;
-            for (keys, slot) in evaluate_group_by(&self.group_by, &batch)?.into_iter().zip(&mut tables) {
-                let batch = unnamed([keys, values.clone()].concat())?;
-                let Some((table, taken)) = slot else {
-                    rows.push(batch)?;
-                    continue;
-                };
-                table.update(&batch)?;
-                *taken += batch.num_rows();
-                if table.groups.count() > MAX_GROUPS || table.size() > max_bytes {
-                    let full = std::mem::replace(table, self.table()?).into_states()?;
-                    if 2 * size_of(&full) > std::mem::take(taken) * size_of(&batch) / batch.num_rows() {
-                        *slot = None;
-                    }
-                    states.push(full)?;
-                }
-            }
-        }
-        let tables = tables.into_iter().flatten().map(|(table, _)| table).chain([self.grand_totals()?]);
-        for table in tables.filter(|table| table.groups.count() > 0) {
-            states.push(table.into_states()?)?;
-        }
-        Ok([states.end()?, rows.end()?])
     }
 
     fn finish(&self, [states, rows]: [Bucket; 2]) -> Result<Batches> {
@@ -243,7 +200,7 @@ impl Operator for Aggregate {
         node.share(partition, || {
             let (this, resources, keys) = (node.operator.clone(), resources(&context)?, node.operator.keys);
             let route = by_hash(move |rows| Ok(rows.columns()[..keys].to_vec()));
-            let deal = |rows| this.clone().deal(rows, route.clone(), resources.clone()).boxed();
+            let deal = |rows| partial::deal(this.clone(), rows, route.clone(), resources.clone()).boxed();
             let dealt = all_at_once(partitions(&node.inputs[0], &context)?.into_iter().map(deal).collect());
             let on_bucket = Box::new(move |bucket| this.finish(bucket));
             let work = Arc::new(Work { routes: [route.clone(), route], held: 2, resources, on_bucket });
