@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 
 use super::Function;
 use super::operators::latest::LatestPlanner;
-use super::operators::{Join, Sort, portable, stack_guard};
+use super::operators::{Filter, Join, Sort, portable, stack_guard};
 use super::optimizer::{
     buckets, common_subplans, conjunctions, date_bounds, distinct, drop_repeated_keys, joins, latest, min_max,
 };
@@ -69,6 +69,7 @@ pub fn fit_for_process(
     let plan = if tuning.join_order && tuning.pruning { joins::pass_keys(plan, state)? } else { plan };
     let plan = plan.transform_up(buckets::replace_in_task)?.data;
     let plan = plan.transform_down(Sort::replace)?.data.transform_up(Join::replace)?.data;
+    let plan = plan.transform_up(Filter::replace)?.data;
     Ok(if is_deep { stack_guard::guard(plan)? } else { plan })
 }
 

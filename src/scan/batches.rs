@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 use crate::Result;
 
 pub const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 4 << 20;
+pub const BATCH_BYTES: usize = 4 << 20;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 

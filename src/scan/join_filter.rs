@@ -50,10 +50,12 @@ impl JoinKeys {
         // Values outside the bounds go to the last word, so that the loop has no branch.
         let last = bits.len().checked_sub(1)?;
         let word = |values: &[T]| {
-            values.iter().rev().fold(0, |word, value| {
+            let (bits, low, mut word) = (&bits[..=last], low, 0);
+            for value in values.iter().rev() {
                 let at = (*value).into().wrapping_sub(low) as u64;
-                word << 1 | bits[((at / 64) as usize).min(last)] >> (at % 64) & 1
-            })
+                word = 2 * word + (bits[((at / 64) as usize).min(bits.len() - 1)] >> (at % 64) & 1);
+            }
+            word
         };
         Some(BooleanBuffer::new(values.chunks(64).map(word).collect::<Vec<u64>>().into(), 0, values.len()))
     }

@@ -21,7 +21,7 @@ pub mod text;
 mod zones;
 
 pub use adapt::adapt;
-pub use batches::{BATCH_ROWS, Batches, batch_of, rows_per_batch};
+pub use batches::{BATCH_BYTES, BATCH_ROWS, Batches, batch_of, rows_per_batch};
 pub use dataset::{Dataset, FileCounts, ScanFile};
 pub use digest::Digest;
 pub use exec::{ScanExec, properties};

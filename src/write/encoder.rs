@@ -32,6 +32,8 @@ use incx_storage::time::{self, WITH_OFFSET, fits_micros};
 
 /// A column gets a dictionary if this many of its first values repeat enough.
 const SAMPLE_ROWS: usize = 4096;
+/// The mean lengths of runs of one value that only a dictionary stores as runs.
+const SHORT_RUNS: std::ops::Range<usize> = 8..128;
 const LONG_TEXT_BYTES: usize = 40;
 /// A file that starts with this many rows tries each column's compression on a batch of them.
 const TRIAL_FROM_ROWS: usize = 4 * BATCH_ROWS;
@@ -204,10 +206,17 @@ fn choose_encoding(
         _ => return Ok(properties),
     };
     let sample = values.slice(0, values.len().min(SAMPLE_ROWS));
-    let distinct =
-        || Keys::new(std::slice::from_ref(&sample)).map(|keys| keys.hashes().into_iter().collect::<HashSet<_>>().len());
-    // Integers pack about as well without a dictionary, and much faster.
-    let dictionary = encoding != Encoding::DELTA_BINARY_PACKED && distinct()? * 4 <= sample.len() * 3;
+    let hashes = || Keys::new(std::slice::from_ref(&sample)).map(|keys| keys.hashes());
+    let dictionary = match encoding {
+        // Integers pack about as well without a dictionary, and much faster, unless each is in a few rows together.
+        Encoding::DELTA_BINARY_PACKED if sample.len() < SAMPLE_ROWS => false,
+        Encoding::DELTA_BINARY_PACKED => {
+            let known =
+                hashes()?.into_iter().enumerate().filter(|(row, _)| sample.is_valid(*row)).map(|(_, hash)| hash);
+            SHORT_RUNS.contains(&((sample.len() - sample.null_count()) / known.dedup().count().max(1)))
+        }
+        _ => hashes()?.into_iter().collect::<HashSet<_>>().len() * 4 <= sample.len() * 3,
+    };
     // Bounds on long, varied text, such as JSON, cost a comparison a row and never prune.
     let is_long =
         sample.as_string_view_opt().is_some_and(|text| text.total_buffer_bytes_used() > LONG_TEXT_BYTES * text.len());

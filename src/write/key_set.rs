@@ -10,6 +10,8 @@ const DENSE_SPAN_PER_ROW: u64 = 512;
 /// Up to this many a row, or this many in all, they are places in a table.
 const DIRECT_SPAN_PER_ROW: u64 = 4;
 const DIRECT_SPAN: u64 = 1 << 14;
+/// A table of up to this many slots is kept a quarter full, so that most misses end at their first slot.
+const SPARSE_SLOTS: usize = 1 << 20;
 const NONE: u32 = u32::MAX;
 
 pub struct KeySet {
@@ -33,7 +35,7 @@ impl KeySet {
             _ => None,
         };
         let (lookup, leaders) = dense.map(|(dense, leaders)| (Lookup::Dense(dense), leaders)).unwrap_or_else(|| {
-            let mut slots = vec![u64::MAX; (keys.len * 2).max(2)];
+            let mut slots = vec![u64::MAX; (keys.len * 2).max((keys.len * 4).clamp(2, SPARSE_SLOTS))];
             let insert = |(row, hash): (usize, u64)| {
                 search(&slots, hash, |leader| keys.same(leader as usize, &keys, row)).unwrap_or_else(|free| {
                     slots[free] = hash << 32 | row as u64;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayAccessor, ArrayRef, AsArray, BinaryViewArray, Decimal128Array, Int64Array, RecordBatch, new_empty_array,
 };
+use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use arrow::util::display::array_value_to_string;
@@ -142,21 +143,24 @@ impl Keys {
         })
     }
 
-    /// The rows of `other` whose key is not that of the row here that `paired` names. A row past the last is none.
+    /// The rows of `other` whose key may not be that of the row here that `paired` names. A row past the last is none.
     pub fn differing(&self, paired: &[u32], other: &Self) -> Vec<usize> {
-        if self.columns.iter().chain(&other.columns).any(|column| column.array().null_count() > 0) {
-            return unequal(paired, self.len, |own, row| self.same(own, other, row)).collect();
-        }
         let mut rows = Vec::new();
         for pair in self.columns.iter().zip(&other.columns) {
             match pair {
                 (KeyColumn::Int(a), KeyColumn::Int(b)) => {
-                    rows.extend(unequal(paired, self.len, |own, row| a.values()[own] == b.values()[row]));
+                    let (a, b): (&[i64], &[i64]) = (a.values(), b.values());
+                    rows.extend(unequal(paired, self.len, |own, row| a[own] == b[row]));
                 }
                 (KeyColumn::Bytes(a), KeyColumn::Bytes(b)) => {
                     rows.extend(unequal(paired, self.len, |own, row| a.value(own) == b.value(row)));
                 }
                 _ => rows.extend(unequal(paired, self.len, |own, row| self.same(own, other, row))),
+            }
+            let [a, b] = [pair.0, pair.1].map(|column| column.array().nulls().filter(|nulls| nulls.null_count() > 0));
+            if a.or(b).is_some() {
+                let is_null = |nulls: Option<&NullBuffer>, row| nulls.is_some_and(|nulls| nulls.is_null(row));
+                rows.extend(unequal(paired, self.len, |own, row| is_null(a, own) == is_null(b, row)));
             }
         }
         rows
@@ -208,6 +212,9 @@ fn unequal(paired: &[u32], rows: usize, is_same: impl Fn(usize, usize) -> bool) 
 
 fn fold(hashes: &mut [u64], array: &impl Array, value: impl Fn(usize) -> u64) {
     const NULL: u64 = 0x6e75_6c6c_6b65_7921;
+    if array.null_count() == 0 {
+        return hashes.iter_mut().enumerate().for_each(|(row, hash)| *hash = mix(*hash ^ value(row)));
+    }
     for (row, hash) in hashes.iter_mut().enumerate() {
         *hash = mix(*hash ^ if array.is_valid(row) { value(row) } else { NULL });
     }

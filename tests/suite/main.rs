@@ -5,6 +5,7 @@ mod cluster;
 mod data_in;
 mod drift;
 mod embedding;
+mod encodings;
 mod facts;
 mod faults;
 mod history;
@@ -31,6 +32,7 @@ fn main() -> Result<ExitCode, Failed> {
         cluster::trials(),
         data_in::trials(),
         embedding::trials(),
+        encodings::trials(),
         drift::trials(),
         joins::trials(),
         maintained::trials(),

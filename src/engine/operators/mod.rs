@@ -1,12 +1,13 @@
 //! The plan nodes that incx adds to DataFusion's, or puts in their place.
 //!
 //! `aggregate`, `window`, `join` and `sort` work on `buckets`, and so spill. `latest` keeps each key's first row.
-//! `barrier` and `stack_guard` pass rows on unchanged. `once` and `recursion` feed plans from a `stream_source`. The scan
-//! is in `crate::scan`.
+//! `filter` bounds its batches in bytes. `barrier` and `stack_guard` pass rows on unchanged. `once` and `recursion` feed
+//! plans from a `stream_source`. The scan is in `crate::scan`.
 
 mod aggregate;
 mod barrier;
 mod buckets;
+mod filter;
 mod join;
 pub(super) mod latest;
 pub(crate) mod once;
@@ -20,6 +21,7 @@ mod window;
 
 pub(crate) use aggregate::Aggregate;
 pub(crate) use barrier::Barrier;
+pub(crate) use filter::Filter;
 pub(crate) use join::Join;
 pub(crate) use latest::Ranking;
 pub(crate) use operator::{Node, Operator, Plan};

@@ -15,6 +15,10 @@ struct Input<'a>(&'a [u8]);
 impl<'a> Input<'a> {
     #[inline]
     fn varint(&mut self) -> Option<u64> {
+        if let [small @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Some(u64::from(*small));
+        }
         let mut value = 0;
         for shift in (0..u64::BITS).step_by(7) {
             let byte = *self.0.split_off_first()?;
@@ -54,19 +58,26 @@ fn unpack<T>(bytes: &[u8], width: usize, out: &mut [T; GROUP], mut value: impl F
             &padded
         }
     };
-    // Masking the index spares a bounds check for each value.
-    let (mask, from) = (((1_u128 << width) - 1) as u64, |bit: usize| &window[(bit / 8) % (8 * GROUP)..]);
-    if width <= 56 {
-        for (at, out) in out.iter_mut().enumerate() {
-            let word = from(at * width).first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
-            *out = value(word >> (at * width % 8) & mask);
-        }
-    } else {
-        for (at, out) in out.iter_mut().enumerate() {
-            let word = from(at * width).first_chunk().map_or(0, |word| u128::from_le_bytes(*word));
-            *out = value((word >> (at * width % 8)) as u64 & mask);
-        }
+    // With a constant width, each value is a load, a shift and a mask.
+    macro_rules! by_width {
+        ($($known:literal)*) => {
+            match width {
+                $($known => for (eighth, out) in out.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+                    let bytes = &window[eighth * $known..];
+                    for (at, out) in out.iter_mut().enumerate() {
+                        let word = bytes[at * $known / 8..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
+                        *out = value(word >> (at * $known % 8) & ((1 << $known) - 1));
+                    }
+                },)*
+                0 => out.fill_with(|| value(0)),
+                _ => for (at, out) in out.iter_mut().enumerate() {
+                    let word = window[at * width / 8 % (8 * GROUP)..].first_chunk().map_or(0, |word| u128::from_le_bytes(*word));
+                    *out = value((word >> (at * width % 8)) as u64 & u64::MAX >> (64 - width));
+                },
+            }
+        };
     }
+    by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
 }
 
 /// A bit for each row, set if it has a value, from definition levels that are 0 or 1. Later bits mean nothing.
@@ -82,13 +93,14 @@ pub fn levels(bytes: &[u8], rows: usize) -> Option<Vec<u64>> {
         let count = usize::try_from(header >> 1).ok()?.min(rows - at);
         if header & 1 == 1 {
             for packed in input.take(count.min((rows - at).div_ceil(8)))?.chunks(8) {
-                set(at, little_endian(packed));
+                set(at, if let [only] = packed { u64::from(*only) } else { little_endian(packed) });
                 at += 8 * packed.len();
             }
             continue;
         }
         match input.take(1)? {
             [0] => {}
+            [1] if (1..64).contains(&count) => set(at, (1 << count) - 1),
             [1] => (0..count)
                 .step_by(64)
                 .for_each(|done| set(at + done, u64::MAX >> 64_usize.saturating_sub(count - done))),
@@ -107,7 +119,11 @@ pub fn codes(bytes: &[u8], count: usize, size: usize) -> Option<Vec<u32>> {
         let header = input.varint()?;
         let length = usize::try_from(header >> 1).ok()?.min(count);
         if header & 1 == 0 {
-            codes[at..count.min(at + length)].fill(little_endian(input.take(width.div_ceil(8))?) as u32);
+            let code = little_endian(input.take(width.div_ceil(8))?) as u32;
+            // Filling whole groups has fewer branches, and the next run writes over the excess.
+            for done in (at..count.min(at + length)).step_by(GROUP) {
+                *codes[done..].first_chunk_mut()? = [code; GROUP];
+            }
             at += length;
             continue;
         }
@@ -119,8 +135,8 @@ pub fn codes(bytes: &[u8], count: usize, size: usize) -> Option<Vec<u32>> {
         at += length;
     }
     codes.truncate(count);
-    let largest = codes.iter().fold(0, |largest, code| largest.max(*code));
-    ((largest as usize) < size).then_some(codes)
+    let size = u32::try_from(size).ok()?;
+    codes.iter().fold(true, |are_known, code| are_known & (*code < size)).then_some(codes)
 }
 
 /// Integers that are stored as their differences, and the bytes after them.

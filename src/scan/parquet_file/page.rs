@@ -8,7 +8,7 @@ use arrow::array::{
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
+use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, Int32Type, Int64Type};
 use arrow::error::ArrowError;
 use bytes::Bytes;
 use itertools::Itertools;
@@ -144,12 +144,23 @@ impl Page {
                 None => self.values.slice(start, count),
             });
         };
-        let (mut places, mut next) = (vec![0; count], present.rank(start) as u32);
-        for (place, row) in places.iter_mut().zip(start..) {
-            *place = next;
-            next += u32::from(present.has(row));
-        }
-        self.at(places, Some(BooleanBuffer::new(present.words.inner().clone(), start, count)), form)
+        let known = BooleanBuffer::new(present.words.inner().clone(), start, count);
+        let (first, nulls) = (present.rank(start), Some(NullBuffer::new(known.clone())));
+        form.finished(match (&self.codes, self.values.data_type()) {
+            (Some(codes), _) => take(&self.values, &UInt32Array::new(spread(&codes[first..], &known), nulls), None)?,
+            (None, DataType::Int32) => {
+                let values = self.values.as_primitive::<Int32Type>().values();
+                Arc::new(Int32Array::new(spread(&values[first..], &known), nulls))
+            }
+            (None, DataType::Int64) => {
+                let values = self.values.as_primitive::<Int64Type>().values();
+                Arc::new(Int64Array::new(spread(&values[first..], &known), nulls))
+            }
+            (None, _) => {
+                let places = (first as u32..self.values.len().min(first + count) as u32).collect_vec();
+                take(&self.values, &UInt32Array::new(spread(&places, &known), nulls), None)?
+            }
+        })
     }
 
     /// Some rows, in order.
@@ -172,6 +183,30 @@ impl Page {
         let nulls = known.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0);
         form.finished(take(&self.values, &UInt32Array::new(places.into(), nulls), None)?)
     }
+}
+
+/// The next of the values for each bit that is set. The others get any of them, or zero.
+fn spread<T: ArrowNativeType>(mut values: &[T], known: &BooleanBuffer) -> ScalarBuffer<T> {
+    let mut all = vec![T::default(); known.len().next_multiple_of(64)];
+    for (out, word) in all.as_chunks_mut::<64>().0.iter_mut().zip(known.bit_chunks().iter_padded()) {
+        let mut padded;
+        let next: &[T; 64] = match values.first_chunk() {
+            Some(next) => next,
+            None => {
+                padded = [T::default(); 64];
+                padded[..values.len()].copy_from_slice(values);
+                &padded
+            }
+        };
+        let mut taken = 0;
+        for (at, out) in out.iter_mut().enumerate() {
+            *out = next[taken % 64];
+            taken += (word >> at & 1) as usize;
+        }
+        values = &values[taken..];
+    }
+    all.truncate(known.len());
+    all.into()
 }
 
 impl Present {

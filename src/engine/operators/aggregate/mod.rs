@@ -3,6 +3,7 @@
 //! Each partition aggregates its rows for as long as that makes them fewer. Its states, and the rows that it gave up
 //! on, are dealt to buckets by key. Each bucket is then aggregated by itself.
 
+mod packed;
 mod partial;
 mod table;
 

@@ -12,36 +12,60 @@ use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use itertools::Itertools;
 
+use super::packed::Packed;
 use crate::Result;
 
 /// Numbers distinct keys from 0.
 pub struct Groups {
-    values: Box<dyn GroupValues>,
+    keys: Keys,
     /// The group of each row that was last added.
     pub of_rows: Vec<usize>,
 }
 
+enum Keys {
+    Packed(Packed),
+    Stock(Box<dyn GroupValues>),
+}
+
 impl Groups {
     pub fn new(types: impl IntoIterator<Item = DataType>) -> Result<Self> {
-        let fields = types.into_iter().enumerate().map(|(at, kind)| Field::new(at.to_string(), kind, true));
-        let values = new_group_values(Arc::new(Schema::new(fields.collect_vec())), &GroupOrdering::None)?;
-        Ok(Self { values, of_rows: Vec::new() })
+        let types = types.into_iter().collect_vec();
+        let keys = match Packed::new(&types) {
+            Some(packed) => Keys::Packed(packed),
+            None => {
+                let fields = types.into_iter().enumerate().map(|(at, kind)| Field::new(at.to_string(), kind, true));
+                Keys::Stock(new_group_values(Arc::new(Schema::new(fields.collect_vec())), &GroupOrdering::None)?)
+            }
+        };
+        Ok(Self { keys, of_rows: Vec::new() })
     }
 
     pub fn add(&mut self, keys: &[ArrayRef]) -> Result<()> {
-        Ok(self.values.intern(keys, &mut self.of_rows)?)
+        match &mut self.keys {
+            Keys::Packed(own) => own.add(keys, &mut self.of_rows),
+            Keys::Stock(own) => Ok(own.intern(keys, &mut self.of_rows)?),
+        }
     }
 
     pub fn count(&self) -> usize {
-        self.values.len()
+        match &self.keys {
+            Keys::Packed(own) => own.count(),
+            Keys::Stock(own) => own.len(),
+        }
     }
 
     pub fn size(&self) -> usize {
-        self.values.size()
+        match &self.keys {
+            Keys::Packed(own) => own.size(),
+            Keys::Stock(own) => own.size(),
+        }
     }
 
-    pub fn into_keys(mut self) -> Result<Vec<ArrayRef>> {
-        Ok(self.values.emit(EmitTo::All)?)
+    pub fn into_keys(self) -> Result<Vec<ArrayRef>> {
+        match self.keys {
+            Keys::Packed(own) => own.into_keys(),
+            Keys::Stock(mut own) => Ok(own.emit(EmitTo::All)?),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::{BatchCoalescer, take};
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{JoinSide, JoinType};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -19,6 +19,7 @@ use super::Join;
 use super::band::Bounds;
 use crate::Result;
 use crate::engine::operators::buckets::{lazily, sliced};
+use crate::engine::operators::filter::coalesced;
 use crate::engine::operators::operator::evaluate;
 use crate::engine::operators::sort_keys::Grouped;
 use crate::scan::{BATCH_ROWS, Batches, batch_of};
@@ -211,12 +212,15 @@ impl Probe {
                 probing.iter().zip(built).for_each(|(&row, place)| places[row as usize] = place);
             }
             let places =
-                UInt32Array::new(places.into(), (probing.len() < count).then(|| NullBuffer::from(&matched[..])));
+                UInt32Array::new(places.into(), (probing.len() < count).then(|| NullBuffer::new(bits(matched))));
             self.matched = None;
             let picks = [Pick::Some(&table.rows, &places), Pick::All(&self.rows)];
             return assemble(&join.schema, &join.columns, picks, None, count).map(Some);
         }
-        self.matched.take().map_or(Ok(None), |matched| table.alone(1, &self.rows, matched.into()))
+        self.matched
+            .take()
+            .filter(|_| join.keeps(1).is_some())
+            .map_or(Ok(None), |matched| table.alone(1, &self.rows, bits(&matched)))
     }
 }
 
@@ -251,6 +255,10 @@ impl Join {
     }
 }
 
+fn bits(flags: &[bool]) -> BooleanBuffer {
+    BooleanBuffer::collect_bool(flags.len(), |row| flags[row])
+}
+
 fn assemble(
     schema: &SchemaRef,
     columns: &[ColumnIndex],
@@ -267,17 +275,4 @@ fn assemble(
         }
     });
     batch_of(schema.clone(), columns.try_collect()?, rows)
-}
-
-/// The same rows, with small batches joined.
-fn coalesced(schema: SchemaRef, rows: Batches) -> Batches {
-    let mut coalescer = BatchCoalescer::new(schema, BATCH_ROWS).with_biggest_coalesce_batch_size(Some(BATCH_ROWS / 4));
-    let ready = rows.map(Some).chain(stream::iter([None])).map(move |batch| -> Result<_> {
-        match batch {
-            Some(batch) => coalescer.push_batch(batch?)?,
-            None => coalescer.finish_buffered_batch()?,
-        }
-        Ok(stream::iter(std::iter::from_fn(|| coalescer.next_completed_batch()).map(Ok).collect_vec()))
-    });
-    ready.try_flatten().boxed()
 }

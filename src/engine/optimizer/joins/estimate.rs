@@ -33,16 +33,37 @@ pub struct Domain {
     /// The rows of the table or the aggregate that the column comes from.
     rows: f64,
     is_unique: bool,
+    /// The share of those rows that filters have left.
+    kept: f64,
 }
 
 impl Domain {
     fn unknown(rows: f64) -> Self {
-        Self { range: None, rows, is_unique: false }
+        Self { range: None, rows, is_unique: false, kept: 1.0 }
     }
 
     /// At most how many values the column has.
     pub fn values(self) -> f64 {
         self.range.map_or(self.rows, |(low, high)| (high - low + 1.0).min(self.rows)).max(1.0)
+    }
+
+    /// The same column in a plan that has so many rows.
+    pub fn among(self, rows: f64) -> Self {
+        Self { kept: self.kept.min(rows / self.rows), ..self }
+    }
+
+    /// How many values a key's rows are spread over, when it is joined to another.
+    fn shared(self, other: Self) -> f64 {
+        let (few, many) = if self.values() < other.values() { (self, other) } else { (other, self) };
+        let width = |domain: Self| domain.range.map(|(low, high)| high - low + 1.0);
+        // A calendar has every day of two centuries. If a filter leaves more days than the facts span, it did not choose
+        // among theirs.
+        let is_calendar = width(many).zip(width(few)).is_some_and(|(all, used)| all <= many.rows && 2.0 * used < all);
+        match many.values() * many.kept {
+            left if is_calendar && left > 1.5 * few.values() => many.values(),
+            left if is_calendar => left.max(few.values()),
+            _ => few.values(),
+        }
     }
 
     /// Whether [`Self::values`] is more than a guess.
@@ -120,9 +141,10 @@ impl Estimate {
 
 /// The share of all pairs of rows whose keys are equal. Each key of one side is taken to be a key of the other.
 pub fn matching(keys: &[(Domain, Domain)]) -> f64 {
-    let values = keys.iter().map(|(left, right)| left.values().min(right.values()));
+    let values = keys.iter().map(|(left, right)| left.shared(*right));
     let rows = |side: fn(&(Domain, Domain)) -> f64| keys.iter().map(side).fold(1.0, f64::max);
-    1.0 / values.product::<f64>().min(rows(|pair| pair.0.rows).min(rows(|pair| pair.1.rows)))
+    let most = rows(|pair| pair.0.rows).min(rows(|pair| pair.1.rows));
+    1.0 / values.clone().product::<f64>().min(values.fold(most, f64::max))
 }
 
 pub fn estimate(plan: &LogicalPlan) -> Estimate {
@@ -136,7 +158,8 @@ pub fn estimate(plan: &LogicalPlan) -> Estimate {
                 LogicalPlan::Aggregate(_) => HAVING,
                 _ => input.passing(&filter.predicate, filter.input.schema()),
             };
-            Estimate { rows: input.rows * passing, ..input }
+            let columns = input.columns.iter().map(|column| Domain { kept: column.kept * passing, ..*column });
+            Estimate { rows: input.rows * passing, columns: columns.collect() }
         }
         LogicalPlan::Projection(projection) => {
             let input = estimate(&projection.input);
@@ -187,7 +210,7 @@ fn of_scan(scan: &TableScan) -> Option<Estimate> {
 fn of_join(join: &Join) -> Estimate {
     let (left, right) = (estimate(&join.left), estimate(&join.right));
     let keys = join.on.iter().map(|(a, b)| (left.domain(a, join.left.schema()), right.domain(b, join.right.schema())));
-    let keys: Vec<_> = keys.collect();
+    let keys: Vec<_> = keys.map(|(a, b)| (a.among(left.rows), b.among(right.rows))).collect();
     let pairs = left.rows * right.rows * matching(&keys) * if join.filter.is_some() { OTHER } else { 1.0 };
     let (rows, mut columns) = match join.join_type {
         JoinType::LeftSemi => (pairs.min(left.rows), left.columns),

@@ -178,7 +178,9 @@ fn search_greedily(best: &mut HashMap<Set, Best>, keys: &[Key]) {
 }
 
 fn joined((left, a): (Set, Best), (right, b): (Set, Best), keys: &[Key]) -> Option<Best> {
-    let on = spanning(keys, left, right).map(|(a, b)| (a.domain, b.domain)).collect_vec();
+    let on = spanning(keys, left, right)
+        .map(|(own, other)| (own.domain.among(a.rows), other.domain.among(b.rows)))
+        .collect_vec();
     let rows = (a.rows * b.rows * matching(&on)).max(1.0);
     // A row costs about three times as much to hash, or to emit, as to look up.
     let cost = a.cost + b.cost + 3.0 * (a.rows.min(b.rows) + rows) + a.rows.max(b.rows);
