@@ -1,0 +1,4 @@
+utility:
+  target: dev
+  outputs:
+    dev: {type: duckdb, path: utility.duckdb, schema: main}
