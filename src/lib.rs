@@ -8,6 +8,7 @@
 // The lowest layers are the crates in `storage/` and `dbt/`. docs/architecture.md shows the rest.
 mod analysis;
 mod build;
+mod changes;
 mod commit;
 mod dialect;
 #[cfg(feature = "cluster")]

@@ -2,18 +2,19 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
+use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, EmptyRelation, Expr, LogicalPlan, Operator};
+use datafusion::logical_expr::{BinaryExpr, EmptyRelation, Expr, LogicalPlan, Operator, lit};
 
 use super::RowWise;
 use crate::Result;
-use crate::engine::plans::lowered;
+use crate::engine::plans::{lowered, under_projections};
 use crate::scan::{Dataset, Digest};
 use incx_storage::format::Coverage;
 
 /// The part of a test's plan that gives no row when the test passes.
 pub struct Assertion<'a> {
-    node: &'a LogicalPlan,
+    pub node: &'a LogicalPlan,
     /// The rows that are tested, each of which comes from one row of `table`.
     pub rows: &'a LogicalPlan,
     pub table: Dataset,
@@ -63,16 +64,23 @@ impl<'a> Assertion<'a> {
             UniqueColumn { in_rows: column.clone(), in_table: table.schema.index_of(&name).ok()?, excludes_null };
         Some(Self { node, rows, table, coverage: query.coverage(false), unique: Some(unique) })
     }
+}
 
-    /// What is left of the test's plan when the assertion holds.
-    pub fn assumed_in(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        let nothing = EmptyRelation { produce_one_row: false, schema: self.node.schema().clone() };
-        let cut = plan.clone().transform_down(|node| match node == *self.node {
-            true => Ok(Transformed::yes(LogicalPlan::EmptyRelation(nothing.clone()))),
-            false => Ok(Transformed::no(node)),
-        });
-        Ok(cut?.data)
-    }
+/// What is left of a test's plan when one of its nodes gives no row.
+pub fn without_rows_of(empty: &LogicalPlan, plan: &LogicalPlan) -> Result<LogicalPlan> {
+    let nothing = EmptyRelation { produce_one_row: false, schema: empty.schema().clone() };
+    let cut = plan.clone().transform_down(|node| match node == *empty {
+        true => Ok(Transformed::yes(LogicalPlan::EmptyRelation(nothing.clone()))),
+        false => Ok(Transformed::no(node)),
+    });
+    Ok(cut?.data)
+}
+
+/// The failing rows in a test's optimised plan, if its first column is their number.
+pub fn counted_rows(plan: &LogicalPlan) -> Option<&LogicalPlan> {
+    let (LogicalPlan::Aggregate(total), values) = under_projections(plan)? else { return None };
+    let counts_all = matches!(&total.aggr_expr[..], [only] if only.clone().unalias_nested().data == count(lit(1_i64)));
+    (counts_all && total.group_expr.is_empty() && matches!(values[0], Expr::Column(_))).then_some(&total.input)
 }
 
 /// The scan's name for a column that reaches `plan` unchanged, and whether a filter on the way says `is not null` of it.

@@ -21,6 +21,7 @@ pub struct Identified {
     pub identity: Digest,
     /// Why the same inputs might not give the same rows again, if there is a reason.
     pub varies: Option<&'static str>,
+    pub varies_only_by_clock: bool,
 }
 
 impl Session {
@@ -29,25 +30,33 @@ impl Session {
         self.catalog.trace = Trace::default();
         let plan = self.resolve(query).await?;
         let Trace { texts, read_clock } = std::mem::take(&mut self.catalog.trace);
-        let (identity, varies) = with_room(|| (Digest::of(&texts).and_plan(&plan), varies(&plan, read_clock)));
-        Ok(Identified { plan, identity, varies })
+        let (identity, other) = with_room(|| (Digest::of(&texts).and_plan(&plan), varies_apart_from_clock(&plan)));
+        let clock = (read_clock || with_room(|| reads_clock(&plan))).then_some("the query depends on the clock");
+        Ok(Identified {
+            plan,
+            identity,
+            varies: other.or(clock),
+            varies_only_by_clock: clock.is_some() && other.is_none(),
+        })
     }
 }
 
-fn varies(plan: &LogicalPlan, read_clock: bool) -> Option<&'static str> {
-    let calls = |volatility: Volatility| {
-        let is_so = |expr: &Expr| {
-            Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == volatility))
-        };
-        any_node(plan, &mut |node| node.expressions().iter().any(|expr| expr.exists(is_so).unwrap_or(true)))
-    };
+pub fn reads_clock(plan: &LogicalPlan) -> bool {
+    calls(plan, Volatility::Stable)
+}
+
+fn calls(plan: &LogicalPlan, volatility: Volatility) -> bool {
+    let is_so =
+        |expr: &Expr| Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == volatility));
+    any_node(plan, &mut |node| node.expressions().iter().any(|expr| expr.exists(is_so).unwrap_or(true)))
+}
+
+fn varies_apart_from_clock(plan: &LogicalPlan) -> Option<&'static str> {
     let is_covered = |scan: &TableScan| {
         let name = scan.table_name.table();
         Dataset::behind(&scan.source).is_some() || name.ends_with(')') || name.starts_with("__recursion")
     };
-    if read_clock || calls(Volatility::Stable) {
-        Some("the query depends on the clock")
-    } else if calls(Volatility::Volatile) {
+    if calls(plan, Volatility::Volatile) {
         Some("the query depends on chance")
     } else {
         (!scans(plan).iter().all(is_covered)).then_some("the query depends on chance, or on the lake's catalog")

@@ -160,7 +160,7 @@ impl Run {
                 let continues = !batch.is_first || continues(model, request, &write);
                 let content = Content::Batch(Microbatch { continues, is_filtered, ..batch });
                 let staged = model.connection.unless_cancelled(stage(model, content, &mut session, &mut write)).await;
-                let left_out = if let Ok(Publish::Done(executed)) = &staged { Some(executed.left_out) } else { None };
+                let left_out = staged.as_ref().ok().map(|executed| executed.left_out);
                 let is_filtered = is_filtered || left_out > Some(0);
                 if left_out.is_some() && !batch.is_first && !batch.is_last && is_idle(&write) {
                     return Ok(Publish::Done((None, Run { next: Some((session, write)), is_filtered })));

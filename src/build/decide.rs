@@ -1,7 +1,7 @@
 //! Chooses how a node is built, from its query, its inputs and its table.
 //!
-//! Nothing is written. Rows are read only where the choice depends on them: for watermarks, for late rows, and for the
-//! keys that a maintained model's changes reach.
+//! Nothing is written. Rows are read only where the choice depends on them: for watermarks, for late rows, and for a
+//! maintained model's changes.
 
 use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::TryStreamExt;
@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use super::materializations::{
     History, Increment, Maintenance, Microbatch, Replacement, Rows, Seed, WindowReplacement,
 };
-use super::model::inputs::{changed_inputs, identity, is_current, obstacle};
+use super::model::inputs::{changed_inputs, is_current};
 use super::model::{FIRST_BUILD, FULL_REFRESH, Model, Pass, WRITTEN_OTHERWISE, contract};
 use super::notices::{self, Lookback};
 use super::plan::{BuildPlan, Step};
@@ -18,7 +18,7 @@ use crate::engine::{Planned, Session};
 use crate::statement::view_definition;
 use crate::{Error, Result};
 use incx_dbt::project::{Incremental, Layout, Materialization, SnapshotConfig, Strategy};
-use incx_storage::format::{Computed, Query};
+use incx_storage::format::Query;
 
 /// What a node puts in its table.
 #[derive(Clone, Copy)]
@@ -65,8 +65,8 @@ pub async fn decide<'a>(
         Content::History(config) => decision.history(config).await?,
         Content::Batch(batch) => decision.batch(batch).await?,
         Content::Query(Materialization::View) => decision.view().await?,
-        Content::Query(Materialization::Table(layout)) => decision.table(layout).await?,
-        Content::Query(Materialization::Maintained(layout)) => decision.maintained(layout).await?,
+        Content::Query(Materialization::Table(layout)) => decision.maintained(layout, true).await?,
+        Content::Query(Materialization::Maintained(layout)) => decision.maintained(layout, false).await?,
         Content::Query(Materialization::Incremental(config)) => decision.incremental(config).await?,
         Content::Query(Materialization::Ephemeral) => return Err(Error::internal("an ephemeral model is never built")),
     }
@@ -121,49 +121,32 @@ impl<'a> Decision<'a, '_> {
 
     async fn seed(&mut self, rows: Rows<'a>) -> Result<()> {
         let seed = Seed::new(rows, &self.model.recorded_fingerprint()).await?;
-        if let Some(reason) = self.why_not_current(Ok(&seed.identity)) {
+        if let Some(reason) = self.why_not_current(&seed.identity) {
             self.plan.choose(Step::Seed(seed), reason);
         }
         Ok(())
     }
 
-    async fn table(&mut self, layout: &Layout) -> Result<()> {
-        let query = self.contracted().await?;
-        let query = self.session.identify(&query).await?;
-        let identity = identity(&query.identity, &self.model.recorded_fingerprint());
-        let obstacle = obstacle(&query, self.session, self.write);
-        let Some(reason) = self.why_not_current(obstacle.map_or(Ok(&identity), Err)) else { return Ok(()) };
-        let plan = self.session.prepare(query.plan).await?.plan;
-        let mut replacement = Replacement::decide(self.session, plan, layout, None).await?;
-        replacement.computed = obstacle.is_none().then_some(Computed { query: identity, shape: None });
-        self.plan.choose(Step::Replace(Box::new(replacement)), reason);
-        Ok(())
-    }
-
-    /// Why a table or a seed must be written, given its identity or the reason that it has none.
-    fn why_not_current(&self, identity: Result<&str, &str>) -> Option<String> {
-        let (model, session, write) = (self.model, &*self.session, &*self.write);
-        let origin = &write.state().origin;
-        let reason = match identity {
-            Ok(identity) if model.may_skip() && is_current(session, write, identity) => return None,
-            _ if !model.has_table(write) => FIRST_BUILD,
+    /// Why a seed with this identity must be written.
+    fn why_not_current(&self, identity: &str) -> Option<&'static str> {
+        let (model, origin) = (self.model, &self.write.state().origin);
+        Some(match model.may_skip() {
+            true if is_current(self.session, self.write, identity) => return None,
+            _ if !model.has_table(self.write) => FIRST_BUILD,
             _ if model.full_refresh => FULL_REFRESH,
-            _ if !model.may_skip() => "it has hooks",
-            Err(obstacle) => obstacle,
+            false => "it has hooks",
             _ if !model.engine.resources.tuning.skip_current => "`skip_current` is off",
             _ if origin.computed.is_none() => WRITTEN_OTHERWISE,
             _ if origin.fingerprint != model.recorded_fingerprint() => "its SQL or config changed",
-            _ if session.catalog.datasets().next().is_none() => "its content changed",
-            _ => return changed_inputs(session, write).or(Some("a view that it reads changed, or incx did".into())),
-        };
-        Some(reason.to_owned())
+            _ => "its content changed",
+        })
     }
 
-    async fn maintained(&mut self, layout: &'a Layout) -> Result<()> {
+    async fn maintained(&mut self, layout: &Layout, is_table: bool) -> Result<()> {
         let query = self.contracted().await?;
-        if let Some(maintenance) = Maintenance::decide(self.model, self.session, self.write, &query, layout).await? {
-            let reason = maintenance.rebuilds().cloned().or_else(|| changed_inputs(self.session, self.write));
-            self.plan.choose(Step::Maintain(Box::new(maintenance)), reason.unwrap_or("no input changed".into()));
+        let decided = Maintenance::decide(self.model, self.session, self.write, (&query, layout), is_table).await?;
+        if let Some((maintenance, reason)) = decided {
+            self.plan.choose(Step::Maintain(Box::new(maintenance)), reason);
         }
         Ok(())
     }

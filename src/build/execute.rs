@@ -7,7 +7,7 @@ use super::notices::record_sql;
 use super::plan::{BuildPlan, Step};
 use crate::Result;
 use crate::analysis::window::floors;
-use crate::commit::{Action, LateRows, Publish, TableWrite};
+use crate::commit::{Action, LateRows, TableWrite};
 use crate::engine::Session;
 use incx_storage::format::{Operation, Query};
 
@@ -15,28 +15,26 @@ use incx_storage::format::{Operation, Query};
 pub struct Executed {
     /// `None` if the table was left alone.
     pub operation: Option<Operation>,
-    /// The plan's action, unless a maintained model's changes turned out too large and it was rebuilt.
     pub action: Action,
-    /// Why a maintained model was rebuilt.
+    /// Why a `table` or a `materialized_view` was maintained or rebuilt.
     pub reason: Option<String>,
     pub late: Option<LateRows>,
     /// How many of a microbatch's rows were outside its window.
     pub left_out: u64,
 }
 
-/// Only a maintained model's totals can lose a race here, since they are committed before the model reads them.
 pub async fn execute(
     plan: BuildPlan<'_>,
     model: &Model<'_>,
     session: &mut Session,
     write: &mut TableWrite,
-) -> Result<Publish<Executed>> {
+) -> Result<Executed> {
     let mut executed = Executed { operation: None, action: plan.action(), reason: None, late: plan.late, left_out: 0 };
     let (mut fixed_floors, is_batch) = (None, matches!(plan.step, Step::Window(_)));
     write.notices.extend(plan.notices);
     write.checks = plan.checks;
     executed.operation = Some(match plan.step {
-        Step::Skip => return Ok(Publish::Done(executed)),
+        Step::Skip => return Ok(executed),
         Step::View(definition) => {
             write.rows.deleted = write.clear();
             write.transaction.define(definition);
@@ -57,21 +55,17 @@ pub async fn execute(
             if plan.pass.is_incremental { Operation::Overwrite } else { Operation::Replace }
         }
         Step::History(history) => history.stage(session, write).await?,
-        Step::Maintain(maintenance) => match maintenance.stage(session, write).await? {
-            Publish::LostRace(totals) => return Ok(Publish::LostRace(totals)),
-            Publish::Done(None) => Operation::Maintain,
-            Publish::Done(reason) => {
-                (executed.action, executed.reason) = (Action::Rebuilt, reason);
-                Operation::Replace
-            }
-        },
+        Step::Maintain(maintenance) => {
+            executed.reason = Some(plan.reason);
+            maintenance.stage(model, session, write).await?
+        }
     });
     record_sql(model, write, plan.pass, plan.is_sql_stale, fixed_floors);
     write.transaction.origin().quoted = quoted_columns(model, plan.query.as_ref(), session, write);
     if !is_batch {
         write.transaction.origin().complete_windows = None;
     }
-    Ok(Publish::Done(executed))
+    Ok(executed)
 }
 
 /// The columns that keep their case in Snowflake.

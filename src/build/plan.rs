@@ -40,7 +40,7 @@ pub enum Step<'a> {
     Window(Box<WindowReplacement>),
     /// A run of a dbt snapshot.
     History(Box<History<'a>>),
-    Maintain(Box<Maintenance<'a>>),
+    Maintain(Box<Maintenance>),
 }
 
 impl<'a> BuildPlan<'a> {
@@ -63,8 +63,7 @@ impl<'a> BuildPlan<'a> {
             Step::Window(_) if !self.pass.is_incremental => Action::Full,
             Step::History(history) if history.is_first() => Action::Full,
             Step::Increment(_) | Step::Window(_) | Step::History(_) => Action::Incremental,
-            Step::Maintain(maintenance) if maintenance.rebuilds().is_some() => Action::Rebuilt,
-            Step::Maintain(_) => Action::Maintained,
+            Step::Maintain(maintenance) => maintenance.action(),
         }
     }
 

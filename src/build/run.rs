@@ -4,7 +4,7 @@ use super::decide::{Content, decide};
 use super::execute::{Executed, execute};
 use super::model::Model;
 use crate::Result;
-use crate::commit::{Built, Publish, TableWrite, abandon, finish, retry};
+use crate::commit::{Built, Publish, TableWrite, finish, retry};
 use crate::engine::Session;
 
 pub(crate) async fn build(model: &Model<'_>, content: Content<'_>) -> Result<Built> {
@@ -27,7 +27,7 @@ pub async fn stage(
     content: Content<'_>,
     session: &mut Session,
     write: &mut TableWrite,
-) -> Result<Publish<Executed>> {
+) -> Result<Executed> {
     let (mut pass, hooks) = (content.pass(model, write)?, &model.hooks);
     let (before, after) = match content {
         Content::Batch(batch) => (batch.is_first.then_some(&hooks.before), batch.is_last.then_some(&hooks.after)),
@@ -48,28 +48,18 @@ pub async fn stage(
     let plan = decide(model, content, (pass, query), session, write).await?;
     let pass = plan.pass;
     let executed = execute(plan, model, session, write).await?;
-    if let Publish::Done(Executed { operation, .. }) = executed {
-        model.end(session, write, after.map_or(&[], Vec::as_slice), pass).await?;
-        if let Some(operation) = operation {
-            write.record(session, operation, &model.recorded_fingerprint());
-        }
+    model.end(session, write, after.map_or(&[], Vec::as_slice), pass).await?;
+    if let Some(operation) = executed.operation {
+        write.record(session, operation, &model.recorded_fingerprint());
     }
     Ok(executed)
 }
 
 /// Publishes what [`stage`] gave, or removes it.
-pub async fn commit(
-    session: &mut Session,
-    write: TableWrite,
-    staged: Result<Publish<Executed>>,
-) -> Result<Publish<Built>> {
+pub async fn commit(session: &mut Session, write: TableWrite, staged: Result<Executed>) -> Result<Publish<Built>> {
     match staged {
-        Ok(Publish::Done(Executed { action, reason, late, .. })) => {
+        Ok(Executed { action, reason, late, .. }) => {
             Ok(finish(session, write, Ok(())).await?.map(|built| Built { action, reason, late, ..built }))
-        }
-        Ok(Publish::LostRace(table)) => {
-            abandon(vec![write]).await;
-            Ok(Publish::LostRace(table))
         }
         Err(error) => finish(session, write, Err(error)).await,
     }

@@ -14,7 +14,7 @@ use incx_storage::format::{Operation, RowCounts};
 pub struct Built {
     /// How it was built.
     pub action: Action,
-    /// Why a `materialized_view` was rebuilt.
+    /// Why a `table` or a `materialized_view` was maintained, or why all its rows were written.
     pub reason: Option<String>,
     /// The table's version. It is the old one if nothing changed.
     pub version: u64,
@@ -67,7 +67,7 @@ pub enum Action {
     Incremental,
     /// The changes of its inputs were applied to its stored rows.
     Maintained,
-    /// It maintains itself, but all its rows were written.
+    /// It is a `materialized_view`, but all its rows were written.
     Rebuilt,
     /// Nothing that it depends on had changed, so it was left alone.
     Current,

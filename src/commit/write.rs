@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{Columns, Committed, Publish, lost_race, remote};
-use crate::engine::{Engine, Progress, Session};
+use crate::engine::{ChangedRows, Engine, Progress, Session};
 use crate::scan::Dataset;
 use crate::write::{Checks, Key, Stored, TableWriter, update_index};
 use crate::{Result, upkeep};
@@ -43,6 +43,8 @@ pub struct Proofs {
     pub coverage: Option<Coverage>,
     /// Set when the table holds exactly its query's rows.
     pub computed: Option<Computed>,
+    /// Set when these are all the rows that the write removes and adds.
+    pub changes: Option<Arc<ChangedRows>>,
 }
 
 impl TableWrite {
@@ -159,7 +161,8 @@ impl TableWrite {
         // A view holds no rows, so it stays the same however its inputs change.
         let inputs = session.catalog.datasets().filter(|input| input.name != this && operation != Operation::View);
         let inputs = Inputs(inputs.map(|input| (input.name.clone(), Input::clone(&input.state))).collect());
-        let (Proofs { coverage, computed }, base) = (self.proofs.clone(), self.base.as_ref().map(|base| &base.state));
+        let (Proofs { coverage, computed, .. }, base) =
+            (self.proofs.clone(), self.base.as_ref().map(|base| &base.state));
         let mut origin = Origin {
             fingerprint: fingerprint.to_owned(),
             dialect: session.scope.dialect,
@@ -204,6 +207,10 @@ impl TableWrite {
             Publish::Done(table) => table,
             Publish::LostRace(name) => return Ok(Publish::LostRace(name)),
         };
+        if let Some((before, rows)) = self.base.as_ref().zip(self.proofs.changes) {
+            let states = [before, &table].map(|own| Input::Table { id: own.state.id, version: own.state.changed });
+            engine.recent.note(states, rows, &engine.resources);
+        }
         // A run that changes no row compacts nothing, though it may commit to record that its window moved.
         let before = self.base.as_ref().filter(|_| self.written.0 + self.rows.deleted > 0);
         let version = table.state.version;

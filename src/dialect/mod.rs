@@ -23,6 +23,7 @@ mod kernels;
 mod limits;
 mod meaning;
 mod refusal;
+pub(crate) mod sensitivity;
 pub(crate) mod statement;
 mod syntax;
 #[cfg(test)]
@@ -39,5 +40,4 @@ pub(crate) use functions::{start_of_unit, utc_date};
 pub(crate) use kernels::gathered::is_holistic;
 pub(crate) use kernels::rounded_places;
 pub(crate) use kernels::sliding::over_frames;
-pub(crate) use limits::MAX_PLAN_NODES;
 pub(crate) use syntax::{Macro, Macros, TableRef, parse, parse_name, parse_type, words};

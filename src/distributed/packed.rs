@@ -72,6 +72,7 @@ impl Codec {
                     Some(op) => PackedTest::Compare(self.pack_formula(formula)?, op, Blob::of_values(values)?),
                     None => PackedTest::All(Vec::new()),
                 },
+                Test::Among(..) => PackedTest::All(Vec::new()),
                 Test::IsNull(formula) => PackedTest::IsNull(self.pack_formula(formula)?),
                 Test::IsNotNull(formula) => PackedTest::IsNotNull(self.pack_formula(formula)?),
                 Test::All(tests) => PackedTest::All(self.pack_tests(tests)?),

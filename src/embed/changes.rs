@@ -27,7 +27,7 @@ impl TableVersion {
     /// and compaction is no change.
     pub async fn changes_since(&self, version: u64) -> Result<RowChanges> {
         let Stored { snapshot, dataset, resources } = self.stored();
-        let Some(parts) = snapshot.changes_since(Version(version)).await? else {
+        let Some(parts) = snapshot.changes_since(Version(version)).await?.map(|changes| changes.rows) else {
             snapshot.check_retained(crate::Moment::Version(version))?;
             let name = snapshot.folder.name();
             let message = format!("`{name}`, or a column of it, was dropped or retyped since version {version}");

@@ -13,6 +13,7 @@ use futures::future::BoxFuture;
 
 use super::Function;
 use super::operators::latest::LatestPlanner;
+use super::operators::tee::TeePlanner;
 use super::operators::{Filter, Join, Sort, portable, stack_guard};
 use super::optimizer::{
     buckets, common_subplans, conjunctions, date_bounds, distinct, drop_repeated_keys, joins, latest, min_max,
@@ -55,7 +56,8 @@ pub async fn physical(state: &SessionState, plan: &LogicalPlan) -> Result<(Arc<d
     let plan = plan.transform_up_with_subqueries(conjunctions::guard_in_turn)?.data;
     let plan = plan.transform_up_with_subqueries(drop_repeated_keys)?.data;
     let plan = plan.transform_up_with_subqueries(portable::make_portable)?.data;
-    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LatestPlanner(resources))]);
+    let planner =
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LatestPlanner(resources)), Arc::new(TeePlanner)]);
     Ok((planner.create_physical_plan(&plan, state.as_ref()).await?, stack_guard::is_deep(&plan)?))
 }
 

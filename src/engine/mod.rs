@@ -11,6 +11,7 @@ mod formula_binder;
 pub(crate) mod operators;
 pub(crate) mod optimizer;
 pub(crate) mod plans;
+mod recent;
 pub(crate) mod runtime;
 mod session;
 
@@ -26,6 +27,8 @@ pub(crate) use self::bound_query::{Binding, Function};
 pub(crate) use self::catalog::Recorded;
 pub(crate) use self::formula_binder::FormulaBinder;
 use self::optimizer::{logical_rules, physical_rules};
+pub(crate) use self::recent::ChangedRows;
+use self::recent::RecentChanges;
 pub(crate) use self::session::{Planned, Session};
 pub use crate::scan::Progress;
 use crate::write::Resources;
@@ -40,6 +43,7 @@ pub struct Engine {
     pub(crate) lake: Lake,
     pub(crate) resources: Arc<Resources>,
     pub(crate) state: Arc<SessionState>,
+    pub(crate) recent: Arc<RecentChanges>,
     /// The `host:port` of the scheduler that heavy builds go to.
     pub(crate) cluster: Option<Arc<str>>,
 }
@@ -103,7 +107,7 @@ impl Engine {
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
         let builder = builder.with_optimizer_rules(logical_rules()).with_physical_optimizer_rules(physical_rules());
         let state = Arc::new(crate::generate::register(builder.build()));
-        Ok(Self { lake, resources, state, cluster: None })
+        Ok(Self { lake, resources, state, recent: Arc::default(), cluster: None })
     }
 
     /// The requests that this engine and its clones have made to S3.

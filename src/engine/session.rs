@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use chrono::{DateTime, Utc};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -39,6 +40,17 @@ pub struct Watermark {
     /// The names of the datasets that the subquery read.
     pub inputs: Vec<String>,
     pub value: ScalarValue,
+}
+
+/// What the clock said at another time, and the texts of the watermarks then.
+type Earlier<'a> = (Option<DateTime<Utc>>, &'a [Option<String>]);
+
+impl Watermark {
+    /// The value as text, or as `None` for NULL, unless it is long or has no such form.
+    pub fn text(&self) -> Option<Option<String>> {
+        let ScalarValue::Utf8(text) = self.value.cast_to(&arrow::datatypes::DataType::Utf8).ok()? else { return None };
+        Some(text).filter(|text| text.as_ref().is_none_or(|text| text.len() <= 256))
+    }
 }
 
 impl Planned {
@@ -80,19 +92,24 @@ impl Session {
     /// Evaluates the watermarks of a resolved plan, and optimises it.
     pub async fn prepare(&self, resolved: LogicalPlan) -> Result<Planned> {
         let mut watermarks = Vec::new();
-        let folded = roomy(self.fold_subqueries(resolved, &mut watermarks)).await?;
+        let folded = roomy(self.fold_subqueries(resolved, &mut watermarks, &[])).await?;
         Ok(Planned { plan: with_room(|| self.state.optimize(&folded))?, watermarks })
     }
 
     /// Evaluates the watermarks of a resolved plan.
     pub async fn fold(&self, resolved: LogicalPlan) -> Result<LogicalPlan> {
-        self.fold_subqueries(resolved, &mut Vec::new()).await
+        self.fold_subqueries(resolved, &mut Vec::new(), &[]).await
     }
 
-    /// Optimises a plan to one whose made-up names do not depend on what was planned before.
-    pub fn optimize_afresh(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        self.state.execution_props_mut().alias_generator = Arc::default();
-        Ok(self.state.optimize(plan)?)
+    /// Like [`Self::prepare`], but the plan's made-up names do not depend on what was planned before.
+    /// With `earlier`, it is the plan that was made then.
+    pub async fn prepare_afresh(&self, resolved: LogicalPlan, earlier: Option<Earlier<'_>>) -> Result<Planned> {
+        let (mut state, mut watermarks) = (self.state.clone(), Vec::new());
+        let (clock, known) = earlier.unwrap_or((state.execution_props().query_execution_start_time, &[]));
+        let folded = roomy(self.fold_subqueries(resolved, &mut watermarks, known)).await?;
+        let properties = state.execution_props_mut();
+        (properties.alias_generator, properties.query_execution_start_time) = (Arc::default(), clock);
+        Ok(Planned { plan: with_room(|| state.optimize(&folded))?, watermarks })
     }
 
     /// An expression with its constants folded.

@@ -143,7 +143,9 @@ fn describe(built: &Built) -> String {
         (!files.is_empty()).then(|| format!("read {files}")),
         (built.executors > 0).then(|| format!("written by {} executor(s)", built.executors)),
         (built.files_compacted > 0).then(|| format!("compacted {} file(s)", built.files_compacted)),
+        built.reason.clone().filter(|_| built.action != Action::Rebuilt),
     ];
-    let reason = built.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let reason = built.reason.as_ref().filter(|_| built.action == Action::Rebuilt);
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     format!("v{} {kind}{reason}: {}", built.version, [rows].into_iter().chain(clauses.into_iter().flatten()).join("; "))
 }

@@ -61,7 +61,7 @@ pub struct Dataset {
 /// Columns that a source's file does not hold, each with its value in every row.
 pub(super) type Constants = Arc<[(String, ScalarValue)]>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ScanFile {
     /// The rows in the file, with those that are deleted.
     pub rows: u64,
@@ -69,21 +69,22 @@ pub struct ScanFile {
     pub stats: Vec<ColumnStats>,
     pub(super) kind: FileKind,
     pub(super) constants: Constants,
-    pub(super) was_read: AtomicBool,
+    /// Shared with the parts and copies of the file whose reads count as its own.
+    pub(super) was_read: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum FileKind {
-    Stored { folder: Arc<Folder>, file: Arc<DataFile>, only: Option<Arc<Only>> },
-    Source { file: Listed, text: Option<TextFormat> },
-}
-
-/// Some rows of a stored file, live or not.
-#[derive(Debug)]
-pub(super) struct Only {
-    left_out: RoaringBitmap,
-    /// The file in the table as it is now, where reads are counted.
-    whole: Option<Arc<ScanFile>>,
+    /// `left_out` takes the place of the deletion vector when only some rows are wanted, live or not.
+    Stored {
+        folder: Arc<Folder>,
+        file: Arc<DataFile>,
+        left_out: Option<Arc<RoaringBitmap>>,
+    },
+    Source {
+        file: Listed,
+        text: Option<TextFormat>,
+    },
 }
 
 /// Every position in a range.
@@ -95,7 +96,7 @@ pub(super) fn positions_in(range: Range<u32>) -> RoaringBitmap {
 
 impl ScanFile {
     pub(super) fn new(rows: u64, stats: Vec<ColumnStats>, kind: FileKind, constants: Constants) -> Arc<Self> {
-        Arc::new(Self { rows, stats, kind, constants, was_read: AtomicBool::new(false) })
+        Arc::new(Self { rows, stats, kind, constants, was_read: Arc::default() })
     }
 
     /// The table's record of the file, unless it is a source's.
@@ -136,10 +137,7 @@ impl ScanFile {
     pub async fn open(&self, page_statistics: bool) -> Result<ParquetFile> {
         self.was_read.store(true, Relaxed);
         let (place, size, footer) = match &self.kind {
-            FileKind::Stored { folder, file, only } => {
-                only.iter().flat_map(|only| &only.whole).for_each(|whole| whole.was_read.store(true, Relaxed));
-                (folder.join(&file.path), file.size, file.footer)
-            }
+            FileKind::Stored { folder, file, .. } => (folder.join(&file.path), file.size, file.footer),
             FileKind::Source { file, .. } => (file.place.clone(), file.size, SOURCE_FOOTER_BYTES),
         };
         let opened = ParquetFile::open(&place, size, footer, page_statistics).await?;
@@ -151,7 +149,7 @@ impl ScanFile {
 
     pub async fn deleted(&self) -> Result<RoaringBitmap> {
         match &self.kind {
-            FileKind::Stored { only: Some(only), .. } => Ok(only.left_out.clone()),
+            FileKind::Stored { left_out: Some(left_out), .. } => Ok(RoaringBitmap::clone(left_out)),
             FileKind::Stored { folder, file, .. } => match &file.deletes {
                 Some(deletes) => read_deletes(folder, deletes).await,
                 None => Ok(RoaringBitmap::new()),
@@ -160,12 +158,24 @@ impl ScanFile {
         }
     }
 
-    fn of_table(folder: &Arc<Folder>, schema: &TableSchema, file: Arc<DataFile>, only: Option<Only>) -> Arc<Self> {
+    fn of_table(folder: &Arc<Folder>, schema: &TableSchema, file: Arc<DataFile>) -> Arc<Self> {
         let stats =
             schema.columns.iter().map(|column| Some(file.stats.get(&column.id)?.clone().in_unit_of(&column.kind)));
         let stats = stats.map(|stats| stats.unwrap_or_else(|| ColumnStats::all_null(file.rows))).collect();
-        let (rows, kind) = (file.rows, FileKind::Stored { folder: folder.clone(), file, only: only.map(Arc::new) });
+        let (rows, kind) = (file.rows, FileKind::Stored { folder: folder.clone(), file, left_out: None });
         Self::new(rows, stats, kind, Constants::default())
+    }
+
+    /// The rows of a stored file that are not at these positions.
+    fn leaving_out(&self, left_out: RoaringBitmap) -> Self {
+        let FileKind::Stored { folder, file, .. } = &self.kind else { return self.clone() };
+        // The rows left out are recorded as deleted, so that nobody takes the file's bounds for exact.
+        let deletes = Deletes { path: String::new(), offset: 0, size: 0, rows: left_out.len() };
+        let file = Arc::new(DataFile { deletes: Some(deletes).filter(|own| own.rows > 0), ..DataFile::clone(file) });
+        Self {
+            kind: FileKind::Stored { folder: folder.clone(), file, left_out: Some(left_out.into()) },
+            ..self.clone()
+        }
     }
 
     /// Every physical position.
@@ -186,7 +196,7 @@ impl Dataset {
     pub fn of_table(name: String, snapshot: &Snapshot, pruning: bool, progress: Progress) -> Self {
         let (table, folder) = (&snapshot.state, Arc::new(snapshot.folder.clone()));
         let schema = table.schema().cloned().unwrap_or_default();
-        let files = table.files.iter().map(|file| ScanFile::of_table(&folder, &schema, file.clone(), None));
+        let files = table.files.iter().map(|file| ScanFile::of_table(&folder, &schema, file.clone()));
         let state = Arc::new(Input::Table { id: table.id, version: table.changed });
         let declared =
             schema.columns.iter().filter_map(|column| Some((column.name.clone(), column.declared.clone()?))).collect();
@@ -198,32 +208,31 @@ impl Dataset {
         let (folder, schema) = (Arc::new(table.folder.clone()), table.state.schema().cloned().unwrap_or_default());
         let now = self.by_path();
         let files = parts.into_iter().map(|Part { file, positions }| {
-            let left_out = positions_in(0..file.rows as u32) - positions;
-            // The rows left out are recorded as deleted, so that nobody takes the file's bounds for exact.
-            let deletes = Deletes { path: String::new(), offset: 0, size: 0, rows: left_out.len() };
-            let record =
-                DataFile { deletes: Some(deletes).filter(|deletes| deletes.rows > 0), ..DataFile::clone(&file) };
             let whole = now.get(&file.path).copied().cloned();
-            ScanFile::of_table(&folder, &schema, Arc::new(record), Some(Only { left_out, whole }))
+            let whole = whole.unwrap_or_else(|| ScanFile::of_table(&folder, &schema, file));
+            Arc::new(whole.leaving_out(whole.positions() - positions))
         });
         Self { files: files.collect(), ..self.clone() }
+    }
+
+    /// The table without some of its live rows, which are given by their file's path.
+    pub async fn without(&self, rows: &HashMap<String, RoaringBitmap>) -> Result<Self> {
+        let files = self.files.iter().map(async |file| {
+            Ok::<_, Error>(match file.stored().and_then(|own| rows.get(&own.path)) {
+                Some(rows) if rows.len() == file.live_rows() => None,
+                Some(rows) => Some(Arc::new(file.leaving_out(file.deleted().await? | rows))),
+                None => Some(file.clone()),
+            })
+        });
+        let files = futures::future::try_join_all(files.collect::<Vec<_>>()).await?;
+        Ok(Self { files: files.into_iter().flatten().collect(), ..self.clone() })
     }
 
     /// Files that were written for the table and are not part of it. Reads of them are in no count.
     pub fn of_drafts(&self, folder: &Folder, schema: &TableSchema, files: &[DataFile]) -> Self {
         let folder = Arc::new(folder.clone());
-        let files = files.iter().map(|file| ScanFile::of_table(&folder, schema, Arc::new(file.clone()), None));
+        let files = files.iter().map(|file| ScanFile::of_table(&folder, schema, Arc::new(file.clone())));
         Self { files: files.collect(), progress: Progress::default(), ..self.clone() }
-    }
-
-    /// Makes an earlier version count its reads in `now`, for the files that have not changed since.
-    pub fn counted_in(mut self, now: &Self) -> Self {
-        let now = now.by_path();
-        for file in &mut self.files {
-            let same = file.stored().and_then(|own| now.get(&own.path)).filter(|same| same.stored() == file.stored());
-            *file = Arc::clone(same.copied().unwrap_or(file));
-        }
-        self
     }
 
     fn by_path(&self) -> HashMap<&String, &Arc<ScanFile>> {
@@ -234,7 +243,7 @@ impl Dataset {
         self.files.iter().map(|file| file.live_rows()).sum()
     }
 
-    /// The table with one more column, [`Self::PLACE_COLUMN`]. The result counts its reads apart from this dataset.
+    /// The table with one more column, [`Self::PLACE_COLUMN`].
     pub fn with_places(&self) -> Self {
         let place = Arc::new(Field::new(Self::PLACE_COLUMN, DataType::Int64, true));
         let fields: Vec<_> = self.schema.fields().iter().cloned().chain([place]).collect();
@@ -242,7 +251,7 @@ impl Dataset {
             let FileKind::Stored { .. } = &file.kind else { return file.clone() };
             let stats = [&file.stats[..], &[ColumnStats::default()]].concat();
             let first_place = (Self::PLACE_COLUMN.to_owned(), (number << 32).into());
-            ScanFile::new(file.rows, stats, file.kind.clone(), [first_place].into())
+            Arc::new(ScanFile { stats, constants: [first_place].into(), ..ScanFile::clone(file) })
         };
         let files = self.files.iter().zip(0..).map(located).collect();
         Self { schema: Arc::new(Schema::new(fields)), files, ..self.clone() }
@@ -269,13 +278,7 @@ impl Dataset {
 
     /// The same files, whose reads are in no count.
     pub fn uncounted(&self) -> Self {
-        let copy = |file: &Arc<ScanFile>| {
-            let mut kind = file.kind.clone();
-            if let FileKind::Stored { only: Some(only), .. } = &mut kind {
-                *only = Arc::new(Only { left_out: only.left_out.clone(), whole: None });
-            }
-            ScanFile::new(file.rows, file.stats.clone(), kind, file.constants.clone())
-        };
+        let copy = |file: &Arc<ScanFile>| Arc::new(ScanFile { was_read: Arc::default(), ..ScanFile::clone(file) });
         Self { files: self.files.iter().map(copy).collect(), progress: Progress::default(), ..self.clone() }
     }
 
@@ -320,13 +323,18 @@ impl Dataset {
         Self { files: files.collect(), ..self.clone() }
     }
 
-    /// The whole size of the files that rows were read from.
+    /// The files that rows were read from.
+    pub fn opened(&self) -> impl Iterator<Item = &Arc<ScanFile>> {
+        self.files.iter().filter(|file| file.was_read.load(Relaxed))
+    }
+
+    /// Their whole size.
     pub fn bytes_opened(&self) -> u64 {
-        self.files.iter().filter(|file| file.was_read.load(Relaxed)).map(|file| file.size()).sum()
+        self.opened().map(|file| file.size()).sum()
     }
 
     pub fn counts(&self) -> FileCounts {
-        let read = self.files.iter().filter(|file| file.was_read.load(Relaxed)).count();
+        let read = self.opened().count();
         FileCounts { read: read as u64, total: self.files.len() as u64 }
     }
 

@@ -21,8 +21,8 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::dataset::FileKind;
-use super::join_filter::{JoinFilter, passing};
-use super::{Batches, Dataset, Formula, JoinKeys, Pruner, Share};
+use super::join_filter::{JoinFilter, Wanted, passing};
+use super::{Batches, Dataset, Formula, JoinKeys, Pruner, Share, Test};
 use crate::Result;
 
 #[derive(Debug)]
@@ -56,7 +56,12 @@ impl ScanExec {
         let output = Arc::new(dataset.schema.project(projection)?);
         let properties =
             properties(EquivalenceProperties::new(output.clone()), partitions.len(), EmissionType::Incremental);
-        let reader = Arc::new(Reader { dataset, output, pruner, join_filters: Vec::new() });
+        let listed = pruner.tests.iter().filter_map(|test| {
+            let Test::Among(key, keys) = test else { return None };
+            let column = projection.iter().position(|column| key.plain == Some(*column))?;
+            Some(Arc::new(JoinFilter::new(column, Wanted::Listed(keys.clone()))))
+        });
+        let reader = Arc::new(Reader { join_filters: listed.collect(), dataset, output, pruner });
         Ok(Self { reader, partitions, properties })
     }
 
@@ -82,7 +87,7 @@ impl ScanExec {
         let mut reader = Reader::clone(&self.reader);
         let columns = DFSchema::try_from(reader.dataset.schema.clone())?;
         let formula = Formula::new(session, &ident(reader.output.field(column).name()), &columns)?;
-        reader.join_filters.push(Arc::new(JoinFilter::new(column, formula, keys)));
+        reader.join_filters.push(Arc::new(JoinFilter::new(column, Wanted::Hashed(formula, keys))));
         Ok(Self { reader: Arc::new(reader), partitions: self.partitions.clone(), properties: self.properties.clone() })
     }
 }
@@ -91,7 +96,7 @@ impl Reader {
     async fn read(self: Arc<Self>, share: Share) -> Result<Batches> {
         let file = share.file.clone();
         let pruner = self.join_filters.iter().try_fold(self.pruner.clone(), |pruner, filter| filter.narrow(pruner))?;
-        if !self.join_filters.is_empty() && !self.dataset.may_match(&file, &pruner) {
+        if pruner.tests.len() > self.pruner.tests.len() && !self.dataset.may_match(&file, &pruner) {
             return Ok(stream::empty().boxed());
         }
         let batches = match &file.kind {

@@ -1,4 +1,4 @@
-//! The keys that a join has hashed, by which a scan drops the rows that the join would not match.
+//! The keys that a join has hashed or that are looked up, by which a scan drops the rows that would not match.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Date32Type, Int32Type, Int64Type};
 use datafusion::common::ScalarValue;
 use futures::StreamExt;
 
-use super::{Batches, Formula, Pruner};
+use super::{Among, Batches, Formula, Pruner};
 use crate::Result;
 
 /// Keys that span more values than this are known only by their bounds.
@@ -45,6 +45,16 @@ impl JoinKeys {
         Ok(Self { bounds: (low, high), bits })
     }
 
+    /// Which values are keys, unless only bounds are known.
+    pub(super) fn contains(&self, values: &ArrayRef) -> Option<BooleanBuffer> {
+        let found = match values.data_type() {
+            DataType::Int32 => self.has(values.as_primitive::<Int32Type>().values()),
+            DataType::Date32 => self.has(values.as_primitive::<Date32Type>().values()),
+            _ => self.has(values.as_primitive_opt::<Int64Type>()?.values()),
+        }?;
+        Some(values.nulls().map_or(found.clone(), |known| &found & known.inner()))
+    }
+
     fn has<T: Copy + Into<i64>>(&self, values: &[T]) -> Option<BooleanBuffer> {
         let (bits, low) = (self.bits.as_deref()?, self.bounds.0);
         // Values outside the bounds go to the last word, so that the loop has no branch.
@@ -65,26 +75,33 @@ fn whole_numbers(array: &ArrayRef) -> Result<Int64Array> {
     Ok(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
-/// One column of a scan, and the keys that it must be among. Until the join has all its keys, every row passes.
+/// One column of a scan, and the keys that it must be among.
 #[derive(Debug)]
 pub struct JoinFilter {
     /// The column's number in the scan's output.
     pub(super) column: usize,
-    formula: Formula,
-    keys: Arc<OnceLock<JoinKeys>>,
+    keys: Wanted,
     seen: AtomicU64,
     passed: AtomicU64,
 }
 
+#[derive(Debug)]
+pub(super) enum Wanted {
+    /// The column, and a join's keys. Until the join has them all, every row passes.
+    Hashed(Formula, Arc<OnceLock<JoinKeys>>),
+    Listed(Among),
+}
+
 impl JoinFilter {
-    pub(super) fn new(column: usize, formula: Formula, keys: Arc<OnceLock<JoinKeys>>) -> Self {
-        Self { column, formula, keys, seen: AtomicU64::new(0), passed: AtomicU64::new(0) }
+    pub(super) fn new(column: usize, keys: Wanted) -> Self {
+        Self { column, keys, seen: AtomicU64::new(0), passed: AtomicU64::new(0) }
     }
 
     pub(super) fn narrow(&self, pruner: Pruner) -> Result<Pruner> {
-        let Some(JoinKeys { bounds: (low, high), .. }) = self.keys.get() else { return Ok(pruner) };
-        let bound = |value: i64| ScalarValue::from(value).cast_to(&self.formula.data_type);
-        Ok(pruner.and_between(&self.formula, bound(*low)?, bound(*high)?))
+        let Wanted::Hashed(formula, keys) = &self.keys else { return Ok(pruner) };
+        let Some(JoinKeys { bounds: (low, high), .. }) = keys.get() else { return Ok(pruner) };
+        let bound = |value: i64| ScalarValue::from(value).cast_to(&formula.data_type);
+        Ok(pruner.and_between(formula, bound(*low)?, bound(*high)?))
     }
 
     /// The share of rows that have passed, once enough have been seen.
@@ -95,21 +112,30 @@ impl JoinFilter {
 
     /// False until the keys are known, and once so many rows have passed that testing is a waste.
     pub(super) fn is_useful(&self) -> bool {
-        self.keys.get().is_some_and(|keys| keys.bits.is_some()) && self.share().is_none_or(|share| share < 0.7)
+        let is_known = match &self.keys {
+            Wanted::Hashed(_, keys) => keys.get().is_some_and(|keys| keys.bits.is_some()),
+            Wanted::Listed(_) => true,
+        };
+        is_known && self.share().is_none_or(|share| share < 0.7)
     }
 
-    /// Which values may match, if the filter is useful.
-    pub(super) fn test(&self, values: &ArrayRef) -> Option<BooleanBuffer> {
-        let keys = self.keys.get().filter(|_| self.is_useful())?;
-        let passes = match values.data_type() {
-            DataType::Int32 => keys.has(values.as_primitive::<Int32Type>().values()),
-            DataType::Date32 => keys.has(values.as_primitive::<Date32Type>().values()),
-            _ => keys.has(values.as_primitive_opt::<Int64Type>()?.values()),
-        }?;
-        let passes = values.nulls().map_or(passes.clone(), |known| &passes & known.inner());
+    /// Which values may match, if the keys are known.
+    pub(super) fn matching(&self, values: &ArrayRef) -> Option<BooleanBuffer> {
+        match &self.keys {
+            Wanted::Hashed(_, keys) => keys.get()?.contains(values),
+            Wanted::Listed(keys) => keys.contains(std::slice::from_ref(values)).ok(),
+        }
+    }
+
+    /// Counts the outcome of a test of rows towards the filter's share.
+    pub(super) fn note(&self, passes: &BooleanBuffer) {
         self.seen.fetch_add(passes.len() as u64, Relaxed);
         self.passed.fetch_add(passes.count_set_bits() as u64, Relaxed);
-        Some(passes)
+    }
+
+    /// Which rows may match, if the filter is useful.
+    pub(super) fn test(&self, values: &ArrayRef) -> Option<BooleanBuffer> {
+        self.is_useful().then(|| self.matching(values))?.inspect(|passes| self.note(passes))
     }
 }
 

@@ -3,12 +3,15 @@
 //! Statistics only ever rule rows out. The query's own filter still decides on every row that is read.
 
 mod adapt;
+mod among;
 mod batches;
 mod dataset;
 mod digest;
 mod exec;
 mod formula;
 mod join_filter;
+mod key_set;
+mod keys;
 mod order;
 mod parquet_file;
 #[cfg(feature = "cluster")]
@@ -21,12 +24,15 @@ pub mod text;
 mod zones;
 
 pub use adapt::adapt;
+pub use among::Among;
 pub use batches::{BATCH_BYTES, BATCH_ROWS, Batches, batch_of, rows_per_batch};
 pub use dataset::{Dataset, FileCounts, ScanFile};
 pub use digest::Digest;
 pub use exec::{ScanExec, properties};
 pub use formula::{Formula, is_monotone};
 pub use join_filter::JoinKeys;
+pub use key_set::KeySet;
+pub use keys::{KeyColumn, Keys};
 pub use order::Order;
 pub use parquet_file::ParquetFile;
 #[cfg(feature = "cluster")]

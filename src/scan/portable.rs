@@ -44,7 +44,7 @@ impl ScanExec {
         let files = &self.dataset().files;
         let is_small = self.partitions().len() == 1 && files.iter().map(|file| file.size()).sum::<u64>() <= SMALL_BYTES;
         files.iter().all(|file| match &file.kind {
-            FileKind::Stored { folder, only, .. } => only.is_none() && folder.is_in(lake),
+            FileKind::Stored { folder, left_out, .. } => left_out.is_none() && folder.is_in(lake),
             FileKind::Source { file, .. } => file.place.is_remote() || !is_small,
         })
     }
@@ -80,7 +80,7 @@ impl PackedShare {
         let constants = constants.collect::<Result<Constants>>()?;
         let kind = match file {
             File::Stored { table, file } => {
-                FileKind::Stored { folder: Arc::new(lake.folder(&table)?), file: Arc::new(file), only: None }
+                FileKind::Stored { folder: Arc::new(lake.folder(&table)?), file: Arc::new(file), left_out: None }
             }
             File::Source { address, size, identity, text } => {
                 let constants = constants.clone();

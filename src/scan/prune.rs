@@ -14,7 +14,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use itertools::Itertools;
 
 use super::formula::local_steps;
-use super::{Formula, Zones};
+use super::{Among, Formula, Zones};
 use incx_storage::time::WITH_OFFSET;
 
 /// What a zone must allow. Parts of the filter that bounds cannot judge are left out.
@@ -27,6 +27,7 @@ pub struct Pruner {
 pub enum Test {
     /// The comparison holds between the formula and at least one of the values.
     Compare(Formula, Operator, Vec<ScalarValue>),
+    Among(Formula, Among),
     IsNull(Formula),
     IsNotNull(Formula),
     All(Vec<Test>),
@@ -81,6 +82,11 @@ impl Test {
             Expr::InList(list) if !list.negated => {
                 Self::Compare(formula(&list.expr)?, Operator::Eq, list.list.iter().map(literal).collect::<Option<_>>()?)
             }
+            Expr::ScalarFunction(_) => match Among::of(condition)? {
+                (keys, [key]) if keys.values()[0].null_count() == 0 => Self::Among(formula(key)?, keys.clone()),
+                (keys, [key]) => Self::Among(exact(key).filter(|key| key.data_type != WITH_OFFSET)?, keys.clone()),
+                _ => return None,
+            },
             Expr::IsNull(expr) => Self::IsNull(exact(expr)?),
             Expr::IsNotNull(expr) => Self::IsNotNull(exact(expr)?),
             Expr::Column(_) => Self::Compare(formula(condition)?, Operator::Eq, vec![true.into()]),
@@ -91,7 +97,8 @@ impl Test {
 
     fn columns(&self) -> Vec<usize> {
         match self {
-            Self::Compare(formula, ..) | Self::IsNull(formula) | Self::IsNotNull(formula) => formula.columns.clone(),
+            Self::Compare(formula, ..) | Self::Among(formula, _) => formula.columns.clone(),
+            Self::IsNull(formula) | Self::IsNotNull(formula) => formula.columns.clone(),
             Self::All(tests) | Self::Any(tests) => tests.iter().flat_map(Self::columns).collect(),
         }
     }
@@ -101,6 +108,7 @@ impl Test {
         Some(match self {
             Self::All(tests) => combine(tests, true, count, of),
             Self::Any(tests) => combine(tests, false, count, of),
+            Self::Among(formula, keys) => keys.may_be_in(&formula.zones(of)?)?,
             Self::IsNull(formula) => formula.zones(of).map(|z| (0..count).map(|at| z.may_have_null(at)).collect())?,
             Self::IsNotNull(formula) => {
                 formula.zones(of).map(|z| (0..count).map(|at| z.may_have_value(at)).collect())?

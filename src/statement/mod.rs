@@ -28,7 +28,6 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::create::view_definition;
 pub use self::load::{LoadOptions, LoadReport, OnChange};
-pub(crate) use self::names::totals_table;
 pub use self::script::Script;
 use crate::commit::TableWrite;
 pub use crate::dialect::statement::StatementText;

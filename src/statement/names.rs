@@ -13,11 +13,6 @@ use incx_storage::table::{Namespace, Snapshot};
 const DATABASE: &str = "lake";
 pub const SCHEMA: &str = "main";
 
-/// The name of the table that holds a maintained model's totals.
-pub fn totals_table(model: &RelationName) -> RelationName {
-    RelationName::new(&model.database, "_incx_totals", format!("{}.{}", model.schema, model.name)).folded()
-}
-
 /// Fails unless a table or a view is the kind of object that a statement is for.
 pub fn check_kind(found: &Snapshot, wanted: Object) -> Result<()> {
     let kind = if RelationKind::of(found) == RelationKind::Table { Object::Table } else { Object::View };
@@ -68,19 +63,7 @@ impl Work<'_> {
         }
     }
 
-    /// A maintained model's totals go with it.
     pub async fn drop_relation(&mut self, name: &RelationName) -> Result<()> {
-        let computed = self.write(name).await?.state().origin.computed.clone();
-        let totals = totals_table(name);
-        if computed.is_some_and(|computed| computed.shape.is_some())
-            && self.session.catalog.snapshot(&totals).await?.is_some()
-        {
-            self.drop_one(&totals).await?;
-        }
-        self.drop_one(name).await
-    }
-
-    async fn drop_one(&mut self, name: &RelationName) -> Result<()> {
         let write = self.write(name).await?;
         let deleted = write.clear();
         write.transaction.drop_table();

@@ -28,6 +28,10 @@ pub struct Tuning {
     pub skip_stored_inputs: bool,
     /// Leave a table, a seed or a test alone when nothing that it depends on has changed.
     pub skip_current: bool,
+    /// Bring a table up to date from its inputs' changes.
+    pub maintenance: bool,
+    /// Rebuild a table that could be maintained, when that should be cheaper.
+    pub cost_choice: bool,
     /// Keep source files' statistics in the lake.
     pub source_cache: bool,
     /// Index keys that file ranges cannot prune.
@@ -63,6 +67,8 @@ impl Default for Tuning {
             skip_unchanged: true,
             skip_stored_inputs: true,
             skip_current: true,
+            maintenance: true,
+            cost_choice: true,
             source_cache: true,
             key_index: true,
             hash_latest: true,
@@ -120,6 +126,8 @@ impl FromStr for Tuning {
                 "skip_unchanged" => tuning.skip_unchanged = switch()?,
                 "skip_stored_inputs" => tuning.skip_stored_inputs = switch()?,
                 "skip_current" => tuning.skip_current = switch()?,
+                "maintenance" => tuning.maintenance = switch()?,
+                "cost_choice" => tuning.cost_choice = switch()?,
                 "source_cache" => tuning.source_cache = switch()?,
                 "key_index" => tuning.key_index = switch()?,
                 "hash_latest" => tuning.hash_latest = switch()?,

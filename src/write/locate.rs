@@ -5,16 +5,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayAccessor, ArrayIter};
 use futures::{FutureExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
 use super::index_probe::probe;
-use super::keys::KeyColumn;
 use super::matches::Matches;
 use super::{Key, KeySet, Resources, in_parallel};
 use crate::Result;
-use crate::scan::{Dataset, ScanFile, Zones};
+use crate::scan::{Dataset, ScanFile};
 use incx_storage::table::Snapshot;
 
 /// The table that a write is made to.
@@ -51,7 +49,8 @@ async fn search(
     let (parquet, deleted) = futures::try_join!(file.open(false), file.deleted())?;
     // Skipping scattered deleted rows costs more than decoding them. But an expression might fail on one.
     let only_columns = key.parts.iter().all(|part| part.plain.is_some());
-    let positions = if only_columns && deleted.len() < file.rows / 2 { positions } else { positions - &deleted };
+    let is_whole = positions.len() == file.rows && deleted.len() < file.rows / 2;
+    let positions = if only_columns && is_whole { positions } else { positions - &deleted };
     let listed: Option<Vec<u32>> = (positions.len() < file.rows).then(|| positions.iter().collect());
     let (mut batches, mut matches, mut seen) = (parquet.read(schema, &positions)?, Matches::none(file), 0);
     let mut deleted = deleted.into_iter().peekable();
@@ -76,44 +75,9 @@ fn within_range(files: &Dataset, key: &Key, set: &KeySet) -> Result<Dataset> {
             continue;
         }
         let Some(zones) = part.zones(&|column| files.zones(column)) else { continue };
-        let possible = match (values, &KeyColumn::new(&zones.min)?, &KeyColumn::new(&zones.max)?) {
-            (KeyColumn::Int(values), KeyColumn::Int(min), KeyColumn::Int(max)) => ranges_hit(values, min, max, &zones),
-            (KeyColumn::Wide(values), KeyColumn::Wide(min), KeyColumn::Wide(max)) => {
-                ranges_hit(values, min, max, &zones)
-            }
-            (KeyColumn::Bytes(values), KeyColumn::Bytes(min), KeyColumn::Bytes(max)) => {
-                ranges_hit(values, min, max, &zones)
-            }
-            _ => continue,
-        };
-        files = files.selected(&possible);
-    }
-    Ok(files)
-}
-
-/// Tests every value, since the batch's overall range would cover all of history as soon as one old key turned up.
-fn ranges_hit<A: ArrayAccessor<Item: Ord + Copy> + Copy>(values: A, min: A, max: A, zones: &Zones) -> Vec<bool> {
-    let ranges: Vec<_> = ArrayIter::new(min).zip(ArrayIter::new(max)).map(|(min, max)| min.zip(max)).collect();
-    // The ranges' ends cut all values into slots: odd ones for the ends themselves, and even ones between.
-    let mut ends: Vec<_> = ranges.iter().flatten().flat_map(|(min, max)| [*min, *max]).collect();
-    ends.sort_unstable();
-    ends.dedup();
-    let slot = |value: &A::Item| ends.binary_search(value).map_or_else(|gap| 2 * gap, |end| 2 * end + 1);
-    let spans: Vec<_> = ranges.iter().map(|range| range.map(|(min, max)| slot(&min)..=slot(&max))).collect();
-    let mut marked = vec![false; 2 * ends.len() + 1];
-    let hit = |marked: &[bool], zone: usize| {
-        spans[zone].clone().is_none_or(|span| marked.get(span).is_none_or(|slots| slots.contains(&true)))
-    };
-    let mut gap = 0;
-    for (row, value) in ArrayIter::new(values).flatten().enumerate() {
-        let in_last_gap = (gap == 0 || ends[gap - 1] < value) && ends.get(gap).is_none_or(|end| value < *end);
-        let at = if in_last_gap { 2 * gap } else { slot(&value) };
-        (marked[at], gap) = (true, at / 2);
-        // Random or scattered keys soon reach every file.
-        if row % 65_536 == 1024 && (0..spans.len()).all(|zone| hit(&marked, zone)) {
-            break;
+        if let Some(possible) = zones.may_hold_any(values) {
+            files = files.selected(&possible);
         }
     }
-    let by_null = |zone: usize| values.null_count() > 0 && zones.may_have_null(zone);
-    (0..spans.len()).map(|zone| by_null(zone) || (zones.may_have_value(zone) && hit(&marked, zone))).collect()
+    Ok(files)
 }

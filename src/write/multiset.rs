@@ -85,5 +85,8 @@ pub fn whole_rows(batches: &[RecordBatch]) -> Result<Keys> {
             }
         })
     };
+    if batches[0].num_columns() == 0 {
+        return Keys::new(&[Arc::new(Int64Array::from_value(0, batches.iter().map(RecordBatch::num_rows).sum()))]);
+    }
     Keys::new(&(0..batches[0].num_columns()).map(column).collect::<Result<Vec<_>>>()?)
 }

@@ -79,7 +79,10 @@ impl fmt::Display for Obstacle {
 pub fn survey(session: &Session, this: &str, reads: &Reads, is_batch: bool) -> Result<Vec<InputPlan>> {
     let mut inputs = Vec::new();
     for input in session.catalog.datasets().sorted_by_key(|input| &input.name) {
-        let (read, filters) = opened(session, &reads.plans, input)?;
+        let (mut read, filters) = opened(session, &reads.plans, input)?;
+        if reads.has_begun {
+            read.extend(input.opened().map(|file| (file.path(), file.size())));
+        }
         if input.name == this && filters.is_empty() {
             continue;
         }

@@ -41,7 +41,7 @@ impl<'a> Seed<'a> {
         let rows = rows.map(move |batch| conform.apply(&batch?)).boxed();
         let (files, _) = write_rows(rows, write.writer(session, &columns), &Destination::default()).await?;
         columns.replace(write, files);
-        write.proofs.computed = Some(Computed { query: self.identity, shape: None });
+        write.proofs.computed = Some(Computed { query: self.identity, ..Computed::default() });
         Ok(Operation::Replace)
     }
 }

@@ -65,7 +65,7 @@ impl Shortcuts {
     /// `None` if the whole batch is read.
     pub fn reads(&self) -> Option<Reads> {
         let split = self.split.as_ref().filter(|split| split.are_old_keys_distinct)?;
-        Some(Reads { plans: vec![split.new_files.clone()], skipped: Some(split.old_files.clone()) })
+        Some(Reads { plans: vec![split.new_files.clone()], skipped: Some(split.old_files.clone()), has_begun: false })
     }
 
     pub async fn stage(

@@ -46,6 +46,10 @@ pub(crate) struct Model<'a> {
     pub contract: Option<Contract>,
     /// The parts of each unique index.
     pub unique_indexes: Vec<Vec<String>>,
+    /// Its `maintain` config.
+    pub is_maintained: bool,
+    /// A column that has a `unique` test.
+    pub unique_column: Option<String>,
     /// A seed's `quote_columns`.
     pub quotes_columns: bool,
     /// Renders a hook, or else the node's own query.

@@ -11,7 +11,6 @@ use futures::TryStreamExt;
 use crate::Result;
 use crate::analysis::instant;
 use crate::analysis::window::Window;
-use crate::build::model::inputs::compare;
 use crate::commit::{LateRows, TableWrite};
 use crate::engine::Session;
 use crate::scan::{Dataset, Pruner};
@@ -36,8 +35,12 @@ pub async fn count(
         return Ok(None);
     }
     let mut rewritten = 0;
-    if let Input::Table { .. } = then {
-        let Some([_, came, went]) = compare(session, input, then).await? else { return Ok(None) };
+    if let Input::Table { id, version } = then {
+        let Some(table) = session.catalog.pinned(&input.name).filter(|table| table.state.id == *id) else {
+            return Ok(None);
+        };
+        let Some(changes) = table.changes_since(*version).await? else { return Ok(None) };
+        let [came, went] = [changes.rows.added, changes.rows.removed].map(|parts| input.of_parts(table, parts));
         let went = window.suspects(session, &went, &before)?;
         if went.live_rows() > OLD_ROWS_READ {
             return Ok(None);

@@ -1,8 +1,8 @@
 //! The plan nodes that incx adds to DataFusion's, or puts in their place.
 //!
 //! `aggregate`, `window`, `join` and `sort` work on `buckets`, and so spill. `latest` keeps each key's first row.
-//! `filter` bounds its batches in bytes. `barrier` and `stack_guard` pass rows on unchanged. `once` and `recursion` feed
-//! plans from a `stream_source`. The scan is in `crate::scan`.
+//! `filter` bounds its batches in bytes. `barrier`, `stack_guard` and `tee` pass rows on unchanged. `once` and
+//! `recursion` feed plans from a `stream_source`. The scan is in `crate::scan`.
 
 mod aggregate;
 mod barrier;
@@ -17,6 +17,7 @@ mod sort;
 pub(crate) mod sort_keys;
 pub(super) mod stack_guard;
 mod stream_source;
+pub(crate) mod tee;
 mod window;
 
 pub(crate) use aggregate::Aggregate;

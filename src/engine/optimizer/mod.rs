@@ -38,10 +38,11 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 use self::aggregate_statistics::FromStatistics;
+pub use self::push_filters::sources;
 pub(super) use self::repeated_keys::drop_repeated_keys;
 pub use self::scalar_subqueries::more_than_one_row;
 pub use self::simplify::simplify_untyped;
-use self::unused_columns::drop_unused_columns;
+pub use self::unused_columns::drop_unused_columns;
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 type Rewrite = fn(LogicalPlan, &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>>;

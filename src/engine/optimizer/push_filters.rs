@@ -50,25 +50,12 @@ pub fn filtered(input: LogicalPlan, tests: Vec<Expr>) -> Result<LogicalPlan> {
 
 /// Gives a node's inputs the tests that they can take. Returns the node, and the tests that must stay above it.
 fn pass(node: LogicalPlan, tests: Vec<Expr>) -> Result<(LogicalPlan, Vec<Expr>)> {
-    let columns_of = |input: &LogicalPlan| input.schema().columns().into_iter().map(|c| Some(c.into())).collect();
-    // For each input, the node's columns as expressions over it, where a test of them can be made there.
-    let sources: Vec<Vec<Option<Expr>>> = match &node {
-        LogicalPlan::Projection(projection) => vec![projection.expr.iter().cloned().map(Some).collect()],
-        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => node.inputs().into_iter().map(columns_of).collect(),
-        LogicalPlan::Sort(sort) if sort.fetch.is_none() => vec![columns_of(&sort.input)],
-        // A total has a row even when its input has none.
-        LogicalPlan::Aggregate(groups) if !matches!(groups.group_expr[..], [] | [Expr::GroupingSet(_), ..]) => {
-            vec![groups.group_expr.iter().cloned().map(Some).collect()]
-        }
-        LogicalPlan::Window(window) => vec![partition_columns(window)],
-        LogicalPlan::Unnest(unnest) => vec![carried_columns(unnest)],
-        _ => {
-            return match node {
-                LogicalPlan::Join(join) => join_conditions::place(join, tests),
-                LogicalPlan::TableScan(scan) if scan.fetch.is_none() => offer(scan, tests),
-                other => Ok((other, tests)),
-            };
-        }
+    let Some(sources) = sources(&node) else {
+        return match node {
+            LogicalPlan::Join(join) => join_conditions::place(join, tests),
+            LogicalPlan::TableScan(scan) if scan.fetch.is_none() => offer(scan, tests),
+            other => Ok((other, tests)),
+        };
     };
     let definitions = sources.iter().map(|source| {
         let padded = source.iter().cloned().pad_using(node.schema().fields().len(), |_| None);
@@ -92,6 +79,23 @@ fn pass(node: LogicalPlan, tests: Vec<Expr>) -> Result<(LogicalPlan, Vec<Expr>)>
     let mut moved = moved.into_iter();
     let node = node.map_children(|input| filtered(input, moved.next().unwrap_or_default()).map(Transformed::yes))?;
     Ok((node.data, kept))
+}
+
+/// For each input, the node's first columns as expressions over it, where a test of them can be made there.
+pub fn sources(node: &LogicalPlan) -> Option<Vec<Vec<Option<Expr>>>> {
+    let columns_of = |input: &LogicalPlan| input.schema().columns().into_iter().map(|c| Some(c.into())).collect();
+    Some(match node {
+        LogicalPlan::Projection(projection) => vec![projection.expr.iter().cloned().map(Some).collect()],
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => node.inputs().into_iter().map(columns_of).collect(),
+        LogicalPlan::Sort(sort) if sort.fetch.is_none() => vec![columns_of(&sort.input)],
+        // A total has a row even when its input has none.
+        LogicalPlan::Aggregate(groups) if !matches!(groups.group_expr[..], [] | [Expr::GroupingSet(_), ..]) => {
+            vec![groups.group_expr.iter().cloned().map(Some).collect()]
+        }
+        LogicalPlan::Window(window) => vec![partition_columns(window)],
+        LogicalPlan::Unnest(unnest) => vec![carried_columns(unnest)],
+        _ => return None,
+    })
 }
 
 /// A test of the columns that every call partitions by keeps or drops whole partitions.

@@ -17,10 +17,12 @@ use crate::{Error, Result};
 
 impl Session {
     /// Replaces subqueries by their values, the inner ones first, and adds each to `watermarks`.
+    /// Where `known` has a value's text, in that order, the subquery is not run.
     pub(in crate::engine) async fn fold_subqueries(
         &self,
         mut plan: LogicalPlan,
         watermarks: &mut Vec<Watermark>,
+        known: &[Option<String>],
     ) -> Result<LogicalPlan> {
         plan = plan.transform_up_with_subqueries(join_as_subqueries)?.data;
         loop {
@@ -36,7 +38,12 @@ impl Session {
             for subquery in &ready {
                 let value = match ready.iter().zip(&values).find(|(earlier, _)| is_same(earlier, subquery)) {
                     Some((_, value)) => value.clone(),
-                    None => self.evaluate(subquery).await?,
+                    None => match known.get(watermarks.len()) {
+                        Some(text) => {
+                            ScalarValue::Utf8(text.clone()).cast_to(subquery.schema().field(0).data_type())?
+                        }
+                        None => self.evaluate(subquery).await?,
+                    },
                 };
                 let inputs = scans(subquery).into_iter();
                 let inputs = inputs.filter_map(|scan| Some(Dataset::behind(&scan.source)?.name.clone())).collect();

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 use super::{RunOptions, RunRecord, Runner};
-use crate::build::{Forecast, is_maintainable};
+use crate::build::{Forecast, why_not_maintained};
 use crate::engine::runtime::blocking;
 use crate::{Error, Result};
 use incx_dbt::project::{Materialization, Node, NodeId, NodeKind};
@@ -60,7 +60,8 @@ struct Evidence<'a> {
     runs: &'a [RunRecord],
     /// Of its next run, if it is incremental.
     forecast: Option<Forecast>,
-    is_maintainable: bool,
+    /// What stops its query from being maintained, if anything does.
+    hindrance: Option<String>,
     /// A column that has a `unique` test.
     unique_column: Option<String>,
 }
@@ -90,29 +91,23 @@ impl Runner {
                 table,
                 runs: records.get(&node.unique_id).map_or(&[], Vec::as_slice),
                 forecast,
-                // A model that does not plan has a fault of its own, which a build reports.
-                is_maintainable: runner.is_maintainable(node.id, &options).await.unwrap_or(false),
-                unique_column: self.unique_column(node),
+                hindrance: runner
+                    .hindrance(node.id, &options)
+                    .await
+                    .unwrap_or_else(|error| Some(error.message().to_owned())),
+                unique_column: self.project().unique_column(node),
             }));
         }
         Ok(advice)
     }
 
-    async fn is_maintainable(&self, id: NodeId, options: &RunOptions) -> Result<bool> {
+    async fn hindrance(&self, id: NodeId, options: &RunOptions) -> Result<Option<String>> {
         let connection = self.connection();
         connection.refuse_writes();
         let rendering = self.text_rendering(options, &connection);
         let query = blocking(|| self.project().render(id, &rendering))?.query;
         let mut session = self.session();
-        is_maintainable(&mut session, &query, &self.project().node(id).relation).await
-    }
-
-    fn unique_column(&self, model: &Node) -> Option<String> {
-        let tests = model.children.iter().filter(|&&id| self.project().node(id).resource_type() == "test");
-        let mut entries = tests.map(|&id| self.project().manifest_entry(id));
-        let unique =
-            entries.find(|entry| entry["test_metadata"]["name"] == "unique" && entry["config"]["where"].is_null())?;
-        unique["column_name"].as_str().map(str::to_owned)
+        why_not_maintained(&mut session, &query, &self.project().node(id).relation.folded().quoted()).await
     }
 }
 

@@ -101,11 +101,16 @@ impl Evidence<'_> {
             (None, Some(time)) => format!("`insert_overwrite`, `partition_by='{time}'` and a window of whole days"),
             (None, None) => "a watermark".to_owned(),
         };
-        let maintained = if self.is_maintainable { "a `materialized_view`, with the same SQL, or " } else { "" };
+        let is_off = self.node.is_maintained().is_ok_and(|is_on| !is_on);
+        let (remedy, cause) = match &self.hindrance {
+            Some(hindrance) => ("change that", hindrance.as_str()),
+            None if is_off => ("remove that config", "its `maintain` config is false"),
+            None => return None,
+        };
         let cadence = gap.map(|gap| format!(", about every {}", span(gap))).unwrap_or_default();
         self.advice(
             Topic::Materialization,
-            format!("make it {maintained}`incremental`, with {strategy}"),
+            format!("{cause}, so it is not maintained: {remedy}, or make it `incremental`, with {strategy}"),
             format!("all its {rows} rows are written on each build{cadence}{}", self.rebuild_time()),
             json!({ "rows": rows, "rebuild_seconds": seconds, "seconds_between_builds": gap }),
         )
@@ -147,7 +152,7 @@ impl Evidence<'_> {
 
     fn self_maintaining(&self, config: &Incremental) -> Option<Advice> {
         let is_filtered = self.node.calls_is_incremental || matches!(config.strategy, Strategy::Microbatch(_));
-        (self.is_maintainable && is_filtered && Self::may_rebuild(config)).then_some(())?;
+        (self.hindrance.is_none() && is_filtered && Self::may_rebuild(config)).then_some(())?;
         let (rows, late) =
             (self.rows(), self.runs.iter().filter_map(|run| run.late).map(|late| late.rows).sum::<u64>());
         let missed = if late > 0 { format!(", and its window has missed {late}") } else { String::new() };

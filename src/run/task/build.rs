@@ -97,6 +97,8 @@ impl Task {
             hooks: ModelHooks::default(),
             contract: None,
             unique_indexes: Vec::new(),
+            is_maintained: false,
+            unique_column: None,
             quotes_columns: node.config.get("quote_columns").is_some_and(|quotes| quotes == true),
             render,
             progress: self.progress.clone(),
@@ -107,7 +109,9 @@ impl Task {
         let (node, dialect) = (self.node(), self.runner.project().target().dialect);
         let contract = if matches!(node.kind, NodeKind::Model(_)) { node.contract(dialect)? } else { None };
         let (hooks, unique_indexes) = (node.model_hooks()?, node.unique_indexes(dialect)?);
-        Ok(Model { hooks, contract, unique_indexes, full_refresh: self.is_refreshed()?, ..self.bare(render) })
+        let (is_maintained, unique_column) = (node.is_maintained()?, self.runner.project().unique_column(node));
+        let full_refresh = self.is_refreshed()?;
+        Ok(Model { hooks, contract, unique_indexes, is_maintained, unique_column, full_refresh, ..self.bare(render) })
     }
 
     /// What an incremental model's SQL says, apart from its layout, its comments and its `is_incremental()` parts.

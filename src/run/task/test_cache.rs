@@ -1,9 +1,9 @@
 //! Runs a data test's query at the cost of what changed.
 //!
 //! A test that last passed with the same identity and inputs is skipped. Otherwise, if its assertion is proved, that
-//! part of its plan is cut out and the rest runs as written. Failing that the whole plan runs, so counts are exact.
+//! part of its plan is cut out and the rest runs as written. So is a search that found no row last time, and gains none
+//! from its inputs' changes. Failing that the whole plan runs, so counts are exact.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -14,13 +14,14 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::analysis::{Assertion, Identified, UniqueColumn};
+use crate::analysis::{Assertion, Identified, UniqueColumn, counted_rows, without_rows_of};
+use crate::changes::{Budget, InputChanges, Node, Outcome, Propagation};
 use crate::engine::plans::with_files;
 use crate::engine::{Engine, FormulaBinder, Progress, Scope, Session};
-use crate::scan::{FileCounts, ScanFile};
+use crate::scan::{Digest, FileCounts, ScanFile};
 use crate::write::{Key, Keys, Stored, Survey};
-use crate::{Error, ErrorKind, Result};
-use incx_storage::format::{Coverage, Input, Query, TableState, Version, envelope};
+use crate::{Error, ErrorKind, Result, Tuning};
+use incx_storage::format::{Coverage, Input, Inputs, Query, TableState, Version, envelope};
 use incx_storage::table::Snapshot;
 
 /// The result of a test's query, and the files that were read for it.
@@ -31,7 +32,7 @@ impl Engine {
     pub(crate) async fn query_test(&self, scope: &Scope, test: &str, query: &Query) -> Result<Ran> {
         let mut session = Session::new(self, scope, Progress::default());
         let resolved = session.resolve(query).await?;
-        self.run_test(session, test, resolved).await
+        self.run_test(session, test, resolved, None).await.map(|(ran, _)| ran)
     }
 
     /// Like [`Self::query_test`], but `None` if the test last passed with this `config`, this query and these inputs.
@@ -44,34 +45,49 @@ impl Engine {
         passes: &(dyn Fn(&[RecordBatch]) -> bool + Sync),
     ) -> Result<Option<Ran>> {
         let mut session = Session::new(self, scope, Progress::default());
-        let Identified { plan: resolved, identity, varies } = session.identify(query).await?;
+        let Identified { plan: resolved, identity, varies, .. } = session.identify(query).await?;
         if !self.resources.tuning.skip_current || varies.is_some() {
-            return self.run_test(session, test, resolved).await.map(Some);
+            return self.run_test(session, test, resolved, None).await.map(|(ran, _)| Some(ran));
         }
-        let inputs: BTreeMap<_, _> = session.catalog.datasets().map(|input| (&input.name, &input.state)).collect();
-        let identity = identity.and(&(config, inputs)).finish();
+        let inputs = session.catalog.datasets().map(|input| (input.name.clone(), Input::clone(&input.state)));
+        let (inputs, identity) = (Inputs(inputs.collect()), identity.and(config).finish());
         let name = xxh3_128(format!("{:?}", (test, &scope.namespace)).as_bytes());
         let record = self.lake.cache(&format!("passed-{name:032x}"));
-        if may_skip && record.get_if_exists().await.is_ok_and(|last| last.is_some_and(|last| last == identity)) {
+        let last = async { envelope::open::<Pass>(&record.get_if_exists().await.ok()??).ok() }.await;
+        let last = last.filter(|last| may_skip && last.identity == identity);
+        if last.as_ref().is_some_and(|last| last.inputs == inputs) {
             return Ok(None);
         }
-        let ran = self.run_test(session, test, resolved).await?;
+        let (ran, search) = self.run_test(session, test, resolved, last.as_ref()).await?;
         if passes(&ran.0)
-            && let Err(error) = record.put_unsynced(identity.into()).await
+            && let Err(error) = record.put_unsynced(envelope::seal(&Pass { identity, inputs, search })?.into()).await
         {
             tracing::warn!("the test's pass is not saved: {error}");
         }
         Ok(Some(ran))
     }
 
-    async fn run_test(&self, mut session: Session, test: &str, resolved: LogicalPlan) -> Result<Ran> {
-        let mut plan = session.prepare(resolved).await?.plan;
+    /// Also gives a hash of the plan of the rows that the test counts, if it only counts them.
+    async fn run_test(
+        &self,
+        mut session: Session,
+        test: &str,
+        resolved: LogicalPlan,
+        last: Option<&Pass>,
+    ) -> Result<(Ran, Option<String>)> {
+        let mut plan = session.prepare_afresh(resolved, None).await?.plan;
+        let search = counted_rows(&plan).map(|rows| (rows.clone(), Digest::of("search").and_plan(rows).finish()));
         // An error in the proof is ignored: the whole plan meets it too, if it matters.
         if self.resources.tuning.known_tests
             && let Some(assertion) = Assertion::of(&plan)
             && prove(&assertion, &mut session, test).await.unwrap_or(false)
         {
-            plan = assertion.assumed_in(&plan)?;
+            plan = without_rows_of(assertion.node, &plan)?;
+        } else if let Some(((rows, shape), last)) = search.as_ref().zip(last)
+            && last.search.as_ref() == Some(shape)
+            && stays_empty(&session, rows, &last.inputs).await.unwrap_or(false)
+        {
+            plan = without_rows_of(rows, &plan)?;
         }
         let rows = loop {
             match session.execute(&plan).await?.try_collect().await.map_err(Error::from) {
@@ -82,8 +98,29 @@ impl Engine {
         let mut files = FileCounts::default();
         session.catalog.datasets().for_each(|dataset| files += dataset.counts());
         futures::future::join_all(session.catalog.sources().map(|source| source.remember()).collect::<Vec<_>>()).await;
-        Ok((rows, files))
+        Ok(((rows, files), search.map(|(_, shape)| shape)))
     }
+}
+
+/// The record, in the lake's cache, of a test's last pass.
+#[derive(Serialize, Deserialize)]
+struct Pass {
+    identity: String,
+    inputs: Inputs,
+    /// A hash of the plan of its failing rows, of which it found none.
+    search: Option<String>,
+}
+
+/// Whether a plan that gave no row on the recorded inputs is known to give none now.
+async fn stays_empty(session: &Session, rows: &LogicalPlan, recorded: &Inputs) -> Outcome<bool> {
+    let (tree, resources) = (Node::of(rows, None)?, &session.engine.resources);
+    let Tuning { known_tests, maintenance, cost_choice, row_group_rows, .. } = resources.tuning;
+    if !known_tests || !maintenance || (cost_choice && tree.rows <= row_group_rows as u64) || tree.depends_on_order() {
+        return Ok(false);
+    }
+    let (inputs, budget) =
+        (InputChanges::since(session, rows, recorded).await?, Budget::new(cost_choice.then_some(tree.rows), resources));
+    Ok(!Box::pin(Propagation::new(session, inputs, budget).gains_rows(&tree)).await?)
 }
 
 /// The record, in the lake's cache, that an assertion held at a version of its table.

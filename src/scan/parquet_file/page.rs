@@ -132,6 +132,11 @@ impl Page {
         Some(Self { rows: start..start + rows, present: present.filter(|_| count < rows), values, codes })
     }
 
+    /// Each row's entry in the dictionary, if the page has one and no NULL.
+    pub fn codes_of_all(&self) -> Option<&[u32]> {
+        self.codes.as_deref().filter(|_| self.present.is_none())
+    }
+
     /// Rows that follow one another.
     pub fn run(&mut self, rows: Range<usize>, form: &Form) -> Result<ArrayRef> {
         let (start, count) = (rows.start - self.rows.start, rows.len());

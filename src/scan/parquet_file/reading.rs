@@ -14,7 +14,7 @@ use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use roaring::RoaringBitmap;
 
-use super::row_group::{Decoded, RowGroup};
+use super::row_group::{Decoded, RowGroup, Rows};
 use super::{Fetch, ParquetFile, footer, in_memory, miscounted, unreadable};
 use crate::scan::adapt::absent_column;
 use crate::scan::dataset::{Dataset, positions_in};
@@ -72,30 +72,31 @@ impl ParquetFile {
                 return Err(Error::data(message).with_hint("leave the column out, or write it as text or JSON"));
             }
         }
-        let mut places = self.places(&schema, positions);
-        // A filter tests a column as it is decoded if that is its final type, and no rows are counted off for places.
+        let places = self.places(&schema);
+        // A filter tests a column as it is decoded if that is its final type.
         let is_final = |filter: &Arc<JoinFilter>, at: &usize| {
             self.metadata.schema().field(stored[*at]).data_type() == schema.field(filter.column).data_type()
         };
         let (early, late): (Vec<_>, Vec<_>) = filters.iter().cloned().partition_map(|filter| {
-            match decoded[filter.column].0.filter(|at| places.is_none() && is_final(&filter, at)) {
+            match decoded[filter.column].0.filter(|at| is_final(&filter, at)) {
                 Some(at) => itertools::Either::Left((at, filter)),
                 None => itertools::Either::Right(filter),
             }
         });
         let file = Arc::new(self.clone());
         let batches = file.decoding(stored, positions, early)?.map(move |rows| {
-            let ((read, rows), Self { place, constants, is_packed, .. }) = (rows?, &*file);
+            let (Decoded { columns: read, rows, start }, Self { place, constants, is_packed, .. }) = (rows?, &*file);
             let column = |(field, (at, offsets)): (&Arc<Field>, &(Option<usize>, Option<usize>))| match at {
                 Some(at) => in_memory(&read[*at], offsets.map(|at| &read[at]), *is_packed, field)
                     .map_err(|error| error.context(format!("cannot read column `{}` of `{place}`", field.name()))),
-                None => absent_column(field, constants, rows),
+                None => absent_column(field, constants, rows.len()),
             };
             let mut columns: Vec<ArrayRef> = schema.fields().iter().zip(&decoded).map(column).try_collect()?;
-            if let Some((at, places)) = &mut places {
-                columns[*at] = Arc::new(Int64Array::from(places.take(rows).collect_vec()));
+            if let Some((at, first)) = places {
+                let places = rows.numbers().map(|row| first + i64::from(start + row));
+                columns[at] = Arc::new(Int64Array::from(places.collect_vec()));
             }
-            batch_of(schema.clone(), columns, rows)
+            batch_of(schema.clone(), columns, rows.len())
         });
         Ok(passing(batches.boxed(), late))
     }
@@ -127,7 +128,7 @@ impl ParquetFile {
                     let (first, rest) = file.sparse(group, roots, &own, rows)?.into_future().await;
                     return Ok(stream::iter(first).chain(rest).boxed());
                 }
-                let wanted = (count < rows.len()).then(|| all_but(&own, rows));
+                let (group, wanted) = ((group, rows.start), (count < rows.len()).then(|| all_but(&own, rows)));
                 Ok::<_, Error>(stream::iter(RowGroup::fetch(file, group, roots, wanted, filters).await?).boxed())
             }
         };
@@ -144,13 +145,20 @@ impl ParquetFile {
             .with_projection(projection)
             .with_row_groups(vec![group])
             .with_row_selection(RowSelection::from_consecutive_ranges(runs, rows.len()));
-        let (decoder, mut unread) = (reader.build().map_err(|error| unreadable(&place, error))?, positions.len());
+        let (decoder, start) = (reader.build().map_err(|error| unreadable(&place, error))?, rows.start);
+        let mut unread = positions.clone().into_iter().map(move |position| position - start);
         // `None` marks the end, by which every row must have come.
         let batches = decoder.map(Some).chain(stream::iter([None])).map(move |batch| {
-            let Some(batch) = batch else { return if unread == 0 { Ok(None) } else { Err(miscounted(&place)) } };
+            let Some(batch) = batch else {
+                return if unread.next().is_none() { Ok(None) } else { Err(miscounted(&place)) };
+            };
             let (_, columns, rows) = batch.map_err(|error| unreadable(&place, error))?.into_parts();
-            unread = unread.checked_sub(rows as u64).ok_or_else(|| miscounted(&place))?;
-            Ok(Some((columns, rows)))
+            let picked = Rows::Picked(unread.by_ref().take(rows).collect());
+            if picked.len() == rows {
+                Ok(Some(Decoded { columns, rows: picked, start }))
+            } else {
+                Err(miscounted(&place))
+            }
         });
         Ok(batches.filter_map(|batch| std::future::ready(batch.transpose())).boxed())
     }
@@ -164,12 +172,11 @@ impl ParquetFile {
         rows_per_batch((bytes.fold(0, i64::saturating_add) / group.num_rows().max(1)).max(0) as usize)
     }
 
-    /// Where `schema` has the rows' places, if it does, and those places. The file's constant is that of its first row.
-    fn places(&self, schema: &Schema, positions: &RoaringBitmap) -> Option<(usize, impl Iterator<Item = i64> + use<>)> {
+    /// Where `schema` has the rows' places, if it does, and the place of the file's first row.
+    fn places(&self, schema: &Schema) -> Option<(usize, i64)> {
         let (_, first) = self.constants.iter().find(|(name, _)| name == Dataset::PLACE_COLUMN)?;
         let &ScalarValue::Int64(Some(first)) = first else { return None };
-        let (at, _) = schema.column_with_name(Dataset::PLACE_COLUMN)?;
-        Some((at, positions.clone().into_iter().map(move |position| first + i64::from(position))))
+        Some((schema.column_with_name(Dataset::PLACE_COLUMN)?.0, first))
     }
 }
 

@@ -6,12 +6,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, new_empty_array};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{FilterBuilder, concat};
 use bytes::buf::Reader;
 use bytes::{Buf, Bytes};
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::column::page::PageReader;
@@ -27,12 +27,18 @@ use crate::scan::join_filter::JoinFilter;
 /// Under a join filter, up to this many batches' rows are read at once, since few of them are left.
 const MOST_BATCHES: f64 = 8.0;
 
-/// Some columns of some rows, and the number of those rows.
-pub type Decoded = (Vec<ArrayRef>, usize);
+/// Some columns of some rows.
+pub struct Decoded {
+    pub columns: Vec<ArrayRef>,
+    pub rows: Rows,
+    /// The position in the file of the first row of their group.
+    pub start: u32,
+}
 
 pub struct RowGroup {
     file: Arc<ParquetFile>,
     columns: Vec<Column>,
+    start: u32,
     unread: Range<usize>,
     /// A bit for each row, unless all are wanted.
     wanted: Option<BooleanBuffer>,
@@ -42,7 +48,7 @@ pub struct RowGroup {
 }
 
 /// Rows of a group, in order.
-enum Rows {
+pub enum Rows {
     Run(Range<usize>),
     Picked(Vec<u32>),
 }
@@ -51,7 +57,7 @@ impl RowGroup {
     /// Fetches the columns of a group that have these numbers.
     pub async fn fetch(
         file: Arc<ParquetFile>,
-        group: usize,
+        (group, start): (usize, u32),
         roots: Vec<usize>,
         wanted: Option<BooleanBuffer>,
         filters: Vec<(usize, Arc<JoinFilter>)>,
@@ -74,6 +80,7 @@ impl RowGroup {
         Ok(Self {
             columns: roots.into_iter().map(column).collect(),
             file,
+            start,
             unread: 0..rows,
             wanted,
             filters,
@@ -95,15 +102,18 @@ impl RowGroup {
 
     fn read(&mut self, mut rows: Rows) -> Result<Decoded> {
         let (mut read, place): (Vec<Option<ArrayRef>>, _) = (vec![None; self.columns.len()], &self.file.place);
-        let mut column = |at: usize, rows: &Rows| {
-            self.columns[at].read(rows).map_err(|error| unreadable(place, error))?.ok_or_else(|| miscounted(place))
-        };
+        let checked = |values: Result<_, _>| values.map_err(|error| unreadable(place, error));
         // A filter's share is of the rows that it is given, so this order settles only roughly.
         let filters = self.filters.iter().filter(|(_, filter)| filter.is_useful());
         for (at, filter) in filters.sorted_by_cached_key(|(_, filter)| filter.share().unwrap_or(0.0).to_bits()) {
-            let values = read[*at].take().map_or_else(|| column(*at, &rows), Ok)?;
-            let passes = filter.test(&values);
-            read[*at] = Some(values);
+            let mut passes = read[*at].as_ref().and_then(|values| filter.matching(values));
+            let mut tested = BooleanBufferBuilder::new(rows.len());
+            let kept = match &read[*at] {
+                Some(_) => None,
+                None => Some(checked(self.columns[*at].read(&rows, Some((filter, &mut tested))))?),
+            };
+            passes = passes.or_else(|| kept.is_some().then(|| tested.finish()));
+            passes.iter().for_each(|passes| filter.note(passes));
             if let Some(passes) = passes.filter(|passes| passes.count_set_bits() < passes.len()) {
                 rows = rows.keep(&passes);
                 let passes = FilterBuilder::new(&BooleanArray::new(passes, None)).build();
@@ -111,9 +121,15 @@ impl RowGroup {
                     *values = passes.filter(values)?;
                 }
             }
+            if let Some(kept) = kept {
+                read[*at] = Some(kept.ok_or_else(|| miscounted(place))?);
+            }
         }
-        let columns = read.into_iter().enumerate().map(|(at, values)| values.map_or_else(|| column(at, &rows), Ok));
-        Ok((columns.try_collect()?, rows.len()))
+        let columns = read.into_iter().zip(&mut self.columns).map(|(values, column)| match values {
+            Some(values) => Ok(values),
+            None => checked(column.read(&rows, None))?.ok_or_else(|| miscounted(place)),
+        });
+        Ok(Decoded { columns: columns.collect::<Result<_>>()?, rows, start: self.start })
     }
 }
 
@@ -124,7 +140,7 @@ impl Iterator for RowGroup {
         while !self.unread.is_empty() {
             let rows = self.next_rows();
             match self.read(rows) {
-                Ok((_, 0)) => {}
+                Ok(decoded) if decoded.rows.len() == 0 => {}
                 decoded => return Some(decoded),
             }
         }
@@ -133,10 +149,17 @@ impl Iterator for RowGroup {
 }
 
 impl Rows {
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         match self {
             Self::Run(run) => run.len(),
             Self::Picked(rows) => rows.len(),
+        }
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = u32> {
+        match self {
+            Self::Run(run) => Either::Left(run.start as u32..run.end as u32),
+            Self::Picked(rows) => Either::Right(rows.iter().copied()),
         }
     }
 
@@ -166,6 +189,8 @@ struct Column {
     pages: Option<SerializedPageReader<Chunks>>,
     library: Option<ParquetRecordBatchReader>,
     dictionary: Option<ArrayRef>,
+    /// For each entry of the dictionary, whether it passes a filter, and that filter.
+    passing: Option<(Arc<JoinFilter>, Vec<bool>)>,
     page: Page,
 }
 
@@ -179,11 +204,16 @@ impl Column {
         let pages = chunk.filter(|_| form.is_simple());
         let pages =
             pages.and_then(|chunk| SerializedPageReader::new(Arc::new(source.chunks.clone()), chunk, rows, None).ok());
-        Self { source, form, pages, library: None, dictionary: None, page }
+        Self { source, form, pages, library: None, dictionary: None, passing: None, page }
     }
 
     /// Rows that come after all those of earlier reads. `None` if the column ends before them.
-    fn read(&mut self, rows: &Rows) -> Result<Option<ArrayRef>, ParquetError> {
+    /// With a filter, only those that pass it are given, and a bit for each row says which those are.
+    fn read(
+        &mut self,
+        rows: &Rows,
+        mut filter: Option<(&Arc<JoinFilter>, &mut BooleanBufferBuilder)>,
+    ) -> Result<Option<ArrayRef>, ParquetError> {
         let (mut parts, mut done) = (Vec::new(), 0);
         while done < rows.len() {
             let first = match rows {
@@ -194,20 +224,61 @@ impl Column {
                 return Ok(None);
             }
             let end = self.page.rows.end;
-            let part = match rows {
-                Rows::Run(run) => self.page.run(first..run.end.min(end), &self.form)?,
+            let own = match rows {
+                Rows::Run(run) => Rows::Run(first..run.end.min(end)),
                 Rows::Picked(rows) => {
-                    self.page.picked(&rows[done..rows.partition_point(|row| (*row as usize) < end)], &self.form)?
+                    Rows::Picked(rows[done..rows.partition_point(|row| (*row as usize) < end)].to_vec())
                 }
             };
-            done += part.len();
-            parts.push(part);
+            done += own.len();
+            parts.push(match &mut filter {
+                Some((filter, tested)) => self.passing(&own, filter, tested)?,
+                None => self.in_page(&own)?,
+            });
         }
         Ok(Some(match &parts[..] {
             [] => new_empty_array(&self.form.kind),
             [only] => only.clone(),
             _ => concat(&parts.iter().map(AsRef::as_ref).collect_vec())?,
         }))
+    }
+
+    fn in_page(&mut self, rows: &Rows) -> Result<ArrayRef, ParquetError> {
+        Ok(match rows {
+            Rows::Run(run) => self.page.run(run.clone(), &self.form)?,
+            Rows::Picked(rows) => self.page.picked(rows, &self.form)?,
+        })
+    }
+
+    /// Those of some rows in the page that pass. A dictionary is tested once, in place of its rows.
+    fn passing(
+        &mut self,
+        rows: &Rows,
+        filter: &Arc<JoinFilter>,
+        tested: &mut BooleanBufferBuilder,
+    ) -> Result<ArrayRef, ParquetError> {
+        if let (Some(codes), Some(dictionary)) = (self.page.codes_of_all(), &self.dictionary) {
+            if self.passing.as_ref().is_none_or(|(known, _)| !Arc::ptr_eq(known, filter)) {
+                self.passing = filter.matching(dictionary).map(|passes| (filter.clone(), passes.iter().collect()));
+            }
+            if let Some((_, entries)) = &self.passing {
+                let (start, passes) = (self.page.rows.start, |code: u32| entries[code as usize]);
+                let passes = match rows {
+                    Rows::Run(run) => {
+                        BooleanBuffer::collect_bool(run.len(), |at| passes(codes[run.start - start + at]))
+                    }
+                    Rows::Picked(rows) => {
+                        BooleanBuffer::collect_bool(rows.len(), |at| passes(codes[rows[at] as usize - start]))
+                    }
+                };
+                tested.append_buffer(&passes);
+                return self.in_page(&rows.keep(&passes));
+            }
+        }
+        let values = self.in_page(rows)?;
+        let passes = filter.matching(&values).unwrap_or_else(|| BooleanBuffer::new_set(values.len()));
+        tested.append_buffer(&passes);
+        Ok(arrow::compute::filter(&values, &BooleanArray::new(passes, None))?)
     }
 
     /// Goes on to the page that has a row, if one has.

@@ -195,12 +195,13 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// The data files, deletion vectors and index runs that the commit brings into the table.
+    /// The data files, deletion vectors and index runs that the commit brings into the table, and its state.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         let files = self.add.iter().flat_map(|file| file.paths());
         files
             .chain(self.deletes.values().map(|deletes| &deletes.path))
             .chain(self.add_index.iter().map(|run| &run.path))
+            .chain(self.origin.paths())
     }
 }
 

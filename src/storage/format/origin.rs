@@ -1,12 +1,13 @@
 //! What a table's rows were computed from.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Bound, Dialect, Version};
+use super::{Bound, DataFile, Dialect, Version};
 
 /// The model behind a table's latest commit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,9 +28,34 @@ pub struct Origin {
     pub clock: Option<DateTime<Utc>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub basis: Option<Basis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub costs: Option<Costs>,
     /// In Snowflake's dialect, the columns that were named in quotes, and so keep their case.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub quoted: BTreeSet<String>,
+}
+
+impl Origin {
+    /// The paths of the files that hold a maintained model's state.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        let states = self.computed.iter().flat_map(|computed| &computed.states);
+        states.flat_map(|state| &state.files).flat_map(|file| file.paths())
+    }
+}
+
+/// What a model's builds have cost. Only the choice between maintaining and rebuilding depends on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Costs {
+    /// How long the last rebuild took, and the rows that its inputs had.
+    pub rebuild_millis: u64,
+    pub rebuild_rows: u64,
+    /// The changed share of each input's rows, summed, at the last build that changed the table.
+    pub share: f64,
+    /// How many builds in a row have lost time by trying to maintain it, and the share at the last of them.
+    pub losses: u32,
+    pub lost_at: f64,
+    /// How many more builds with such a share do not try.
+    pub pause: u32,
 }
 
 /// The query that an incremental model's stored rows came from. Only notices depend on it.
@@ -43,13 +69,28 @@ pub struct Basis {
 }
 
 /// A proof that the table holds just what a query gives on the recorded inputs. Any other write must drop it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Computed {
     /// The query's identity, with the model's config.
     pub query: String,
-    /// For a table that is maintained, a hash of the plan, with the values of its subqueries.
+    /// For a table that is maintained, a hash of the plan, with the clock's value and those of its subqueries.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shape: Option<String>,
+    /// Those values of its subqueries, as text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subqueries: Vec<Option<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub states: Vec<State>,
+}
+
+/// The rows of one step of a maintained model's plan. Losing them costs at most a rebuild.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// The step's number, counting from the top of the plan, each before its inputs.
+    pub step: usize,
+    /// Set when the model cannot be maintained without it, so that a rebuild keeps it whatever its size.
+    pub is_needed: bool,
+    pub files: Vec<Arc<DataFile>>,
 }
 
 /// A proof that every row of the recorded inputs which passes `window` is in the table.

@@ -71,9 +71,10 @@ impl TableState {
         self.files.iter().map(|file| file.live_rows()).sum()
     }
 
-    /// The paths of the table's data files, deletion vectors and index runs.
+    /// The paths of the table's data files, deletion vectors, index runs and state.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
-        self.files.iter().flat_map(|file| file.paths()).chain(self.index.iter().map(|run| &run.path))
+        let files = self.files.iter().flat_map(|file| file.paths());
+        files.chain(self.index.iter().map(|run| &run.path)).chain(self.origin.paths())
     }
 
     /// Whether a commit whose version has expired is in this state's history, if that can still be told.

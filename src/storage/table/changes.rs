@@ -11,17 +11,23 @@ use crate::Result;
 use crate::format::{DataFile, Moment, Operation, TableState, Version};
 
 /// Some rows of a data file.
+#[derive(Clone)]
 pub struct Part {
     pub file: Arc<DataFile>,
     pub positions: RoaringBitmap,
 }
 
 /// The later version has the earlier one's rows, plus `added`, minus `removed`. A row may be in both lists.
-pub struct TableChanges {
-    /// With the later version's columns.
-    pub before: Snapshot,
+#[derive(Clone, Default)]
+pub struct Difference {
     pub added: Vec<Part>,
     pub removed: Vec<Part>,
+}
+
+pub struct TableChanges {
+    pub rows: Difference,
+    /// The same by position, in which a row that compaction moved has left and come again.
+    pub places: Difference,
 }
 
 impl Snapshot {
@@ -55,16 +61,18 @@ impl Snapshot {
         if !spans.iter().all(|(from, to)| reads_as_now(from) && reads_as_now(to)) {
             return Ok(None);
         }
-        let before = TableState { definition: self.state.definition.clone(), ..Arc::unwrap_or_clone(first) };
-        let before = Self { folder: self.folder.clone(), state: Arc::new(before) };
-        let mut changes = TableChanges { before, added: Vec::new(), removed: Vec::new() };
-        for (from, to) in spans {
-            self.compare(&from, &to, &mut changes).await?;
+        let (mut rows, mut places) = (Difference::default(), Difference::default());
+        for (from, to) in &spans {
+            self.compare(from, to, &mut rows).await?;
         }
-        Ok(Some(changes))
+        match spans.len() {
+            1 => places = rows.clone(),
+            _ => self.compare(&first, &self.state, &mut places).await?,
+        }
+        Ok(Some(TableChanges { rows, places }))
     }
 
-    async fn compare(&self, from: &TableState, to: &TableState, changes: &mut TableChanges) -> Result<()> {
+    async fn compare(&self, from: &TableState, to: &TableState, changes: &mut Difference) -> Result<()> {
         let mut earlier: HashMap<_, _> = from.files.iter().map(|file| (&file.path, file.clone())).collect();
         let mut pairs: Vec<_> = to.files.iter().map(|file| (earlier.remove(&file.path), Some(file.clone()))).collect();
         pairs.retain(|(old, new)| old.as_ref().map(|old| &old.deletes) != new.as_ref().map(|new| &new.deletes));

@@ -73,7 +73,8 @@ impl Folder {
     fn borrow_state(&self, original: &Snapshot) -> TableState {
         let mut state = TableState::clone(&original.state);
         let borrow = |path: &mut String| *path = self.borrow(&original.folder, path);
-        for file in state.files.iter_mut().map(Arc::make_mut) {
+        let kept = state.origin.computed.iter_mut().flat_map(|computed| &mut computed.states);
+        for file in state.files.iter_mut().chain(kept.flat_map(|kept| &mut kept.files)).map(Arc::make_mut) {
             borrow(&mut file.path);
             file.deletes.iter_mut().for_each(|deletes| borrow(&mut deletes.path));
         }

@@ -79,9 +79,13 @@ impl Snapshot {
         }
         let mut floor = self.state_at(self.state.oldest.version).await?;
         let (mut released, mut superseded): (HashSet<_>, _) = (floor.paths().cloned().collect(), None);
+        let followed = self.oldest_followed(floor.changed).await?;
         let mut commits = log::commits(table, floor.version.next(), last);
         while let Some(commit) = commits.try_next().await? {
-            if commit.time <= cutoff {
+            if followed.is_some_and(|read| commit.version > read && !commit.operation.is_upkeep()) {
+                superseded = Some(commit.time);
+                break;
+            } else if commit.time <= cutoff {
                 released.extend(commit.paths().cloned());
                 log::advance(table, &mut floor, commit)?;
             } else if commit.operation != Operation::Vacuum {

@@ -5,6 +5,7 @@ mod copy;
 mod delta_lake;
 mod expiry;
 mod folder;
+mod followers;
 pub mod log;
 mod namespaces;
 mod past;
@@ -22,11 +23,11 @@ use roaring::RoaringBitmap;
 use crate::format::{Deletes, RelationName, TableState, deletion_vector};
 use crate::store::Place;
 use crate::{Error, ErrorKind, Result};
-pub use changes::Part;
+pub use changes::{Difference, Part};
 pub use folder::{Folder, REQUESTS_AT_ONCE};
 pub use namespaces::Namespace;
 pub use retry::{Attempt, Publish, retry};
-pub use transaction::Transaction;
+pub use transaction::{Transaction, hide};
 pub use vacuum::Vacuumed;
 
 /// Where the lake keeps its caches and records, beside the databases.

@@ -128,39 +128,10 @@ impl Transaction {
     }
 
     /// Deletes rows by their file's path and their position. A file with no rows left leaves the table.
-    pub async fn hide(&mut self, mut rows: HashMap<String, RoaringBitmap>) -> Result<()> {
+    pub async fn hide(&mut self, rows: HashMap<String, RoaringBitmap>) -> Result<()> {
         let folder = self.folder.clone();
-        let touched = self.staged.files.iter().enumerate().filter_map(|(at, file)| {
-            let (mut positions, file, folder) = (rows.remove(&file.path)?, file.clone(), folder.clone());
-            Some(async move {
-                if let Some(deletes) = &file.deletes {
-                    positions |= read_deletes(&folder, deletes).await?;
-                }
-                Ok::<_, crate::Error>((at, positions))
-            })
-        });
-        let touched: Vec<_> = stream::iter(touched.collect::<Vec<_>>()).buffered(16).try_collect().await?;
-
-        let mut packs: Vec<(String, Vec<u8>)> = Vec::new();
-        for (at, positions) in touched {
-            let file = Arc::make_mut(&mut self.edit().files[at]);
-            let mut deletes = Deletes { path: String::new(), offset: 0, size: 0, rows: positions.len() };
-            if deletes.rows < file.rows {
-                if packs.last().is_none_or(|(_, pack)| pack.len() >= DELETES_FILE_BYTES) {
-                    let path = format!("data/deletion_vector_{}.bin", Uuid::new_v4());
-                    packs.push((path, vec![deletion_vector::FILE_VERSION]));
-                }
-                let last = packs.len() - 1;
-                let (path, pack) = &mut packs[last];
-                (deletes.path, deletes.offset) = (path.clone(), pack.len() as u64);
-                deletes.size = deletion_vector::append(pack, positions)?;
-            }
-            file.deletes = Some(deletes);
-        }
-        self.remove(|file| file.live_rows() == 0);
-        for (path, pack) in packs {
-            self.folder.draft(&path).put(pack.into()).await?;
-        }
+        hide(&folder, &mut self.edit().files, rows).await?;
+        self.remove(|_| false);
         Ok(())
     }
 
@@ -233,4 +204,44 @@ impl Transaction {
         log::entry(table, commit.version).discard().await;
         Ok(landed)
     }
+}
+
+/// Gives some files new deletion vectors, which are drafts in the folder. A file with no rows left leaves the list.
+pub async fn hide(
+    folder: &Folder,
+    files: &mut Vec<Arc<DataFile>>,
+    mut rows: HashMap<String, RoaringBitmap>,
+) -> Result<()> {
+    let touched = files.iter().enumerate().filter_map(|(at, file)| {
+        let (mut positions, file, folder) = (rows.remove(&file.path)?, file.clone(), folder.clone());
+        Some(async move {
+            if let Some(deletes) = &file.deletes {
+                positions |= read_deletes(&folder, deletes).await?;
+            }
+            Ok::<_, crate::Error>((at, positions))
+        })
+    });
+    let touched: Vec<_> = stream::iter(touched.collect::<Vec<_>>()).buffered(16).try_collect().await?;
+
+    let mut packs: Vec<(String, Vec<u8>)> = Vec::new();
+    for (at, positions) in touched {
+        let file = Arc::make_mut(&mut files[at]);
+        let mut deletes = Deletes { path: String::new(), offset: 0, size: 0, rows: positions.len() };
+        if deletes.rows < file.rows {
+            if packs.last().is_none_or(|(_, pack)| pack.len() >= DELETES_FILE_BYTES) {
+                let path = format!("data/deletion_vector_{}.bin", Uuid::new_v4());
+                packs.push((path, vec![deletion_vector::FILE_VERSION]));
+            }
+            let last = packs.len() - 1;
+            let (path, pack) = &mut packs[last];
+            (deletes.path, deletes.offset) = (path.clone(), pack.len() as u64);
+            deletes.size = deletion_vector::append(pack, positions)?;
+        }
+        file.deletes = Some(deletes);
+    }
+    files.retain(|file| file.live_rows() > 0);
+    for (path, pack) in packs {
+        folder.draft(&path).put(pack.into()).await?;
+    }
+    Ok(())
 }

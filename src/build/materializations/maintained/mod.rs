@@ -1,157 +1,254 @@
-//! `materialized_view`: a table that is brought up to date from its inputs' changes, and always equals its query.
+//! `table` and `materialized_view`: a table that equals its query, and is brought up to date from its inputs' changes.
 //!
-//! Whenever that cannot be done, or would cost more, the table is rebuilt, and the build says why.
+//! Whenever that cannot be done, or would cost more, the table is rebuilt, and the build says why. The changes are
+//! computed as part of the decision, so a plan and its build agree.
 
 mod apply;
-mod inputs;
-mod patch;
-mod refresh;
+mod cost;
+mod rebuild;
 
-use std::sync::Arc;
+use std::time::Instant;
 
-use datafusion::datasource::provider_as_source;
+use chrono::TimeDelta;
 use datafusion::logical_expr::LogicalPlan;
 
-use self::inputs::history_is_gone;
-use self::refresh::{Refresh, Target, stored_shape};
-use super::Reads;
+use self::apply::Update;
+use self::cost::Estimate;
+use self::rebuild::Keeping;
+use super::{Reads, Replacement};
 use crate::Result;
-use crate::analysis::changes::{InputChange, InputChanges, Totals};
-use crate::build::model::inputs::{identity, is_current, obstacle};
-use crate::build::model::{FULL_REFRESH, Model};
-use crate::commit::{Publish, TableWrite, finish};
-use crate::engine::Session;
-use crate::scan::Dataset;
-use crate::statement::totals_table;
+use crate::analysis::{Identified, reads_clock, under_projections};
+use crate::build::model::inputs::{changed_inputs, identity, is_current, reads_itself};
+use crate::build::model::{FIRST_BUILD, FULL_REFRESH, Model, WRITTEN_OTHERWISE};
+use crate::changes::{InputChanges, Node, Outcome, Propagation, Refusal};
+use crate::commit::{Action, TableWrite};
+use crate::engine::runtime::with_room;
+use crate::engine::{Planned, Session};
 use incx_dbt::project::Layout;
-use incx_storage::format::{Operation, Query, RelationName};
+use incx_storage::format::{Computed, Operation, Query};
 
-/// Why a model must be rebuilt.
-type Reason = String;
+const DEPENDS_ON_ORDER: &str = "its result depends on the order of rows";
 
-/// In place of a model's fingerprint, in its table of totals.
-const TOTALS_FINGERPRINT: &str = "totals";
-static UNCLUSTERED: Layout = Layout { cluster_by: Vec::new() };
-
-pub enum Maintenance<'a> {
-    Direct(Box<Refresh>),
-    ThroughTotals(Box<ThroughTotals<'a>>),
+pub struct Maintenance {
+    /// `None` if the table is rebuilt.
+    update: Option<Update>,
+    rebuild: Replacement,
+    /// Set if a rebuild is to prepare for maintenance.
+    keeping: Option<Keeping>,
+    estimate: Estimate,
+    is_table: bool,
 }
 
-/// The totals are brought up to date first, in a commit of their own. The model then reads them like any input, so it
-/// is right even if it fails to commit.
-pub struct ThroughTotals<'a> {
-    write: TableWrite,
-    refresh: Refresh,
-    totals: Arc<Totals>,
-    /// The model's query, with its subqueries folded.
-    plan: LogicalPlan,
-    /// Its patch waits for the totals' changes, unless it has a refusal.
-    model: Target<'a>,
+/// A model's query, and what is known of it before its inputs' changes are.
+struct Subject<'a> {
+    model: &'a Model<'a>,
+    query: Identified,
+    identity: String,
+    shape: String,
+    /// Whether it is a `table`. A `materialized_view` asks to be maintained, so less stops that.
+    is_table: bool,
 }
 
-impl<'a> Maintenance<'a> {
-    /// `None` if the table is current.
+impl Maintenance {
+    /// Also gives the reason for the choice. `None` if the table is current.
     pub async fn decide(
         model: &Model<'_>,
         session: &mut Session,
         write: &TableWrite,
-        query: &Query,
-        layout: &'a Layout,
-    ) -> Result<Option<Self>> {
-        let (query, fingerprint) = (session.identify(query).await?, model.recorded_fingerprint());
-        let (obstacle, identity) = (obstacle(&query, session, write), identity(&query.identity, &fingerprint));
-        let refusal = obstacle.or(model.full_refresh.then_some(FULL_REFRESH)).map(Reason::from);
-        if refusal.is_none() && is_current(session, write, &identity) {
+        (query, layout): (&Query, &Layout),
+        is_table: bool,
+    ) -> Result<Option<(Self, String)>> {
+        let query = session.identify(query).await?;
+        let identity = identity(&query.identity, &model.recorded_fingerprint());
+        let may_skip = if is_table { model.may_skip() } else { !model.full_refresh };
+        let is_current = may_skip && !reads_itself(session, write) && is_current(session, write, &identity);
+        if is_current && query.varies.is_none() {
             return Ok(None);
         }
-        let identity = obstacle.is_none().then_some(identity);
-        let mut target = Target { source: query.identity, fingerprint, identity, layout, refusal };
-        let plan = session.fold(query.plan).await?;
-        let Some(totals) = Totals::of(&plan).filter(|_| obstacle.is_none()).map(Arc::new) else {
-            return Ok(Some(Self::Direct(Box::new(Refresh::decide(session, write, &plan, target, None).await?))));
+        let Planned { plan, watermarks } = session.prepare_afresh(query.plan.clone(), None).await?;
+        let (shape, obstacle) = (shape(&query, &plan), obstacle(&query, &plan, reads_itself(session, write)));
+        let recorded = write.state().origin.computed.as_ref();
+        if is_current && obstacle.is_none() && recorded.is_some_and(|own| own.shape.as_ref() == Some(&shape)) {
+            return Ok(None);
+        }
+        let subject = Subject { model, query, identity, shape, is_table };
+        let mut rebuild = Replacement::decide(session, plan, layout, None).await?;
+        let tree = match (obstacle, with_room(|| Node::of(&rebuild.plan, None))) {
+            (Some(obstacle), _) => Err(obstacle.to_owned()),
+            (_, Ok(tree)) => subject.hindrance(&tree, session).map_or(Ok(tree), Err),
+            (_, Err(refusal)) => Err(refusal.reason()?),
         };
+        let mut estimate = Estimate::new(session, write, is_table);
+        let is_same_query = recorded.is_some_and(|own| own.query == subject.identity);
+        let states = recorded.iter().filter(|_| is_same_query).flat_map(|own| &own.states);
+        let mut needed: Vec<_> = states.filter(|state| state.is_needed).map(|state| state.step).collect();
 
-        let own = TableWrite::begin(session, &totals_table(write.name())).await?;
-        let (fingerprint, identity) = (TOTALS_FINGERPRINT.to_owned(), Some(String::new()));
-        let of_totals = Target { fingerprint, identity, layout: &UNCLUSTERED, ..target.clone() };
-        let refresh = Refresh::decide(session, &own, &totals.over(totals.input())?, of_totals, Some(&totals)).await?;
-        if target.refusal.is_none() {
-            target.refusal = match (own.table(), refresh.rebuilds()) {
-                (None, _) if write.state().inputs.0.contains_key(&own.this()) => Some(history_is_gone(&own.this())),
-                (None, _) => stored_shape(write, None).err(),
-                (Some(_), Some(reason)) => Some(reason.clone()),
-                (Some(_), None) => {
-                    let table = own.stored(session).dataset;
-                    let plan = session.optimize_afresh(&totals.read_by(plan.clone(), table.clone())?)?;
-                    let refusal = || refusal_after(&changed(table, true), &plan).filter(|_| !refresh.changes_nothing());
-                    stored_shape(write, Some(&target.shape(&plan))).err().or_else(refusal)
+        let changed = changed_inputs(session, write);
+        let update = match (subject.must_rebuild(write, obstacle), &tree) {
+            (Some(reason), _) => Err(reason.to_owned()),
+            (_, Err(reason)) => Err(reason.clone()),
+            _ if estimate.is_trifling => {
+                Err(changed.iter().map(|names| format!("{names}, and ")).collect::<String>() + "its inputs are small")
+            }
+            (_, Ok(tree)) => match subject.update(session, write, (tree, &rebuild), &mut estimate).await {
+                Ok(update) => Ok(update),
+                Err(refusal) => {
+                    needed.extend(if let Refusal::NeedsState(step, _) = refusal { Some(step) } else { None });
+                    Err(refusal.reason()?)
                 }
-            };
-        }
-        Ok(Some(Self::ThroughTotals(Box::new(ThroughTotals { write: own, refresh, totals, plan, model: target }))))
-    }
-
-    /// Why all the table's rows are written, if they are.
-    pub fn rebuilds(&self) -> Option<&Reason> {
-        match self {
-            Self::Direct(refresh) => refresh.rebuilds(),
-            Self::ThroughTotals(through) => through.model.refusal.as_ref(),
-        }
-    }
-
-    pub fn reads(&self) -> Reads {
-        match self {
-            Self::Direct(refresh) => refresh.reads(),
-            Self::ThroughTotals(through) => through.refresh.reads(),
-        }
-    }
-
-    /// Gives the reason if the table was rebuilt. Changes may prove too large only as they are computed.
-    pub async fn stage(self, session: &mut Session, write: &mut TableWrite) -> Result<Publish<Option<Reason>>> {
-        let ThroughTotals { write: mut own, refresh, totals, plan, mut model } = match self {
-            Self::Direct(refresh) => return refresh.stage(session, write).await.map(Publish::Done),
-            Self::ThroughTotals(through) => *through,
+            },
         };
-        let staged = refresh.stage(session, &mut own).await.map(|rebuilt| {
-            let operation = if rebuilt.is_some() { Operation::Replace } else { Operation::Maintain };
-            own.record(session, operation, TOTALS_FINGERPRINT);
-            model.refusal = model.refusal.take().or(rebuilt);
-        });
-        if let Publish::LostRace(table) = finish(session, own, staged).await? {
-            return Ok(Publish::LostRace(table));
+        if update.is_err() && write.state().origin.fingerprint == model.recorded_fingerprint() {
+            estimate.note_share(session, &rebuild.plan, write).await;
         }
-        let table = TableWrite::begin(session, &totals_table(write.name())).await?.stored(session).dataset;
-        let refresh = Refresh::decide(session, write, &totals.read_by(plan, table)?, model, None).await?;
-        refresh.stage(session, write).await.map(Publish::Done)
+        rebuild.computed = obstacle.is_none().then(|| Computed {
+            query: subject.identity,
+            shape: (tree.is_ok() || subject.query.varies.is_some()).then_some(subject.shape),
+            subqueries: watermarks.iter().map_while(|watermark| watermark.text()).filter(|_| tree.is_ok()).collect(),
+            states: Vec::new(),
+        });
+        let keeping = tree.ok().filter(|tree| !estimate.is_trifling && tree.gap().is_none());
+        let keeping = keeping.map(|tree| Keeping { tree, needed });
+        let (update, reason) = match update {
+            Ok(update) => (Some(update), changed.unwrap_or_else(|| "no input changed".into())),
+            Err(reason) => (None, reason),
+        };
+        estimate.decided();
+        Ok(Some((Self { update, rebuild, keeping, estimate, is_table }, reason)))
+    }
+
+    pub fn action(&self) -> Action {
+        match self.update {
+            Some(_) => Action::Maintained,
+            None if self.is_table => Action::Full,
+            None => Action::Rebuilt,
+        }
+    }
+
+    /// A maintained table has read most of its inputs' rows by now.
+    pub fn reads(&self) -> Reads {
+        self.update.as_ref().map_or_else(
+            || Reads::of([&self.rebuild.plan]),
+            |update| Reads { has_begun: true, ..Reads::of(&update.patch.streamed) },
+        )
+    }
+
+    pub async fn stage(self, model: &Model<'_>, session: &mut Session, write: &mut TableWrite) -> Result<Operation> {
+        let (Self { update, rebuild, keeping, estimate, is_table }, began) = (self, Instant::now());
+        if keeping.is_some() && (update.is_none() || estimate.was_trifling) {
+            rebuild::follow_inputs(session, write).await;
+        }
+        let (is_kept_up, changes_rows) = (keeping.is_some(), update.as_ref().is_none_or(Update::changes_rows));
+        let operation = match update {
+            Some(update) => update.stage(rebuild, session, write).await?,
+            None => rebuild::stage(rebuild, keeping, is_table, session, write).await?,
+        };
+        if is_kept_up && changes_rows {
+            rebuild::index_tested_column(model, operation, session, write).await?;
+        }
+        if changes_rows {
+            write.transaction.origin().costs = estimate.costs(operation, began.elapsed());
+        }
+        Ok(operation)
     }
 }
 
-/// Whether a model with this query would be maintained, whichever of its inputs gained rows. It reads no rows but
-/// those of subqueries.
-pub async fn is_maintainable(session: &mut Session, query: &Query, model: &RelationName) -> Result<bool> {
-    let (resolved, this) = (session.identify(query).await?, model.folded().quoted());
-    let inputs: Vec<_> = session.catalog.datasets().cloned().collect();
-    if resolved.varies.is_some() || inputs.is_empty() || inputs.iter().any(|input| input.name == this) {
-        return Ok(false);
+impl Subject<'_> {
+    /// Why no change of its inputs is followed.
+    fn hindrance(&self, tree: &Node, session: &Session) -> Option<String> {
+        let reasons = [
+            (!self.model.is_maintained, "its `maintain` config is false"),
+            (!session.engine.resources.tuning.maintenance, "`maintenance` is off"),
+            (depends_on_order(tree, self.is_table), DEPENDS_ON_ORDER),
+        ];
+        reasons.into_iter().find(|(holds, _)| *holds).map(|(_, reason)| reason.to_owned())
     }
-    let folded = session.fold(resolved.plan).await?;
-    let plan = session.optimize_afresh(&folded)?;
-    let inputs = InputChanges(inputs.into_iter().flat_map(|input| changed(input, false).0).collect());
-    Ok(Totals::of(&folded).is_some()
-        || inputs.exact(&plan)?.is_some()
-        || matches!(inputs.touched(&plan), Ok(Some((keys, _))) if !keys.is_empty()))
+
+    /// Why the stored rows are of no use.
+    fn must_rebuild(&self, write: &TableWrite, obstacle: Option<&'static str>) -> Option<&'static str> {
+        let (model, origin) = (self.model, &write.state().origin);
+        Some(match (obstacle, &origin.computed) {
+            _ if !model.has_table(write) => FIRST_BUILD,
+            _ if model.full_refresh => FULL_REFRESH,
+            (Some(obstacle), _) => obstacle,
+            (_, None) => WRITTEN_OTHERWISE,
+            _ if origin.fingerprint != model.recorded_fingerprint() => "its SQL or config changed",
+            (_, Some(recorded)) if recorded.query == self.identity => return None,
+            _ if self.query.varies.is_some() => "the query depends on the clock, or a view that it reads changed",
+            _ => "a view that it reads changed, or incx did",
+        })
+    }
+
+    async fn update(
+        &self,
+        session: &mut Session,
+        write: &TableWrite,
+        (tree, rebuild): (&Node, &Replacement),
+        estimate: &mut Estimate,
+    ) -> Outcome<Update> {
+        let (stored, state) = (write.stored(session).dataset, write.state());
+        let refusal = |reason: &str| Refusal::Other(reason.to_owned());
+        let recorded = state.origin.computed.as_ref().ok_or_else(|| refusal(WRITTEN_OTHERWISE))?;
+        if state.schema() != Some(&rebuild.columns.schema) {
+            return Err(refusal("its columns changed"));
+        }
+        let mut inputs = InputChanges::since(session, &rebuild.plan, &state.inputs).await?;
+        let budget = estimate.budget(session, &mut inputs)?;
+        let tree = match &recorded.shape {
+            None => return Err(refusal("its last build did not prepare for maintenance")),
+            Some(shape) if *shape == self.shape => tree.clone(),
+            Some(shape) => {
+                let then = Some((state.origin.clock, &recorded.subqueries[..]));
+                let earlier = session.prepare_afresh(self.query.plan.clone(), then).await.ok();
+                let earlier = earlier.filter(|earlier| self::shape(&self.query, &earlier.plan) == *shape);
+                let earlier = earlier.ok_or_else(|| refusal("the value of a subquery changed"))?;
+                with_room(|| Node::of(&rebuild.plan, Some(&earlier.plan)))?
+            }
+        };
+        let order = apply::order(session, &rebuild.plan, state.live_rows(), self.is_table)?;
+        let (propagation, states) = (Propagation::new(session, inputs, budget), &recorded.states[..]);
+        let (folder, schema) = (write.transaction.folder(), &rebuild.columns.schema);
+        let (patch, states) = Box::pin(propagation.run(tree, (folder, states), (&stored, schema))).await?;
+        Ok(Update { patch, states, order })
+    }
 }
 
-/// A made-up change to an input, to learn what the change rules can do with a plan.
-fn changed(input: Dataset, loses_rows: bool) -> InputChanges {
-    let added = Some(provider_as_source(Arc::new(input.clone())));
-    let removed = added.clone().filter(|_| loses_rows);
-    InputChanges([(input.name.clone(), InputChange { before: input, added, removed, lost: Vec::new() })].into())
+/// A hash of an optimised plan, which has the values of the clock and of its subqueries.
+fn shape(query: &Identified, plan: &LogicalPlan) -> String {
+    with_room(|| query.identity.clone().and_plan(plan)).finish()
 }
 
-/// Why no change rule takes such changes through a plan, if none does.
-fn refusal_after(changes: &InputChanges, plan: &LogicalPlan) -> Option<Reason> {
-    let is_exact = matches!(changes.exact(plan), Ok(Some(_)));
-    if is_exact { None } else { changes.touched(plan).err().map(|refusal| refusal.message().to_owned()) }
+/// Why the same plan and inputs might not give the same rows again. Optimising makes the clock a constant.
+fn obstacle(query: &Identified, optimised: &LogicalPlan, reads_itself: bool) -> Option<&'static str> {
+    let varies = query.varies.filter(|_| !query.varies_only_by_clock || reads_clock(optimised));
+    varies.or(reads_itself.then_some("the query reads its own table"))
+}
+
+fn depends_on_order(tree: &Node, is_table: bool) -> bool {
+    if is_table { tree.depends_on_order() } else { tree.has_unordered_limit() }
+}
+
+/// What in a query stops a `table` from being maintained, if anything does. It reads no rows but those of subqueries.
+pub async fn why_not_maintained(session: &mut Session, query: &Query, this: &str) -> Result<Option<String>> {
+    let query = session.identify(query).await?;
+    let Planned { plan, watermarks } = session.prepare_afresh(query.plan.clone(), None).await?;
+    let values: Vec<_> = watermarks.iter().map_while(|watermark| watermark.text()).collect();
+    let later = session.state.execution_props().query_execution_start_time.map(|now| now + TimeDelta::seconds(1));
+    if query.varies_only_by_clock
+        && let Some((_, columns)) =
+            under_projections(&session.prepare_afresh(query.plan.clone(), Some((later, &values))).await?.plan)
+        && under_projections(&plan).is_some_and(|(_, now)| now != columns)
+    {
+        return Ok(Some("a column depends on the time of the build".to_owned()));
+    }
+    let reads_itself = session.catalog.datasets().any(|input| input.name == this);
+    if let Some(obstacle) = obstacle(&query, &plan, reads_itself) {
+        return Ok(Some(obstacle.to_owned()));
+    }
+    Ok(match with_room(|| Node::of(&plan, None)) {
+        Ok(tree) if depends_on_order(&tree, true) => Some(DEPENDS_ON_ORDER.to_owned()),
+        Ok(tree) if tree.rows == 0 => Some("it reads no table and no file".to_owned()),
+        Ok(tree) => tree.gap(),
+        Err(refusal) => Some(refusal.reason()?),
+    })
 }

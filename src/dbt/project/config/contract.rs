@@ -31,6 +31,11 @@ impl Node {
         contract.map(Some).map_err(|error| error.at(self.origin("contract").location()))
     }
 
+    /// Whether its table may be brought up to date from its inputs' changes, as the `maintain` config says.
+    pub fn is_maintained(&self) -> Result<bool> {
+        Ok(self.flag("maintain")?.unwrap_or(true))
+    }
+
     /// The columns or expressions of each of dbt-duckdb's `indexes` that is `unique`, and so is a constraint.
     pub fn unique_indexes(&self, dialect: Dialect) -> Result<Vec<Vec<String>>> {
         let applies = dialect == Dialect::DuckDb && self.text("materialized")? != Some("view");

@@ -153,6 +153,14 @@ impl Project {
         }
     }
 
+    /// A column of a model that has a `unique` test of all its rows.
+    pub fn unique_column(&self, model: &Node) -> Option<String> {
+        model.children.iter().map(|&id| self.node(id)).find_map(|node| match &node.body {
+            Body::Generic(test) if test.name == "unique" && node.setting("where").is_none() => test.column.clone(),
+            _ => None,
+        })
+    }
+
     fn add_generic_test(&self, node: &Node, test: &GenericTest, entry: &mut Json) {
         let written = test.written_arguments().ok().and_then(|arguments| serde_json::to_value(arguments).ok());
         let mut kwargs = written.unwrap_or_else(|| json!({}));

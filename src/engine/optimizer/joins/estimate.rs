@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use datafusion::common::DFSchema;
+use datafusion::datasource::{DefaultTableSource, MemTable};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Join, JoinType, LogicalPlan, Operator, TableScan};
 
@@ -64,6 +65,11 @@ impl Domain {
             left if is_calendar => left.max(few.values()),
             _ => few.values(),
         }
+    }
+
+    /// Whether the column has whole numbers that span fewer values than it has rows, as ids do.
+    pub fn is_dense(self) -> bool {
+        self.range.is_some_and(|(low, high)| high - low < self.rows)
     }
 
     /// Whether [`Self::values`] is more than a guess.
@@ -151,7 +157,9 @@ pub fn estimate(plan: &LogicalPlan) -> Estimate {
     let width = plan.schema().fields().len();
     let unknown = |rows: f64| Estimate { rows, columns: vec![Domain::unknown(rows); width] };
     match plan {
-        LogicalPlan::TableScan(scan) => of_scan(scan).unwrap_or_else(|| unknown(UNKNOWN_ROWS)),
+        LogicalPlan::TableScan(scan) => {
+            of_scan(scan).unwrap_or_else(|| unknown(rows_in_memory(scan).unwrap_or(UNKNOWN_ROWS)))
+        }
         LogicalPlan::Filter(filter) => {
             let input = estimate(&filter.input);
             let passing = match under_picks(&filter.input) {
@@ -205,6 +213,15 @@ fn of_scan(scan: &TableScan) -> Option<Estimate> {
     };
     let columns = scan.projection.clone().unwrap_or_else(|| (0..dataset.schema.fields().len()).collect());
     Some(Estimate { rows, columns: columns.into_iter().map(domain).collect() })
+}
+
+fn rows_in_memory(scan: &TableScan) -> Option<f64> {
+    let table = scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref::<MemTable>()?;
+    let rows = table
+        .batches
+        .iter()
+        .map(|part| Some(part.try_read().ok()?.iter().map(|batch| batch.num_rows() as f64).sum::<f64>()));
+    rows.sum()
 }
 
 fn of_join(join: &Join) -> Estimate {

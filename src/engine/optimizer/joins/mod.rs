@@ -16,7 +16,7 @@ use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, Projection};
 
 pub use self::sideways::pass_keys;
 
-use self::estimate::estimate;
+pub use self::estimate::estimate;
 use super::drop_unused_columns;
 use crate::Tuning;
 use crate::engine::execute::is_spread;

@@ -4,8 +4,9 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, lit};
 use itertools::Itertools;
 
-use super::{InputChanges, is_row_wise, keeps_right};
-use crate::engine::plans::inline;
+use super::InputChanges;
+use super::plans::columns;
+use crate::engine::plans::{has_subquery, inline};
 use crate::scan::{Dataset, is_monotone};
 use incx_storage::format::{Bound, ColumnStats};
 
@@ -13,8 +14,9 @@ use incx_storage::format::{Bound, ColumnStats};
 type Bounds = Vec<Option<(Expr, Expr)>>;
 
 impl InputChanges {
-    /// A condition on these columns that holds for every row that a lost file may have given or changed.
-    pub(super) fn confined(&self, plan: &LogicalPlan, columns: &[Expr]) -> Option<Expr> {
+    /// A condition on the plan's columns that holds for every row that a lost file may have given or changed.
+    pub(super) fn confined(&self, plan: &LogicalPlan) -> Option<Expr> {
+        let columns = &columns(plan);
         let files = self.0.iter().flat_map(|(name, change)| change.lost.iter().map(move |stats| (name, stats)));
         let boxes = files.flat_map(|(name, stats)| effects(plan, name, stats)).map(|bounds| {
             let tests = bounds.into_iter().zip(columns).filter_map(|(bounds, column)| {
@@ -62,7 +64,8 @@ fn through(node: &LogicalPlan, side: usize, input: &LogicalPlan, bounds: Bounds)
         columns.map(|column| of(&column).filter(|_| keys.contains(&column))).collect()
     };
     match node {
-        LogicalPlan::Projection(own) if is_row_wise(node) => own.expr.iter().map(of).collect(),
+        _ if node.expressions().iter().any(has_subquery) => Vec::new(),
+        LogicalPlan::Projection(own) => own.expr.iter().map(of).collect(),
         LogicalPlan::Aggregate(own) if !matches!(own.group_expr.first(), Some(Expr::GroupingSet(_))) => {
             own.group_expr.iter().map(of).collect()
         }
@@ -75,12 +78,9 @@ fn through(node: &LogicalPlan, side: usize, input: &LogicalPlan, bounds: Bounds)
         LogicalPlan::Join(Join { join_type: JoinType::Inner, left, .. }) if side == 1 => {
             vec![None; left.schema().fields().len()].into_iter().chain(bounds).collect()
         }
-        LogicalPlan::Join(join) if side == 0 && join.join_type != JoinType::Full && !keeps_right(join.join_type) => {
-            bounds
-        }
-        LogicalPlan::Unnest(_) => Vec::new(),
-        LogicalPlan::Union(_) => bounds,
-        _ if is_row_wise(node) => bounds,
+        LogicalPlan::Join(join) if side == 0 && join.join_type != JoinType::Full => bounds,
+        LogicalPlan::Union(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => bounds,
+        LogicalPlan::Sort(sort) if sort.fetch.is_none() => bounds,
         _ => Vec::new(),
     }
 }

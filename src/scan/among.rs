@@ -1,0 +1,121 @@
+//! The test that a key is one of a set. As a scan's filter, it prunes by every key and is tried as rows are decoded.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use itertools::Itertools;
+
+use super::{JoinKeys, KeySet, Keys, Zones};
+use crate::Result;
+
+/// NULL equals NULL here, so the test is never NULL.
+#[derive(Clone)]
+pub struct Among(Arc<Members>);
+
+struct Members {
+    /// One array for each part of the key.
+    values: Vec<ArrayRef>,
+    set: KeySet,
+    /// The same keys as a bitmap, if they are whole numbers.
+    bits: OnceLock<Option<JoinKeys>>,
+    signature: Signature,
+}
+
+impl Among {
+    /// Takes at least one array, each of a [supported](Keys::supports) type.
+    pub fn new(mut values: Vec<ArrayRef>) -> Result<Self> {
+        let mut set = KeySet::new(Keys::new(&values)?);
+        if set.distinct < set.keys.len {
+            let leads = BooleanBuffer::collect_bool(set.keys.len, |row| set.leaders[row] as usize == row);
+            let leads = BooleanArray::new(leads, None);
+            values = values.iter().map(|part| arrow::compute::filter(part, &leads)).try_collect()?;
+            set = KeySet::new(Keys::new(&values)?);
+        }
+        let signature = Signature::variadic_any(Volatility::Immutable);
+        Ok(Self(Arc::new(Members { values, set, bits: OnceLock::new(), signature })))
+    }
+
+    /// The set that a condition tests, and the key that it tests.
+    pub fn of(condition: &Expr) -> Option<(&Self, &[Expr])> {
+        let Expr::ScalarFunction(call) = condition else { return None };
+        Some((call.func.inner().downcast_ref()?, &call.args))
+    }
+
+    pub fn call(&self, key: Vec<Expr>) -> Expr {
+        ScalarUDF::new_from_impl(self.clone()).call(key)
+    }
+
+    /// The distinct keys, as one array for each part.
+    pub fn values(&self) -> &[ArrayRef] {
+        &self.0.values
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.set.distinct
+    }
+
+    pub fn contains(&self, keys: &[ArrayRef]) -> Result<BooleanBuffer> {
+        let bits = self.0.bits.get_or_init(|| match self.values() {
+            [only] if JoinKeys::takes(only.data_type()) && only.null_count() == 0 => JoinKeys::new(self.values()).ok(),
+            _ => None,
+        });
+        if let Some(found) = bits.as_ref().and_then(|bits| bits.contains(&keys[0])) {
+            return Ok(found);
+        }
+        let mut found = BooleanBufferBuilder::new(keys[0].len());
+        found.append_n(keys[0].len(), false);
+        self.0.set.find(&Keys::new(keys)?, &mut |row, _| found.set_bit(row, true));
+        Ok(found.finish())
+    }
+
+    /// For each zone, whether it may hold a key. The keys have one part.
+    pub(super) fn may_be_in(&self, zones: &Zones) -> Option<Vec<bool>> {
+        zones.may_hold_any(&self.0.set.keys.columns[0]).filter(|_| !zones.min.data_type().is_floating())
+    }
+}
+
+impl fmt::Debug for Among {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Among({} keys)", self.count())
+    }
+}
+
+impl PartialEq for Among {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Among {}
+
+impl Hash for Among {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Among {
+    fn name(&self) -> &str {
+        "among_keys"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::error::Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
+        let parts: Vec<_> = call.args.iter().map(|part| part.to_array(call.number_rows)).try_collect()?;
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::new(self.contains(&parts)?, None))))
+    }
+}
