@@ -24,6 +24,7 @@ SWITCHES = [
     "skip_unchanged",
     "skip_stored_inputs",
     "skip_current",
+    "maintenance",
     "source_cache",
     "key_index",
     "hash_latest",
@@ -55,7 +56,9 @@ class Outcome(NamedTuple):
 
 def tuning(dice: Dice) -> str:
     sizes = [f"{name}={dice.one(name, sizes)}" for name, sizes in SIZES.items() if dice.chance(f"small_{name}", 0.5)]
-    return ",".join(sizes + [f"{name}=off" for name in SWITCHES if dice.chance(name, 0.15)])
+    # No table here is large enough to be maintained by cost.
+    switches = [name for name in SWITCHES if dice.chance(name, 0.15)] + ["cost_choice"] * dice.chance("no_cost", 0.9)
+    return ",".join(sizes + [f"{name}=off" for name in switches])
 
 
 def canonical(text: str | None, type_: str) -> str | None:
@@ -127,6 +130,8 @@ class Incx:
 
     binary: str
     folder: Path
+    # How often a build has maintained a table.
+    maintained: int = 0
 
     def write(self, files: Mapping[str, str]) -> None:
         for name, text in files.items():
@@ -151,6 +156,22 @@ class Incx:
         if done.returncode < 0:
             return done.stdout, f"killed by signal {-done.returncode}: {done.stderr}"
         return done.stdout, (done.stderr or done.stdout) if done.returncode else ""
+
+    def kill_during(self, arguments: list[str], env: Mapping[str, str], commits: int) -> None:
+        """Kills a build as soon as it has written a file after this many commits, unless it ends first."""
+
+        def count(pattern: str) -> int:
+            return sum(1 for _ in (self.folder / "lake").glob(f"*/*/*/{pattern}"))
+
+        last = count("_incx/log/*") + commits
+        quiet = subprocess.DEVNULL
+        with subprocess.Popen([self.binary, *arguments], cwd=self.folder, env=env, stdout=quiet, stderr=quiet) as build:
+            while build.poll() is None and count("_incx/log/*") < last:
+                pass
+            files = count("data/*")
+            while build.poll() is None and count("data/*") == files:
+                pass
+            build.kill()
 
     def execute(self, statements: list[str], tuning: str) -> str:
         """Gives the error, if there is one."""

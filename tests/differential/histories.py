@@ -13,6 +13,7 @@ from queries import query
 from tables import Column, Kind, Relation, Table, literal, table
 
 YEARS = [Years("2024-01-01", "2026-01-01"), Years("2025-01-01", "2026-01-01"), Years("2024-01-01", "2025-01-01")]
+MISHAPS = {"none": 6, "kill": 2, "lost_state": 1, "parents_only": 1, "upkeep": 1}
 VARIABLE = re.compile(r"\{\{ (?:env_)?var\('(\w+)'\) \}\}")
 
 
@@ -29,6 +30,8 @@ class Build:
     tuning: str
     is_full_refresh: bool
     years: Years
+    # What happens between the sources' changes and the build, and a number to go with it.
+    mishap: tuple[str, int] = ("none", 0)
 
     def render(self, sql: str, this: str = "", is_incremental: bool = False) -> str:
         sql = re.sub(r"\{% if is_incremental\(\) %\}(.*?)\{% endif %\}", r"\1" if is_incremental else "", sql)
@@ -59,6 +62,7 @@ class History:
         for build in self.builds:
             lines += [f"{sql};" for sql in build.statements]
             lines += [f"-- {path}\n{text}" for path, text in build.files.items() if files.get(path) != text]
+            lines += [f"-- first: {build.mishap}"] * (build.mishap[0] != "none")
             env = " ".join(f"{name}={value!r}" for name, value in build.env().items() if value)
             lines.append(f"$ {env} incx {' '.join(build.arguments())}\n")
             files = build.files
@@ -139,8 +143,10 @@ def build(dice: Dice, steps: list[Dice], models: list[Model], sources: list[Rela
 
 def generate(seed: int, trace: Trace) -> History:
     dice = Dice(trace, f"history{seed}")
-    models = [model(slot) for slot in dice.some("m", 5, 0.8)]
-    steps = dice.some("step", 3, 0.85)
+    # Where every table equals its query, a build may be repeated or broken off, and the next still has one right result.
+    only_queries = dice.chance("only_queries", 0.5)
+    models = [model(slot, only_queries) for slot in dice.some("m", 5, 0.8)]
+    steps = dice.some("step", 5 if only_queries else 3, 0.85)
     tables = [table(dice / f"t{number}", extreme_odds=0.03) for number in range(2)]
     sources = [Relation(f"{{{{ source('raw', '{t.name}') }}}}", t.columns) for t in tables]
     builds = [build(dice, steps[:count], models, sources) for count in range(len(steps) + 1)]
@@ -156,6 +162,8 @@ def generate(seed: int, trace: Trace) -> History:
         slots = [(slot, t) for t in tables for slot in (step / t.name).some("change", 2, odds)]
         loads = [3 + 2 * int(step.name[-1]) + int(slot.name[-1]) for slot, _ in slots]
         scripts.append([sql for (slot, t), load in zip(slots, loads, strict=True) for sql in change(slot, t, load)])
-    for each, script in zip(builds, scripts, strict=True):
-        history.builds.append(replace(each, statements=script, files=declared | each.files))
+    for number, (each, script) in enumerate(zip(builds, scripts, strict=True)):
+        slot = dice / f"mishap{number}"
+        mishap = (slot.weighted("kind", MISHAPS) if only_queries else "none", slot.one("when", range(len(models) + 1)))
+        history.builds.append(replace(each, statements=script, files=declared | each.files, mishap=mishap))
     return history

@@ -73,17 +73,33 @@ def land(duck: DuckDb, table: str, folder: Path, landed: dict[Path, list[Row]]) 
     landed |= parts
 
 
+def befall(incx: Incx, build: Build) -> None:
+    kind, number = build.mishap
+    if kind == "kill":
+        incx.kill_during(build.arguments(), build.env(), number)
+    elif kind == "lost_state":
+        for path in sorted(incx.folder.glob("lake/*/*/*/data/state-*"))[number % 2 :: 2]:
+            path.unlink()
+    elif kind == "parents_only":
+        incx.run([*build.arguments(), "--select", f"+m{number}"], build.env())
+    elif kind == "upkeep":
+        incx.run(["optimize"], build.env())
+        incx.run(["vacuum", "--retention", "0s"], build.env())
+
+
 def check(incx: Incx, history: History, build: Build, expected: Expected) -> Outcome | None:
     """Makes one build in incx, and says what is wrong with it."""
     in_lake = [sql for sql in build.statements if re.findall(r"\bt\d\b", sql)[0] not in history.external]
     if error := incx.execute(in_lake, build.tuning):
         return Outcome.of_error(error)
     incx.write(build.files)
+    befall(incx, build)
     error = incx.run(build.arguments(), build.env())[1]
     artifact = incx.folder / "target/run_results.json"
     if engines.CRASH.search(error) or not artifact.exists():
         return Outcome("crashed", error)
     results = {result["unique_id"].split(".")[2]: result for result in json.loads(artifact.read_text())["results"]}
+    incx.maintained += sum(" maintained:" in (result["message"] or "") for result in results.values())
     stored = [model for model in history.models if results.get(model.name, {}).get("status") == "success"]
     for model, rows in zip(stored, incx.query([model.contents() for model in stored], build.tuning), strict=True):
         if isinstance(rows, Outcome):
@@ -117,7 +133,7 @@ def play(binary: str, history: History) -> Outcome:
                     return Outcome("differs", f"after build {number + 1}, {outcome.detail}")
         except NoAnswerError as error:
             return Outcome("skipped", str(error))
-    return Outcome("same", f"after {len(history.builds)} builds")
+    return Outcome("same", "with a table maintained" if incx.maintained else "with no table maintained")
 
 
 def compare(binary: str, histories: list[History]) -> list[Outcome]:

@@ -9,8 +9,9 @@ from dice import Dice
 from expressions import Scope
 from tables import TYPES, Column, Relation, signature
 
-MATERIALIZATIONS = {"table": 6, "view": 5, "ephemeral": 2, "materialized_view": 8, "snapshot": 2}
+MATERIALIZATIONS = {"table": 10, "view": 5, "ephemeral": 2, "materialized_view": 4}
 STRATEGIES = {"append": 1, "delete+insert": 2, "merge": 2, "insert_overwrite": 1, "microbatch": 3}
+KEEPING = STRATEGIES | {"snapshot": 2}
 # A microbatch model filters the parents that have an event time. Only this model can be one, so none has.
 MICROBATCH_MODEL = "m2"
 # NULL while the table is empty.
@@ -43,7 +44,7 @@ class Model:
 
     @property
     def keeps_rows(self) -> bool:
-        return self.kind in STRATEGIES or self.kind == "snapshot"
+        return self.kind in KEEPING
 
     @property
     def key(self) -> list[str]:
@@ -148,9 +149,9 @@ class Model:
         return f"select {', '.join(self.names)}{ended} from {self.name}"
 
 
-def model(dice: Dice) -> Model:
+def model(dice: Dice, only_queries: bool) -> Model:
     columns = signature(dice, 0.5)
-    kind = dice.weighted("kind", MATERIALIZATIONS | STRATEGIES)
+    kind = dice.weighted("kind", MATERIALIZATIONS if only_queries else MATERIALIZATIONS | KEEPING)
     if kind == "microbatch" and (dice.name != MICROBATCH_MODEL or columns[-1].sql != "d"):
         kind = "materialized_view"
     return Model(dice.name, kind, columns, dice)

@@ -1,4 +1,4 @@
-//! Random queries, kept up to date through random changes, always equal the query itself, and are never rebuilt.
+//! Random queries, kept up to date through random changes, always equal the query itself, and are seldom rebuilt.
 
 use std::sync::Arc;
 
@@ -19,10 +19,11 @@ use crate::sandbox::{Sandbox, Session};
 use crate::{Checked, same};
 
 const STEPS: usize = 7;
+const GAPS: [&str; 2] = ["keeps state from now on", "another plan"];
 const SOURCES: &str = "sources: [{name: raw, schema: main, tables: [{name: a}, {name: b}, {name: src, meta: {external_location: 'raw/*.parquet'}}]}]";
 
 /// Each has the columns `id`, `k`, `d`, `v` and `t`, and reads such rows from `@` and `#`. Ranks have no ties that show.
-const SHAPES: [&str; 22] = [
+const SHAPES: [&str; 38] = [
     "select * from @ where v > 2 or v is null",
     "select id, (k + v) % 4 as k, d + 1 as d, v * 2 as v, upper(t) as t from @",
     "select * from @ union all select * from #",
@@ -45,10 +46,26 @@ const SHAPES: [&str; 22] = [
     "select x.id, x.k, x.d, y.n as v, x.t from @ x left join (select k, max(v) as n from # group by k) y using (k)",
     "select x.* from @ x where v >= (select max(v) from # y where y.k = x.k)",
     "select id, k, d, v, t from @ order by d",
+    "select x.id, coalesce(x.k, y.k) as k, y.d, x.v, y.t from @ x full join # y on x.k = y.k and x.id = y.id",
+    "select x.id, y.k, x.d, y.v, x.t from @ x full join # y on x.id < y.id - 9",
+    "select * from @ order by v desc, id, k, d, t limit 4",
+    "select * from @ order by id, k, d, v, t limit 3 offset 2",
+    "select count(distinct id) as id, k, d, sum(v)::bigint as v, max(t) as t from @ group by rollup (k, d)",
+    "select count(*) as id, k, min(d) as d, median(v)::bigint as v, t from @ group by grouping sets ((k, t), (k))",
+    "select count(distinct id) as id, count(distinct k) as k, min(d) as d, max(v) as v, min(t) as t from @",
+    "select count(*) as id, k, max(d) as d, sum(v / 4)::bigint as v, 'x' as t from @ group by k having sum(v / 4) > 1",
+    "select x.* from @ x join (select k, count(*) as n from # group by k) y on x.id = y.n",
+    "select x.* from @ x join (select k, rank() over (order by v) as r from #) y on x.id = y.r and x.k = y.k",
+    "select * from @ where v >= (select avg(v) from #)",
+    "select id, k, d, v - (select min(id) from #) as v, t from @",
+    "select * from @ except all select * from #",
+    "select k as id, k, d, 1::bigint as v, t from @ intersect select k, k, d, 1, t from #",
+    "select x.id, x.k, x.d, y.v, x.t from @ x asof left join (select k, d, max(v) as v from # group by all) y on x.k = y.k and x.d >= y.d",
+    "select x.* from @ x where id not in (select v from # where k = 1)",
 ];
 
 pub fn trials() -> Vec<Trial> {
-    let cases = std::env::var("INCX_MAINTAINED_CASES").ok().and_then(|count| count.parse().ok()).unwrap_or(24);
+    let cases = std::env::var("INCX_MAINTAINED_CASES").ok().and_then(|count| count.parse().ok()).unwrap_or(2 * SHAPES.len() as u64);
     (0..cases).map(|seed| Trial::test(format!("maintained::equals_its_query::{seed}"), move || play(seed))).collect()
 }
 
@@ -56,6 +73,7 @@ struct World {
     sandbox: Sandbox,
     lake: Arc<InMemory>,
     draw: StdRng,
+    tuning: Tuning,
     /// What has been done, for a failure's message.
     story: Vec<String>,
 }
@@ -65,6 +83,8 @@ fn play(seed: u64) -> Checked {
         sandbox: Sandbox::with_base_project()?,
         lake: Arc::default(),
         draw: StdRng::seed_from_u64(seed),
+        // With the smaller row groups, only steps with very few rows keep state.
+        tuning: Tuning { cost_choice: false, row_group_rows: [1 << 17, 64][seed as usize / SHAPES.len() % 2], ..Tuning::default() },
         story: Vec::new(),
     };
     world
@@ -76,13 +96,13 @@ impl World {
     fn play(&mut self, seed: u64) -> Checked {
         self.sandbox.write("models/sources.yml", SOURCES)?;
         // A model, a view or an ephemeral model lies between the inputs and the last model.
-        let inner = ["materialized_view", "dynamic_table", "view", "ephemeral"][seed as usize % 4];
+        let inner = *["materialized_view", "table", "view", "ephemeral"].choose(&mut self.draw).unwrap_or(&"view");
         let (first, last) =
             (self.shape(seed as usize, "{{ source('raw', '?') }}"), self.any_shape("{{ ref('inner') }}"));
         self.sandbox.write("models/inner.sql", &format!("{{{{ config(materialized='{inner}') }}}} {first}"))?;
         self.sandbox.write(
             "models/m.sql",
-            &format!("{{{{ config(materialized='materialized_view', cluster_by=['d']) }}}} {last}"),
+            &format!("{{{{ config(materialized='table', cluster_by=['d']) }}}} {last}"),
         )?;
         self.story.push(format!("{inner}: {first}\nm: {last}"));
         let plain = last
@@ -104,7 +124,7 @@ impl World {
             plan::check(&planned, &outcome)?;
             let Outcome::Built(built) = outcome else { return Err(format!("{outcome:?}").into()) };
             same(sorted(&session, "select * from m")?, sorted(&session, &plain)?)?;
-            let is_known_gap = built.reason.as_ref().is_some_and(|reason| reason.contains("join on an aggregate"));
+            let is_known_gap = built.reason.as_ref().is_some_and(|reason| GAPS.iter().any(|gap| reason.contains(gap)));
             if !matches!(built.action, Action::Maintained | Action::Current) && !is_known_gap {
                 return Err(format!("it was rebuilt: {:?}", built.reason).into());
             }
@@ -193,7 +213,7 @@ impl World {
 
     fn open(&self, store: Arc<dyn ObjectStore>) -> Checked<Session> {
         let access = Access { env: Some([("INCX_CACHE_MB".into(), "0".into())].into()), store: Some(store) };
-        self.sandbox.open_lake(Some("s3://memory/lake"), &Tuning::default(), access)
+        self.sandbox.open_lake(Some("s3://memory/lake"), &self.tuning, access)
     }
 }
 

@@ -156,11 +156,11 @@ impl Temper {
         let sizes = (file_rows, 1..6_usize, index_rows, option::weighted(0.2, Just(64_000)));
         let retention = option::weighted(0.3, Just(std::time::Duration::ZERO));
         let switch = bool::weighted(self.pick(0.85, 0.65));
-        (sizes, ([switch; 7], [switch; 5]), retention)
+        (sizes, ([switch; 7], [switch; 6]), retention)
             .prop_map(|((file_rows, row_group_rows, index_rows, memory_limit), switches, retention)| {
                 let [pruning, skip_unchanged, skip_stored_inputs, source_cache, key_index, hash_latest, compaction] =
                     switches.0;
-                let [skip_current, join_order, known_tests, notices, delta_log] = switches.1;
+                let [skip_current, join_order, known_tests, notices, delta_log, maintenance] = switches.1;
                 // Every field is named, so that a new switch cannot be left out.
                 Tuning {
                     memory_limit,
@@ -175,6 +175,8 @@ impl Temper {
                     hash_latest,
                     compaction,
                     skip_current,
+                    maintenance,
+                    cost_choice: false,
                     join_order,
                     known_tests,
                     notices,

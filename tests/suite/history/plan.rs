@@ -14,7 +14,7 @@ pub fn check(planned: &incx::Result<Forecast>, outcome: &Outcome) -> Checked {
         _ => return Err(format!("planned {planned:?}\nand got {outcome:?}").into()),
     };
     same(plan.action, built.action)?;
-    same(Some(&plan.reason).filter(|_| plan.action == Action::Rebuilt), built.reason.as_ref())?;
+    same(&plan.reason, built.reason.as_ref().unwrap_or(&plan.reason))?;
 
     // Only the rows tell whether a batch replaced all that other SQL had built, or was empty for a NULL watermark.
     let is_decided = |notice: &&String| !notice.contains("SQL has changed") && !notice.contains("no row was loaded");
