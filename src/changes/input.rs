@@ -182,8 +182,8 @@ impl Propagation<'_> {
             }
             Source::Files(files) => files,
         };
-        let files =
-            files.pruned(&Pruner::new(&self.session.state, &scan.filters, &DFSchema::try_from(files.schema.clone())?));
+        let columns = DFSchema::try_from_qualified_schema(scan.table_name.clone(), &files.schema)?;
+        let files = files.pruned(&Pruner::new(&self.session.state, &scan.filters, &columns));
         let rows = files.live_rows();
         let plan = LogicalPlan::TableScan(TableScan { source: files.into_source(), ..scan.clone() });
         Ok((rows > 0).then(|| Part::lazy(plan).owing(rows)))

@@ -1,12 +1,13 @@
 //! Changes and lookups through a join. Every join here keeps its left side, or both, or neither.
 
 use datafusion::common::NullEquality;
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Expr, Join, JoinType, LogicalPlan, ident};
 use itertools::Itertools;
 
 use super::keys::KeyValues;
 use super::lookup::{Ask, Found, applied};
-use super::rows::{Era, Part, Rows};
+use super::plans::{columns, filtered, numbered, place_name};
+use super::rows::{Era, Part, Rows, then};
 use super::rules::Change;
 use super::tree::Node;
 use super::{Outcome, Propagation};
@@ -44,6 +45,13 @@ impl<'n> Sides<'n> {
     /// Each key over one side, with the same over another.
     fn keys(&self, from: usize, to: usize) -> Vec<(Expr, Expr)> {
         self.on.iter().map(|pair| (pair[from].clone(), pair[to].clone())).collect()
+    }
+
+    /// Whether all that counts of the right side is which keys it has.
+    fn asks_only_for_a_match(&self) -> bool {
+        let has_only_keys =
+            matches!(&self.node.plan, LogicalPlan::Join(join) if join.filter.is_none()) && !self.on.is_empty();
+        has_only_keys && matches!(self.kind, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
     }
 
     fn fans_out(&self, side: usize) -> bool {
@@ -120,7 +128,10 @@ impl Propagation<'_> {
     async fn exact_join_change(&mut self, sides: &Sides<'_>, mut left: Rows, right: Rows) -> Outcome<Rows> {
         let (like, inputs) = (sides.node.plan.schema(), &sides.node.inputs);
         let right = self.hold_all(right).await?;
-        let met = self.matching(sides, RIGHT, &right.parts(), Ask::OLD).await?.kept;
+        let met = match sides.asks_only_for_a_match() {
+            true => self.newly_matched(sides, &right).await?,
+            false => self.matching(sides, RIGHT, &right.parts(), Ask::OLD).await?.kept,
+        };
         let is_inner = sides.kind == JoinType::Inner;
         let met = if is_inner && right.old.is_none() { met } else { self.hold(met).await? };
         // Many new rows stream past the whole of a smaller side.
@@ -141,6 +152,29 @@ impl Propagation<'_> {
         let (lost, gained) = if is_inner { (&right.old, &right.new) } else { (&then, &now) };
         let old = Part::all(&[sides.joined(&left.old, &now)?, sides.joined(&met, lost)?], like)?;
         Ok(Rows::change(old, Part::all(&[sides.joined(&left.new, &now)?, sides.joined(&met, gained)?], like)?))
+    }
+
+    /// The old left rows whose key has gained its first match or lost its last.
+    async fn newly_matched(&mut self, sides: &Sides<'_>, right: &Rows) -> Outcome<Option<Part>> {
+        let Some(keys) = self.keys(&right.parts(), &sides.keys(RIGHT, RIGHT), sides.strict).await? else {
+            return Ok(None);
+        };
+        let input = &sides.node.inputs[RIGHT];
+        let rows = self.lookup(input, &keys, Ask::BOTH).await?;
+        let rows = self.hold_all(rows).await?;
+        let [old, new] = [Era::Old, Era::New].map(|era| {
+            then(&rows.in_era(era, input.plan.schema())?, |rows| {
+                let keys = numbered(rows, sides.on.iter().map(|pair| pair[RIGHT].clone()))?;
+                let columns = columns(&keys);
+                Ok(LogicalPlan::Aggregate(Aggregate::try_new(keys.into(), columns, Vec::new())?))
+            })
+        });
+        let flipped = self.net(Rows::change(old?, new?)).await?;
+        let parts = sides.on.iter().enumerate().map(|(at, pair)| (ident(place_name(at)), pair[LEFT].clone()));
+        match self.keys(&flipped.parts(), &parts.collect_vec(), 0).await? {
+            Some(keys) => Ok(self.lookup(&sides.node.inputs[LEFT], &keys, Ask::OLD).await?.kept),
+            None => Ok(None),
+        }
     }
 
     /// Both sides' rows with the changed keys are joined as they were and as they are.
@@ -200,7 +234,7 @@ impl Propagation<'_> {
             !own.is_everything() && (sides.kind == JoinType::Full || (side == RIGHT && sides.kind != JoinType::Inner));
         let mut rows = self.combine(node, inputs, ask).await?;
         if pads_falsely {
-            rows = rows.map(|rows| super::plans::filtered(rows, own.test()))?;
+            rows = rows.map(|rows| filtered(rows, own.test()))?;
         }
         Ok(Found { rows, is_exact: is_whole })
     }

@@ -9,9 +9,9 @@ use itertools::Itertools;
 
 use super::keys::KeyValues;
 use super::plans::{filtered, lowered, no_rows, raised};
-use super::rows::{Era, Part, Rows, then};
+use super::rows::{Era, Part, Rows, count, then};
 use super::tree::{Kind, Node, Ties};
-use super::{Outcome, Propagation, Refusal};
+use super::{DEPENDS_ON_ORDER, Outcome, Propagation, Refusal};
 use crate::scan::KeySet;
 use crate::write::whole_rows;
 
@@ -119,7 +119,18 @@ impl Propagation<'_> {
                         };
                         inner = partitions;
                     }
-                    let rows = self.lookup(input, &inner, ask).await?;
+                    let mut rows = self.lookup(input, &inner, ask).await?;
+                    if let Some(most_rows) = node.most_unordered_rows() {
+                        // Holding stops at the first row too many.
+                        rows.kept =
+                            self.hold_up_to(rows.kept, most_rows as u64).await.map_err(|refusal| match refusal {
+                                Refusal::TooMuch => Refusal::Other(DEPENDS_ON_ORDER.into()),
+                                other => other,
+                            })?;
+                        if rows.kept.as_ref().is_some_and(|rows| count(rows.batches()) > most_rows as u64) {
+                            return Err(Refusal::Other(DEPENDS_ON_ORDER.into()));
+                        }
+                    }
                     (self.combine(node, vec![rows], ask).await?, is_exact)
                 }
             };

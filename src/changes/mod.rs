@@ -19,6 +19,7 @@ mod lookup;
 mod moved;
 mod patch;
 mod plans;
+mod readers;
 mod rows;
 mod rules;
 mod state;
@@ -46,6 +47,8 @@ pub enum Refusal {
     Other(String),
     Failed(Error),
 }
+
+pub const DEPENDS_ON_ORDER: &str = "its result depends on the order of rows";
 
 pub type Outcome<T> = Result<T, Refusal>;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{DataType, Int64Type};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -82,15 +82,13 @@ fn with_places(stored: &Dataset, columns: &[usize]) -> Outcome<Node> {
 }
 
 impl Propagation<'_> {
-    /// The new rows of a step that had none.
-    pub async fn gains_rows(&mut self, node: &Node) -> Outcome<bool> {
-        let edit = Edit::from(self.change(node).await?);
-        let fresh = self.fresh(node, &edit.stale, &self.inputs.confined(&node.plan)).await?;
-        Ok(fresh.is_some() || self.hold(edit.exact.new).await?.is_some())
-    }
-
     /// The new rows that have stale keys, or may have come from a lost file.
-    async fn fresh(&mut self, node: &Node, stale: &Option<KeyValues>, lost: &Option<Expr>) -> Outcome<Option<Part>> {
+    pub(super) async fn fresh(
+        &mut self,
+        node: &Node,
+        stale: &Option<KeyValues>,
+        lost: &Option<Expr>,
+    ) -> Outcome<Option<Part>> {
         let mut parts = Vec::new();
         if let Some(keys) = stale {
             parts.push(outside(&self.lookup(node, keys, Ask::FRESH).await?, lost)?.kept);
@@ -168,7 +166,7 @@ impl Propagation<'_> {
 
     /// The places of stored copies of these rows.
     ///
-    /// Text is costly to read, so rows are first compared without it. Where as many stored rows then match as are
+    /// Text and wide numbers are costly to read, so rows are first compared without them. Where as many stored rows then match as are
     /// removed, those must be the ones.
     async fn locate(&mut self, removed: &[RecordBatch], stored: &Dataset) -> Outcome<Vec<i64>> {
         let Some(sample) = removed.iter().max_by_key(|batch| batch.num_rows()) else { return Ok(Vec::new()) };
@@ -231,7 +229,10 @@ fn telling_columns(rows: &RecordBatch) -> (Vec<usize>, Vec<usize>) {
         let sample = Keys::supports(values.data_type()).then(|| Keys::new(&[values.slice(0, values.len().min(4096))]));
         sample.and_then(Result::ok).map_or(0, |keys| KeySet::new(keys).distinct)
     };
-    let is_light = |at: &usize| rows.column(*at).data_type().is_primitive();
+    let is_light = |at: &usize| match rows.column(*at).data_type() {
+        DataType::Decimal128(digits, _) => *digits <= 18,
+        kind => kind.is_integer() || kind.is_temporal(),
+    };
     let varieties = rows.columns().iter().map(variety).collect_vec();
     // A whole number is often a key that files are in the order of, so it counts for more.
     let merit = |at: &usize| varieties[*at] * if rows.column(*at).data_type().is_integer() { 8 } else { 1 };

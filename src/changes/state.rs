@@ -26,6 +26,8 @@ use incx_storage::table::{Folder, Snapshot};
 /// State that is not needed is kept if it has at most one row for so many that its step reads, and at most so many in all.
 const INPUT_ROWS_EACH: u64 = 16;
 const MOST_ROWS: u64 = 1 << 22;
+/// Finding a window's winners again means reading its losers too, so many more of those are kept.
+const MOST_WINNERS: u64 = 1 << 26;
 
 /// A step whose rows a rebuild keeps, unless there are too many.
 pub struct Tapped {
@@ -33,6 +35,8 @@ pub struct Tapped {
     pub is_needed: bool,
     /// Whether computing the step again gives the same rows.
     pub is_stable: bool,
+    /// Up to this many rows are always worth keeping, and up to `most_rows` may be.
+    pub small_rows: u64,
     pub most_rows: usize,
     pub schema: TableSchema,
 }
@@ -65,15 +69,30 @@ impl Node {
             self.inputs.iter().map(|input| input.tapped((needed, few_rows), is_looked_up, tap)).try_collect()?;
         let own = self.apply(Era::New, inputs)?;
         let is_needed = needed.contains(&self.number);
-        let most_rows =
-            if is_needed { u64::MAX } else { (self.rows / INPUT_ROWS_EACH).clamp(few_rows, MOST_ROWS.max(few_rows)) };
+        let has_winners = is_read_by_key && self.has_winners();
+        let small_rows = (self.rows / INPUT_ROWS_EACH).clamp(few_rows, MOST_ROWS.max(few_rows));
+        let most_rows = if is_needed {
+            u64::MAX
+        } else if has_winners {
+            MOST_WINNERS
+        } else {
+            small_rows
+        };
         let totals = Totals::of(&own).filter(|_| self.kind == Kind::Groups);
-        let helps = totals.is_some() || self.is_unstable || (self.kind == Kind::Groups && is_read_by_key);
+        let helps =
+            totals.is_some() || has_winners || self.is_unstable || (self.kind == Kind::Groups && is_read_by_key);
         let stored = totals.map_or_else(|| own.clone(), |totals| totals.over(own.inputs()[0].clone()));
         match schema_of(&stored) {
             Ok(schema) if is_needed || (helps && !self.has_more_groups_than(most_rows)) => {
                 let is_stable = !self.any(&|node| node.is_unstable || !node.ties.is_empty());
-                let tapped = Tapped { step: self.number, is_needed, is_stable, most_rows: most_rows as usize, schema };
+                let tapped = Tapped {
+                    step: self.number,
+                    is_needed,
+                    is_stable,
+                    small_rows,
+                    most_rows: most_rows as usize,
+                    schema,
+                };
                 shaped(tap(tapped, numbered(stored.clone(), columns(&stored))?)?, self.plan.schema())
             }
             _ => Ok(own),

@@ -2,6 +2,7 @@
 //!
 //! A sum is NULL, and a group is gone, when nothing is left of it, so the state has counts that the query may not show.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -9,6 +10,7 @@ use datafusion::functions_aggregate::count::{count, count_udaf};
 use datafusion::functions_aggregate::min_max::{max_udaf, min, min_udaf};
 use datafusion::functions_aggregate::sum::{sum, sum_udaf};
 use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::utils::expr_to_columns;
 use datafusion::logical_expr::{
     Aggregate, Expr, ExprFunctionExt, ExprSchemable, GroupingSet, LogicalPlan, Operator, binary_expr, cast, ident, lit,
     when,
@@ -25,6 +27,7 @@ use super::tree::Node;
 use super::{Outcome, Propagation};
 use crate::Result;
 use crate::dialect::sensitivity::is_exact_sum;
+use crate::engine::optimizer::drop_unused_columns;
 
 pub struct Totals {
     /// The step's aggregate, with the further counts as its last calls.
@@ -167,6 +170,20 @@ fn place_of(calls: &mut Vec<Expr>, call: Expr, name: String) -> usize {
 }
 
 impl Propagation<'_> {
+    /// The rows with NULL for each column that none of the expressions reads, so that it is not read.
+    fn reading_only(&self, rows: LogicalPlan, exprs: &[&Expr]) -> Result<LogicalPlan> {
+        let (like, mut used) = (rows.schema().clone(), HashSet::new());
+        for expr in exprs {
+            expr_to_columns(expr, &mut used)?;
+        }
+        let values = like.iter().map(|own| match used.contains(&own.into()) {
+            true => Ok(own.into()),
+            false => ScalarValue::try_from(own.1.data_type()).map(lit),
+        });
+        let blanked = numbered(rows, values.collect::<Result<Vec<_>, _>>()?)?;
+        shaped(drop_unused_columns(blanked, &self.session.state)?, &like)
+    }
+
     /// How the stored totals must change. `node` computes them, and `stored` reads them.
     pub(super) async fn merge_totals(&mut self, node: &Node, totals: &Totals, stored: &Node) -> Outcome<Edit> {
         let input = &node.inputs[0];
@@ -193,7 +210,12 @@ impl Propagation<'_> {
             let parts = parts.map(|part| (part.clone(), part)).collect_vec();
             let Some(keys) = self.keys(&change.parts(), &parts, 1).await? else { continue };
             let rows = self.lookup(input, &keys, Ask::BOTH).await?;
-            let rows = Rows { kept: self.hold(rows.kept).await?, ..rows };
+            let used =
+                totals.groups.group_expr.iter().chain(
+                    totals.calls.iter().filter(is_distinct).filter_map(|(call, _)| call.params.filter.as_deref()),
+                );
+            let kept = then(&rows.kept, |rows| self.reading_only(rows, &used.chain([value]).collect_vec()))?;
+            let rows = Rows { kept: self.hold(kept).await?, ..rows };
             let counts =
                 |call: &AggregateFunction, merge| merge == Merge::DistinctCount && call.params.args[0] == *value;
             for (era, sign) in [(Era::Old, REMOVED), (Era::New, ADDED)] {
@@ -204,7 +226,7 @@ impl Propagation<'_> {
         let Some(like) = differences.iter().flatten().next().map(|first| first.plan.schema().clone()) else {
             return Ok(Edit::default());
         };
-        let narrow = |plan| Ok(crate::engine::optimizer::drop_unused_columns(plan, &self.session.state)?);
+        let narrow = |plan| Ok(drop_unused_columns(plan, &self.session.state)?);
         let differences = then(&Part::all(&differences, &like)?, narrow)?;
         let differences = self.hold(differences).await?;
 

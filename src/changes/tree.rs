@@ -3,10 +3,12 @@
 use std::mem::discriminant;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, GroupingSet, JoinType, LogicalPlan, Window};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, FetchType, GroupingSet, JoinType, LogicalPlan, SkipType, Window,
+};
 use itertools::Itertools;
 
-use super::plans::{all_of, columns, over};
+use super::plans::{all_of, columns, over, raised};
 use super::rows::Era;
 use super::{Outcome, Refusal};
 use crate::dialect::sensitivity::{Sensitivity, of_aggregate, of_window};
@@ -32,7 +34,7 @@ pub struct Node {
     /// Whether the same rows could give another result even with no ties.
     pub(super) is_unstable: bool,
     pub(super) follows_order: bool,
-    /// The step that keeps state if this one needs it: for a window, the filter that picks its winners.
+    /// The step that keeps state if this one needs it: for a window, the last of those that pick its winners.
     pub(super) keeper: usize,
 }
 
@@ -109,17 +111,7 @@ impl Node {
                 };
                 self.is_unstable = any_node(&self.plan, is_sensitive);
             }
-            (LogicalPlan::Filter(_), _) => {
-                let mut below = &mut self.inputs[0];
-                while matches!(below.plan, LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_))
-                    && below.inputs.len() == 1
-                {
-                    below = &mut below.inputs[0];
-                }
-                if below.kind == Kind::Window {
-                    below.keeper = self.number;
-                }
-            }
+            (_, Kind::RowWise) => self.keep_winners(),
             (plan, _) => found = sensitivities(plan)?,
         }
         for (sensitivity, mut ties) in found {
@@ -135,24 +127,63 @@ impl Node {
         Ok(())
     }
 
+    /// Makes this step the keeper of a window under it, if only filters and choices of columns lie between, and it has
+    /// the partition's keys.
+    fn keep_winners(&mut self) {
+        let (mut path, mut below) = (Vec::new(), &*self);
+        while below.only_picks() {
+            path.push(below);
+            below = &below.inputs[0];
+        }
+        let filters = path.iter().any(|node| matches!(node.plan, LogicalPlan::Filter(_)));
+        let has_key = |(key, _): &(Expr, Expr)| {
+            path.iter().rev().try_fold(key.clone(), |key, node| raised(&key, &node.carried(0))).is_some()
+        };
+        if below.kind == Kind::Window
+            && filters
+            && (below.keeper == below.number || below.carried(0).iter().all(has_key))
+        {
+            let (number, depth) = (self.number, path.len());
+            (0..depth).fold(self, |node, _| &mut node.inputs[0]).keeper = number;
+        }
+    }
+
+    fn only_picks(&self) -> bool {
+        match &self.plan {
+            _ if self.kind != Kind::RowWise => false,
+            LogicalPlan::Projection(own) => {
+                own.expr.iter().all(|value| matches!(value.clone().unalias_nested().data, Expr::Column(_)))
+            }
+            other => matches!(other, LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_)),
+        }
+    }
+
+    /// Whether this is the keeper of a window that it filters.
+    pub(super) fn has_winners(&self) -> bool {
+        let window = std::iter::successors(Some(self), |node| node.only_picks().then(|| &node.inputs[0])).last();
+        self.kind == Kind::RowWise
+            && window.is_some_and(|window| window.kind == Kind::Window && window.keeper == self.number)
+    }
+
     pub(super) fn any(&self, test: &dyn Fn(&Self) -> bool) -> bool {
         test(self) || self.inputs.iter().any(|input| input.any(test))
     }
 
-    /// Whether the order in which rows come decides the result, as it does for a `limit` with no `order by`.
+    /// Whether the order in which rows come decides the result of a function.
     pub fn depends_on_order(&self) -> bool {
-        self.any(&|node| node.follows_order || node.picks_any_rows())
+        self.any(&|node| node.follows_order)
     }
 
-    pub fn has_unordered_limit(&self) -> bool {
-        self.any(&Self::picks_any_rows)
-    }
-
-    fn picks_any_rows(&self) -> bool {
-        let is_sorted = matches!(parts(&self.plan, self.kind).0.last(), Some(LogicalPlan::Sort(_)));
-        let is_constant = under_projections(&self.inputs.first().unwrap_or(self).plan)
-            .is_some_and(|(base, values)| base.max_rows() == Some(1) || !values.iter().any(Expr::any_column_refs));
-        self.kind == Kind::Top && !is_sorted && !is_constant
+    /// For a `limit` with no `order by`, the most rows that its input can have without their order deciding.
+    pub(super) fn most_unordered_rows(&self) -> Option<usize> {
+        let [LogicalPlan::Limit(limit)] = parts(&self.plan, self.kind).0[..] else { return None };
+        let is_constant =
+            under_projections(&limit.input).is_some_and(|(_, values)| !values.iter().any(Expr::any_column_refs));
+        let rows = match (limit.get_skip_type(), limit.get_fetch_type()) {
+            (Ok(SkipType::Literal(0)), Ok(FetchType::Literal(rows))) => rows.unwrap_or(usize::MAX),
+            _ => 0,
+        };
+        Some(rows).filter(|_| !is_constant && self.kind == Kind::Top)
     }
 
     /// Why a change to its inputs would make it rebuild, if a step has no rule.

@@ -89,6 +89,12 @@ impl Session {
         self.prepare(resolved).await
     }
 
+    /// The optimised plan of a query that can also read these tables.
+    pub async fn plan_beside(&mut self, query: &Query, locals: &Locals) -> Result<LogicalPlan> {
+        let resolved = self.catalog.plan(&self.state, &self.scope, query, locals.clone()).await?;
+        Ok(self.prepare(crate::dialect::in_stored_types(resolved)?).await?.plan)
+    }
+
     /// Evaluates the watermarks of a resolved plan, and optimises it.
     pub async fn prepare(&self, resolved: LogicalPlan) -> Result<Planned> {
         let mut watermarks = Vec::new();

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
+use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{
@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::{JoinKeys, KeySet, Keys, Zones};
+use super::{JoinKeys, KeyColumn, KeySet, Keys, Zones};
 use crate::Result;
 
 /// NULL equals NULL here, so the test is never NULL.
@@ -25,6 +25,8 @@ struct Members {
     set: KeySet,
     /// The same keys as a bitmap, if they are whole numbers.
     bits: OnceLock<Option<JoinKeys>>,
+    /// The same in order, if they count as integers.
+    sorted: OnceLock<Vec<i64>>,
     signature: Signature,
 }
 
@@ -39,7 +41,7 @@ impl Among {
             set = KeySet::new(Keys::new(&values)?);
         }
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Ok(Self(Arc::new(Members { values, set, bits: OnceLock::new(), signature })))
+        Ok(Self(Arc::new(Members { values, set, bits: OnceLock::new(), sorted: OnceLock::new(), signature })))
     }
 
     /// The set that a condition tests, and the key that it tests.
@@ -77,7 +79,20 @@ impl Among {
 
     /// For each zone, whether it may hold a key. The keys have one part.
     pub(super) fn may_be_in(&self, zones: &Zones) -> Option<Vec<bool>> {
-        zones.may_hold_any(&self.0.set.keys.columns[0]).filter(|_| !zones.min.data_type().is_floating())
+        let keys = Some(&self.0.set.keys.columns[0]).filter(|_| !zones.min.data_type().is_floating())?;
+        let (KeyColumn::Int(numbers), KeyColumn::Int(min), KeyColumn::Int(max)) =
+            (keys, KeyColumn::new(&zones.min).ok()?, KeyColumn::new(&zones.max).ok()?)
+        else {
+            return zones.may_hold_any(keys);
+        };
+        let sorted = self.0.sorted.get_or_init(|| numbers.iter().flatten().sorted_unstable().collect());
+        let may_hold = |(zone, bounds): (usize, (Option<i64>, Option<i64>))| {
+            let has_key =
+                |(min, max)| sorted.get(sorted.partition_point(|key| *key < min)).is_some_and(|key| *key <= max);
+            (numbers.null_count() > 0 && zones.may_have_null(zone))
+                || (zones.may_have_value(zone) && bounds.0.zip(bounds.1).is_none_or(has_key))
+        };
+        Some(min.iter().zip(&max).enumerate().map(may_hold).collect())
     }
 }
 

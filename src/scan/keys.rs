@@ -72,6 +72,10 @@ impl Keys {
                     let (a, b): (&[i64], &[i64]) = (a.values(), b.values());
                     rows.extend(unequal(paired, self.len, |own, row| a[own] == b[row]));
                 }
+                (KeyColumn::Wide(a), KeyColumn::Wide(b)) => {
+                    let (a, b): (&[i128], &[i128]) = (a.values(), b.values());
+                    rows.extend(unequal(paired, self.len, |own, row| a[own] == b[row]));
+                }
                 (KeyColumn::Bytes(a), KeyColumn::Bytes(b)) => {
                     rows.extend(unequal(paired, self.len, |own, row| a.value(own) == b.value(row)));
                 }

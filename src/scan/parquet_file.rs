@@ -7,6 +7,7 @@ mod old_writers;
 mod page;
 mod reading;
 mod row_group;
+mod zstd_pages;
 
 use std::ops::Range;
 use std::sync::Arc;

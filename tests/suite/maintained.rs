@@ -65,7 +65,10 @@ const SHAPES: [&str; 38] = [
 ];
 
 pub fn trials() -> Vec<Trial> {
-    let cases = std::env::var("INCX_MAINTAINED_CASES").ok().and_then(|count| count.parse().ok()).unwrap_or(2 * SHAPES.len() as u64);
+    let cases = std::env::var("INCX_MAINTAINED_CASES")
+        .ok()
+        .and_then(|count| count.parse().ok())
+        .unwrap_or(2 * SHAPES.len() as u64);
     (0..cases).map(|seed| Trial::test(format!("maintained::equals_its_query::{seed}"), move || play(seed))).collect()
 }
 
@@ -84,7 +87,11 @@ fn play(seed: u64) -> Checked {
         lake: Arc::default(),
         draw: StdRng::seed_from_u64(seed),
         // With the smaller row groups, only steps with very few rows keep state.
-        tuning: Tuning { cost_choice: false, row_group_rows: [1 << 17, 64][seed as usize / SHAPES.len() % 2], ..Tuning::default() },
+        tuning: Tuning {
+            cost_choice: false,
+            row_group_rows: [1 << 17, 64][seed as usize / SHAPES.len() % 2],
+            ..Tuning::default()
+        },
         story: Vec::new(),
     };
     world
@@ -100,10 +107,8 @@ impl World {
         let (first, last) =
             (self.shape(seed as usize, "{{ source('raw', '?') }}"), self.any_shape("{{ ref('inner') }}"));
         self.sandbox.write("models/inner.sql", &format!("{{{{ config(materialized='{inner}') }}}} {first}"))?;
-        self.sandbox.write(
-            "models/m.sql",
-            &format!("{{{{ config(materialized='table', cluster_by=['d']) }}}} {last}"),
-        )?;
+        self.sandbox
+            .write("models/m.sql", &format!("{{{{ config(materialized='table', cluster_by=['d']) }}}} {last}"))?;
         self.story.push(format!("{inner}: {first}\nm: {last}"));
         let plain = last
             .replace("{{ ref('inner') }}", &format!("({first})"))

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int32Array, Int64Array, StringViewArray, UInt32Array, make_array, new_null_array,
+    Array, ArrayRef, AsArray, Decimal128Array, FixedSizeBinaryArray, Int32Array, Int64Array, StringViewArray,
+    UInt32Array, make_array, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::take;
@@ -25,6 +26,8 @@ const MAX_ROWS: u32 = 1 << 22;
 /// How a column that is not nested is stored, and the type that it is read as.
 pub struct Form {
     pub physical: Physical,
+    /// The bytes of each value, if they are fixed.
+    pub width: i32,
     pub is_optional: bool,
     pub kind: DataType,
 }
@@ -55,7 +58,7 @@ impl Form {
                 | (Physical::INT64, Int64 | Timestamp(..) | Decimal128(..))
                 | (Physical::DOUBLE, Float64)
                 | (Physical::BYTE_ARRAY, Utf8View)
-        )
+        ) || matches!((self.physical, &self.kind, self.width), (Physical::FIXED_LEN_BYTE_ARRAY, Decimal128(..), 1..=16))
     }
 
     pub fn dictionary(&self, stored: Stored) -> Option<ArrayRef> {
@@ -79,6 +82,10 @@ impl Form {
             (Physical::INT64, Encoding::DELTA_BINARY_PACKED) => {
                 Arc::new(Int64Array::from(deltas(bytes, count, |value| value)?.0))
             }
+            (Physical::FIXED_LEN_BYTE_ARRAY, Encoding::PLAIN) => {
+                let values = bytes.slice_ref(bytes.get(..count.checked_mul(self.width as usize)?)?);
+                Arc::new(FixedSizeBinaryArray::try_new(self.width, values.into(), None).ok()?)
+            }
             (Physical::BYTE_ARRAY, Encoding::PLAIN) => Arc::new(plain_texts(bytes, count)?),
             (Physical::BYTE_ARRAY, Encoding::DELTA_LENGTH_BYTE_ARRAY) => Arc::new(texts_after_lengths(bytes, count)?),
             _ => return None,
@@ -91,6 +98,7 @@ impl Form {
         Ok(match (values.data_type(), &self.kind) {
             (own, wanted) if own == wanted => values,
             (DataType::Utf8, _) => Arc::new(StringViewArray::from(values.as_string::<i32>())),
+            (DataType::FixedSizeBinary(_), _) => Arc::new(decimals(values.as_fixed_size_binary()).with_data_type(kind)),
             (DataType::Int32, DataType::Decimal128(..)) => {
                 Arc::new(values.as_primitive::<Int32Type>().unary::<_, Decimal128Type>(i128::from).with_data_type(kind))
             }
@@ -140,7 +148,7 @@ impl Page {
     /// Rows that follow one another.
     pub fn run(&mut self, rows: Range<usize>, form: &Form) -> Result<ArrayRef> {
         let (start, count) = (rows.start - self.rows.start, rows.len());
-        if *self.values.data_type() == DataType::Utf8 {
+        if matches!(self.values.data_type(), DataType::Utf8 | DataType::FixedSizeBinary(_)) {
             self.values = form.finished(self.values.clone())?;
         }
         let Some(present) = &self.present else {
@@ -188,6 +196,21 @@ impl Page {
         let nulls = known.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0);
         form.finished(take(&self.values, &UInt32Array::new(places.into(), nulls), None)?)
     }
+}
+
+/// Signed integers of up to 16 bytes, with the highest byte first.
+fn decimals(stored: &FixedSizeBinaryArray) -> Decimal128Array {
+    let (width, bytes) = (stored.value_length() as usize, stored.value_data());
+    let values: Vec<i128> = match width {
+        16 => bytes.as_chunks().0.iter().map(|value| i128::from_be_bytes(*value)).collect(),
+        _ => {
+            let value = |bytes: &[u8]| {
+                bytes[1..].iter().fold(i128::from(bytes[0] as i8), |high, byte| high << 8 | i128::from(*byte))
+            };
+            bytes.chunks_exact(width).map(value).collect()
+        }
+    };
+    Decimal128Array::new(values.into(), stored.nulls().cloned())
 }
 
 /// The next of the values for each bit that is set. The others get any of them, or zero.

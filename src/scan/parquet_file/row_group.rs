@@ -20,7 +20,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::page::{Form, Page};
-use super::{ParquetFile, miscounted, unreadable};
+use super::{ParquetFile, miscounted, unreadable, zstd_pages};
 use crate::Result;
 use crate::scan::join_filter::JoinFilter;
 
@@ -187,6 +187,8 @@ struct Column {
     form: Form,
     /// `None` once the library has the column.
     pages: Option<SerializedPageReader<Chunks>>,
+    /// The column's whole size, if its pages come compressed.
+    zstd_bytes: Option<usize>,
     library: Option<ParquetRecordBatchReader>,
     dictionary: Option<ArrayRef>,
     /// For each entry of the dictionary, whether it passes a filter, and that filter.
@@ -199,12 +201,15 @@ impl Column {
         let kind = source.metadata.schema().field(source.root).data_type().clone();
         let chunk = leaf.map(|leaf| source.metadata.metadata().row_group(source.group).column(leaf));
         let physical = chunk.map_or(parquet::basic::Type::BOOLEAN, |chunk| chunk.column_type());
+        let width = chunk.map_or(0, |chunk| chunk.column_descr().type_length());
         let is_optional = chunk.is_some_and(|chunk| chunk.column_descr().max_def_level() > 0);
-        let (page, form) = (Page::of(0, new_empty_array(&kind)), Form { physical, is_optional, kind });
-        let pages = chunk.filter(|_| form.is_simple());
-        let pages =
-            pages.and_then(|chunk| SerializedPageReader::new(Arc::new(source.chunks.clone()), chunk, rows, None).ok());
-        Self { source, form, pages, library: None, dictionary: None, passing: None, page }
+        let (page, form) = (Page::of(0, new_empty_array(&kind)), Form { physical, width, is_optional, kind });
+        let chunk = chunk.filter(|_| form.is_simple());
+        let stored = chunk.and_then(zstd_pages::as_stored);
+        let zstd_bytes = stored.as_ref().map(|chunk| chunk.uncompressed_size().clamp(0, i32::MAX.into()) as usize);
+        let pages = |chunk| SerializedPageReader::new(Arc::new(source.chunks.clone()), chunk, rows, None).ok();
+        let pages = stored.as_ref().or(chunk).and_then(pages);
+        Self { source, form, pages, zstd_bytes, library: None, dictionary: None, passing: None, page }
     }
 
     /// Rows that come after all those of earlier reads. `None` if the column ends before them.
@@ -304,10 +309,14 @@ impl Column {
     fn own_page(&mut self, row: usize) -> Option<()> {
         let (pages, start) = (self.pages.as_mut()?, self.page.rows.end);
         let next = pages.peek_next_page().ok()??;
+        let mut take = || match (pages.get_next_page().ok()??, self.zstd_bytes) {
+            (page, Some(most_bytes)) => zstd_pages::decompressed(page, most_bytes),
+            (page, None) => Some(page),
+        };
         match next.num_levels.and_then(|rows| start.checked_add(rows)) {
-            _ if next.is_dict => self.dictionary = Some(self.form.dictionary(pages.get_next_page().ok()??)?),
+            _ if next.is_dict => self.dictionary = Some(self.form.dictionary(take()?)?),
             Some(end) if end <= row => self.page.rows = pages.skip_next_page().ok().map(|()| end..end)?,
-            _ => self.page = Page::decode(start, &pages.get_next_page().ok()??, &self.form, self.dictionary.as_ref())?,
+            _ => self.page = Page::decode(start, &take()?, &self.form, self.dictionary.as_ref())?,
         }
         Some(())
     }

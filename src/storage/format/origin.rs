@@ -68,7 +68,8 @@ pub struct Basis {
     pub floors: Option<Vec<Condition>>,
 }
 
-/// A proof that the table holds just what a query gives on the recorded inputs. Any other write must drop it.
+/// A proof that the table holds just what a query gives on the recorded inputs or, for a snapshot, its history up
+/// to those. Any other write must drop it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Computed {
     /// The query's identity, with the model's config.

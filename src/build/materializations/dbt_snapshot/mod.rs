@@ -1,5 +1,6 @@
 //! Snapshots: each key has at most one current version, and a run writes only the versions that it ends or begins.
 
+mod changed;
 mod queries;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -9,6 +10,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use self::changed::Changed;
 use self::queries::{Queries, unquoted};
 use super::Reads;
 use super::replace::Replacement;
@@ -25,6 +27,7 @@ pub struct History<'a> {
     /// The keys of the query's rows, which must be distinct.
     keys: LogicalPlan,
     run: Run<'a>,
+    changed: Changed,
 }
 
 enum Run<'a> {
@@ -59,12 +62,21 @@ impl<'a> History<'a> {
         let queries = Queries { config, query, source, stored: stored.transpose()?.map(|stored| (this, stored)) };
         queries.stored.iter().try_for_each(|(_, stored)| stored.refuse_constraints())?;
         check_config(session, &queries).await?;
+        let changed = Changed::find(model, session, write, (query, config), source).await?;
+        let narrowed = Query::from(format!("select * from {}", changed::SOURCE).as_str());
+        let queries = match (&changed.locals, &queries.stored) {
+            (Some(_), Some((_, stored))) => {
+                Queries { query: &narrowed, stored: Some((changed::HISTORY.to_owned(), stored)), ..queries }
+            }
+            _ => queries,
+        };
+        let locals = changed.locals.clone().unwrap_or_default();
         let planned = async {
-            let keys = session.plan(&queries.keys()).await?.plan;
+            let keys = session.plan_beside(&queries.keys(), &locals).await?;
             let Some((_, stored)) = queries.stored else {
                 let plan = session.plan(&queries.first_versions()).await?.plan;
                 let first = Replacement::decide(session, plan, &config.layout, None).await?;
-                return Ok(Self { keys, run: Run::First(Box::new(first)) });
+                return Ok(Self { keys, run: Run::First(Box::new(first)), changed });
             };
             // Only another writer or another config can leave a history that a run would give overlapping versions.
             let mut audit = None;
@@ -76,9 +88,9 @@ impl<'a> History<'a> {
                 audit = Some((current, left_open));
             }
             let identity = Identity::of(session, config, stored).await?;
-            let mut plans = vec![(session.plan(&queries.changes(&identity.columns)?).await?.plan, true)];
+            let mut plans = vec![(session.plan_beside(&queries.changes(&identity.columns)?, &locals).await?, true)];
             if config.hard_deletes != HardDeletes::Ignore {
-                let deletions = session.plan(&queries.deletions(&identity.columns)).await?.plan;
+                let deletions = session.plan_beside(&queries.deletions(&identity.columns), &locals).await?;
                 plans.push((deletions, config.hard_deletes == HardDeletes::NewRecord));
             }
             let meta = queries.meta_columns().into_iter().filter_map(|name| stored.columns.get(stored.position(name)?));
@@ -87,7 +99,7 @@ impl<'a> History<'a> {
             let (rule, cluster_by) = (OnSchemaChange::AppendNewColumns, &config.layout.cluster_by);
             let columns = Columns::evolved(session, (stored, &sent), rule, cluster_by, notices).await?;
             let changes = Changes { config, audit, plans, columns, identity, is_current: queries.is_current() };
-            Ok(Self { keys, run: Run::Later(Box::new(changes)) })
+            Ok(Self { keys, run: Run::Later(Box::new(changes)), changed })
         };
         planned.await.map_err(in_our_sql)
     }
@@ -99,7 +111,7 @@ impl<'a> History<'a> {
     pub fn reads(&self) -> Reads {
         match &self.run {
             Run::First(first) => Reads::of([&first.plan]),
-            Run::Later(changes) => Reads::of(changes.plans.iter().map(|(plan, _)| plan)),
+            Run::Later(changes) => Reads { has_begun: true, ..Reads::of(changes.plans.iter().map(|(plan, _)| plan)) },
         }
     }
 
@@ -112,6 +124,7 @@ impl<'a> History<'a> {
             Run::First(first) => first.stage(session, write).await,
             Run::Later(changes) => changes.stage(session, write).await,
         };
+        self.changed.record(session, write).await;
         staged.map_err(in_our_sql)
     }
 }

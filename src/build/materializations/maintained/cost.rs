@@ -13,7 +13,7 @@ use crate::engine::Session;
 use incx_storage::format::{Costs, Operation};
 
 /// Inputs with fewer rows than this in all take about as long either way.
-const SMALL_ROWS: u64 = 100_000;
+pub const SMALL_ROWS: u64 = 100_000;
 /// About what it takes to compare one row of a table that was written afresh with those that it had.
 const NANOS_TO_COMPARE: f64 = 50.0;
 /// Trying to maintain a table may waste this share of a rebuild's time, and this many seconds.

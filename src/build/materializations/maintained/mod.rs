@@ -14,20 +14,20 @@ use datafusion::logical_expr::LogicalPlan;
 
 use self::apply::Update;
 use self::cost::Estimate;
+pub(super) use self::cost::SMALL_ROWS;
 use self::rebuild::Keeping;
+pub(super) use self::rebuild::follow_inputs;
 use super::{Reads, Replacement};
 use crate::Result;
 use crate::analysis::{Identified, reads_clock, under_projections};
 use crate::build::model::inputs::{changed_inputs, identity, is_current, reads_itself};
 use crate::build::model::{FIRST_BUILD, FULL_REFRESH, Model, WRITTEN_OTHERWISE};
-use crate::changes::{InputChanges, Node, Outcome, Propagation, Refusal};
+use crate::changes::{DEPENDS_ON_ORDER, InputChanges, Node, Outcome, Propagation, Refusal};
 use crate::commit::{Action, TableWrite};
 use crate::engine::runtime::with_room;
 use crate::engine::{Planned, Session};
 use incx_dbt::project::Layout;
 use incx_storage::format::{Computed, Operation, Query};
-
-const DEPENDS_ON_ORDER: &str = "its result depends on the order of rows";
 
 pub struct Maintenance {
     /// `None` if the table is rebuilt.
@@ -159,7 +159,7 @@ impl Subject<'_> {
         let reasons = [
             (!self.model.is_maintained, "its `maintain` config is false"),
             (!session.engine.resources.tuning.maintenance, "`maintenance` is off"),
-            (depends_on_order(tree, self.is_table), DEPENDS_ON_ORDER),
+            (self.is_table && tree.depends_on_order(), DEPENDS_ON_ORDER),
         ];
         reasons.into_iter().find(|(holds, _)| *holds).map(|(_, reason)| reason.to_owned())
     }
@@ -224,10 +224,6 @@ fn obstacle(query: &Identified, optimised: &LogicalPlan, reads_itself: bool) -> 
     varies.or(reads_itself.then_some("the query reads its own table"))
 }
 
-fn depends_on_order(tree: &Node, is_table: bool) -> bool {
-    if is_table { tree.depends_on_order() } else { tree.has_unordered_limit() }
-}
-
 /// What in a query stops a `table` from being maintained, if anything does. It reads no rows but those of subqueries.
 pub async fn why_not_maintained(session: &mut Session, query: &Query, this: &str) -> Result<Option<String>> {
     let query = session.identify(query).await?;
@@ -246,7 +242,7 @@ pub async fn why_not_maintained(session: &mut Session, query: &Query, this: &str
         return Ok(Some(obstacle.to_owned()));
     }
     Ok(match with_room(|| Node::of(&plan, None)) {
-        Ok(tree) if depends_on_order(&tree, true) => Some(DEPENDS_ON_ORDER.to_owned()),
+        Ok(tree) if tree.depends_on_order() => Some(DEPENDS_ON_ORDER.to_owned()),
         Ok(tree) if tree.rows == 0 => Some("it reads no table and no file".to_owned()),
         Ok(tree) => tree.gap(),
         Err(refusal) => Some(refusal.reason()?),

@@ -20,6 +20,9 @@ use arrow::array::RecordBatch;
 use incx_storage::format::{DataFile, Operation, State, TableSchema};
 use incx_storage::table::Folder;
 
+/// States that are neither small nor needed have at most this share of the table's number of values between them.
+const LARGE_SHARE: f64 = 0.6;
+
 pub struct Keeping {
     pub tree: Node,
     /// The steps that must keep state.
@@ -49,9 +52,18 @@ pub async fn stage(
         rebuild.plan = plan;
     }
     let operation = rebuild.stage(session, write).await?;
-    let mut states = Vec::new();
-    for (Tapped { step, is_needed, is_stable, most_rows, schema }, plan, tee) in taps {
-        let files = match tee.take() {
+    let values = |rows: u64, schema: &TableSchema| rows as f64 * schema.columns.len() as f64;
+    let (mut states, table) = (Vec::new(), write.state());
+    let mut room = table.schema().map_or(0.0, |schema| LARGE_SHARE * values(table.live_rows(), schema));
+    for (Tapped { step, is_needed, is_stable, small_rows, most_rows, schema }, plan, tee) in taps {
+        let rows = tee.take();
+        if let Some(rows) = rows.as_ref().map(|rows| rows.rows as u64).filter(|rows| !is_needed && *rows > small_rows) {
+            if values(rows, &schema) > room {
+                continue;
+            }
+            room -= values(rows, &schema);
+        }
+        let files = match rows {
             Some(rows) => {
                 write_state(
                     session,
