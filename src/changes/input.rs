@@ -146,9 +146,7 @@ impl Propagation<'_> {
     /// At least the rows that have the keys. Without `ask`, the new rows are given as a plan that is not charged for.
     pub(super) async fn scan_rows(&mut self, node: &Node, keys: &KeyValues, ask: Option<Ask>) -> Outcome<Rows> {
         let mut scan = scan_of(node)?;
-        for at in 0..keys.parts.len() {
-            scan.filters.push(keys.moved(|own, part| (own == at).then(|| part.clone()))?.test());
-        }
+        scan.filters.extend(keys.scan_filters()?);
         let sources = match self.inputs.of(&scan) {
             Some(input) => [Source::Files(input.kept.clone()), input.beside[0].clone(), input.beside[1].clone()],
             None => {

@@ -1,6 +1,8 @@
 //! The rows of a step whose key is one of a set.
 
-use arrow::array::{ArrayRef, BooleanArray};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{concat, filter};
 use arrow::datatypes::DataType;
@@ -52,6 +54,23 @@ impl KeyValues {
         } else {
             Self::new(parts, values)
         }
+    }
+
+    /// Only those of the rows that pass a test. It is one more part of the key, whose value is always true.
+    pub fn and(&self, test: Expr) -> Result<Self> {
+        let passes: ArrayRef = Arc::new(BooleanArray::from(vec![true; self.count().max(1)]));
+        Self::new([&self.parts[..], &[test]].concat(), [self.values(), &[passes]].concat())
+    }
+
+    /// A test of each part by itself, in the form that a scan prunes by.
+    pub fn scan_filters(&self) -> Result<Vec<Expr>> {
+        let each = self.parts.iter().zip(self.values()).enumerate().map(|(at, (part, values))| {
+            if values.as_boolean_opt().is_some_and(|values| values.true_count() == values.len()) {
+                return Ok(part.clone());
+            }
+            Ok(self.moved(|own, part| (own == at).then(|| part.clone()))?.test())
+        });
+        each.collect()
     }
 
     pub fn has_all_parts_of(&self, other: &Self) -> bool {

@@ -61,8 +61,10 @@ impl Propagation<'_> {
             Kind::RowWise => Change::Exact(rows.map(|rows| node.apply(Era::New, vec![rows]))?),
             _ => {
                 let rows = self.net(rows).await?;
-                let keys = self.keys(&rows.parts(), &node.carried(0), 0).await?;
-                keys.map_or(Change::Exact(Rows::default()), Change::Touched)
+                let Some(keys) = self.keys(&rows.parts(), &node.carried(0), 0).await? else {
+                    return Ok(Change::Exact(Rows::default()));
+                };
+                self.running_change(node, &rows, &keys).await?.map_or(Change::Touched(keys), Change::Exact)
             }
         })
     }

@@ -127,11 +127,11 @@ impl Node {
         Ok(())
     }
 
-    /// Makes this step the keeper of a window under it, if only filters and choices of columns lie between, and it has
+    /// Makes this step the keeper of a window under it, if only steps that narrow its rows lie between, and it has
     /// the partition's keys.
     fn keep_winners(&mut self) {
         let (mut path, mut below) = (Vec::new(), &*self);
-        while below.only_picks() {
+        while below.only_narrows() {
             path.push(below);
             below = &below.inputs[0];
         }
@@ -139,28 +139,23 @@ impl Node {
         let has_key = |(key, _): &(Expr, Expr)| {
             path.iter().rev().try_fold(key.clone(), |key, node| raised(&key, &node.carried(0))).is_some()
         };
-        if below.kind == Kind::Window
-            && filters
-            && (below.keeper == below.number || below.carried(0).iter().all(has_key))
-        {
+        if below.kind == Kind::Window && filters && below.carried(0).iter().all(has_key) {
             let (number, depth) = (self.number, path.len());
             (0..depth).fold(self, |node, _| &mut node.inputs[0]).keeper = number;
         }
     }
 
-    fn only_picks(&self) -> bool {
+    fn only_narrows(&self) -> bool {
         match &self.plan {
             _ if self.kind != Kind::RowWise => false,
-            LogicalPlan::Projection(own) => {
-                own.expr.iter().all(|value| matches!(value.clone().unalias_nested().data, Expr::Column(_)))
-            }
+            LogicalPlan::Projection(own) => own.expr.len() <= own.input.schema().fields().len(),
             other => matches!(other, LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_)),
         }
     }
 
     /// Whether this is the keeper of a window that it filters.
     pub(super) fn has_winners(&self) -> bool {
-        let window = std::iter::successors(Some(self), |node| node.only_picks().then(|| &node.inputs[0])).last();
+        let window = std::iter::successors(Some(self), |node| node.only_narrows().then(|| &node.inputs[0])).last();
         self.kind == Kind::RowWise
             && window.is_some_and(|window| window.kind == Kind::Window && window.keeper == self.number)
     }

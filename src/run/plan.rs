@@ -62,6 +62,15 @@ impl Runner {
         found
     }
 
+    /// Whether a `table`'s last build prepared for maintaining it, on inputs that were large enough for that.
+    async fn is_kept_up(&self, node: &Node) -> Result<bool> {
+        let table = self.engine.lake.snapshot(&node.relation).await?;
+        Ok(table.as_ref().map(|table| &table.state.origin).is_some_and(|origin| {
+            let is_prepared = origin.computed.as_ref().is_some_and(|computed| computed.shape.is_some());
+            is_prepared && (origin.costs.is_some() || !self.engine.resources.tuning.cost_choice)
+        }))
+    }
+
     /// What a forecast becomes, given that the build changes some inputs first. An error may be only for want of that.
     async fn after(
         &self,
@@ -78,6 +87,9 @@ impl Runner {
             NodeKind::Model(Ok(Materialization::Maintained(_))) if exists && !is_refreshed => Action::Maintained,
             NodeKind::Model(Ok(Materialization::Maintained(_))) => Action::Rebuilt,
             NodeKind::Model(Ok(Materialization::Incremental(_))) if exists && !is_refreshed => Action::Incremental,
+            NodeKind::Model(Ok(Materialization::Table(_))) if !is_refreshed && self.is_kept_up(node).await? => {
+                Action::Maintained
+            }
             NodeKind::Snapshot(_) if exists => Action::Incremental,
             _ => Action::Full,
         };

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use super::{JoinKeys, KeyColumn, KeySet, Keys, Zones};
-use crate::Result;
+use crate::{Error, Result};
 
 /// NULL equals NULL here, so the test is never NULL.
 #[derive(Clone)]
@@ -64,6 +64,12 @@ impl Among {
     }
 
     pub fn contains(&self, keys: &[ArrayRef]) -> Result<BooleanBuffer> {
+        let is_alike = |(own, other): (&ArrayRef, &ArrayRef)| {
+            own.data_type() == other.data_type() || (own.data_type().is_string() && other.data_type().is_string())
+        };
+        if !self.values().iter().zip(keys).all(is_alike) {
+            return Err(Error::internal("keys are looked up among values of another type"));
+        }
         let bits = self.0.bits.get_or_init(|| match self.values() {
             [only] if JoinKeys::takes(only.data_type()) && only.null_count() == 0 => JoinKeys::new(self.values()).ok(),
             _ => None,

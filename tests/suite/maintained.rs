@@ -23,7 +23,7 @@ const GAPS: [&str; 2] = ["keeps state from now on", "another plan"];
 const SOURCES: &str = "sources: [{name: raw, schema: main, tables: [{name: a}, {name: b}, {name: src, meta: {external_location: 'raw/*.parquet'}}]}]";
 
 /// Each has the columns `id`, `k`, `d`, `v` and `t`, and reads such rows from `@` and `#`. Ranks have no ties that show.
-const SHAPES: [&str; 38] = [
+const SHAPES: [&str; 40] = [
     "select * from @ where v > 2 or v is null",
     "select id, (k + v) % 4 as k, d + 1 as d, v * 2 as v, upper(t) as t from @",
     "select * from @ union all select * from #",
@@ -58,9 +58,11 @@ const SHAPES: [&str; 38] = [
     "select x.* from @ x join (select k, rank() over (order by v) as r from #) y on x.id = y.r and x.k = y.k",
     "select * from @ where v >= (select avg(v) from #)",
     "select id, k, d, v - (select min(id) from #) as v, t from @",
+    "select count(v) over w as id, k, d, max(v) over w as v, t from @ window w as (partition by k order by d nulls first)",
+    "select row_number() over (order by id, k, d, v, t) as id, k, d, v, t from @",
     "select * from @ except all select * from #",
     "select k as id, k, d, 1::bigint as v, t from @ intersect select k, k, d, 1, t from #",
-    "select x.id, x.k, x.d, y.v, x.t from @ x asof left join (select k, d, max(v) as v from # group by all) y on x.k = y.k and x.d >= y.d",
+    "select x.id, x.k, x.d, y.v, x.t from @ x asof join (select k, d, max(v) as v from # group by all) y match_condition (x.d >= y.d) on x.k = y.k",
     "select x.* from @ x where id not in (select v from # where k = 1)",
 ];
 

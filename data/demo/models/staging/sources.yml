@@ -12,3 +12,7 @@ sources:
       - name: orders
       - name: payments
       - name: products
+      - name: page_views
+        description: 12,000 made-up views a day, which is enough for maintaining a table to pay.
+        meta:
+          external_location: "raw/*/page_views.parquet"

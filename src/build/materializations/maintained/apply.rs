@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::rebuild::{unless_lost, write_state};
 use crate::Result;
 use crate::build::materializations::Replacement;
-use crate::changes::{Outcome, Patch, Refusal, StatePatch, raised};
+use crate::changes::{Outcome, Patch, Refusal, StatePatch, all_of, raised};
 use crate::commit::{Batch, TableWrite};
 use crate::engine::Session;
 use crate::engine::plans::{inline, under_projections};
@@ -62,11 +62,8 @@ impl Update {
             let added = MemTable::try_new(stored.schema.clone(), vec![std::mem::take(&mut held)])?;
             let added = LogicalPlanBuilder::scan("added", provider_as_source(Arc::new(added)), None)?.build()?;
             let kept = stored.without(&std::mem::take(&mut hidden)).await?.into_plan("kept")?;
-            let all = [added]
-                .into_iter()
-                .chain(streamed)
-                .try_fold(LogicalPlanBuilder::from(kept), |all, more| all.union(more))?;
-            streamed = Some(all.sort(order)?.build()?);
+            let all = all_of([kept.clone(), added].into_iter().chain(streamed).collect(), kept.schema())?;
+            streamed = Some(LogicalPlanBuilder::from(all).sort(order)?.build()?);
             write.clear();
         }
 
