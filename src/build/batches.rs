@@ -153,6 +153,7 @@ impl Run {
         let (built, run) = retry(|attempt| {
             let carried = carried.take();
             async move {
+                let _turn = model.take_turn(attempt).await;
                 let (mut session, mut write) = match carried {
                     Some(carried) => carried,
                     None => model.begin(attempt).await?,

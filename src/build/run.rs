@@ -11,6 +11,7 @@ pub(crate) async fn build(model: &Model<'_>, content: Content<'_>) -> Result<Bui
     let notices = model.run_alone(&model.hooks.before_begin).await?;
     // The winner of a race may have moved the watermark or made the table, so each attempt decides afresh.
     let mut built = retry(|attempt| async move {
+        let _turn = model.take_turn(attempt).await;
         let (mut session, mut write) = model.begin(attempt).await?;
         let staged = model.connection.unless_cancelled(stage(model, content, &mut session, &mut write)).await;
         commit(&mut session, write, staged).await

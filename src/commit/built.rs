@@ -3,10 +3,10 @@
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::{Committed, Publish, TableWrite, abandon, commit, unless_vacuumed};
-use crate::Result;
+use super::{Committed, Publish, TableWrite, abandon, abandon_staged, commit, publish_staged, unless_vacuumed};
 use crate::engine::Session;
 use crate::scan::{Dataset, FileCounts};
+use crate::{ErrorKind, Result};
 use incx_storage::format::{Operation, RowCounts};
 
 /// What building a model or a seed did.
@@ -91,6 +91,13 @@ impl Action {
 pub async fn finish(session: &mut Session, mut write: TableWrite, staged: Result<()>) -> Result<Publish<Built>> {
     if let Err(error) = staged {
         abandon(vec![write]).await;
+        if session.has_own_stage {
+            let vacuumed = session.engine.lake.vacuumed_under_stage().await;
+            abandon_staged(&session.engine).await;
+            if let Some(table) = vacuumed.filter(|_| error.kind() == ErrorKind::Damaged) {
+                return Ok(Publish::LostRace(table));
+            }
+        }
         return unless_vacuumed(session, error).await;
     }
     let action = match write.operation {
@@ -105,9 +112,9 @@ pub async fn finish(session: &mut Session, mut write: TableWrite, staged: Result
     let (this, rows, (files_written, bytes_written)) = (write.this(), write.all_rows(), write.written);
     let (mut notices, catalog) = (std::mem::take(&mut write.notices), &session.catalog);
     let remember = join_all(catalog.sources().map(|source| source.remember()).collect::<Vec<_>>());
-    let (published, _) = futures::join!(commit(&session.engine, vec![write]), remember);
-    Ok(published?.map(|mut committed| {
-        let (Committed { version, table, upkeep }, catalog) = (committed.remove(0), &mut session.catalog);
+    let (published, _) = futures::join!(commit_with_stage(session, write), remember);
+    Ok(published?.map(|Committed { version, table, upkeep }| {
+        let catalog = &mut session.catalog;
         let (own, inputs): (Vec<_>, Vec<_>) = catalog.datasets().partition(|dataset| dataset.name == this);
         notices.extend(catalog.sources().flat_map(|source| source.notices.clone()).chain(upkeep.failures));
         let built = Built {
@@ -130,6 +137,24 @@ pub async fn finish(session: &mut Session, mut write: TableWrite, staged: Result
         };
         catalog.pin(&table);
         built
+    }))
+}
+
+/// Commits a write, and with it all that is on the session's own stage.
+async fn commit_with_stage(session: &Session, write: TableWrite) -> Result<Publish<Committed>> {
+    let (engine, name) = (&session.engine, write.name().clone());
+    let published = match commit(engine, vec![write]).await {
+        Ok(Publish::Done(_)) if session.has_own_stage => publish_staged(engine).await?,
+        failed if session.has_own_stage => {
+            abandon_staged(engine).await;
+            failed?
+        }
+        published => published?,
+    };
+    Ok(published.map(|mut all| {
+        let mut own = all.remove(all.iter().position(|own| *own.table.folder.name() == name).unwrap_or_default());
+        own.upkeep.failures.extend(all.into_iter().flat_map(|other| other.upkeep.failures));
+        own
     }))
 }
 

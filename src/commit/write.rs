@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::{Columns, Committed, Publish, lost_race, remote};
+use super::{Columns, remote};
+use crate::Result;
 use crate::engine::{ChangedRows, Engine, Progress, Session};
 use crate::scan::Dataset;
 use crate::write::{Checks, Key, Stored, TableWriter, update_index};
-use crate::{Result, upkeep};
 use incx_storage::format::{
     Computed, Copied, Coverage, DataFile, Input, Inputs, Operation, Origin, RelationName, RowCounts, TableState,
 };
-use incx_storage::table::{Folder, Snapshot, Transaction, pins};
+use incx_storage::table::{Chain, Folder, Snapshot, Transaction, pins};
 
 /// A clone is a savepoint: either may be published, but not both.
 #[derive(Clone)]
@@ -28,6 +28,8 @@ pub struct TableWrite {
     pub checks: Option<Arc<Checks>>,
     /// What the author should know about the write.
     pub notices: Vec<String>,
+    /// Set while the write is only `insert`s whose rows do not depend on the table's.
+    pub is_blind: bool,
     /// The committed version that the write builds on. It may be a drop.
     base: Option<Snapshot>,
     /// The number of new files, and their size.
@@ -57,8 +59,8 @@ impl TableWrite {
 
     pub fn new(folder: Folder, base: Option<Snapshot>) -> Self {
         let transaction = Transaction::begin(folder, base.as_ref());
-        let (operation, rows, statement_rows, proofs, checks, notices, written, cloned) = Default::default();
-        Self { transaction, operation, rows, statement_rows, proofs, checks, notices, base, written, cloned }
+        let (operation, rows, statement_rows, proofs, checks, notices, is_blind, written, cloned) = Default::default();
+        Self { transaction, operation, rows, statement_rows, proofs, checks, notices, is_blind, base, written, cloned }
     }
 
     pub fn name(&self) -> &RelationName {
@@ -134,7 +136,7 @@ impl TableWrite {
     pub async fn clone_table(&mut self, original: &Snapshot) -> Result<()> {
         let (table, now) = (original.folder.name().clone(), SystemTime::now());
         let rows = self.transaction.stage_clone(original).await?;
-        self.note_statement(Operation::Clone, rows.ok_or_else(|| lost_race(&table).with_hint("run it again"))?);
+        self.note_statement(Operation::Clone, rows);
         let pinned = self.cloned.as_ref().map_or(now, |(_, earlier)| *earlier);
         self.cloned = Some((Copied { table, version: original.state.version }, pinned));
         Ok(())
@@ -143,10 +145,9 @@ impl TableWrite {
     /// Notes what a statement did. The table is then no longer as its model left it, so no build may assume that.
     pub fn note_statement(&mut self, operation: Operation, rows: RowCounts) {
         if operation != Operation::Clone {
-            let origin = self.transaction.origin();
-            (origin.fingerprint, origin.coverage, origin.computed) = Default::default();
+            self.transaction.disown();
         }
-        self.proofs = Proofs::default();
+        (self.proofs, self.is_blind) = Default::default();
         self.statement_rows += rows;
         self.operation = Some(match (self.operation, operation) {
             (None, _) | (_, Operation::Replace | Operation::View | Operation::Drop | Operation::Clone) => operation,
@@ -177,7 +178,7 @@ impl TableWrite {
             origin.clock = session.state.execution_props().query_execution_start_time;
         }
         self.transaction.record(origin, inputs);
-        self.operation = Some(operation);
+        (self.operation, self.is_blind) = (Some(operation), false);
     }
 
     pub(super) fn all_rows(&self) -> RowCounts {
@@ -186,38 +187,31 @@ impl TableWrite {
         rows
     }
 
-    /// Commits, and then gives a table of the engine's lake one step of upkeep.
-    pub(super) async fn publish(mut self, engine: &Engine) -> Result<Publish<Committed>> {
+    /// Whether it is a clone that has waited so long that its files may no longer be pinned.
+    pub(super) fn has_stale_pins(&self) -> bool {
+        self.cloned
+            .as_ref()
+            .is_some_and(|(_, pinned)| pinned.elapsed().is_ok_and(|age| age > pins::ABANDONED_AFTER / 2))
+    }
+
+    /// The table, its version before the write, and all the rows that the write removes and adds, if those are known.
+    pub(super) fn changed_rows(&self) -> Option<(RelationName, Input, Arc<ChangedRows>)> {
+        Some((self.name().clone(), self.base.as_ref()?.state.as_input(), self.proofs.changes.clone()?))
+    }
+
+    pub(super) fn into_chain(mut self, engine: &Engine) -> Chain {
         let (operation, rows) = (self.operation.unwrap_or(Operation::Record), self.all_rows());
         if let Some(retention) = engine.resources.tuning.retention {
             self.transaction.set_retention(retention);
         }
-        let published = match self.cloned.take() {
-            Some((_, pinned)) if pinned.elapsed().is_ok_and(|age| age > pins::ABANDONED_AFTER / 2) => {
-                self.transaction.give_up().await
+        let mut chain = match self.cloned.filter(|_| operation == Operation::Clone) {
+            Some((copied, _)) => {
+                self.transaction.into_chain_as(operation, |commit| (commit.rows, commit.copied) = (rows, Some(copied)))
             }
-            Some((copied, _)) if operation == Operation::Clone => {
-                self.transaction
-                    .publish_as(operation, |commit| (commit.rows, commit.copied) = (rows, Some(copied)))
-                    .await?
-            }
-            _ => self.transaction.publish(operation, rows).await?,
+            None => self.transaction.into_chain(operation, rows),
         };
-        let table = match published {
-            Publish::Done(table) => table,
-            Publish::LostRace(name) => return Ok(Publish::LostRace(name)),
-        };
-        if let Some((before, rows)) = self.base.as_ref().zip(self.proofs.changes) {
-            let states = [before, &table].map(|own| Input::Table { id: own.state.id, version: own.state.changed });
-            engine.recent.note(states, rows, &engine.resources);
-        }
         // A run that changes no row compacts nothing, though it may commit to record that its window moved.
-        let before = self.base.as_ref().filter(|_| self.written.0 + self.rows.deleted > 0);
-        let version = table.state.version;
-        let (upkeep, table) = match table.folder.is_in(&engine.lake) {
-            true => upkeep::after_commit(engine, before, table).await,
-            false => (Default::default(), table),
-        };
-        Ok(Publish::Done(Committed { version, table, upkeep }))
+        (chain.wants_compaction, chain.is_blind) = (self.written.0 + self.rows.deleted > 0, self.is_blind);
+        chain
     }
 }

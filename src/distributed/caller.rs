@@ -56,6 +56,7 @@ impl<'a> Caller<'a> {
             return Ok(None);
         }
         let client = Client::new(self.scheduler)?;
+        self.folder.begin_writing().await?;
         for _ in 0..ATTEMPTS {
             let (cores, mark) = (cores(&client).await?, format!("{}-", Uuid::now_v7().simple()));
             let job = match roomy(self.plan_write(plan, destination, rows, cores, &mark)).await {

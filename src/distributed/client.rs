@@ -11,6 +11,7 @@ use url::Url;
 
 use super::BUILD;
 use super::protocol::{BUILD_HEADER, BUSY, JOBS, STATUS, Status, Update, check_build};
+use super::secret::{Secret, VARIABLE};
 use crate::scan::Progress;
 use crate::wire::{from_json, to_json};
 use crate::{Engine, Error, ErrorKind, Result};
@@ -39,14 +40,18 @@ impl Engine {
 impl Client {
     pub fn new(address: &str) -> Result<Self> {
         let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        let url = Url::parse(&format!("http://{address}")).ok().filter(|_| has_port && !address.contains(['/', '@']));
+        let secret = Secret::of_process()?;
+        let scheme = if secret.is_some() { "https" } else { "http" };
+        let url =
+            Url::parse(&format!("{scheme}://{address}")).ok().filter(|_| has_port && !address.contains(['/', '@']));
         // The text is not shown, since a mistaken URL may hold a password.
         let url =
             url.ok_or_else(|| Error::project("a scheduler's address must be `HOST:PORT`, such as `127.0.0.1:50050`"))?;
         let http = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false);
         let http =
             http.redirect(reqwest::redirect::Policy::none()).connect_timeout(ANSWER_TIME).read_timeout(MAX_SILENCE);
-        let http = http.build().map_err(|error| Error::internal(error.to_string()))?;
+        let http = secret.into_iter().try_fold(http, |http, secret| secret.secure_http(http));
+        let http = http.and_then(|http| http.build()).map_err(|error| Error::internal(error.to_string()))?;
         Ok(Self { address: address.to_owned(), url, http })
     }
 
@@ -118,6 +123,6 @@ impl Client {
     fn unreachable(&self, error: &reqwest::Error) -> Error {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
         Error::storage(format!("cannot reach the scheduler at {}: {}", self.address, causes.tail(1).join("")))
-            .with_hint("check the address, and that `incx cluster scheduler` is running and bound to it")
+            .with_hint(format!("check the address, that `incx cluster scheduler` is running and bound to it, and that both have the same {VARIABLE}"))
     }
 }

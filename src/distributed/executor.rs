@@ -1,30 +1,32 @@
 //! Ballista's executor, able to run fragments.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ballista_core::utils::create_grpc_client_endpoint;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::client::Client;
 use super::fragment::FragmentCodec;
+use super::gate::Gate;
 use super::lost_tasks::Busy;
 use super::protocol::{MAX_MESSAGE_BYTES, Status};
+use super::secret::{Secret, endpoint};
 use super::stage::StageEngine;
 use super::task::Host;
 use crate::write::Resources;
 use crate::{Access, Error, Result, Tuning};
-use incx_storage::store::Place;
+use incx_storage::store::{Janitor, Place};
 
 /// How long an executor waits for a scheduler that may be starting too.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// A process that scans, computes and writes for a cluster.
+/// A process that scans, computes and writes for a cluster. Beyond loopback, it needs `INCX_CLUSTER_SECRET`.
 #[derive(Clone)]
 pub struct Executor {
     /// The scheduler's `host:port`.
@@ -63,18 +65,19 @@ impl Executor {
 
     /// Serves until the process is told to end, or loses its scheduler, which is an error.
     pub async fn serve(self) -> Result<()> {
-        let client = Client::new(&self.scheduler)?;
+        let (secret, client) = (Secret::for_listening(self.bind)?, Client::new(&self.scheduler)?);
         let status = client.greet(PATIENCE).await?;
         let parent = self.work_dir.clone().unwrap_or_else(std::env::temp_dir);
         let work_dir = tempfile::TempDir::with_prefix_in("incx-executor-", &parent).map_err(|error| {
             Error::project(format!("cannot make a folder in `{}`: {error}", parent.display()))
                 .with_hint("choose another `--work-dir`")
         })?;
-        let busy = Arc::<Busy>::default();
+        let (busy, _janitor, mut gates) = (Arc::<Busy>::default(), Janitor::of(work_dir.path()), JoinSet::new());
+        let ports = self.open_ports(secret, &mut gates)?;
         let config = ExecutorProcessConfig {
             work_dir: Some(work_dir.path().display().to_string()),
             override_execution_engine: Some(Arc::new(StageEngine::new(busy.clone()))),
-            ..self.config(&client, &status)?
+            ..self.config(&client, &status, ports)?
         };
         let (health, id, tasks) = (config.health.clone(), config.executor_id.clone(), config.vcores);
         let heartbeat = Duration::from_secs(config.executor_heartbeat_interval_seconds);
@@ -103,7 +106,52 @@ impl Executor {
         }
     }
 
-    fn config(self, client: &Client, status: &Status) -> Result<ExecutorProcessConfig> {
+    /// The address and the two ports that Ballista is to listen on. Its servers cannot be given TLS, so with a secret they
+    /// stay on loopback, and gates with the same port numbers stand in their place.
+    fn open_ports(&self, secret: Option<&'static Secret>, gates: &mut JoinSet<()>) -> Result<(IpAddr, [u16; 2])> {
+        let outer = if secret.is_some() { self.one_address()? } else { self.bind };
+        // Both ports are held at once, so that they differ.
+        let held = [reserve(outer, self.ports.0)?, reserve(outer, self.ports.1)?];
+        let ports = [held[0].1, held[1].1];
+        let Some(secret) = secret else { return Ok((outer, ports)) };
+        let loopbacks: [IpAddr; 3] =
+            [Ipv4Addr::new(127, 0, 0, 2).into(), Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        let inner = loopbacks.into_iter().find(|inner| ports.iter().all(|port| reserve(*inner, *port).is_ok()));
+        let inner = inner.ok_or_else(|| Error::project(format!("the ports {ports:?} are not free on loopback")))?;
+        for (socket, port) in held {
+            let listener = socket.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(socket));
+            let listener =
+                listener.map_err(|error| Error::storage(format!("cannot listen on port {port}: {error}")))?;
+            gates.spawn(Gate::new(listener, secret).lead_to((inner, port).into()));
+        }
+        Ok((inner, ports))
+    }
+
+    /// `bind`, unless that is every address, which would leave none on loopback. Then it is the one that others use.
+    fn one_address(&self) -> Result<IpAddr> {
+        if !self.bind.is_unspecified() {
+            return Ok(self.bind);
+        }
+        let advertised =
+            self.advertise.iter().filter_map(|host| (host.trim_matches(['[', ']']), 0).to_socket_addrs().ok());
+        if let Some(own) = advertised.flatten().find(|address| TcpListener::bind(address).is_ok()) {
+            return Ok(own.ip());
+        }
+        // Connecting a datagram socket sends nothing, and chooses the route.
+        let routed =
+            UdpSocket::bind((self.bind, 0)).and_then(|socket| socket.connect(&self.scheduler).and(socket.local_addr()));
+        routed.map(|address| address.ip()).map_err(|error| {
+            Error::project(format!("cannot tell which address to listen on: {error}"))
+                .with_hint("name one with `--bind`")
+        })
+    }
+
+    fn config(
+        self,
+        client: &Client,
+        status: &Status,
+        (host_address, ports): (IpAddr, [u16; 2]),
+    ) -> Result<ExecutorProcessConfig> {
         let machine = Resources::new(Tuning { memory_limit: self.memory_limit, ..Tuning::default() });
         let tasks = self.tasks.unwrap_or(machine.cores).max(1);
         let id = Uuid::new_v4().simple().to_string()[..12].to_owned();
@@ -113,22 +161,18 @@ impl Executor {
             task_cores: (machine.cores / tasks).max(1),
             task_memory: machine.memory_limit / tasks,
         };
-        // Both ports are held at once, so that they differ.
-        let (for_tasks, for_rows) = (reserve(self.bind, self.ports.0)?, reserve(self.bind, self.ports.1)?);
-        let bound = if self.bind.is_ipv6() { format!("[{}]", self.bind) } else { self.bind.to_string() };
-        let url = client.url.to_string();
+        let in_url = |address: IpAddr| if address.is_ipv6() { format!("[{address}]") } else { address.to_string() };
+        let scheduler = client.address.clone();
         Ok(ExecutorProcessConfig {
             executor_id: id,
-            external_host: self.advertise.or_else(|| (!self.bind.is_unspecified()).then(|| bound.clone())),
-            bind_host: bound,
-            grpc_port: for_tasks.1,
-            port: for_rows.1,
+            external_host: self.advertise.or_else(|| (!self.bind.is_unspecified()).then(|| in_url(self.bind))),
+            bind_host: in_url(host_address),
+            grpc_port: ports[0],
+            port: ports[1],
             scheduler_host: client.url.host_str().unwrap_or_default().to_owned(),
             scheduler_port: client.url.port_or_known_default().unwrap_or_default(),
             // Tasks name the scheduler as it knows itself, which need not be how we reach it.
-            override_create_grpc_client_endpoint: Some(Arc::new(move |_| {
-                Ok(create_grpc_client_endpoint(url.clone(), None)?)
-            })),
+            override_create_grpc_client_endpoint: Some(Arc::new(move |_| endpoint(&scheduler, None))),
             vcores: tasks,
             // Ballista's pool serves only its shuffles.
             memory_pool_size: Some((machine.memory_limit / 6).max(tasks << 24) as u64),

@@ -24,9 +24,11 @@ use tokio::sync::{broadcast, mpsc};
 
 use super::BUILD;
 use super::fragment::FragmentCodec;
+use super::gate::Gate;
 use super::protocol::{BUILD_HEADER, BUSY, JOBS, MAX_MESSAGE_BYTES, STATUS, Status, Update, check_build};
 use super::retries::Launcher;
 use super::scheduled_job::{Ballista, ScheduledJob};
+use super::secret::{Secret, endpoint};
 use super::slots::FreeSlots;
 use crate::wire::to_json;
 use crate::{Error, Result};
@@ -34,7 +36,7 @@ use crate::{Error, Result};
 /// How long an ended job's state and results are kept. Its caller has them at once.
 const KEEP_SECONDS: u64 = 60;
 
-/// The process that hands a cluster's tasks to its executors.
+/// The process that hands a cluster's tasks to its executors. Beyond loopback, it needs `INCX_CLUSTER_SECRET`.
 #[derive(Clone, Debug)]
 pub struct Scheduler {
     /// Where the scheduler listens. The default is port 50050 on loopback, and port 0 picks a free one.
@@ -56,6 +58,7 @@ impl Scheduler {
             Error::project(format!("cannot listen on {}: {error}", self.address))
                 .with_hint("choose another `--port` or `--bind`")
         };
+        let secret = Secret::for_listening(self.address.ip())?;
         let listener = TcpListener::bind(self.address).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let cluster = BallistaCluster::new_from_config(&SchedulerConfig::default()).await.map_err(failed)?;
@@ -70,8 +73,13 @@ impl Scheduler {
             .with_state(Arc::new(Ballista { server, cluster, named: broadcast::Sender::new(4096) }))
             .merge(tonic::service::Routes::new(own_service).into_axum_router());
         listening(address);
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await.map_err(failed)
+        let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
+        // axum tells routes a peer's address only through its own listeners, of which `tap_io` makes one.
+        let served = match secret {
+            Some(secret) => axum::serve(Gate::new(listener, secret).tap_io(|_| {}), routes).await,
+            None => axum::serve(listener.tap_io(|peer| drop(peer.set_nodelay(true))), routes).await,
+        };
+        served.map_err(failed)
     }
 
     fn config(&self, cluster: &BallistaCluster) -> SchedulerConfig {
@@ -84,6 +92,10 @@ impl Scheduler {
             executor_timeout_seconds: timeout,
             expire_dead_executor_interval_seconds: 1,
             no_executors_grace_period_seconds: 2 * timeout,
+            override_create_grpc_client_endpoint: Some(Arc::new(|plain| match Secret::of_process()? {
+                Some(_) => endpoint(plain.uri().authority().map_or("", |at| at.as_str()), Some(&Default::default())),
+                None => Ok(plain),
+            })),
             ..SchedulerConfig::default()
         }
     }

@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use super::Plan;
 use super::fragment::FragmentExec;
 use super::lost_tasks::Busy;
+use super::secret::Secret;
 
 pub struct StageEngine {
     ballista: DefaultExecutionEngine,
@@ -121,5 +122,18 @@ impl BallistaClientPool for Peers {
 pub async fn connect(host: &str, port: u16, config: &GrpcClientConfig) -> BallistaResult<BallistaClient> {
     let (retries, wait) = (config.io_retries_times, config.io_retry_wait_time_ms);
     let (connection, stream) = (config.initial_connection_window_size, config.initial_stream_window_size);
-    BallistaClient::try_new(host, port, config.max_message_size, false, None, retries, wait, connection, stream).await
+    let secure = Secret::of_process().ok().flatten().map(|secret| Arc::new(|plain| secret.secure_grpc(plain)));
+    let secure = secure.map(|secure| Arc::new(BallistaConfigGrpcEndpoint::new(secure)));
+    BallistaClient::try_new(
+        host,
+        port,
+        config.max_message_size,
+        secure.is_some(),
+        secure,
+        retries,
+        wait,
+        connection,
+        stream,
+    )
+    .await
 }

@@ -14,6 +14,7 @@ pub(crate) mod plans;
 mod recent;
 pub(crate) mod runtime;
 mod session;
+mod spill_files;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
+use tokio::sync::Semaphore;
 
 pub(crate) use self::bound_query::{Binding, Function};
 pub(crate) use self::catalog::Recorded;
@@ -46,6 +48,10 @@ pub struct Engine {
     pub(crate) recent: Arc<RecentChanges>,
     /// The `host:port` of the scheduler that heavy builds go to.
     pub(crate) cluster: Option<Arc<str>>,
+    /// The engine that this one is a stage over.
+    pub(crate) below: Option<Arc<Self>>,
+    /// Each build with hooks holds one of these, and one that has lost a race holds all.
+    pub(crate) turns: Arc<Semaphore>,
 }
 
 /// What the names in a query mean.
@@ -78,6 +84,8 @@ impl RelationKind {
 }
 
 impl Engine {
+    pub(crate) const TURNS: u32 = 1 << 16;
+
     /// Opens the lake in a folder, or at an `s3://` URL. Nothing is created until something is written.
     pub fn open(lake: &str, tuning: Tuning) -> Result<Self> {
         Self::open_with(lake, tuning, Access::default())
@@ -89,7 +97,7 @@ impl Engine {
     }
 
     pub(crate) fn at(root: Place, resources: Resources) -> Result<Self> {
-        let lake = Lake::new(root).with_delta_logs(resources.tuning.delta_log);
+        let lake = Lake::new(root).with_delta_logs(resources.tuning.delta_log).with_reserve();
         let resources = Arc::new(resources);
         let config = SessionConfig::new()
             .with_extension(resources.clone())
@@ -102,12 +110,26 @@ impl Engine {
             .set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false)
             .with_create_default_catalog_and_schema(false);
         let pool = Arc::new(FairSpillPool::new(resources.query_memory()));
-        let runtime =
-            RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(u64::MAX).build_arc()?;
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(pool)
+            .with_disk_manager_builder(spill_files::unnamed())
+            .build_arc()?;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
         let builder = builder.with_optimizer_rules(logical_rules()).with_physical_optimizer_rules(physical_rules());
         let state = Arc::new(crate::generate::register(builder.build()));
-        Ok(Self { lake, resources, state, recent: Arc::default(), cluster: None })
+        let turns = Arc::new(Semaphore::new(Self::TURNS as usize));
+        Ok(Self { lake, resources, state, recent: Arc::default(), cluster: None, below: None, turns })
+    }
+
+    /// An engine whose commits only it and its clones see, until they are published all at once.
+    pub(crate) fn staged(&self) -> Self {
+        let (lake, recent) = (self.lake.staged(), Arc::new(RecentChanges::over(&self.recent)));
+        Self { lake, recent, below: Some(Arc::new(self.clone())), ..self.clone() }
+    }
+
+    /// An engine that reads the lake as the last atomic build would have left it, had it not failed. It cannot write.
+    pub async fn with_held_back(self) -> Result<Self> {
+        Ok(Self { lake: self.lake.with_held_back().await?, recent: Arc::default(), ..self })
     }
 
     /// The requests that this engine and its clones have made to S3.

@@ -20,7 +20,11 @@ pub struct ChangedRows {
 }
 
 #[derive(Default)]
-pub struct RecentChanges(Mutex<VecDeque<Entry>>);
+pub struct RecentChanges {
+    entries: Mutex<VecDeque<Entry>>,
+    /// Set for a staged engine's, whose versions' numbers mean something else unless they are published.
+    below: Option<Arc<Self>>,
+}
 
 struct Entry {
     /// The table before and after.
@@ -30,9 +34,23 @@ struct Entry {
 }
 
 impl RecentChanges {
+    pub fn over(below: &Arc<Self>) -> Self {
+        Self { below: Some(below.clone()), ..Self::default() }
+    }
+
+    /// Passes a stage's changes down if it was published, and forgets them otherwise.
+    pub fn end_stage(&self, is_published: bool, resources: &Resources) {
+        for Entry { states, rows, memory } in std::mem::take(&mut *self.entries.lock()) {
+            drop(memory);
+            if let Some(below) = self.below.as_ref().filter(|_| is_published) {
+                below.note(states, rows, resources);
+            }
+        }
+    }
+
     /// The oldest changes make room.
     pub fn note(&self, states: [Input; 2], rows: Arc<ChangedRows>, resources: &Resources) {
-        let (mut entries, memory) = (self.0.lock(), resources.reserve());
+        let (mut entries, memory) = (self.entries.lock(), resources.reserve());
         if memory.try_grow(rows.removed.iter().chain(&rows.added).map(size_of).sum()).is_ok() {
             entries.push_back(Entry { states, rows, memory });
         }
@@ -44,6 +62,8 @@ impl RecentChanges {
     }
 
     pub fn between(&self, before: &Input, after: &Input) -> Option<Arc<ChangedRows>> {
-        self.0.lock().iter().find(|entry| entry.states.iter().eq([before, after])).map(|entry| entry.rows.clone())
+        let is_wanted = |entry: &&Entry| entry.states.iter().eq([before, after]);
+        let own = self.entries.lock().iter().find(is_wanted).map(|entry| entry.rows.clone());
+        own.or_else(|| self.below.as_ref()?.between(before, after))
     }
 }

@@ -26,6 +26,8 @@ pub struct Session {
     pub scope: Scope,
     pub catalog: Catalog,
     pub state: SessionState,
+    /// Set when the engine is a stage for this session alone, which is published with its next write.
+    pub has_own_stage: bool,
 }
 
 /// A query whose watermarks have been evaluated.
@@ -76,7 +78,13 @@ impl Session {
     pub fn new(engine: &Engine, scope: &Scope, progress: Progress) -> Self {
         let mut state = SessionState::clone(&engine.state);
         state.mark_start_execution();
-        Self { engine: engine.clone(), scope: scope.clone(), catalog: Catalog::new(engine, progress), state }
+        Self {
+            engine: engine.clone(),
+            scope: scope.clone(),
+            catalog: Catalog::new(engine, progress),
+            state,
+            has_own_stage: false,
+        }
     }
 
     /// Resolves a query's names and types, and reads no rows.

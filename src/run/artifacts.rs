@@ -8,8 +8,9 @@ use std::time::Instant;
 use serde_json::{Value as Json, json};
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
+use super::results::hold_back;
 use super::{Artifacts, Event, Listener, NodeResult, OperationResult, Report, RunOptions, Runner};
-use crate::Result;
+use crate::{Error, Result};
 use incx_dbt::project::{Manifest, NodeId, Secrets};
 use incx_dbt::template::INVOCATION;
 
@@ -35,7 +36,7 @@ impl<'a> Recorder<'a> {
             // also fails the write at the end, which is reported.
             std::fs::remove_file(runner.project().target_path().join("run_results.json")).ok();
             let runner = runner.clone();
-            spawn_blocking(move || Manifest::of(runner.project()))
+            spawn_blocking(move || runner.manifest())
         });
         Self {
             on_event,
@@ -76,6 +77,12 @@ impl<'a> Recorder<'a> {
         self.report.operations.push(result);
     }
 
+    pub fn start_again(&mut self, cause: &Error, nodes: usize) {
+        (self.report, self.entries) = Default::default();
+        (self.on_event)(Event::Warning(cause));
+        (self.on_event)(Event::Selected { nodes });
+    }
+
     /// The tables are built whatever happens here, so a file that cannot be written is a warning.
     pub async fn finish(mut self, arguments: Json) -> Report {
         let mut outcome = Ok(());
@@ -88,6 +95,9 @@ impl<'a> Recorder<'a> {
                 Err(error) => outcome = Err(error.into()),
             }
             let project = self.runner.project();
+            if !self.report.is_published() {
+                self.entries.iter_mut().for_each(hold_back);
+            }
             let mut results = json!({ "metadata": project.artifact_metadata("run-results/v6"), "elapsed_time": self.started.elapsed().as_secs_f64() });
             (results["results"], results["args"]) = (self.entries.into(), arguments);
             // An operation's arguments can bring any secret.
@@ -103,5 +113,12 @@ impl<'a> Recorder<'a> {
             (self.on_event)(Event::Warning(&error.with_hint("name another folder with `--target-path`")));
         }
         self.report
+    }
+}
+
+impl Runner {
+    /// The project's manifest, which also says where its lake is.
+    pub fn manifest(&self) -> Manifest {
+        Manifest::of(self.project()).in_lake(&self.engine.lake.root().to_string())
     }
 }

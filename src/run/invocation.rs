@@ -54,6 +54,8 @@ struct Arguments {
     defer: bool,
     defer_state: Option<PathBuf>,
     favor_state: bool,
+    defer_lake: Option<String>,
+    atomic: Option<bool>,
     r#macro: Option<String>,
     args: Option<Map<String, Json>>,
 }
@@ -82,6 +84,8 @@ pub(super) fn arguments(options: &RunOptions, operation: Option<&Operation>) -> 
         defer: options.defer.is_some(),
         defer_state: options.defer.as_ref().map(|defer| defer.state.clone()),
         favor_state: options.defer.as_ref().is_some_and(|defer| defer.favor_state),
+        defer_lake: options.defer_lake.clone(),
+        atomic: options.atomic,
         r#macro: operation.map(|operation| operation.name.clone()),
         args: operation.map(|operation| operation.arguments.clone()),
     };
@@ -130,13 +134,16 @@ impl Retry {
             read_artifact(folder, "run_results.json", "run-results").map_err(|error| error.with_hint(hint))?;
         let is_operation = args.which == OPERATION;
         let (mut only, mut batches) = (HashSet::new(), HashMap::new());
+        let is_unfinished = |status: &str| UNFINISHED.contains(&status) || (warn_error && status == "warn");
+        // An atomic run that failed has published nothing, and its tests must judge what is built this time.
+        let is_undone = args.atomic == Some(true) && results.iter().any(|result| is_unfinished(&result.status));
         for EarlierResult { unique_id, status, batch_results } in results {
-            let is_left = UNFINISHED.contains(&status.as_str()) || (warn_error && status == "warn");
+            let is_left = is_undone || is_unfinished(&status);
             if !is_left || (!is_operation && unique_id.starts_with("operation.")) {
                 continue;
             }
             // With no batch stored, a full refresh has not begun, and is asked for again.
-            if let Some(earlier) = batch_results.filter(|earlier| !earlier.successful.is_empty()) {
+            if let Some(earlier) = batch_results.filter(|earlier| !earlier.successful.is_empty() && !is_undone) {
                 batches.insert(unique_id.clone(), earlier.failed);
             }
             only.insert(unique_id);
@@ -165,6 +172,8 @@ impl Retry {
             empty: args.empty,
             store_failures: args.store_failures,
             defer: state.map(|state| Deferral { state, favor_state: args.favor_state }),
+            defer_lake: args.defer_lake,
+            atomic: args.atomic,
             ..RunOptions::default()
         };
         let operation = args.r#macro.map(|name| Operation { name, arguments: args.args.unwrap_or_default() });

@@ -18,6 +18,7 @@
 
 mod advise;
 mod artifacts;
+mod atomic;
 mod compile;
 mod empty;
 mod freshness;
@@ -48,7 +49,7 @@ pub use operation::Operation;
 pub use options::{Artifacts, Choice, Command, Deferral, RunOptions};
 pub use plan::NodePlan;
 pub use records::{RunRecord, RunRecords};
-pub use report::{BatchResults, Event, Listener, NodeResult, OperationResult, Outcome, Report};
+pub use report::{BatchResults, Event, Listener, NodeResult, OperationResult, Outcome, Publication, Report};
 pub use runner::Runner;
 pub use task::Verified;
 pub use warnings::WarningRules;

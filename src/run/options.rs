@@ -113,6 +113,10 @@ pub struct RunOptions {
     pub store_failures: bool,
     /// Where the nodes that are not built are read from, if not from this target.
     pub defer: Option<Deferral>,
+    /// The lake of those tables, in place of the one that their manifest names.
+    pub defer_lake: Option<String>,
+    /// Publishes all that the run writes at once, and none of it if anything fails. The default is the target's.
+    pub atomic: Option<bool>,
     /// What is left in the target folder.
     pub artifacts: Artifacts,
     /// Cancelling it stops the run. A commit that has begun is finished, so the report says what the lake has.

@@ -61,10 +61,12 @@ pub struct RunRecord {
 }
 
 impl RunRecord {
-    fn of(result: &NodeResult, time: DateTime<Utc>) -> Self {
+    fn of(result: &NodeResult, time: DateTime<Utc>, is_published: bool) -> Self {
         let (seconds, status) = (result.elapsed.as_secs_f64(), result.outcome.status().to_owned());
         let plain = Self { time, seconds, status, ..Self::default() };
         match &result.outcome {
+            Outcome::Built(_) if !is_published => Self { status: "skipped".to_owned(), ..plain },
+            Outcome::PartlyBuilt { .. } if !is_published => plain,
             Outcome::Built(built) | Outcome::PartlyBuilt { built, .. } => Self {
                 action: Some(built.action),
                 version: Some(built.version),
@@ -96,11 +98,11 @@ impl Runner {
         if is_whole { Ok(records) } else { Ok(read(&list(&self.records_folder()).await?).await?.0) }
     }
 
-    pub(super) async fn record(&self, results: &[NodeResult]) {
+    pub(super) async fn record(&self, results: &[NodeResult], is_published: bool) {
         let time = Utc::now();
         let ran = results.iter().filter(|result| !matches!(result.outcome, Outcome::Kept));
         let entry = |result: &NodeResult| {
-            (self.project().node(result.node).unique_id.clone(), vec![RunRecord::of(result, time)])
+            (self.project().node(result.node).unique_id.clone(), vec![RunRecord::of(result, time, is_published)])
         };
         let is_idle = |result: &NodeResult| {
             matches!(result.outcome, Outcome::Error(_) | Outcome::Skipped { .. } | Outcome::Cancelled)

@@ -40,7 +40,7 @@ impl Runner {
                 None => project.nodes().iter().map(|node| node.id).collect(),
             };
             let unbuilt = read.into_iter().filter(|id| built.binary_search(id).is_err()).collect();
-            runner.deferred = Arc::new(self.stand_ins(deferral, unbuilt).await?);
+            runner.deferred = Arc::new(self.stand_ins(deferral, options.defer_lake.as_deref(), unbuilt).await?);
         }
         names.insert("flags".to_owned(), json!({ "WHICH": arguments["which"] }));
         names.insert("invocation_args_dict".to_owned(), arguments);
@@ -54,13 +54,33 @@ impl Runner {
     }
 
     /// The earlier run's table for each of these nodes that is to be read from there.
-    async fn stand_ins(&self, deferral: &Deferral, nodes: Vec<NodeId>) -> Result<HashMap<NodeId, RelationName>> {
-        let (state, mut lookups) = (State::at(self.project(), &deferral.state), Vec::new());
-        for (id, other) in state.relations(self.project(), &nodes)? {
+    async fn stand_ins(
+        &self,
+        deferral: &Deferral,
+        lake: Option<&str>,
+        nodes: Vec<NodeId>,
+    ) -> Result<HashMap<NodeId, RelationName>> {
+        let state = State::at(self.project(), &deferral.state);
+        let (relations, recorded, engine) = (state.relations(self.project(), &nodes)?, &state.lake()?, &self.engine);
+        let exists = |name: &RelationName| {
+            let name = name.clone();
+            async move { engine.relation_kind(&name).await.map(|kind| kind.is_some()) }
+        };
+        let mut lookups = Vec::new();
+        for (id, other) in relations {
             lookups.push(async move {
                 let own = &self.project().node(id).relation;
-                let is_deferred = deferral.favor_state || self.engine.relation_kind(own).await?.is_none();
-                Ok(is_deferred.then_some((id, other)))
+                if !deferral.favor_state && exists(own).await? {
+                    return Ok(None);
+                }
+                let Some(location) = lake.or(recorded.as_deref()) else { return Ok(Some((id, other))) };
+                let there = engine.name_in(location, &other)?;
+                // This lake may be a copy of the one that the manifest names, or that one may have been moved here.
+                let is_here = lake.is_none()
+                    && (!there.is_foreign()
+                        || (own.folded() != other.folded() && exists(&other).await?)
+                        || !exists(&there).await?);
+                Ok(Some((id, if is_here { other } else { there })))
             });
         }
         let found: Result<Vec<_>> = stream::iter(lookups).buffer_unordered(LOOKUPS).try_collect().await;

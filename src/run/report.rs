@@ -17,7 +17,7 @@ pub type Listener<'a> = &'a mut (dyn FnMut(Event<'_>) + Send);
 pub enum Event<'a> {
     /// Something is odd in the project or the selection, and the run goes on.
     Warning(&'a Error),
-    /// The nodes are chosen, and each will have one [`Event::Finished`].
+    /// The nodes are chosen, and each will have one [`Event::Finished`]. It comes again if an atomic run starts again.
     Selected {
         /// How many there are.
         nodes: usize,
@@ -147,12 +147,33 @@ pub struct Report {
     pub results: Vec<NodeResult>,
     /// One for each hook of the project's, in order, or one for the macro that was called.
     pub operations: Vec<OperationResult>,
+    /// What became of an atomic run's writes.
+    pub publication: Option<Publication>,
+}
+
+/// How an atomic run ended.
+#[derive(Clone, Debug)]
+pub enum Publication {
+    /// All that it wrote is in the lake.
+    Published,
+    /// Something failed, so none of it is. [`Engine::with_held_back`](crate::Engine::with_held_back) reads it.
+    HeldBack {
+        /// The tables and views that it would have changed.
+        relations: usize,
+    },
+    /// Publishing failed, or holding back did.
+    Failed(Error),
 }
 
 impl Report {
+    pub(super) fn is_published(&self) -> bool {
+        matches!(self.publication, None | Some(Publication::Published))
+    }
+
     /// Whether every node was built or passed, warnings included, and every hook ran.
     pub fn succeeded(&self) -> bool {
-        !self.results.iter().any(|result| result.outcome.is_failure())
+        self.is_published()
+            && !self.results.iter().any(|result| result.outcome.is_failure())
             && self.operations.iter().all(|result| matches!(result.outcome, Some(Ok(()))))
     }
 }

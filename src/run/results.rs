@@ -106,6 +106,14 @@ impl OperationResult {
     }
 }
 
+/// Makes the entry of work that succeeded say that it was not published.
+pub(super) fn hold_back(entry: &mut Json) {
+    if entry["status"] == "success" {
+        (entry["status"], entry["adapter_response"]) = ("skipped".into(), json!({}));
+        entry["message"] = "held back, since the atomic run did not go through".into();
+    }
+}
+
 /// The entry of work that has just ended. Readers look for both of dbt's phases, though here they are one.
 fn entry(unique_id: &str, status: &str, elapsed: Duration, compiled: Option<&str>) -> Json {
     let phase = |name, from: DateTime<Utc>, to| json!({ "name": name, "started_at": timestamp(from), "completed_at": timestamp(to) });

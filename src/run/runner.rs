@@ -62,27 +62,40 @@ impl Runner {
     /// An error means that nothing ran. A node's failure is in the report.
     pub async fn run(&self, options: &RunOptions, on_event: Listener<'_>) -> Result<Report> {
         let selected = self.select(options, on_event)?;
-        let called = arguments(options, None);
+        let called = arguments(&RunOptions { atomic: Some(self.is_atomic(options)), ..options.clone() }, None);
         let runner = self.prepared(options, &selected, Some(&selected), called.clone()).await?;
         let warn_error = options.treatment(&self.project, Some("LogTestResult"))? == Treatment::Error;
-        let options = Arc::new(RunOptions { warn_error, ..options.clone() });
+        let options = RunOptions { warn_error, ..options.clone() };
         on_event(Event::Selected { nodes: selected.len() });
-        let (mut recorder, mut results) = (Recorder::start(self, &options, on_event), Vec::new());
-        if !selected.is_empty() {
-            runner.run_hooks(HookTime::Start, &options, &[], &mut |result| recorder.operation(result)).await;
-            if recorder.report.succeeded() || options.cancel.is_cancelled() {
-                runner.run_nodes(&selected, &options, &mut recorder).await?;
-            } else {
-                let skipped = Outcome::Skipped { because_of: None };
-                selected.iter().for_each(|&id| recorder.node(NodeResult::new(id, skipped.clone())));
-            }
-            results = std::mem::take(&mut recorder.report.results);
-            runner.run_hooks(HookTime::End, &options, &results, &mut |result| recorder.operation(result)).await;
+        let mut recorder = Recorder::start(self, &options, on_event);
+        match self.is_atomic(&options) {
+            _ if selected.is_empty() => {}
+            true => runner.run_atomically(&selected, &options, &mut recorder).await,
+            false => runner.run_with_hooks(&selected, &options, &mut recorder).await?,
         }
+        let (results, is_published) = (std::mem::take(&mut recorder.report.results), recorder.report.is_published());
         // What `--empty` builds says nothing of a real run.
-        let recorded = (!options.empty && !selected.is_empty()).then(|| self.record(&results));
+        let recorded = (!options.empty && !selected.is_empty()).then(|| self.record(&results, is_published));
         let (report, _) = futures::join!(recorder.finish(called), OptionFuture::from(recorded));
         Ok(Report { results, ..report })
+    }
+
+    pub(super) async fn run_with_hooks(
+        &self,
+        selected: &[NodeId],
+        options: &RunOptions,
+        to: &mut Recorder<'_>,
+    ) -> Result<()> {
+        self.run_hooks(HookTime::Start, options, &[], &mut |result| to.operation(result)).await;
+        if to.report.succeeded() || options.cancel.is_cancelled() {
+            self.run_nodes(selected, &Arc::new(options.clone()), to).await?;
+        } else {
+            selected.iter().for_each(|&id| to.node(NodeResult::new(id, Outcome::Skipped { because_of: None })));
+        }
+        let results = std::mem::take(&mut to.report.results);
+        self.run_hooks(HookTime::End, options, &results, &mut |result| to.operation(result)).await;
+        to.report.results = results;
+        Ok(())
     }
 
     /// The chosen nodes that the command runs, in ascending order.

@@ -137,7 +137,7 @@ impl ScanFile {
     pub async fn open(&self, page_statistics: bool) -> Result<ParquetFile> {
         self.was_read.store(true, Relaxed);
         let (place, size, footer) = match &self.kind {
-            FileKind::Stored { folder, file, .. } => (folder.join(&file.path), file.size, file.footer),
+            FileKind::Stored { folder, file, .. } => (folder.open_data(file).await?, file.size, file.footer),
             FileKind::Source { file, .. } => (file.place.clone(), file.size, SOURCE_FOOTER_BYTES),
         };
         let opened = ParquetFile::open(&place, size, footer, page_statistics).await?;
@@ -197,7 +197,7 @@ impl Dataset {
         let (table, folder) = (&snapshot.state, Arc::new(snapshot.folder.clone()));
         let schema = table.schema().cloned().unwrap_or_default();
         let files = table.files.iter().map(|file| ScanFile::of_table(&folder, &schema, file.clone()));
-        let state = Arc::new(Input::Table { id: table.id, version: table.changed });
+        let state = Arc::new(table.as_input());
         let declared =
             schema.columns.iter().filter_map(|column| Some((column.name.clone(), column.declared.clone()?))).collect();
         Self { name, state, schema: schema.arrow(), declared, files: files.collect(), pruning, progress }

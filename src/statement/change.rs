@@ -10,6 +10,7 @@ use super::work::Work;
 use crate::Result;
 use crate::dialect::statement::{Change, Lowered, Object, Step, TARGET_TABLE, cast_columns};
 use crate::engine::Session;
+use crate::engine::plans::reads;
 use crate::scan::Dataset;
 use crate::write::TableWriter;
 use incx_storage::format::{Definition, RowCounts, TableSchema};
@@ -24,7 +25,7 @@ impl Work<'_> {
             };
             let name = table.folder.name();
             let writer = self.writer(name, schema, cluster_by).await?;
-            let rows = self.apply(change, &table, schema, writer).await?;
+            let (rows, is_blind) = self.apply(change, &table, schema, writer).await?;
             if rows.inserted + rows.updated > 0 {
                 self.check_constraints(name).await?;
             }
@@ -36,7 +37,10 @@ impl Work<'_> {
                 self.write(name).await?.transaction.set_loaded(Vec::new());
             }
             if rows != RowCounts::default() || forgets_loads {
-                self.write(name).await?.note_statement(change.operation, rows);
+                let write = self.write(name).await?;
+                let is_blind = is_blind && (write.is_blind || write.operation.is_none());
+                write.note_statement(change.operation, rows);
+                write.is_blind = is_blind;
             }
             Ok(())
         };
@@ -58,19 +62,22 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Stages a change to a table that is to have the columns `schema`.
+    /// Stages a change to a table that is to have the columns `schema`. Also says whether it would have added the same
+    /// rows, and done nothing else, whatever rows the table had.
     pub async fn apply(
         &mut self,
         change: &Change,
         table: &Snapshot,
         schema: &TableSchema,
         writer: TableWriter,
-    ) -> Result<RowCounts> {
+    ) -> Result<(RowCounts, bool)> {
         let name = table.folder.name();
         let dataset = self.session.catalog.table(name, table).with_places();
         let mut applier = Applier::new(dataset.clone(), schema, writer, self.session.engine.resources.step_memory());
+        let mut is_blind = change.command == "INSERT" && !change.clears && schema.constraints.is_empty();
         if change.reads_rows() {
             let (plan, steps) = self.plan(change, dataset.clone(), schema).await?;
+            is_blind &= !reads(&plan, &dataset.name);
             let plan = self.session.prepare(plan).await?.plan;
             let mut rows = self.session.execute(&plan).await?;
             applier.follow(&steps);
@@ -88,7 +95,7 @@ impl Work<'_> {
             write.transaction.hide(hidden).await?;
             write.add(files);
         }
-        Ok(rows)
+        Ok((rows, is_blind))
     }
 
     /// The change's query, whose values have their columns' types.

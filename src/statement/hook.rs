@@ -15,7 +15,7 @@ impl Connection {
         outcome
     }
 
-    /// Runs a hook. Its statements on the written table join that write, and others commit by themselves.
+    /// Runs a hook. Its statements on the written table join that write, and others are committed to the session's engine.
     pub(crate) async fn run_hook(&self, session: &mut Session, write: &mut TableWrite, hook: &Query) -> Result<()> {
         self.borrow(session, write);
         let notices = self.run_to_end(hook).await;
@@ -30,12 +30,14 @@ impl Connection {
         if lent.state().origin.dialect != session.scope.dialect {
             lent.transaction.origin().dialect = session.scope.dialect;
         }
-        self.shared.lock().lent = Some(lent);
+        let mut shared = self.shared.lock();
+        (shared.lent, shared.lent_engine) = (Some(lent), Some(session.engine.clone()));
     }
 
     /// The build's session also learns of temporary tables, `use` and `set timezone`.
     fn give_back(&self, session: &mut Session, write: &mut TableWrite) {
         let mut shared = self.shared.lock();
+        shared.lent_engine = None;
         session.scope.time_zone = shared.scope.time_zone;
         session.scope.namespace.clone_from(&shared.scope.namespace);
         shared.temporary.values().for_each(|table| session.catalog.pin(table));

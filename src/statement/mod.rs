@@ -36,6 +36,7 @@ use crate::engine::{Engine, Progress, RelationKind, Scope, Session};
 use crate::scan::FileCounts;
 use crate::{Error, ErrorKind, Result, TimeZone};
 use incx_storage::format::{Query, RelationName};
+use incx_storage::store::Janitor;
 use incx_storage::table::{Namespace, Snapshot};
 
 /// Runs statements on a lake. It holds temporary tables and the schema in use, which its clones share.
@@ -54,9 +55,11 @@ struct Shared {
     first_zone: TimeZone,
     temporary: HashMap<RelationName, Snapshot>,
     /// Where temporary tables are.
-    folder: Option<TempDir>,
+    folder: Option<(TempDir, Janitor)>,
     /// The write of the build whose hook or Jinja is running.
     lent: Option<TableWrite>,
+    /// That build's engine, which may be a stage.
+    lent_engine: Option<Engine>,
     is_read_only: bool,
 }
 
@@ -168,10 +171,14 @@ impl Connection {
         self.shared.lock().scope.clone()
     }
 
+    fn engine(&self) -> Engine {
+        self.shared.lock().lent_engine.as_ref().unwrap_or(&self.engine).clone()
+    }
+
     /// A session that sees the temporary tables, and a build's table as it is staged.
     fn session(&self) -> Session {
-        let shared = self.shared.lock();
-        let mut session = Session::new(&self.engine, &shared.scope, Progress::default());
+        let (engine, shared) = (self.engine(), self.shared.lock());
+        let mut session = Session::new(&engine, &shared.scope, Progress::default());
         shared.temporary.values().for_each(|table| session.catalog.pin(table));
         shared.lent.iter().for_each(|write| session.catalog.pin(&write.transaction.snapshot()));
         session

@@ -33,10 +33,9 @@ impl Staged {
     pub async fn commit(self, connection: &Connection, notices: &mut Vec<String>) -> Result<Publish<()>> {
         let changed = self.writes.into_values().filter(|(_, write)| write.operation.is_some());
         let (mut lent, mut own): (Vec<_>, Vec<_>) = changed.partition(|(home, _)| *home == Home::Build);
-        // Drops come after other writes, so that rows are never without a table if the commit is cut short.
-        own.sort_by_key(|(home, write)| (*home == Home::Temporary, write.state().is_dropped()));
-        let (homes, writes): (Vec<_>, Vec<_>) = own.into_iter().unzip();
-        let committed = match commit(&connection.engine, writes).await? {
+        own.sort_by_key(|(home, _)| *home == Home::Temporary);
+        let (engine, (homes, writes)): (_, (Vec<_>, Vec<_>)) = (connection.engine(), own.into_iter().unzip());
+        let committed = match commit(&engine, writes).await? {
             Publish::Done(committed) => committed,
             Publish::LostRace(table) => return Ok(Publish::LostRace(table)),
         };
@@ -53,7 +52,7 @@ impl Staged {
             connection.shared.lock().lent = Some(write);
         }
         for (namespace, exists) in &self.marks {
-            connection.engine.lake.mark(namespace, *exists).await?;
+            engine.lake.mark(namespace, *exists).await?;
         }
         Ok(Publish::Done(()))
     }

@@ -19,7 +19,7 @@ use crate::scan::adapt;
 use crate::write::TableWriter;
 use crate::{Error, Result, TimeZone};
 use incx_storage::format::{Cte, Moment, Query, RelationName, TableSchema};
-use incx_storage::store::{Access, Place};
+use incx_storage::store::{Access, Janitor, Place};
 use incx_storage::table::Lake;
 use incx_storage::time::map_batch;
 
@@ -128,10 +128,12 @@ impl<'a> Work<'a> {
         }
         let mut shared = self.connection.shared.lock();
         let private = || tempfile::Builder::new().prefix("incx-").permissions(Permissions::from_mode(0o700)).tempdir();
-        let made = shared.folder.take().map_or_else(private, Ok);
+        let watched =
+            || private().map(|folder| (Janitor::of(folder.path()), folder)).map(|(janitor, folder)| (folder, janitor));
+        let made = shared.folder.take().map_or_else(watched, Ok);
         let made =
             made.map_err(|error| Error::storage(format!("cannot make a folder for temporary tables: {error}")))?;
-        let root = shared.folder.insert(made).path().join(Uuid::new_v4().to_string());
+        let root = shared.folder.insert(made).0.path().join(Uuid::new_v4().to_string());
         let folder = Lake::new(Place::lake(&root.to_string_lossy(), Access::default())?).folder(name)?;
         self.staged.writes.insert(name.clone(), (Home::Temporary, TableWrite::new(folder, None)));
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 
@@ -12,7 +12,6 @@ use crate::scan::ParquetFile;
 use crate::write::in_parallel;
 use crate::{Error, ErrorKind, Result};
 use incx_storage::format::deletion_vector::{FRAME, decode};
-use incx_storage::format::key_index::Layout;
 use incx_storage::format::{DataFile, Deletes, IndexRun, RelationName, TableState};
 use incx_storage::store::Place;
 use incx_storage::table::{Folder, Snapshot, log, pins};
@@ -84,7 +83,7 @@ async fn check(table: &Snapshot, cores: usize) -> Result<Checked> {
     }
     for (path, run) in contents.index {
         let (place, sizes) = (table.folder.join(&path), sizes.clone());
-        let size = Layout::of(run.entries).words(0..run.entries).end;
+        let (_, size) = run.sizes();
         jobs.push(async move { check_bytes(&place, size, run.checksum, &sizes).await }.boxed());
     }
     checked.files = jobs.len() as u64;
@@ -99,7 +98,7 @@ async fn check_log(table: &Snapshot, contents: &mut Contents, checked: &mut Chec
     let listed = place.join(log::CHECKPOINTS).list().await?;
     let checkpoints: HashSet<_> = listed.iter().filter_map(|file| Some(log::version_of(&file.relative)?.0)).collect();
     let mut state = table.state_at(oldest).await?;
-    let mut commits = log::commits(place, oldest, table.state.version);
+    let mut commits = log::commits(&table.folder, oldest, table.state.version);
     while let Some(commit) = commits.try_next().await? {
         if commit.version > oldest {
             log::advance(place, &mut state, commit)?;
@@ -120,8 +119,10 @@ async fn check_log(table: &Snapshot, contents: &mut Contents, checked: &mut Chec
 impl Contents {
     fn note(&mut self, state: &TableState) {
         let schema = state.schema().cloned().unwrap_or_default().arrow();
-        for file in &state.files {
-            self.data.entry(file.path.clone()).or_insert_with(|| (file.clone(), schema.clone()));
+        for (at, file) in state.all_files().enumerate() {
+            // A model's state has columns that only its plan knows.
+            let schema = if at < state.files.len() { schema.clone() } else { Arc::new(Schema::empty()) };
+            self.data.entry(file.path.clone()).or_insert_with(|| (file.clone(), schema));
             if let Some(deletes) = &file.deletes {
                 let vectors = self.vectors.entry(deletes.path.clone()).or_default();
                 vectors.insert(deletes.offset, (deletes.clone(), file.rows));
@@ -149,12 +150,7 @@ async fn check_bytes(place: &Place, size: u64, checksum: u32, sizes: &Sizes) -> 
         Some(found) if *found != size => return Err(bad(place, &format!("has {found} bytes, and should have {size}"))),
         Some(_) => {}
     }
-    let mut hasher = crc32fast::Hasher::new();
-    let mut pieces = place.pieces(0..size);
-    while let Some(piece) = pieces.try_next().await? {
-        hasher.update(&piece);
-    }
-    if hasher.finalize() == checksum { Ok(()) } else { Err(bad(place, "is damaged: the checksum does not match")) }
+    place.check_whole(size, checksum).await.map(drop)
 }
 
 async fn check_data(place: Place, file: Arc<DataFile>, schema: SchemaRef, sizes: Arc<Sizes>) -> Result<()> {

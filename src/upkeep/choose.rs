@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::Tuning;
 use incx_storage::format::{DataFile, TableState};
 
-/// A file is worn once this many of its rows in 100 are deleted.
+/// For a build, a file is worn once this many of its rows in 100 are deleted.
 const WORN_PERCENT: u64 = 30;
 /// How many files of one size a build lets gather.
 const FILES_PER_MERGE: u64 = 5;
@@ -24,7 +24,7 @@ pub struct Policy {
     budget: u64,
     /// Worn files wait until they have this many deleted rows between them.
     least_waste: u64,
-    /// Do all that helps, and not only what repays a build's time.
+    /// Do all that helps or that erases deleted rows, and not only what repays a build's time.
     is_thorough: bool,
     /// Files to leave alone, such as those that the next run may well replace.
     busy: HashSet<String>,
@@ -66,7 +66,10 @@ impl Policy {
 
     fn is_worn(&self, file: &DataFile) -> bool {
         let deleted = file.rows - file.live_rows();
-        deleted * 100 >= file.rows * WORN_PERCENT && (self.is_thorough || deleted >= self.trifle())
+        match self.is_thorough {
+            true => deleted > 0,
+            false => deleted * 100 >= file.rows * WORN_PERCENT && deleted >= self.trifle(),
+        }
     }
 
     /// A date with 1/32 of a full file has a file to itself, which no merge would make larger.
@@ -122,8 +125,7 @@ mod tests {
 
     fn file(path: String, rows: u64, deleted: u64, added: Version) -> Arc<DataFile> {
         let deletes = (deleted > 0).then(|| Deletes { path: String::new(), offset: 0, size: 0, rows: deleted });
-        let (size, stats) = (rows * 20, Default::default());
-        Arc::new(DataFile { path, size, checksum: 0, footer: 0, rows, added, stats, deletes, distinct: None })
+        Arc::new(DataFile { path, size: rows * 20, rows, added, deletes, ..DataFile::default() })
     }
 
     /// Plays runs that each add files of these sizes. Gives the most files at a time, and the rows rewritten.

@@ -8,6 +8,7 @@ use itertools::{Itertools, izip};
 use roaring::RoaringBitmap;
 
 use super::choose::{Choice, Policy};
+use super::scrub::scrub;
 use crate::engine::{Engine, FormulaBinder, Progress, Scope, Session};
 use crate::scan::{Dataset, ParquetFile, ScanFile};
 use crate::write::{Clustering, TableWriter, days_of};
@@ -29,7 +30,7 @@ pub struct Compacted {
 }
 
 impl Engine {
-    /// Merges all of a table's small files and rewrites its heavily deleted ones, in as many commits as it takes.
+    /// Merges all of a table's small files and rewrites those that have deleted rows, in as many commits as it takes.
     pub async fn optimize(&self, table: &RelationName) -> Result<Compacted> {
         let (mut policy, mut total) = (Policy::on_demand(&self.resources.tuning), Compacted::default());
         while let Some((before, (after, more))) = retry(|_| self.next_step(table, &policy)).await? {
@@ -38,6 +39,7 @@ impl Engine {
             total.files_written += more.files_written;
             total.rows += more.rows;
         }
+        retry(|_| scrub(self, table)).await?;
         Ok(total)
     }
 

@@ -5,6 +5,7 @@
 mod check;
 mod choose;
 mod compact;
+mod scrub;
 mod undo;
 
 pub use check::Checked;
@@ -16,7 +17,7 @@ use crate::engine::{Engine, Progress, Scope, Session};
 use crate::{ErrorKind, Result};
 use incx_storage::format::RelationName;
 pub use incx_storage::table::Vacuumed;
-use incx_storage::table::{Publish, Snapshot};
+use incx_storage::table::{Publish, Published, Snapshot};
 
 /// What was done for a table after a write to it was committed.
 #[derive(Default)]
@@ -26,16 +27,15 @@ pub(crate) struct Upkeep {
     pub failures: Vec<String>,
 }
 
-/// One bounded step each of compaction and expiry, for a table that a commit took from `before` to `table`.
-/// Without `before`, nothing is compacted. Also gives the table after the last commit that was made.
+/// One bounded step each of compaction and expiry, for a table that has just been published.
+/// Also gives the table after the last commit that was made.
 pub(crate) async fn after_commit(
     engine: &Engine,
-    before: Option<&Snapshot>,
-    mut table: Snapshot,
+    Published { mut table, compact_since }: Published,
 ) -> (Upkeep, Snapshot) {
     let mut upkeep = Upkeep::default();
-    if let Some(before) = before.filter(|_| engine.resources.tuning.compaction) {
-        let policy = choose::Policy::after_build(&engine.resources.tuning, &before.state, &table.state);
+    if let Some(before) = compact_since.filter(|_| engine.resources.tuning.compaction) {
+        let policy = choose::Policy::after_build(&engine.resources.tuning, &before, &table.state);
         match compact::step(engine, &table, &policy).await {
             Ok(Publish::Done(Some((after, compacted)))) => {
                 (table, upkeep.files_compacted) = (after, compacted.files_read)
@@ -78,6 +78,12 @@ impl Engine {
     /// [`Tuning`](crate::Tuning) has the periods. A dry run changes nothing.
     pub async fn vacuum(&self, table: &RelationName, dry_run: bool) -> Result<Vacuumed> {
         self.lake.folder(table)?.vacuum(&self.resources.tuning, dry_run).await
+    }
+
+    /// Removes what belongs to no one table: rows that are held back, and the decisions of commits that have expired.
+    pub async fn vacuum_lake(&self) -> Result<()> {
+        self.lake.discard_held_back().await?;
+        self.lake.vacuum_decisions().await
     }
 }
 

@@ -44,12 +44,17 @@ impl Engine {
             let copied_from = copied.map(|Copied { table, version }| (table, version.0));
             Change { version: version.0, time, operation, rows, total_rows: live_rows, copied_from }
         };
-        log::commits(folder.place(), state.oldest.version, state.version).map_ok(change).try_collect().await
+        log::commits(&folder, state.oldest.version, state.version).map_ok(change).try_collect().await
     }
 
     /// Gives a table the rows and columns that it had at a moment, as a new version. No rows are written.
     pub async fn restore(&self, table: &RelationName, moment: Moment) -> Result<Reproduced> {
         self.lake.folder(table)?.restore(moment).await.map(Reproduced::of)
+    }
+
+    /// The name by which this engine reads or clones a table of the lake at another path or URL. Nothing is written there.
+    pub fn name_in(&self, lake: &str, table: &RelationName) -> Result<RelationName> {
+        self.lake.name_in(lake, table)
     }
 
     /// Makes `destination` a copy of `source` that shares its files. Later writes to either leave the other alone.

@@ -12,6 +12,7 @@ use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, KeyValue};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::statistics::Statistics;
@@ -25,7 +26,7 @@ use super::rows::BATCH_ROWS;
 use crate::Result;
 use crate::scan::{ParquetFile, adapt};
 use incx_storage::format::{
-    ColumnStats, ColumnType, DataFile, PACKED_NANOS, TableSchema, Version, checksum, leaves, offsets_column,
+    ColumnStats, ColumnType, DataFile, PACKED_NANOS, TableSchema, blocks, checksum, leaves, offsets_column,
 };
 use incx_storage::table::Folder;
 use incx_storage::time::{self, WITH_OFFSET, fits_micros};
@@ -121,9 +122,12 @@ impl FileEncoder {
             }
             writer.close()?;
         }
-        let data_bytes = self.writer.bytes_written() as u64;
+        self.writer.flush().map_err(ParquetError::from)?;
+        let data = std::mem::take(&mut self.writer.inner_mut().0).freeze();
+        self.writer.write_all(&blocks::table(&data, 0)).map_err(ParquetError::from)?;
         let metadata = self.writer.finish()?;
-        let bytes = std::mem::take(&mut self.writer.inner_mut().0).freeze();
+        let tail = std::mem::take(&mut self.writer.inner_mut().0).freeze();
+        let bytes: PutPayload = data.iter().chain(&tail).cloned().collect();
 
         let path = format!("data/{mark}{}.parquet", Uuid::now_v7());
         let parquet = ParquetFile::new(folder.join(&path), metadata)?;
@@ -133,9 +137,9 @@ impl FileEncoder {
             (column.id, ColumnStats { nanos: *nanos, ..stats })
         });
         let (size, rows, stats) = (bytes.content_length() as u64, parquet.rows(), stats.collect());
-        let (checksum, footer) = (checksum(&bytes), size - data_bytes);
-        let added = Version::default();
-        Ok((DataFile { path, size, checksum, footer, rows, added, stats, deletes: None, distinct: None }, bytes))
+        let (footer, footer_checksum) = (tail.content_length() as u64, Some(checksum(&tail)));
+        let file = DataFile { path, size, footer, footer_checksum, rows, stats, ..DataFile::default() };
+        Ok((DataFile { checksum: checksum(&bytes), ..file }, bytes))
     }
 }
 

@@ -16,7 +16,7 @@ use super::{Key, Resources, Stored, compute, in_parallel};
 use crate::Result;
 use crate::scan::{Dataset, Formula, ScanFile};
 use incx_storage::format::key_index::{self, Entry, Layout, MAX_ROWS, PARTS};
-use incx_storage::format::{Bound, IndexRun, IndexedFile, checksum};
+use incx_storage::format::{Bound, IndexRun, IndexedFile, blocks, checksum};
 use incx_storage::table::Folder;
 
 const MERGE_READ_ENTRIES: u64 = 1 << 19;
@@ -170,7 +170,7 @@ impl Builder {
             old += file.rows as u32;
             new_firsts.push(live.contains(file.path.as_str()).then(|| self.number(&file.path, file.rows)));
         }
-        let (place, layout) = (folder.join(&run.path), Layout::of(run.entries));
+        let (place, layout) = (folder.open_run(run).await?, Layout::of(run.entries));
         for start in (0..run.entries).step_by(MERGE_READ_ENTRIES as usize) {
             let entries = start..run.entries.min(start + MERGE_READ_ENTRIES);
             let bytes = place.get_ranges(&[layout.tags(entries.clone()), layout.words(entries)]).await?;
@@ -198,12 +198,14 @@ impl Builder {
             Ok(encoded.collect::<Vec<_>>())
         });
         let encoded = encoded.await?;
-        let bytes: object_store::PutPayload =
-            (0..3).flat_map(|array| encoded.iter().map(move |part| part[array].clone())).collect();
-        let path = format!("_incx/index/{}.keys", Uuid::new_v4());
+        let arrays = (0..3).flat_map(|array| encoded.iter().map(move |part| part[array].clone())).collect_vec();
+        // With a seed of its own, no other run can pass for this one.
+        let (path, seed) = (format!("_incx/index/{}.keys", Uuid::new_v4()), rand::random());
+        let table = Bytes::from(blocks::table(&arrays, seed));
+        let bytes: object_store::PutPayload = arrays.into_iter().chain([table]).collect();
         let checksum = checksum(&bytes);
-        folder.draft(&path).put(bytes).await?;
-        Ok(IndexRun { path, key: key.identity.clone(), entries, checksum, files })
+        folder.put_draft(&path, bytes).await?;
+        Ok(IndexRun { path, key: key.identity.clone(), entries, checksum, files, block_seed: Some(seed) })
     }
 }
 

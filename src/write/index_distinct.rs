@@ -26,8 +26,11 @@ pub async fn keys_are_distinct(table: &Stored, key: &Key) -> Result<bool> {
         return Ok(false);
     }
 
-    let layouts: Arc<[_]> =
-        runs.iter().map(|run| (table.snapshot.folder.join(&run.path), Layout::of(run.entries))).collect();
+    let mut layouts = Vec::new();
+    for run in &runs {
+        layouts.push((table.snapshot.folder.open_run(run).await?, Layout::of(run.entries)));
+    }
+    let layouts: Arc<[_]> = layouts.into();
     let parts = (0..PARTS as u64).map(|part| clashes_in(layouts.clone(), part).boxed());
     let (mut parts, mut clashes) = (in_parallel(parts.collect(), table.resources.cores + 1), Vec::new());
     while let Some(more) = parts.try_next().await? {

@@ -48,7 +48,7 @@ pub async fn probe(table: &Stored, files: &Dataset, key: &Key, set: &Arc<KeySet>
 pub async fn probe_hashes(table: &Stored, runs: Vec<&Arc<IndexRun>>, hashes: Arc<Vec<u64>>) -> Result<Candidates> {
     let mut tasks = Vec::new();
     for (at, run) in runs.iter().enumerate() {
-        let (place, layout) = (table.snapshot.folder.join(&run.path), Layout::of(run.entries));
+        let (place, layout) = (table.snapshot.folder.open_run(run).await?, Layout::of(run.entries));
         let first_of = |task: u64| hashes.partition_point(|&hash| layout.bucket(hash) < task * BUCKETS_PER_TASK);
         let shares = (0..=layout.buckets.div_ceil(BUCKETS_PER_TASK)).map(first_of).tuple_windows();
         for (start, end) in shares.filter(|(start, end)| start < end) {

@@ -38,7 +38,7 @@ pub use multiset::{Multiset, whole_rows};
 pub use overwrite::{Partitions, distinct};
 pub use resources::{Resources, compute, in_parallel};
 pub use rows::{BATCH_ROWS, Rows, detach, detach_array, items, size_of, size_of_array};
-pub use spool::Spool;
+pub use spool::{Spool, cannot_spill};
 pub use survey::{Changes, Survey};
 pub use update::{Places, Update};
 pub use upsert::{Rule, Upsert};

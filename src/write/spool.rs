@@ -136,7 +136,7 @@ impl Spool {
     }
 }
 
-fn cannot_spill(error: std::io::Error) -> Error {
+pub fn cannot_spill(error: std::io::Error) -> Error {
     Error::storage(format!("cannot spill to `{}`: {error}", std::env::temp_dir().display()))
         .with_hint("free some space there, set TMPDIR to another folder, or raise `--memory-limit`")
 }

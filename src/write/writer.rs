@@ -86,6 +86,11 @@ impl TableWriter {
         Self { files, days: VecDeque::new(), shared: Lane::default(), out_of_order, checks: None, hands_on_below: None }
     }
 
+    /// A writer of a maintained model's state.
+    pub fn of_state(folder: Folder, schema: TableSchema, resources: Arc<Resources>) -> Self {
+        Self::new(folder, schema, Clustering::default(), resources, Progress::default()).among_others("state-", None)
+    }
+
     /// Makes [`Self::write`] refuse rows that fail the checks.
     pub fn checking(self, checks: Option<Arc<Checks>>) -> Self {
         Self { checks, ..self }
@@ -224,7 +229,7 @@ impl Files {
         let (schema, folder, mark) = (self.schema.clone(), self.folder.clone(), self.mark.clone());
         self.uploads.push_back(SpawnedTask::spawn(async move {
             let (file, bytes) = encoder.finish(try_join_all(groups).await?, &schema, &folder, &mark)?;
-            folder.draft(&file.path).put(bytes).await?;
+            folder.put_draft(&file.path, bytes).await?;
             Ok(file)
         }));
         self.await_uploads(MAX_UPLOADS + self.resources.cores / 2).await

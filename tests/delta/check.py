@@ -3,6 +3,7 @@
 Usage: check.py INCX, in an environment with requirements.txt installed.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -72,11 +73,11 @@ class Project:
         (folder / "dbt_project.yml").write_text("name: p\nprofile: p\n")
         (folder / "profiles.yml").write_text("p: {target: t, outputs: {t: {type: duckdb, database: db}}}")
 
-    def run(self, *arguments: str, tuning: str = "") -> str:
+    def run(self, *arguments: str, tuning: str = "", code: int = 0) -> str:
         env = {name: value for name, value in os.environ.items() if not name.startswith(("INCX_", "DBT_"))}
         env["INCX_TUNING"] = f"compaction=off,grace=0s,{tuning}"
         done = subprocess.run([self.incx, *arguments], cwd=self.folder, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, (arguments, done.stdout, done.stderr)
+        assert done.returncode == code, (arguments, done.stdout, done.stderr)
         return done.stdout + done.stderr
 
     def sql(self, sql: str) -> str:
@@ -194,10 +195,26 @@ def checkpoints_and_crashes(project: Project) -> None:
 
 def clones(project: Project) -> None:
     project.sql("create table t as select i as id from range(20) r(i)")
-    assert "has no Delta log" in project.run("clone", "t", "copy")
-    assert not (project.table("copy") / "_delta_log").exists()
-    project.sql("create or replace table copy as select * from copy")
-    project.agree("copy")
+    project.sql("create table u as select i + 10 as id from range(20) r(i); delete from t where id = 18")
+    project.run("clone", "t", "copy")
+    project.sql("alter table t rename to renamed")
+    project.run("query", "--dialect", "snowflake", "alter table u swap with copy")
+    project.run("vacuum", "--retention", "0s")
+    for name in ["copy", "renamed", "u"]:
+        project.agree(name)
+        table = DeltaTable(project.table(name))
+        pointer = json.loads((project.table(name) / "_delta_log/_last_checkpoint").read_text())
+        assert (table.metadata().name, pointer["version"]) == (name, table.version())
+        assert table.metadata().configuration["delta.deletedFileRetentionDuration"] == "interval 36500 days"
+
+
+def atomic_builds(project: Project) -> None:
+    (project.folder / "models/m.sql").write_text(f"{{{{ config(materialized='incremental') }}}}\n{LOAD}")
+    (project.folder / "tests").mkdir()
+    (project.folder / "tests/few.sql").write_text("select * from {{ ref('m') }} where id > 40")
+    for number, code in [(1, 0), (3, 1), (2, 0)]:
+        project.run("build", "--atomic", "--vars", f"{{n: {number}}}", code=code)
+        project.agree("m")
 
 
 def other_writers(project: Project) -> None:
@@ -224,7 +241,7 @@ def other_writers(project: Project) -> None:
 def main() -> None:
     incx = str(Path(sys.argv[1]).resolve())
     cases = [strategies_and_upkeep, microbatches_and_snapshots, every_type, schema_changes]
-    for case in [*cases, checkpoints_and_crashes, clones, other_writers]:
+    for case in [*cases, checkpoints_and_crashes, clones, atomic_builds, other_writers]:
         with tempfile.TemporaryDirectory() as folder:
             case(Project(incx, Path(folder)))
         print(f"ok: {case.__name__}")

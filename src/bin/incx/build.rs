@@ -51,6 +51,12 @@ pub struct RunArgs {
     /// Store each test's failing rows in a table, unless its config says otherwise
     #[arg(long, env = dbt_variable!("STORE_FAILURES"), value_parser = BoolishValueParser::new())]
     store_failures: bool,
+    /// Publish every table and view at once, and none if a model, a test or a hook fails [default: the profile's]
+    #[arg(long)]
+    atomic: bool,
+    /// Publish each table as it is built, whatever the profile says
+    #[arg(long, conflicts_with = "atomic")]
+    no_atomic: bool,
     #[arg(long, env = dbt_variable!("SAMPLE"), hide = true)]
     sample: Option<String>,
 }
@@ -81,8 +87,9 @@ pub async fn run(command: Command, args: RunArgs, global: &Global) -> Result<Sta
     if event_time.is_some_and(|(start, end)| start >= end) {
         return Err(Error::project("`--event-time-start` must be before `--event-time-end`"));
     }
+    let atomic = (args.atomic || args.no_atomic).then_some(args.atomic);
     let options =
-        RunOptions { command, event_time, store_failures: args.store_failures, ..args.nodes.options(global)? };
+        RunOptions { command, event_time, atomic, store_failures: args.store_failures, ..args.nodes.options(global)? };
     start(options, None, global.invocation(), global).await
 }
 

@@ -26,7 +26,7 @@ pub struct SchedulerArgs {
     /// The port for callers and executors; 0 picks a free one
     #[arg(long, value_name = "N", default_value_t = 50050)]
     port: u16,
-    /// The address to listen on. Whoever can reach it can use the executors' access to your data
+    /// The address to listen on. Beyond loopback, every process needs the same INCX_CLUSTER_SECRET
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     bind: IpAddr,
     /// The silence after which an executor's tasks go to others
@@ -39,7 +39,7 @@ pub struct ExecutorArgs {
     /// The scheduler to work for
     #[arg(long, value_name = "HOST:PORT")]
     scheduler: String,
-    /// The address to listen on. Whoever can reach it can use this process's access to your data
+    /// The address to listen on. Beyond loopback, every process needs the same INCX_CLUSTER_SECRET
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     bind: IpAddr,
     /// The host by which the scheduler and other executors reach this one [default: the address that they see]

@@ -81,6 +81,9 @@ pub struct RunFlags {
     /// The folder for --defer, if it is not that of --state
     #[arg(long, global = true, env = dbt_variable!("DEFER_STATE"), value_name = "DIR")]
     defer_state: Option<PathBuf>,
+    /// The lake that --defer reads, which need not be writable [default: the one that the state's manifest names]
+    #[arg(long, global = true, env = "INCX_DEFER_LAKE", hide_env_values = true, value_name = "PATH")]
+    defer_lake: Option<String>,
     /// With --defer, read the state's tables even where this target has its own
     #[arg(long, global = true, env = dbt_variable!("FAVOR_STATE"), value_parser = BoolishValueParser::new())]
     favor_state: bool,
@@ -123,6 +126,7 @@ impl RunFlags {
             warn_error: self.warn_error,
             warning_rules: self.warn_error_options.clone(),
             defer: state.map(|state| Deferral { state, favor_state: self.favor_state && !self.no_favor_state }),
+            defer_lake: self.defer_lake.clone().filter(|lake| !lake.is_empty()),
             ..RunOptions::default()
         })
     }

@@ -128,7 +128,9 @@ pub fn parse(global: &Global) -> Result<Status> {
         line += &format!(", of which {faults} cannot run");
     }
     if global.run.writes_json() {
-        line += &format!("; wrote {}", Manifest::of(&project).write(&project, &HashMap::new())?.display());
+        let manifest =
+            global.invocation().lake.iter().fold(Manifest::of(&project), |manifest, lake| manifest.in_lake(lake));
+        line += &format!("; wrote {}", manifest.write(&project, &HashMap::new())?.display());
     }
     console::report(line);
     Ok(if faults > 0 && global.run.warn_error { Status::BadCall } else { Status::Success })

@@ -34,6 +34,7 @@ use clap::Parser;
 use incx::run::{CancellationToken, Command};
 use incx::{ErrorKind, Result};
 use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use self::args::{Cli, Verb};
@@ -47,7 +48,7 @@ const STACK_BYTES: usize = 64 << 20;
 /// How long interrupted work gets to report, and to remove its temporary files. The lake is safe without that.
 const TIDY_UP: Duration = Duration::from_millis(500);
 
-/// Ctrl-C cancels it.
+/// Ctrl-C and SIGTERM cancel it.
 static INTERRUPT: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
 /// How a command ended, numbered as dbt's exit codes are.
@@ -58,6 +59,8 @@ enum Status {
     BadCall = 2,
     /// What a shell reports for Ctrl-C.
     Interrupted = 130,
+    /// And for SIGTERM.
+    Terminated = 143,
 }
 
 fn main() -> ExitCode {
@@ -71,26 +74,27 @@ fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
-/// Watches for Ctrl-C on a thread that does no work, so that it is seen however busy the others are.
+/// Watches for signals on a thread that does no work, so that they are seen however busy the others are.
 fn supervise(cli: Cli) -> io::Result<Status> {
-    // The shell has its own use for Ctrl-C.
+    // The shell has its own use for Ctrl-C, and after SIGTERM an executor finishes its tasks.
     let is_shell = matches!(&cli.verb, Verb::Query(args) if args.is_interactive());
+    let is_executor = matches!(cli.verb, Verb::Cluster(cluster::ClusterVerb::Executor(_)));
     let is_server = matches!(cli.verb, Verb::Cluster(_));
-    let (finish, mut finished) = oneshot::channel();
-    thread::Builder::new().stack_size(STACK_BYTES).spawn(|| finish.send(work(cli)))?;
     Builder::new_current_thread().enable_all().build()?.block_on(async {
-        tokio::select! {
+        let (mut terminate, (finish, mut finished)) = (signal(SignalKind::terminate())?, oneshot::channel());
+        thread::Builder::new().stack_size(STACK_BYTES).spawn(|| finish.send(work(cli)))?;
+        let status = tokio::select! {
             // A panic has been printed already.
-            status = &mut finished => status.unwrap_or(Ok(Status::BadCall)),
-            Ok(()) = tokio::signal::ctrl_c(), if !is_shell => {
-                INTERRUPT.cancel();
-                tokio::time::timeout(TIDY_UP, finished).await.ok();
-                if !is_server {
-                    console::say("interrupted: each table is at its old version or its new one");
-                }
-                Ok(Status::Interrupted)
-            }
+            status = &mut finished => return status.unwrap_or(Ok(Status::BadCall)),
+            Ok(()) = tokio::signal::ctrl_c(), if !is_shell => Status::Interrupted,
+            Some(()) = terminate.recv(), if !is_executor => Status::Terminated,
+        };
+        INTERRUPT.cancel();
+        tokio::time::timeout(TIDY_UP, finished).await.ok();
+        if !is_server {
+            console::say("interrupted: each table is at its old version or its new one");
         }
+        Ok(status)
     })
 }
 

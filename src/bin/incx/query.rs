@@ -39,6 +39,9 @@ pub struct QueryArgs {
     pub dialect: Option<Dialect>,
     #[command(flatten)]
     pub when: undo::When,
+    /// Read the tables as the last failed `build --atomic` staged them
+    #[arg(long)]
+    pub staged: bool,
 }
 
 impl QueryArgs {
@@ -72,6 +75,7 @@ pub async fn run(args: &QueryArgs, global: &Global) -> Result<Status> {
         return Err(Error::project("Parquet is not text").with_hint("name a file with --output"));
     }
     let (engine, mut scope) = global.open_scope()?;
+    let engine = if args.staged { engine.with_held_back().await? } else { engine };
     scope.dialect = args.dialect.unwrap_or(scope.dialect);
     let (connection, printer) = (Connection::new(&engine, &scope), Printer { format, output });
     let mut script = Script::new(&connection, args.when.moment());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow::array::RecordBatch;
 use clap::{Args, ValueEnum};
-use incx::project::{Manifest, NodeId, Project, Rendered};
+use incx::project::{NodeId, Project, Rendered};
 use incx::run::{RunOptions, Runner};
 use incx::{Error, Result, RowFormat};
 use itertools::Itertools;
@@ -34,6 +34,9 @@ pub struct ShowArgs {
     /// How many rows to print; -1 prints all
     #[arg(long, default_value_t = 5, value_name = "N", allow_negative_numbers = true)]
     limit: i64,
+    /// Read the tables as the last failed `build --atomic` staged them
+    #[arg(long)]
+    staged: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -43,11 +46,18 @@ enum Output {
 }
 
 /// The runner, its options, and the selected nodes unless the SQL is inline.
-async fn open(args: &CompileArgs, command: &str, global: &Global) -> Result<(Runner, RunOptions, Vec<NodeId>)> {
+async fn open(
+    args: &CompileArgs,
+    command: &str,
+    is_staged: bool,
+    global: &Global,
+) -> Result<(Runner, RunOptions, Vec<NodeId>)> {
     let options = args.nodes.options(global)?;
     let project = Project::load(&global.options_for(command, options.full_refresh))?;
     let selected = args.inline.is_none().then(|| options.select(&project, &mut console::warning)).transpose()?;
-    let runner = global.runner(project)?.for_reading(selected.as_deref(), &options, command).await?;
+    let engine = global.open_lake(Some(project.target()))?;
+    let engine = if is_staged { engine.with_held_back().await? } else { engine };
+    let runner = Runner::new(project, engine).for_reading(selected.as_deref(), &options, command).await?;
     Ok((runner, options, selected.unwrap_or_default()))
 }
 
@@ -59,7 +69,7 @@ fn meant(project: &Project, selected: &[NodeId]) -> Vec<NodeId> {
 }
 
 pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
-    let (runner, options, selected) = open(args, "compile", global).await?;
+    let (runner, options, selected) = open(args, "compile", false, global).await?;
     let project = runner.project();
     if let Some(sql) = &args.inline {
         print_sql(None, &logged(runner.compile_inline(sql, &options))?.compiled(), args.output)?;
@@ -85,7 +95,7 @@ pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
         }
     }
     if global.run.writes_json() {
-        Manifest::of(project).write(project, &texts)?;
+        runner.manifest().write(project, &texts)?;
     }
     if !log::is_quiet() && shown.is_none() {
         let folder = project.target_path().join("compiled");
@@ -94,8 +104,8 @@ pub async fn compile(args: &CompileArgs, global: &Global) -> Result<Status> {
     Ok(status)
 }
 
-pub async fn show(ShowArgs { query: args, limit }: &ShowArgs, global: &Global) -> Result<Status> {
-    let (runner, options, selected) = open(args, "show", global).await?;
+pub async fn show(ShowArgs { query: args, limit, staged }: &ShowArgs, global: &Global) -> Result<Status> {
+    let (runner, options, selected) = open(args, "show", *staged, global).await?;
     let show_one = async |name: Option<&str>, rendered: Result<Rendered>| {
         let rendered = logged(rendered)?;
         let rows = runner.preview(&rendered.query, usize::try_from(*limit).ok()).await;

@@ -57,6 +57,9 @@ pub struct CloneArgs {
     /// Copy the project's models and seeds from this target of the profile into the current one
     #[arg(long, value_name = "NAME")]
     from_target: Option<String>,
+    /// The lake to copy from, which need not be writable [default: that of --from-target, else this one]
+    #[arg(long, value_name = "PATH")]
+    from_lake: Option<String>,
     #[command(flatten)]
     selectors: Selectors,
     /// Replace tables that exist
@@ -103,8 +106,10 @@ pub async fn clone(args: &CloneArgs, global: &Global) -> Result<Status> {
         return clone_target(args, global).await;
     };
     let (engine, scope) = global.open_scope()?;
-    let source = engine.resolve(&scope, source).await?;
+    let origin = args.from_lake.as_ref().map(|lake| global.open(lake)).transpose()?;
+    let source = origin.as_ref().unwrap_or(&engine).resolve(&scope, source).await?;
     let destination = scope.new_name(destination, &source)?;
+    let source = args.from_lake.iter().try_fold(source, |source, lake| engine.name_in(lake, &source))?;
     if !clone_one(&engine, &source, &destination, args.full_refresh).await? {
         return Err(Error::query(format!("`{destination}` exists")).with_hint("add `--full-refresh` to replace it"));
     }
@@ -116,17 +121,16 @@ async fn clone_target(args: &CloneArgs, global: &Global) -> Result<Status> {
     let project = Project::load(&options)?;
     let other = Project::load(&ProjectOptions { target: args.from_target.clone(), ..options })?;
     let (here, there) = (project.target(), other.target());
-    if global.lake(Some(here)) != global.lake(Some(there)) {
-        let message = format!("targets `{}` and `{}` are in different lakes", there.name, here.name);
-        return Err(Error::project(message)
-            .with_hint("a clone shares its origin's files: give both targets one `lake`, and a schema each"));
-    }
+    // `--lake` stands for both targets' lakes only if they have one.
+    let lake = if here.lake == there.lake { global.lake(Some(there)) } else { &there.lake };
+    let lake = args.from_lake.as_deref().unwrap_or(lake);
     let engine = global.open_lake(Some(here))?;
     for node in inspect::select(&project, &args.selectors, global)?.into_iter().map(|id| project.node(id)) {
         let is_stored = matches!(node.kind, NodeKind::Model(_) | NodeKind::Seed(_))
             && !matches!(node.kind, NodeKind::Model(Ok(Materialization::Ephemeral)));
         let twin = other.nodes().iter().find(|twin| twin.unique_id == node.unique_id);
         let Some(source) = twin.filter(|_| is_stored).map(|twin| &twin.relation) else { continue };
+        let source = &engine.name_in(lake, source)?;
         let reason = if source.folded() == node.relation.folded() {
             "both targets use the same table"
         } else if engine.relation_kind(source).await?.is_none() {

@@ -35,14 +35,18 @@ pub async fn optimize(tables: &Tables, global: &Global) -> Result<Status> {
 }
 
 pub async fn vacuum(VacuumArgs { tables, dry_run }: &VacuumArgs, global: &Global) -> Result<Status> {
-    for_each(tables, global, async |engine, name| {
+    let status = for_each(tables, global, async |engine, name| {
         let Vacuumed { versions, files, bytes } = engine.vacuum(name, *dry_run).await?;
         let (expired, removed) = if *dry_run { ("would expire", "remove") } else { ("expired", "removed") };
         let size = DecimalBytes(bytes);
         let list: String = files.iter().filter(|_| *dry_run).map(|path| format!("\n  {path}")).collect();
         Ok(Some(format!("{expired} {versions} version(s) and {removed} {} file(s), {size}{list}", files.len())))
     })
-    .await
+    .await;
+    if tables.tables.is_empty() && !dry_run {
+        global.open_scope()?.0.vacuum_lake().await?;
+    }
+    status
 }
 
 pub async fn check(tables: &Tables, global: &Global) -> Result<Status> {

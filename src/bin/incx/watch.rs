@@ -6,9 +6,9 @@ use std::pin::pin;
 use std::time::Instant;
 
 use anstyle::AnsiColor;
-use incx::Result;
 use incx::project::{Node, Project, Verdict};
-use incx::run::{Event, NodeResult, Operation, OperationResult, Outcome, Report, RunOptions, Runner};
+use incx::run::{Event, NodeResult, Operation, OperationResult, Outcome, Publication, Report, RunOptions, Runner};
+use incx::{Error, ErrorKind, Result};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -41,7 +41,7 @@ pub async fn watch(
             if log::is_json() {
                 events.finished(node, result, mark.level(), &line);
             } else if log::shows(if result.outcome.is_failure() { Level::Error } else { mark.level() }) {
-                bars.lock().finish(node.id, || print_result(node, result, &line));
+                bars.lock().finish(node.id, || print_result(node, result, &line, runner.is_atomic(options)));
             }
         }
         Event::Operation(result) => print_operation(result, operation.is_some()),
@@ -52,6 +52,18 @@ pub async fn watch(
         None => with_bars(runner.run(options, &mut on_event), &bars).await?,
     };
     summarize(&report, started);
+    match &report.publication {
+        Some(Publication::Published) if !log::is_quiet() => console::aside("Published in one commit"),
+        Some(Publication::HeldBack { relations }) => {
+            let error = Error::new(
+                ErrorKind::Data,
+                format!("nothing was published, and {relations} table(s) and view(s) are held back"),
+            );
+            console::error(&error.with_hint("`incx query --staged` and `incx show --staged` read them"));
+        }
+        Some(Publication::Failed(error)) => console::error(&error.clone().context("the atomic run did not go through")),
+        _ => {}
+    }
     Ok(if report.succeeded() { Status::Success } else { Status::Failure })
 }
 
@@ -90,7 +102,7 @@ fn result_line(project: &Project, node: &Node, result: &NodeResult) -> String {
     })
 }
 
-fn print_result(node: &Node, result: &NodeResult, line: &str) {
+fn print_result(node: &Node, result: &NodeResult, line: &str, is_staged: bool) {
     say(line);
     result.logs.iter().for_each(|log| indent(&format!("log: {log}")));
     result.compiled.iter().filter(|_| log::shows(Level::Debug)).for_each(|sql| indent(sql.trim()));
@@ -100,10 +112,12 @@ fn print_result(node: &Node, result: &NodeResult, line: &str) {
     match &result.outcome {
         Outcome::Tested { verdict, detail, .. } => {
             detail.iter().for_each(|detail| indent(detail));
-            let (path, name) = (node.path.display(), &node.name);
+            let (path, name, staged) = (node.path.display(), &node.name, if is_staged { " --staged" } else { "" });
             match (verdict, node.resource_type()) {
                 (Verdict::Pass, _) => {}
-                (_, "test") => indent(&format!("defined in {path}; `incx show --select {name}` prints its rows")),
+                (_, "test") => {
+                    indent(&format!("defined in {path}; `incx show{staged} --select {name}` prints its rows"))
+                }
                 _ => indent(&format!("defined in {path}")),
             }
         }

@@ -6,6 +6,8 @@ pub mod inputs;
 mod outer;
 mod unique_keys;
 
+use tokio::sync::SemaphorePermit;
+
 use self::constraints::Constraints;
 use self::contract::Contracted;
 pub use self::outer::{INNER, around, quoted};
@@ -81,9 +83,23 @@ impl Model<'_> {
         !self.full_refresh && self.hooks.is_empty()
     }
 
-    /// A session for one attempt at the node's table, and an empty write to it.
+    /// Whether it has hooks that join its commit.
+    fn has_inner_hooks(&self) -> bool {
+        [&self.hooks.before, &self.hooks.header, &self.hooks.after].iter().any(|hooks| !hooks.is_empty())
+    }
+
+    /// A session for one attempt at the node's table, and an empty write to it. Hooks write to the session's own stage.
     pub(crate) async fn begin(&self, attempt: Attempt) -> Result<(Session, TableWrite)> {
-        begin(self.engine, &self.scope, self.name, self.progress.clone(), attempt).await
+        let stage = self.has_inner_hooks().then(|| self.engine.staged());
+        let engine = stage.as_ref().unwrap_or(self.engine);
+        let (session, write) = begin(engine, &self.scope, self.name, self.progress.clone(), attempt).await?;
+        Ok((Session { has_own_stage: stage.is_some(), ..session }, write))
+    }
+
+    /// Models whose hooks change one table would keep undoing each other, so one that has lost a race goes alone.
+    pub(crate) async fn take_turn(&self, attempt: Attempt) -> Option<SemaphorePermit<'_>> {
+        self.has_inner_hooks().then_some(())?;
+        self.engine.turns.acquire_many(if attempt.races_lost > 0 { Engine::TURNS } else { 1 }).await.ok()
     }
 
     /// The table or view that this run can build on.

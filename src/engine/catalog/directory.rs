@@ -27,7 +27,7 @@ impl Directory {
     }
 
     /// The tables and views that have these names.
-    pub async fn open(&self, names: Vec<RelationName>) -> Result<Vec<Snapshot>> {
+    async fn open(&self, names: Vec<RelationName>) -> Result<Vec<Snapshot>> {
         let open = |name: RelationName| async move {
             match self.pinned.get(&name) {
                 Some(pinned) => Ok(pinned.clone().filter(|table| !table.state.is_dropped())),
@@ -39,7 +39,16 @@ impl Directory {
     }
 
     pub async fn relations(&self, within: &Namespace) -> Result<Vec<Snapshot>> {
-        self.open(self.names(within).await?).await
+        self.chosen(within, Ok).await
+    }
+
+    /// The tables and views whose names are chosen. A commit of several shows in all of them or in none.
+    pub async fn chosen(
+        &self,
+        within: &Namespace,
+        choose: impl Fn(Vec<RelationName>) -> Result<Vec<RelationName>>,
+    ) -> Result<Vec<Snapshot>> {
+        self.engine.lake.consistently(|| async { self.open(choose(self.names(within).await?)?).await }).await
     }
 
     /// The databases, for names of 1 part, or the schemas, for 2. The scope's own always exist.

@@ -78,6 +78,7 @@ impl InformationSchema {
                 ("clustering_key", TEXT),
                 ("last_altered", ColumnType::TimestampTz.arrow()),
                 ("comment", TEXT),
+                ("retained_bytes", NUMBER),
             ],
             Subject::Views => vec![("view_definition", TEXT)],
             Subject::Columns => vec![
@@ -103,7 +104,7 @@ impl InformationSchema {
         [&name.database, &name.schema, &name.name].map(|part| spell_name(part, self.scope.dialect))
     }
 
-    async fn batch(&self, filters: Vec<Formula>) -> Result<RecordBatch> {
+    async fn batch(&self, filters: Vec<Formula>, has_retained_bytes: bool) -> Result<RecordBatch> {
         let mut rows: Vec<Row> = Vec::new();
         if self.subject == Subject::Schemata {
             let schemas = self.directory.namespaces(&self.within, 2, &self.scope).await?;
@@ -111,10 +112,10 @@ impl InformationSchema {
                 |schema: &Namespace| schema.0.iter().map(|part| text(spell_name(part, self.scope.dialect))).collect();
             rows.extend(schemas.iter().map(row));
         } else {
-            let names = self.passing(self.directory.names(&self.within).await?, &filters)?;
-            for relation in self.directory.open(names).await? {
+            for relation in self.directory.chosen(&self.within, |names| self.passing(names, &filters)).await? {
                 let name = self.spell(relation.folder.name()).map(text);
-                rows.extend(self.rows_of(&relation).await?.into_iter().map(|own| [&name[..], &own].concat()));
+                let own = self.rows_of(&relation, has_retained_bytes).await?;
+                rows.extend(own.into_iter().map(|own| [&name[..], &own].concat()));
             }
         }
         let column = |(at, field): (usize, &Arc<Field>)| match rows.is_empty() {
@@ -140,9 +141,12 @@ impl InformationSchema {
     }
 
     /// The listing's rows for a table or a view, without the columns that name it.
-    async fn rows_of(&self, relation: &Snapshot) -> Result<Vec<Row>> {
+    async fn rows_of(&self, relation: &Snapshot, has_retained_bytes: bool) -> Result<Vec<Row>> {
         Ok(match (self.subject, &relation.state.definition) {
-            (Subject::Tables, _) => vec![self.table_row(relation)],
+            (Subject::Tables, _) => {
+                let retained = if has_retained_bytes { Some(relation.retained_bytes().await? as i64) } else { None };
+                vec![[self.table_row(relation), vec![retained.into()]].concat()]
+            }
             (Subject::Views, Definition::View(view)) => vec![vec![text(view.query.sql.trim().to_owned())]],
             (Subject::Columns, _) => match self.directory.columns(relation, &self.scope).await {
                 Ok(schema) => {
@@ -240,7 +244,10 @@ impl TableProvider for InformationSchema {
         let formulas = filters.iter().filter(|filter| !filter.is_volatile()).filter_map(formula);
         let on_names = formulas.filter(|formula| formula.columns.iter().all(|&at| at < NAME_COLUMNS.len())).collect();
         async move {
-            let batch = self.batch(on_names).await?;
+            // That column is the last, and costs a listing of each table.
+            let has_retained_bytes =
+                projection.is_none_or(|columns| columns.contains(&(self.schema.fields().len() - 1)));
+            let batch = self.batch(on_names, has_retained_bytes).await?;
             Ok(MemorySourceConfig::try_new_exec(&[vec![batch]], self.schema.clone(), projection.cloned())? as _)
         }
         .boxed()

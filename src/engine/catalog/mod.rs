@@ -31,7 +31,7 @@ use crate::dialect::{self, Bound, Macro, Macros, PivotValues, TableRef};
 use crate::scan::{Dataset, FileSet, Source};
 use crate::{Error, Result};
 use incx_storage::format::{Cte, Definition, Dialect, Moment, Query, RelationName, View};
-use incx_storage::table::{Namespace, Snapshot};
+use incx_storage::table::{ConsistentReads, Namespace, Snapshot};
 
 const MAX_VIEW_DEPTH: usize = 100;
 
@@ -56,6 +56,7 @@ pub struct Catalog {
     pub(crate) trace: Trace,
     /// The table that a version number in `moment` was taken to be of.
     versioned: Option<RelationName>,
+    reads: ConsistentReads,
     snapshots: HashMap<RelationName, Option<Snapshot>>,
     tables: HashMap<RelationName, Dataset>,
     earlier: HashMap<(RelationName, Moment), Dataset>,
@@ -77,6 +78,7 @@ impl Catalog {
             bindings: Vec::new(),
             trace: Trace::default(),
             versioned: None,
+            reads: ConsistentReads::default(),
             snapshots,
             tables,
             earlier,
@@ -96,13 +98,14 @@ impl Catalog {
         if let Some(pinned) = self.snapshots.get(&name) {
             return Ok(pinned.clone());
         }
-        let snapshot = self.engine.lake.folder(&name)?.latest().await?;
+        let snapshot = self.reads.open(self.engine.lake.folder(&name)?).await?;
         Ok(self.snapshots.entry(name).or_insert(snapshot).clone())
     }
 
     /// Makes a table's name mean this state of it from now on.
     pub fn pin(&mut self, snapshot: &Snapshot) {
         let name = snapshot.folder.name();
+        self.reads.move_on(snapshot);
         self.tables.remove(name);
         self.views.clear();
         // A first build has no table until it has columns.
@@ -424,6 +427,8 @@ impl Catalog {
     pub async fn look_up(&mut self, scope: &Scope, parts: &[String]) -> Result<Option<(RelationName, Snapshot)>> {
         let mut found = Vec::new();
         for name in self.candidates(scope, parts).await? {
+            // A view of another lake reads that lake's tables.
+            let name = self.open_views.last().into_iter().fold(name, RelationName::beside);
             found.extend(self.head(&name).await?.map(|snapshot| (name, snapshot)));
         }
         if !(self.finds_dropped || self.moment.is_some()) || found.iter().any(|(_, table)| !table.state.is_dropped()) {

@@ -48,6 +48,8 @@ pub enum Topic {
     Clustering,
     /// The width of the window.
     Lookback,
+    /// How long old versions are kept.
+    Retention,
 }
 
 /// All that is known of a model that has a table.
@@ -55,6 +57,8 @@ struct Evidence<'a> {
     node: &'a Node,
     materialization: &'a Materialization,
     table: Snapshot,
+    /// The size of the files that only its old versions need.
+    retained_bytes: u64,
     /// The last commits that were not upkeep, the oldest first.
     commits: Vec<Commit>,
     runs: &'a [RunRecord],
@@ -87,6 +91,7 @@ impl Runner {
             advice.extend(rules::all(&Evidence {
                 node,
                 materialization,
+                retained_bytes: table.retained_bytes().await?,
                 commits: last_commits(&table).await?,
                 table,
                 runs: records.get(&node.unique_id).map_or(&[], Vec::as_slice),
@@ -114,6 +119,6 @@ impl Runner {
 async fn last_commits(table: &Snapshot) -> Result<Vec<Commit>> {
     let last = table.state.version;
     let first = Version(last.0.saturating_sub(COMMITS_READ)).max(table.state.oldest.version);
-    let commits: Vec<_> = log::commits(table.folder.place(), first, last).try_collect().await?;
+    let commits: Vec<_> = log::commits(&table.folder, first, last).try_collect().await?;
     Ok(commits.into_iter().filter(|commit| commit.table == table.state.id && !commit.operation.is_upkeep()).collect())
 }

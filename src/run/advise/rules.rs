@@ -18,10 +18,12 @@ const DAILY_SECONDS: f64 = 30.0 * 3600.0;
 const RUNS_NEEDED: usize = 3;
 /// With fewer files than this, pruning has little to save.
 const MANY_FILES: u64 = 8;
+/// History is worth a word once it is this many times the table's size.
+const MANY_COPIES: u64 = 8;
 
 pub fn all(evidence: &Evidence) -> Vec<Advice> {
     let Materialization::Incremental(config) = evidence.materialization else {
-        return evidence.outgrown().into_iter().collect();
+        return evidence.outgrown().into_iter().chain(evidence.hoarding()).collect();
     };
     let single = [
         evidence.duplicating(config),
@@ -30,6 +32,7 @@ pub fn all(evidence: &Evidence) -> Vec<Advice> {
         evidence.rewriting(config),
         evidence.small(config).or_else(|| evidence.churning(config)),
         evidence.self_maintaining(config),
+        evidence.hoarding(),
     ];
     single.into_iter().flatten().chain(evidence.unclustered()).collect()
 }
@@ -113,6 +116,22 @@ impl Evidence<'_> {
             format!("{cause}, so it is not maintained: {remedy}, or make it `incremental`, with {strategy}"),
             format!("all its {rows} rows are written on each build{cadence}{}", self.rebuild_time()),
             json!({ "rows": rows, "rebuild_seconds": seconds, "seconds_between_builds": gap }),
+        )
+    }
+
+    fn hoarding(&self) -> Option<Advice> {
+        let (state, retained) = (&self.table.state, self.retained_bytes);
+        let (bytes, versions) =
+            (state.all_files().map(|file| file.size).sum::<u64>(), state.version.0 - state.oldest.version.0);
+        (retained >= MANY_COPIES * bytes).then_some(())?;
+        self.advice(
+            Topic::Retention,
+            "build it with a shorter `--retention`, such as 1d, and run `incx vacuum`".to_owned(),
+            format!(
+                "its {versions} earlier versions retain {retained} bytes, {} times its own {bytes}",
+                retained / bytes.max(1)
+            ),
+            json!({ "bytes": bytes, "retained_bytes": retained, "earlier_versions": versions }),
         )
     }
 

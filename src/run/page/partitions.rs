@@ -60,6 +60,7 @@ pub(super) async fn map(table: &Snapshot, runs: &[RunRecord]) -> Result<Json> {
         "version": state.version,
         "by": axis.0.map(|column| &column.name),
         "isRun": is_run,
+        "retainedBytes": table.retained_bytes().await?,
         "groups": groups.collect::<Json>(),
     }))
 }

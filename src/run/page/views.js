@@ -15,6 +15,7 @@ function overview(nodes) {
       ["Tables", count(tables.length)],
       ["Rows", count(sum(tables, (node) => total(node.table, "rows")))],
       ["Size", size(sum(tables, (node) => total(node.table, "bytes")))],
+      ["Retained by history", size(sum(tables, (node) => node.table.retainedBytes))],
       ["Tests passing", `${count(passing.length)} of ${count(tests.length)}`],
       ["Failing", count(failing.length), failing.length > 0 ? "alarm" : null],
     ]),
@@ -66,7 +67,7 @@ function tableSummary(table) {
   const [rows, deleted] = [total(table, "rows"), total(table, "deleted")];
   const held = [counted(rows, "row"), counted(total(table, "files"), "file"), size(total(table, "bytes"))];
   const touched = `${cause(table)} wrote ${counted(total(table, "written"), "file")}`;
-  return note(`v${table.version}: ${held.join(", ")}, ${deletedShare(rows, deleted)} deleted; ${touched}`);
+  return note(`v${table.version}: ${held.join(", ")}, ${deletedShare(rows, deleted)} deleted; ${touched}; history retains ${size(table.retainedBytes)}`);
 }
 
 function partitionsView(nodes) {

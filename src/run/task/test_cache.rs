@@ -60,7 +60,8 @@ impl Engine {
         }
         let (ran, search) = self.run_test(session, test, resolved, last.as_ref()).await?;
         if passes(&ran.0)
-            && let Err(error) = record.put_unsynced(envelope::seal(&Pass { identity, inputs, search })?.into()).await
+            && let Err(error) =
+                self.lake.remember(record, envelope::seal(&Pass { identity, inputs, search })?.into()).await
         {
             tracing::warn!("the test's pass is not saved: {error}");
         }
@@ -149,7 +150,7 @@ async fn prove(assertion: &Assertion<'_>, session: &mut Session, test: &str) -> 
         return Ok(false);
     }
     let Some(name) = table.files.first().and_then(|file| file.table()) else { return Ok(false) };
-    let is_pinned = |own: &Snapshot| *table.state == Input::Table { id: own.state.id, version: own.state.changed };
+    let is_pinned = |own: &Snapshot| *table.state == own.state.as_input();
     let Some(snapshot) = session.catalog.snapshot(name).await?.filter(is_pinned) else { return Ok(false) };
     let state = snapshot.state.clone();
     let record = format!("test-{:032x}.json", xxh3_128(format!("{} {test}", name.quoted()).as_bytes()));
@@ -169,7 +170,7 @@ async fn prove(assertion: &Assertion<'_>, session: &mut Session, test: &str) -> 
     // Compaction takes a writer's proof of uniqueness from a file, so that kind is recorded even if nothing was read.
     if holds && proved_at < state.changed && (unique.is_some() || table.counts().read > 0) {
         let proof = Proof { coverage: coverage.clone(), version: state.version, commit: state.recent.last().copied() };
-        if let Err(error) = record.put_unsynced(envelope::seal(&(state.id, proof))?.into()).await {
+        if let Err(error) = session.engine.lake.remember(record, envelope::seal(&(state.id, proof))?.into()).await {
             tracing::warn!("the test's pass is not saved: {error}");
         }
     }

@@ -10,7 +10,9 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{DataFile, Deletes, Dialect, IndexRun, Inputs, LoadedFile, Origin, Query, RelationName, TableSchema};
+use super::{
+    DataFile, Deletes, Dialect, IndexRun, Inputs, Joint, LoadedFile, Origin, Query, RelationName, TableSchema,
+};
 use crate::time::{Grammar, WrittenTime};
 use crate::{Error, Result};
 
@@ -122,12 +124,14 @@ pub enum Operation {
     Compact,
     /// Gave up old versions, or unreferenced files.
     Vacuum,
+    /// Was part of a commit of several tables that did not go through, and so changed nothing.
+    Aborted,
 }
 
 impl Operation {
     /// Whether the operation leaves every answer as it was.
     pub fn is_upkeep(self) -> bool {
-        matches!(self, Self::Record | Self::Compact | Self::Vacuum)
+        matches!(self, Self::Record | Self::Compact | Self::Vacuum | Self::Aborted)
     }
 }
 
@@ -192,9 +196,17 @@ pub struct Commit {
     pub keep_loaded: Option<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub add_loaded: Vec<Arc<LoadedFile>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joint: Option<Joint>,
 }
 
 impl Commit {
+    /// What is left of an entry whose joint commit was aborted: its place in the history.
+    pub(crate) fn aborted(mut self, Joint { rows_before, .. }: Joint) -> Self {
+        (self.rows, self.add, self.deletes, self.add_index, self.origin, self.copied) = Default::default();
+        Self { operation: Operation::Aborted, live_rows: rows_before, joint: None, ..self }
+    }
+
     /// The data files, deletion vectors and index runs that the commit brings into the table, and its state.
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         let files = self.add.iter().flat_map(|file| file.paths());

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 pub fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
     let body = serde_json::to_vec(value).map_err(|error| Error::internal(error.to_string()))?;
@@ -49,6 +49,6 @@ mod tests {
             damaged[at] ^= 2;
             assert!(open::<Vec<u8>>(&damaged).is_err(), "byte {at}");
         }
-        assert_eq!(open::<u8>(b"incx 3 0\n").unwrap_err().hint(), Some("upgrade incx"));
+        assert_eq!(open::<u8>(b"incx 4 0\n").unwrap_err().hint(), Some("upgrade incx"));
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ColumnStats, FieldId, Version};
+use super::key_index::Layout;
+use super::{ColumnStats, FieldId, Version, blocks};
 
 /// The key in the Parquet footer of a data file whose nanoseconds are packed.
 pub const PACKED_NANOS: &str = "incx.packed_nanoseconds";
@@ -23,14 +24,17 @@ pub fn checksum<'a>(pieces: impl IntoIterator<Item = &'a bytes::Bytes>) -> u32 {
 }
 
 /// One Parquet file of a table's rows.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
     pub path: String,
     pub size: u64,
     /// The CRC-32 of the whole file.
     pub checksum: u32,
-    /// The bytes at the file's end that hold its page index and footer.
+    /// The bytes at the file's end that hold its block checksums, page index and footer.
     pub footer: u64,
+    /// The CRC-32 of those bytes. A file from before format version 3 has none, and no block checksums.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footer_checksum: Option<u32>,
     /// Physical rows, deleted ones included.
     pub rows: u64,
     /// Each of the file's live rows was already a row of the table at this version.
@@ -75,6 +79,17 @@ pub struct IndexRun {
     pub checksum: u32,
     /// The data files that the run covers, in the order in which their rows are numbered.
     pub files: Vec<IndexedFile>,
+    /// The seed of the block checksums that end the file. A run from before format version 3 has none of those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block_seed: Option<u32>,
+}
+
+impl IndexRun {
+    /// The size of the arrays, and of the whole file.
+    pub fn sizes(&self) -> (u64, u64) {
+        let arrays = Layout::of(self.entries).words(0..self.entries).end;
+        (arrays, arrays + self.block_seed.map_or(0, |_| blocks::table_size(arrays)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

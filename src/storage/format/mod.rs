@@ -1,9 +1,11 @@
 //! What is persisted, as pure types and codecs. `docs/format.md` describes the bytes.
 
+pub mod blocks;
 mod commit;
 pub mod deletion_vector;
 pub mod envelope;
 mod file;
+mod joint;
 pub mod key_index;
 pub mod leaves;
 mod name;
@@ -16,6 +18,7 @@ mod statistics;
 
 pub use commit::{Commit, Copied, Definition, Moment, Oldest, Operation, RowCounts, Version, View};
 pub use file::{DataFile, Deletes, IndexRun, IndexedFile, LoadedFile, PACKED_NANOS, checksum, offsets_column};
+pub use joint::{Decision, Joint, Member};
 pub use name::RelationName;
 pub use origin::{Basis, CompleteWindows, Computed, Condition, Costs, Coverage, Input, Inputs, Origin, State, Window};
 pub use query::{Cte, Dialect, Query};

@@ -24,6 +24,29 @@ impl RelationName {
         Self::new(self.database.to_lowercase(), self.schema.to_lowercase(), self.name.to_lowercase())
     }
 
+    /// The database's own name, and the location of another lake if that follows it after an `@`.
+    pub(crate) fn split_database(database: &str) -> (&str, Option<&str>) {
+        match database.find("@/").or_else(|| database.find("@s3://")) {
+            Some(at) => (&database[..at], Some(&database[at + 1..])),
+            None => (database, None),
+        }
+    }
+
+    /// Whether the name is of a table in another lake.
+    #[doc(hidden)]
+    pub fn is_foreign(&self) -> bool {
+        Self::split_database(&self.database).1.is_some()
+    }
+
+    /// What this name means in the lake that `other` is in.
+    #[doc(hidden)]
+    pub fn beside(self, other: &Self) -> Self {
+        match Self::split_database(&other.database).1.filter(|_| !self.is_foreign()) {
+            Some(lake) => Self { database: format!("{}@{lake}", self.database), ..self },
+            None => self,
+        }
+    }
+
     /// The name as SQL, with each part quoted.
     pub fn quoted(&self) -> String {
         [&self.database, &self.schema, &self.name].map(|part| format!("\"{}\"", part.replace('"', "\"\""))).join(".")

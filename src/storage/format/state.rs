@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Commit, DataFile, Definition, IndexRun, Inputs, LoadedFile, Oldest, Operation, Origin, RowCounts, TableSchema,
-    Version,
+    Commit, DataFile, Definition, IndexRun, Input, Inputs, LoadedFile, Oldest, Operation, Origin, RowCounts,
+    TableSchema, Version,
 };
 
 const RECENT_COMMITS: usize = 32;
@@ -39,6 +39,9 @@ pub struct TableState {
     /// The files that `incx load` has taken, in the order of their loading.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loaded: Vec<Arc<LoadedFile>>,
+    /// The last joint commit that changed the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joint: Option<Uuid>,
 }
 
 impl TableState {
@@ -54,6 +57,17 @@ impl TableState {
             Definition::Table { schema, .. } => Some(schema),
             Definition::View(_) | Definition::Dropped => None,
         }
+    }
+
+    /// The data files of the table's rows and of its state.
+    pub fn all_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
+        let states = self.origin.computed.iter().flat_map(|computed| &computed.states);
+        self.files.iter().chain(states.flat_map(|state| &state.files))
+    }
+
+    /// What a commit records of this version, as one of its inputs.
+    pub fn as_input(&self) -> Input {
+        Input::Table { id: self.id, version: self.changed }
     }
 
     pub fn is_dropped(&self) -> bool {
@@ -115,11 +129,20 @@ impl TableState {
             copied: None,
             keep_loaded: (still_loaded < self.loaded.len()).then_some(still_loaded),
             add_loaded: next.loaded[still_loaded..].to_vec(),
+            joint: None,
         }
     }
 
     pub fn apply(&mut self, mut commit: Commit) {
         self.follow(&commit);
+        if commit.operation == Operation::Aborted {
+            if commit.parent.is_none() {
+                (self.id, self.definition) = (commit.table, Definition::Dropped);
+            }
+            return;
+        }
+        (self.id, self.retention_seconds) = (commit.table, commit.retention_seconds);
+        self.joint = commit.joint.map(|joint| joint.id).or(self.joint);
         let leaving: HashSet<_> = commit.remove.iter().chain(commit.add.iter().map(|file| &file.path)).collect();
         self.files.retain(|file| !leaving.contains(&file.path));
         self.index.retain(|run| !leaving.contains(&run.path));
@@ -140,8 +163,7 @@ impl TableState {
     /// Notes a commit's place in the history.
     fn follow(&mut self, commit: &Commit) {
         let Commit { version, time, operation, .. } = *commit;
-        (self.id, self.version, self.time) = (commit.table, version, time);
-        self.retention_seconds = commit.retention_seconds;
+        (self.version, self.time) = (version, time);
         self.recent.push(commit.id);
         self.recent.drain(..self.recent.len().saturating_sub(RECENT_COMMITS));
         if !operation.is_upkeep() {

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::backend::Request;
 use super::failure::is_absent;
-use super::{Entry, Place, s3, write};
+use super::{Entry, Janitor, Place, s3, write};
 use crate::{Error, Result};
 
 /// A bucket cannot rename a folder, so a file of this name is in the folder for as long as its files are arriving.
@@ -33,6 +33,8 @@ pub struct Delivery {
     is_folder: bool,
     existing: Existing,
     drafts: TempDir,
+    /// Local drafts have none, since for a moment they hold the files that are being replaced.
+    _janitor: Option<Janitor>,
 }
 
 impl Delivery {
@@ -51,7 +53,8 @@ impl Delivery {
         let near = if place.is_remote() { std::env::temp_dir() } else { place.on_disk()?.with_file_name("") };
         let drafts = fs::create_dir_all(&near).and_then(|()| TempDir::with_prefix_in(".incx-draft-", &near));
         let drafts = drafts.map_err(|error| place.failed("write", &error))?;
-        Ok(Self { place, is_folder, existing, drafts })
+        let _janitor = place.is_remote().then(|| Janitor::of(drafts.path()));
+        Ok(Self { place, is_folder, existing, drafts, _janitor })
     }
 
     /// Where the caller makes the file or the folder.

@@ -21,10 +21,14 @@ pub fn is_absent(error: &object_store::Error) -> bool {
 /// The error for a failed local call. A vacuum can take a file that is being written: that counts as a missing file, so
 /// the writer starts again.
 pub fn failure_on_disk(error: &(dyn Cause + 'static)) -> Error {
-    let is_gone = causes(error)
-        .filter_map(|cause| cause.downcast_ref())
-        .any(|io: &io::Error| io.kind() == io::ErrorKind::NotFound);
-    if is_gone { Error::damaged(error.to_string()) } else { Error::storage(error.to_string()) }
+    let failure = Error::storage(error.to_string());
+    match causes(error).find_map(|cause| cause.downcast_ref().map(io::Error::kind)) {
+        Some(io::ErrorKind::NotFound) => Error::damaged(error.to_string()),
+        Some(io::ErrorKind::StorageFull) => {
+            failure.with_hint("`incx vacuum --retention 0s` frees the space of old versions and of dropped tables")
+        }
+        _ => failure,
+    }
 }
 
 fn causes<'a>(error: &'a (dyn Cause + 'static)) -> impl Iterator<Item = &'a (dyn Cause + 'static)> {

@@ -2,10 +2,13 @@
 
 mod backend;
 mod cache;
+mod checked;
 mod delivery;
 mod failure;
 mod glob;
+mod janitor;
 mod listing;
+mod outage;
 mod read;
 mod s3;
 mod table_folders;
@@ -23,7 +26,9 @@ use tokio::sync::OnceCell;
 use self::backend::{Backend, Shared};
 use crate::{Error, Result};
 pub use backend::{Access, Requests};
+pub(crate) use checked::Checksums;
 pub use delivery::{Delivery, Existing};
+pub use janitor::Janitor;
 pub use listing::{Entry, Listed};
 pub use write::Created;
 
@@ -34,6 +39,8 @@ pub struct Place {
     path: Path,
     /// The ETag that a source's object was listed with. Reading any other version of it fails.
     e_tag: Option<Arc<String>>,
+    /// What each ranged read is checked against.
+    checksums: Option<Arc<Checksums>>,
 }
 
 /// A place as another process can be told of it. It holds no settings and no credentials.
@@ -47,17 +54,30 @@ pub struct Address {
 impl Place {
     /// The lake that a user's path or URL names. It need not exist.
     pub fn lake(location: &str, access: Access) -> Result<Self> {
-        let shared = Arc::new(Shared::new(access));
+        Self::lake_with(&Arc::new(Shared::new(access)), location)
+    }
+
+    /// Another lake, reached with this one's settings.
+    pub fn other_lake(&self, location: &str) -> Result<Self> {
+        Self::lake_with(&self.store.shared, location)
+    }
+
+    fn lake_with(shared: &Arc<Shared>, location: &str) -> Result<Self> {
         match s3::split_url(location)? {
-            Some((bucket, key)) => Self::in_bucket(&shared, bucket, key, cache::Cache::of(&shared)?),
-            None => Self::local(&shared, FilePath::new(location)),
+            Some((bucket, key)) => Self::in_bucket(shared, bucket, key, cache::Cache::of(shared)?),
+            None => Self::local(shared, FilePath::new(location)),
         }
     }
 
     fn in_bucket(shared: &Arc<Shared>, bucket: &str, key: &str, cache: Option<cache::Cache>) -> Result<Self> {
         let invalid = |error| Error::project(format!("cannot use `s3://{bucket}/{key}`: {error}"));
         let path = Path::parse(key).map_err(invalid)?;
-        Ok(Self { store: Arc::new(Backend::bucket(shared, bucket, path.clone(), cache)?), path, e_tag: None })
+        Ok(Self {
+            store: Arc::new(Backend::bucket(shared, bucket, path.clone(), cache)?),
+            path,
+            e_tag: None,
+            checksums: None,
+        })
     }
 
     fn local(shared: &Arc<Shared>, path: &FilePath) -> Result<Self> {
@@ -68,11 +88,11 @@ impl Place {
         let rest = absolute.strip_prefix(existing).map_err(|error| invalid(&error))?;
         let resolved = existing.canonicalize().map_err(|error| invalid(&error))?.join(rest);
         let path = Path::from_absolute_path(resolved).map_err(|error| invalid(&error))?;
-        Ok(Self { store: Arc::new(Backend::disk(shared, path.clone())), path, e_tag: None })
+        Ok(Self { store: Arc::new(Backend::disk(shared, path.clone())), path, e_tag: None, checksums: None })
     }
 
     fn at(&self, path: Path) -> Self {
-        Self { store: self.store.clone(), path, e_tag: None }
+        Self { store: self.store.clone(), path, e_tag: None, checksums: None }
     }
 
     /// The entry of this folder for a name, which is escaped and so cannot lead out of it.
@@ -103,7 +123,7 @@ impl Place {
             None => Backend::disk(&self.store.shared, path.clone()),
         };
         let store = Arc::new(Backend { is_exclusive: OnceCell::from(()), ..store });
-        Ok(Self { store, path, e_tag: e_tag.clone() })
+        Ok(Self { store, path, e_tag: e_tag.clone(), checksums: None })
     }
 
     /// Whether each request costs a round trip.

@@ -35,6 +35,13 @@ impl Place {
 
     /// Exactly these bytes of a file that never changes.
     pub async fn get_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        match &self.checksums {
+            Some(checksums) => self.get_checked(checksums, ranges).boxed().await,
+            None => self.get_unchecked(ranges).await,
+        }
+    }
+
+    pub(super) async fn get_unchecked(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if self.is_remote() {
             return self.get_remote_ranges(ranges).boxed().await;
         }

@@ -9,9 +9,10 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::{ClientConfigKey, RetryConfig};
 use url::Url;
 
+use super::outage::{PATIENCE, Patience};
 use crate::{Error, Result};
 
-/// Enough attempts to ride out throttling, and few enough that a wrong endpoint fails within seconds.
+/// Attempts at what fails for another reason than an outage.
 const DEFAULT_ATTEMPTS: usize = 6;
 /// The timeout is long because it covers the body too, and many transfers may share a slow link.
 const DEFAULT_TIMEOUT: &str = "120s";
@@ -52,11 +53,16 @@ pub fn split_url(location: &str) -> Result<Option<(&str, &str)>> {
 
 /// A client for a bucket. No request is made yet.
 pub fn connect(bucket: &str, env: &Texts) -> Result<AmazonS3> {
-    let attempts = env.get("AWS_MAX_ATTEMPTS").map_or(Ok(DEFAULT_ATTEMPTS), |attempts| attempts.parse());
+    let attempts = env.get("AWS_MAX_ATTEMPTS").map(|attempts| attempts.parse::<usize>()).transpose();
     let attempts = attempts.map_err(|_| Error::project("AWS_MAX_ATTEMPTS must be a whole number"))?;
-    let retry = RetryConfig { max_retries: attempts.saturating_sub(1), retry_timeout: RETRY_FOR, ..Default::default() };
-    let settings = settings(env)?.into_iter();
-    let builder = settings.fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
+    let (settings, mut builder) = (settings(env)?, AmazonS3Builder::new());
+    if attempts.is_none() {
+        let is_anonymous = is_true(settings.get(&Key::SkipSignature));
+        builder = builder.with_http_connector(Patience { is_anonymous, ..Patience::default() });
+    }
+    let (attempts, retry_timeout) = attempts.map_or((DEFAULT_ATTEMPTS, PATIENCE), |attempts| (attempts, RETRY_FOR));
+    let retry = RetryConfig { max_retries: attempts.saturating_sub(1), retry_timeout, ..Default::default() };
+    let builder = settings.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value));
     let built = builder.with_bucket_name(bucket).with_retry(retry).build();
     built.map_err(|error| Error::project(format!("the AWS settings are not usable: {error}")))
 }

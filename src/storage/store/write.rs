@@ -1,6 +1,6 @@
 //! No reader, and no crash, ever sees a part of a file.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -129,8 +129,8 @@ impl Place {
         outcome
     }
 
-    /// Makes durable a file that was linked before an error.
-    async fn sync_folders(&self) -> Result<()> {
+    /// Makes a link durable.
+    pub(crate) async fn sync_folders(&self) -> Result<()> {
         if self.is_remote() {
             return Ok(());
         }
@@ -164,6 +164,14 @@ impl Place {
                 .with_hint(super::failure::NEEDS_CONDITIONAL_WRITES))
         };
         self.store.is_exclusive.get_or_try_init(check).await.copied()
+    }
+
+    /// Gives a local file this second name. False if the file system refuses, as it does across devices.
+    pub(crate) async fn link_to(&self, original: &Self) -> Result<bool> {
+        let (Some(link), Some(original)) = (self.local_path(), original.local_path()) else { return Ok(false) };
+        let make =
+            move || link.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::hard_link(original, link));
+        Ok(tokio::task::spawn_blocking(make).await?.is_ok())
     }
 
     /// Removes the file. One that is absent counts as removed.

@@ -42,7 +42,7 @@ impl Snapshot {
             return Ok(None);
         }
         let (mut start, mut state, mut spans) = (first.clone(), first.clone(), Vec::new());
-        let mut commits = log::commits(self.folder.place(), first.version.next(), self.state.version);
+        let mut commits = log::commits(&self.folder, first.version.next(), self.state.version);
         while let Some(commit) = commits.try_next().await? {
             let moves_rows = commit.operation == Operation::Compact;
             if moves_rows {

@@ -28,6 +28,8 @@ pub(super) struct Expiry {
     seen: Version,
     /// The paths that the expiring versions need, and `floor` does not.
     pub released: HashSet<String>,
+    /// Whether a statement took values out of the table in one of those versions.
+    pub erases: bool,
 }
 
 pub(super) fn ago(period: Duration) -> DateTime<Utc> {
@@ -49,7 +51,7 @@ impl Snapshot {
             return Ok(None);
         }
         let last = self.state.version.min(Version(old.version.0 + VERSIONS_PER_BUILD));
-        let Some(mut expiry) = self.plan_expiry(retention, last).await? else { return Ok(None) };
+        let Some(mut expiry) = self.plan_expiry(retention, last, false).await? else { return Ok(None) };
         let Publish::Done(after) = self.commit_vacuum(Some(&expiry)).await? else { return Ok(None) };
 
         let table = self.folder.place();
@@ -71,16 +73,22 @@ impl Snapshot {
         Ok(Some(after))
     }
 
-    /// Reads the log no further than `last`.
-    pub(super) async fn plan_expiry(&self, retention: Duration, last: Version) -> Result<Option<Expiry>> {
+    /// Reads the log no further than `last`. A purge does not keep what a statement has erased for a follower's sake.
+    pub(super) async fn plan_expiry(
+        &self,
+        retention: Duration,
+        last: Version,
+        is_purge: bool,
+    ) -> Result<Option<Expiry>> {
         let (table, cutoff) = (self.folder.place(), ago(retention));
         if self.state.oldest.superseded.is_none_or(|time| time > cutoff) {
             return Ok(None);
         }
         let mut floor = self.state_at(self.state.oldest.version).await?;
         let (mut released, mut superseded): (HashSet<_>, _) = (floor.paths().cloned().collect(), None);
-        let followed = self.oldest_followed(floor.changed).await?;
-        let mut commits = log::commits(table, floor.version.next(), last);
+        let erases = is_purge && self.has_erasure(last).await?;
+        let followed = if erases { None } else { self.oldest_followed(floor.changed).await? };
+        let mut commits = log::commits(&self.folder, floor.version.next(), last);
         while let Some(commit) = commits.try_next().await? {
             if followed.is_some_and(|read| commit.version > read && !commit.operation.is_upkeep()) {
                 superseded = Some(commit.time);
@@ -94,14 +102,27 @@ impl Snapshot {
             }
         }
         floor.paths().for_each(|path| _ = released.remove(path));
-        Ok((floor.version > self.state.oldest.version).then_some(Expiry { floor, superseded, seen: last, released }))
+        Ok((floor.version > self.state.oldest.version).then_some(Expiry {
+            floor,
+            superseded,
+            seen: last,
+            released,
+            erases,
+        }))
+    }
+
+    async fn has_erasure(&self, last: Version) -> Result<bool> {
+        use Operation::{Alter, Delete, Drop, Transaction, Update};
+        let erases = |commit: Commit| matches!(commit.operation, Delete | Update | Alter | Drop | Transaction);
+        let commits = log::commits(&self.folder, self.state.oldest.version.next(), last);
+        commits.try_any(|commit| std::future::ready(erases(commit))).await
     }
 
     /// Also makes every write in flight lose its race, so that none can publish a file that is about to go.
     pub(super) async fn commit_vacuum(&self, expiry: Option<&Expiry>) -> Result<Publish> {
         let (table, mut oldest) = (self.folder.place(), None);
         if let Some(Expiry { floor, superseded, seen, .. }) = expiry {
-            log::write_checkpoint(table, floor).await?;
+            log::write_checkpoint(&self.folder, floor, true).await?;
             // A guess that is too early only makes a later build look again.
             let superseded = superseded.or((*seen < self.state.version).then_some(floor.time));
             oldest = Some(Oldest { version: floor.version, time: floor.time, superseded });
@@ -111,7 +132,7 @@ impl Snapshot {
         if let (Publish::Done(after), Some(oldest)) = (&published, oldest)
             && oldest.version > log::checkpoint_due_by(after.state.version)
         {
-            log::point_at(table, oldest.version).await?;
+            self.folder.lake.with_room((0, true), || log::point_at(table, oldest.version)).await?;
         }
         Ok(published)
     }

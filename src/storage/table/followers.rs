@@ -14,6 +14,9 @@ const GIVEN_UP_AFTER: Duration = Duration::from_hours(35 * 24);
 
 impl Folder {
     pub async fn add_follower(&self, model: &RelationName) -> Result<()> {
+        if self.name().is_foreign() {
+            return Ok(());
+        }
         let name = format!("f{:032x}.json", xxhash_rust::xxh3::xxh3_128(model.quoted().as_bytes()));
         self.place().join(FOLLOWERS).child(&name).put_unsynced(envelope::seal(model)?.into()).await
     }

@@ -2,12 +2,15 @@
 //! unreferenced file but never a dangling reference.
 //!
 //! Each commit names its parent, so an entry that a slow writer left under an expired number is never applied.
+//! An entry of a joint commit is read as its decision says, and the log ends before one that is undecided.
 
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 
-use crate::format::{Commit, TableState, Version, envelope};
+use super::Folder;
+use crate::format::{Commit, Joint, TableState, Version, envelope};
 use crate::store::{Created, Place};
 use crate::{Error, ErrorKind, Result};
 
@@ -48,10 +51,11 @@ pub fn open<T: DeserializeOwned>(place: &Place, bytes: &[u8]) -> Result<T> {
 }
 
 /// The latest state: the last checkpoint, and the few commits after it.
-pub async fn read(table: &Place) -> Result<Option<TableState>> {
+pub async fn read(folder: &Folder) -> Result<Option<TableState>> {
+    let table = folder.place();
     let (mut start, reached) = futures::try_join!(read_hint(table, LAST_CHECKPOINT), read_hint(table, LAST_VERSION))?;
     loop {
-        match read_from(table, start, reached).await {
+        match read_from(folder, start, reached).await {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 let newest = last_in(&table.join(CHECKPOINTS), start).await?;
                 if newest == start {
@@ -69,11 +73,25 @@ async fn read_hint(table: &Place, hint: &str) -> Result<Version> {
     Ok(table.join(hint).get_if_exists().await?.and_then(|bytes| envelope::open(&bytes).ok()).unwrap_or_default())
 }
 
-async fn read_from(table: &Place, start: Version, reached: Version) -> Result<Option<TableState>> {
-    let (mut state, last) = futures::try_join!(read_checkpoint(table, start), last_after(table, start))?;
-    let last = last.max(reached);
-    replay(table, &mut state, last).await?;
-    Ok((last.0 > 0).then_some(state))
+async fn read_from(folder: &Folder, start: Version, reached: Version) -> Result<Option<TableState>> {
+    let table = folder.place();
+    let (mut state, listed) = futures::try_join!(read_checkpoint(table, start), last_after(table, start))?;
+    let mut last = listed.max(reached);
+    'log: while state.version < last {
+        let mut entries = entries(folder, state.version.next(), last);
+        while let Some(entry) = entries.try_next().await? {
+            match entry {
+                Entry::Decided(commit) => {
+                    // The rest of a joint commit may have come after the listing.
+                    last = commit.joint.map_or(last, |joint| joint.last.max(last));
+                    advance(table, &mut state, *commit)?;
+                }
+                Entry::Undecided(joint) if last <= joint.last && reached <= state.version => break 'log,
+                Entry::Undecided(joint) => return Err(folder.lake.lost_decision(joint.id)),
+            }
+        }
+    }
+    Ok((state.version.0 > 0).then_some(state))
 }
 
 /// Version 0 is the state before the first commit.
@@ -95,18 +113,45 @@ async fn last_in(folder: &Place, version: Version) -> Result<Version> {
     Ok(names.iter().filter_map(|name| version_of(name)).max().unwrap_or(version))
 }
 
+enum Entry {
+    Decided(Box<Commit>),
+    Undecided(Joint),
+}
+
+async fn read_entry(folder: Folder, version: Version) -> Result<Entry> {
+    let mut commit = match folder.staged_commit(version) {
+        Some(commit) => commit,
+        None => read_sealed(entry(folder.place(), version)).await?,
+    };
+    if let Some(joint) = commit.joint {
+        let Some(decision) = folder.lake.decision(joint.id).await? else { return Ok(Entry::Undecided(joint)) };
+        commit = if decision.is_committed { commit } else { commit.aborted(joint) };
+    }
+    Ok(Entry::Decided(Box::new(commit)))
+}
+
 /// Reads every number, not every listed name, so that a gap is an error.
-pub fn commits(table: &Place, first: Version, last: Version) -> BoxStream<'static, Result<Commit>> {
-    let table = table.clone();
-    let reads = stream::iter(first.0..=last.0).map(move |version| read_sealed(entry(&table, Version(version))));
+fn entries(folder: &Folder, first: Version, last: Version) -> BoxStream<'static, Result<Entry>> {
+    let folder = folder.clone();
+    let reads = stream::iter(first.0..=last.0).map(move |version| read_entry(folder.clone(), Version(version)));
     reads.buffered(2 * CHECKPOINT_EVERY as usize).boxed()
 }
 
+/// The commits of versions that the table is known to have.
+pub fn commits(folder: &Folder, first: Version, last: Version) -> BoxStream<'static, Result<Commit>> {
+    let lake = folder.lake.clone();
+    let decided = move |entry| match entry? {
+        Entry::Decided(commit) => Ok(*commit),
+        Entry::Undecided(joint) => Err(lake.lost_decision(joint.id)),
+    };
+    entries(folder, first, last).map(decided).boxed()
+}
+
 /// Brings a state forward to a version.
-pub async fn replay(table: &Place, state: &mut TableState, to: Version) -> Result<()> {
-    let mut commits = commits(table, state.version.next(), to);
+pub async fn replay(folder: &Folder, state: &mut TableState, to: Version) -> Result<()> {
+    let mut commits = commits(folder, state.version.next(), to);
     while let Some(commit) = commits.try_next().await? {
-        advance(table, state, commit)?;
+        advance(folder.place(), state, commit)?;
     }
     Ok(())
 }
@@ -124,9 +169,10 @@ fn misplaced(place: &Place) -> Error {
     Error::damaged(format!("`{place}` belongs to another version or table"))
 }
 
-/// Publishes a commit, unless another writer has taken its version.
-pub async fn append(table: &Place, commit: &Commit) -> Result<Created> {
-    entry(table, commit.version).create(envelope::seal(commit)?.into()).await
+/// Creates a commit's entry, unless another writer has taken its version.
+pub async fn append(folder: &Folder, commit: &Commit, frees_space: bool) -> Result<Created> {
+    let (place, bytes) = (entry(folder.place(), commit.version), Bytes::from(envelope::seal(commit)?));
+    folder.lake.with_room((bytes.len(), frees_space), || place.create(bytes.clone())).await
 }
 
 /// Records that an entry exists. Without that, losing the newest entry would silently undo its commit.
@@ -137,16 +183,21 @@ pub async fn note_reached(table: &Place, version: Version) {
 }
 
 /// Writes a checkpoint of a published state, when one is due.
-pub async fn checkpoint_if_due(table: &Place, state: &TableState) -> Result<()> {
-    if checkpoint_due_by(state.version) != state.version {
-        return Ok(());
+pub async fn checkpoint_if_due(folder: &Folder, state: &TableState) {
+    let write = async {
+        write_checkpoint(folder, state, false).await?;
+        point_at(folder.place(), state.version).await
+    };
+    if checkpoint_due_by(state.version) == state.version
+        && let Err(error) = write.await
+    {
+        tracing::warn!("version {} is committed, but has no checkpoint: {error}", state.version);
     }
-    write_checkpoint(table, state).await?;
-    point_at(table, state.version).await
 }
 
-pub async fn write_checkpoint(table: &Place, state: &TableState) -> Result<()> {
-    checkpoint(table, state.version).create(envelope::seal(state)?.into()).await.map(drop)
+pub async fn write_checkpoint(folder: &Folder, state: &TableState, frees_space: bool) -> Result<()> {
+    let (place, bytes) = (checkpoint(folder.place(), state.version), Bytes::from(envelope::seal(state)?));
+    folder.lake.with_room((bytes.len(), frees_space), || place.create(bytes.clone())).await.map(drop)
 }
 
 /// Tells readers which checkpoint to start from.

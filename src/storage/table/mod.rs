@@ -1,16 +1,24 @@
 //! Tables as a log of commits. This layer knows nothing of the query engine.
 
+mod chain;
 mod changes;
+mod checksums;
+mod consistent;
 mod copy;
 mod delta_lake;
 mod expiry;
 mod folder;
 mod followers;
+mod foreign;
+mod held_back;
+mod joint;
 pub mod log;
 mod namespaces;
 mod past;
 pub mod pins;
+mod reserve;
 mod retry;
+mod stage;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -23,7 +31,9 @@ use roaring::RoaringBitmap;
 use crate::format::{Deletes, RelationName, TableState, deletion_vector};
 use crate::store::Place;
 use crate::{Error, ErrorKind, Result};
+pub use chain::{Chain, Published};
 pub use changes::{Difference, Part};
+pub use consistent::ConsistentReads;
 pub use folder::{Folder, REQUESTS_AT_ONCE};
 pub use namespaces::Namespace;
 pub use retry::{Attempt, Publish, retry};
@@ -38,6 +48,18 @@ const OWN_FOLDER: &str = "_incx";
 pub struct Lake {
     root: Place,
     has_delta_logs: bool,
+    has_reserve: bool,
+    /// Set while commits are held in memory, and not published.
+    stage: Option<Arc<stage::Stage>>,
+    shared: Arc<Shared>,
+}
+
+/// What a lake's clones and stages share, with the other lakes that it reads.
+#[derive(Debug)]
+struct Shared {
+    cache: Place,
+    joints: joint::Known,
+    block_tables: checksums::BlockTables,
 }
 
 /// A table as it was at one version. It never changes.
@@ -63,7 +85,9 @@ impl Snapshot {
 
 impl Lake {
     pub fn new(root: Place) -> Self {
-        Self { root, has_delta_logs: false }
+        let (joints, block_tables) = Default::default();
+        let shared = Arc::new(Shared { cache: root.join("_incx/cache"), joints, block_tables });
+        Self { root, has_delta_logs: false, has_reserve: false, stage: None, shared }
     }
 
     /// Sets whether commits also publish a Delta log.
@@ -83,12 +107,12 @@ impl Lake {
         if name.database == OWN_FOLDER {
             return Err(Error::query(format!("a database cannot be named `{OWN_FOLDER}`: the lake uses that folder")));
         }
-        Ok(Folder::new(self.clone(), name))
+        Ok(Folder::new(self.holding(&name.database)?, name))
     }
 
     /// Where a cache that can always be rebuilt is kept.
     pub fn cache(&self, name: &str) -> Place {
-        self.root.join("_incx/cache").child(name)
+        self.shared.cache.child(name)
     }
 
     /// The latest version of a table or a view, if there is one.

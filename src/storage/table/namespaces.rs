@@ -25,8 +25,29 @@ impl Namespace {
 }
 
 impl Lake {
-    fn place_of(&self, namespace: &Namespace) -> Place {
-        namespace.0.iter().fold(self.root.clone(), |place, part| place.child(part))
+    fn place_of(&self, namespace: &Namespace) -> Result<Place> {
+        let Some((database, rest)) = namespace.0.split_first() else { return Ok(self.root.clone()) };
+        let database = self.holding(database)?.root.child(RelationName::split_database(database).0);
+        Ok(rest.iter().fold(database, |place, part| place.child(part)))
+    }
+
+    /// The full names that stages have, of tables and of marks.
+    fn staged_names(&self) -> Vec<Vec<String>> {
+        let mut names = Vec::new();
+        for contents in self.stages().map(|stage| stage.contents.lock()) {
+            let tables = contents.chains.keys().cloned();
+            names.extend(tables.map(|RelationName { database, schema, name }| vec![database, schema, name]));
+            names.extend(contents.marks.keys().map(|namespace| namespace.0.clone()));
+        }
+        names
+    }
+
+    async fn is_marked(&self, namespace: &Namespace) -> Result<bool> {
+        let staged = self.stages().find_map(|stage| stage.contents.lock().marks.get(namespace).copied());
+        match staged {
+            Some(exists) => Ok(exists),
+            None => Ok(self.place_of(namespace)?.child(MARK).get_if_exists().await?.is_some()),
+        }
     }
 
     /// The folders at or below `within` whose names have this many parts: 1 for databases, and 2 for schemas.
@@ -34,7 +55,7 @@ impl Lake {
         let mut found = vec![within.clone()];
         for _ in within.0.len()..parts {
             let children = |parent: Namespace| async move {
-                let folders = self.place_of(&parent).folders().await?;
+                let folders = self.place_of(&parent)?.folders().await?;
                 Ok::<Vec<_>, crate::Error>(
                     folders.iter().map(|at| Namespace([&parent.0[..], &[at.name()]].concat())).collect(),
                 )
@@ -42,7 +63,10 @@ impl Lake {
             found = stream::iter(found).map(children).buffered(REQUESTS_AT_ONCE).try_concat().await?;
             found.retain(|namespace| namespace.0[0] != OWN_FOLDER);
         }
+        let staged = self.staged_names().into_iter().filter(|name| name.starts_with(&within.0) && name.len() >= parts);
+        found.extend(staged.filter(|_| within.0.len() < parts).map(|name| Namespace(name[..parts].to_vec())));
         found.sort();
+        found.dedup();
         Ok(found)
     }
 
@@ -59,7 +83,7 @@ impl Lake {
             marked.extend(self.namespaces(namespace, 2).await?);
         }
         for namespace in marked {
-            if self.place_of(&namespace).child(MARK).get_if_exists().await?.is_some() {
+            if self.is_marked(&namespace).await? {
                 return Ok(true);
             }
         }
@@ -73,7 +97,14 @@ impl Lake {
 
     /// Makes a database or a schema exist, or no longer, while it is empty.
     pub async fn mark(&self, namespace: &Namespace, exists: bool) -> Result<()> {
-        let mark = self.place_of(namespace).child(MARK);
+        if let Some(database) = namespace.0.first() {
+            self.folder(&RelationName::new(database, MARK, MARK))?.check_writable()?;
+        }
+        if let Some(stage) = &self.stage {
+            stage.contents.lock().marks.insert(namespace.clone(), exists);
+            return Ok(());
+        }
+        let mark = self.place_of(namespace)?.child(MARK);
         if exists { mark.put("incx\n".into()).await } else { mark.delete().await }
     }
 }

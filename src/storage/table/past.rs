@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 
 use super::{Snapshot, log};
-use crate::format::{Commit, Moment, TableState, Version};
+use crate::format::{Moment, TableState, Version};
 use crate::{Error, ErrorKind, Result};
 
 impl Snapshot {
@@ -45,8 +45,8 @@ impl Snapshot {
         let (mut early, mut late) = (self.state.oldest.version.0, self.state.version.0);
         while early < late {
             let middle = (early + late).div_ceil(2);
-            let commit: Commit = log::read_sealed(log::entry(self.folder.place(), Version(middle))).await?;
-            if commit.time <= time { early = middle } else { late = middle - 1 }
+            let commit = log::commits(&self.folder, Version(middle), Version(middle)).try_next().await?;
+            if commit.is_some_and(|commit| commit.time <= time) { early = middle } else { late = middle - 1 }
         }
         Ok(Version(early))
     }
@@ -55,20 +55,31 @@ impl Snapshot {
     pub async fn state_at(&self, version: Version) -> Result<TableState> {
         let table = self.folder.place();
         let sure = Some(self.state.oldest.version).filter(|oldest| oldest.0 > 1).unwrap_or_default();
-        let near = log::checkpoint_due_by(version).max(sure);
+        let near = log::checkpoint_due_by(version.min(self.folder.last_stored().unwrap_or(version))).max(sure);
         let mut state = match log::read_checkpoint(table, near).await {
             // A writer can be killed between its commit and its checkpoint.
             Err(error) if error.kind() == ErrorKind::Damaged && near != sure => log::read_checkpoint(table, sure).await,
             read => read,
         }?;
-        log::replay(table, &mut state, version).await?;
+        log::replay(&self.folder, &mut state, version).await?;
         Ok(state)
+    }
+
+    /// The size of the files in the table's folder that this version does not need, which is what history costs.
+    pub async fn retained_bytes(&self) -> Result<u64> {
+        let (files, needed) = (self.folder.place().list().await?, self.state.paths().collect::<HashSet<_>>());
+        let holds_rows = |path: &str| path.starts_with("data/") || path.starts_with("_incx/index/");
+        Ok(files
+            .iter()
+            .filter(|file| holds_rows(&file.relative) && !needed.contains(&file.relative))
+            .map(|file| file.size)
+            .sum())
     }
 
     /// The path of every file that a version from `first` to this one needs.
     pub(super) async fn needs_from(&self, first: Version) -> Result<HashSet<String>> {
         let mut paths: HashSet<_> = self.state_at(first).await?.paths().cloned().collect();
-        let mut commits = log::commits(self.folder.place(), first.next(), self.state.version);
+        let mut commits = log::commits(&self.folder, first.next(), self.state.version);
         while let Some(commit) = commits.try_next().await? {
             paths.extend(commit.paths().cloned());
         }

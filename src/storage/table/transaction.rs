@@ -8,13 +8,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
-use super::{Folder, Publish, Snapshot, log, read_deletes};
+use super::{Chain, Folder, Publish, Snapshot, read_deletes};
+use crate::Result;
 use crate::format::{
     Commit, DataFile, Definition, Deletes, FieldId, IndexRun, Inputs, LoadedFile, Operation, Origin, RowCounts,
     TableState, Version, deletion_vector,
 };
-use crate::store::Created;
-use crate::{Error, Result};
 
 /// Some Delta readers fetch a whole file for each deletion vector in it.
 const DELETES_FILE_BYTES: usize = 4 << 20;
@@ -31,7 +30,7 @@ impl Transaction {
     /// Starts from a snapshot, or from nothing for a new table.
     pub fn begin(folder: Folder, base: Option<&Snapshot>) -> Self {
         let base = base.map_or_else(|| Arc::new(TableState::empty(Uuid::new_v4())), |base| base.state.clone());
-        Self { folder: folder.without_drafts(), staged: base.clone(), base }
+        Self { folder: folder.for_transaction(base.version), staged: base.clone(), base }
     }
 
     /// The table with the writes so far.
@@ -68,6 +67,12 @@ impl Transaction {
 
     pub fn origin(&mut self) -> &mut Origin {
         &mut self.edit().origin
+    }
+
+    /// Notes that the table is no longer as its model left it, so that no build assumes that.
+    pub fn disown(&mut self) {
+        let origin = self.origin();
+        (origin.fingerprint, origin.coverage, origin.computed) = Default::default();
     }
 
     pub fn record(&mut self, origin: Origin, inputs: Inputs) {
@@ -140,69 +145,32 @@ impl Transaction {
         self.folder.discard_drafts().await;
     }
 
-    /// Abandons it as one that has lost a race.
-    pub async fn give_up(self) -> Publish {
-        self.folder.discard_drafts().await;
-        self.folder.lost_race()
+    /// Gives the table afterwards, which has its old version if nothing is staged.
+    pub async fn publish(self, operation: Operation, rows: RowCounts) -> Result<Publish> {
+        Ok(self.into_chain(operation, rows).publish().await?.map(|published| published.table))
     }
 
-    /// Gives the table afterwards, which has its old version if nothing is staged.
-    pub async fn publish(mut self, operation: Operation, rows: RowCounts) -> Result<Publish> {
+    pub(super) async fn publish_as(self, operation: Operation, complete: impl FnOnce(&mut Commit)) -> Result<Publish> {
+        Ok(self.into_chain_as(operation, complete).publish().await?.map(|published| published.table))
+    }
+
+    /// Its commit, or none if nothing is staged.
+    pub fn into_chain(mut self, operation: Operation, rows: RowCounts) -> Chain {
         // What takes a table's place has loaded nothing.
         if (operation == Operation::Replace || self.staged.schema().is_none()) && !self.staged.loaded.is_empty() {
             self.set_loaded(Vec::new());
         }
         if self.staged == self.base {
-            self.snapshot().heal_delta_log().await;
-            return Ok(Publish::Done(self.snapshot()));
+            return Chain::new(self.folder, self.base, Vec::new());
         }
-        self.publish_as(operation, |commit| commit.rows = rows).await
+        self.into_chain_as(operation, |commit| commit.rows = rows)
     }
 
-    /// Commits even if nothing is staged, and lets `complete` fill in what the staged state cannot say.
-    pub async fn publish_as(self, operation: Operation, complete: impl FnOnce(&mut Commit)) -> Result<Publish> {
+    /// Has a commit even if nothing is staged, and lets `complete` fill in what the staged state cannot say.
+    pub fn into_chain_as(self, operation: Operation, complete: impl FnOnce(&mut Commit)) -> Chain {
         let mut commit = self.base.commit_to(&self.staged, operation);
         complete(&mut commit);
-        let (lands, listed) = futures::join!(self.lands(&commit), self.folder.list_delta_log_ahead(&self.staged));
-        // After an error the commit may exist, so its files must stay.
-        if !lands? {
-            return Ok(self.give_up().await);
-        }
-        let mut state = TableState::clone(&self.base);
-        state.apply(commit);
-        let table = Snapshot { folder: self.folder, state: Arc::new(state) };
-        let checkpoint = log::checkpoint_if_due(table.folder.place(), &table.state);
-        if let (Err(error), ()) = futures::join!(checkpoint, table.mirror_commit(&self.base, listed)) {
-            tracing::warn!("version {} is committed, but has no checkpoint: {error}", table.state.version);
-        }
-        Ok(Publish::Done(table))
-    }
-
-    /// Whether the commit became part of the table's history. Creating its entry does not prove that, since the number
-    /// is free again once its version has expired.
-    async fn lands(&self, commit: &Commit) -> Result<bool> {
-        let table = self.folder.place();
-        if log::append(table, commit).await? == Created::AlreadyExists {
-            return Ok(false);
-        }
-        let (last, ()) =
-            futures::join!(log::last_after(table, commit.version), log::note_reached(table, commit.version));
-        // The last entry never expires.
-        if last.is_ok_and(|last| last == commit.version) {
-            return Ok(true);
-        }
-        let latest =
-            log::read(table).await.map_err(|error| error.context("the commit was written, but not confirmed"))?;
-        let Some(latest) = latest.filter(|latest| latest.oldest.version > commit.version) else {
-            return Ok(true);
-        };
-        let landed = latest.descends_from(commit).ok_or_else(|| {
-            let (version, name) = (commit.version, self.folder.name());
-            Error::storage(format!("cannot tell whether version {version} of `{name}` was committed: it has expired"))
-                .with_hint("look at the table before running again")
-        })?;
-        log::entry(table, commit.version).discard().await;
-        Ok(landed)
+        Chain::new(self.folder, self.base, vec![commit])
     }
 }
 
@@ -241,7 +209,7 @@ pub async fn hide(
     }
     files.retain(|file| file.live_rows() > 0);
     for (path, pack) in packs {
-        folder.draft(&path).put(pack.into()).await?;
+        folder.put_draft(&path, pack.into()).await?;
     }
     Ok(())
 }

@@ -34,6 +34,10 @@ struct Garbage {
 impl Folder {
     /// A folder with no commit is left alone, since nothing could stop the writer of its files.
     pub async fn vacuum(&self, tuning: &Tuning, dry_run: bool) -> Result<Vacuumed> {
+        self.check_writable()?;
+        if !dry_run {
+            self.lake.discard_held_back().await?;
+        }
         retry(|_| async move {
             let listed = self.place().list().await?;
             let Some(table) = self.latest().await? else { return Ok(Publish::Done(Vacuumed::default())) };
@@ -48,7 +52,8 @@ impl Folder {
 
 impl Snapshot {
     async fn vacuum(&self, listed: Vec<Entry>, tuning: &Tuning, dry_run: bool) -> Result<Vacuumed> {
-        let expiry = self.plan_expiry(tuning.retention.unwrap_or(self.retention()), self.state.version).await?;
+        let retention = tuning.retention.unwrap_or(self.retention());
+        let expiry = self.plan_expiry(retention, self.state.version, retention.is_zero()).await?;
         let floor = expiry.as_ref().map_or(self.state.oldest.version, |expiry| expiry.floor.version);
         let released = expiry.as_ref().map(|expiry| expiry.released.clone()).unwrap_or_default();
         let mut latest = self.clone();
@@ -60,13 +65,26 @@ impl Snapshot {
         }
         let Garbage { mut files, spent_pins, .. } = garbage;
         if !dry_run {
-            latest.repair_delta_log().await?;
+            latest.repair_delta_log(retention.is_zero()).await?;
             delete_all(files.iter().map(|file| file.place.clone()).collect()).await?;
             delete_all(spent_pins).await?;
+            if expiry.is_some_and(|expiry| expiry.erases) {
+                self.forget_sources().await?;
+            }
+            // On a full disk, there was no room for these before.
+            futures::join!(latest.heal_delta_log(), self.folder.lake.fill_reserve(&latest.state));
         }
         files.sort_by(|a, b| a.relative.cmp(&b.relative));
         let (versions, bytes) = (floor.0 - self.state.oldest.version.0, files.iter().map(|file| file.size).sum());
         Ok(Vacuumed { versions, bytes, files: files.into_iter().map(|file| file.relative).collect() })
+    }
+
+    /// Removes the statistics of source files, whose bounds may be values that were erased.
+    async fn forget_sources(&self) -> Result<()> {
+        let is_of_source =
+            |name: &str| name.strip_suffix(".json").is_some_and(|hash| u128::from_str_radix(hash, 16).is_ok());
+        let files = self.folder.lake.shared.cache.list().await?.into_iter();
+        delete_all(files.filter(|file| is_of_source(&file.relative)).map(|file| file.place).collect()).await
     }
 
     /// A later version of the table, in which the expiry has taken place.

@@ -3,9 +3,10 @@
 mod builds;
 mod failures;
 mod processes;
+mod secret;
 
 use libtest_mimic::Trial;
 
 pub fn trials() -> Vec<Trial> {
-    [builds::trials(), failures::trials()].into_iter().flatten().collect()
+    [builds::trials(), failures::trials(), secret::trials()].into_iter().flatten().collect()
 }

@@ -67,6 +67,7 @@ impl Cluster {
     /// The executors have the site's credentials, and one task each at a time. The scheduler has none.
     pub fn start(site: &Site, executors: usize) -> Checked<Self> {
         let mut command = site.sandbox.incx();
+        command.envs(site.env.get_key_value("INCX_CLUSTER_SECRET"));
         command.args(["cluster", "scheduler", "--port", "0", "--executor-timeout", "5s"]);
         let scheduler = Logged::start(site, command)?;
         let mut cluster = Self { address: scheduler.says("listening on ")?, executors: Vec::new(), scheduler };

@@ -4,6 +4,8 @@ mod calls;
 mod damage;
 mod export;
 mod flaky;
+mod joint;
+mod operations;
 pub mod processes;
 mod s3;
 pub mod server;
@@ -14,10 +16,18 @@ use libtest_mimic::Trial;
 pub use flaky::{Fault, Flaky};
 
 pub fn trials() -> Vec<Trial> {
-    [calls::trials(), damage::trials(), export::trials(), processes::trials(), s3::trials()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        calls::trials(),
+        damage::trials(),
+        export::trials(),
+        joint::trials(),
+        operations::trials(),
+        processes::trials(),
+        s3::trials(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 pub fn ensure(holds: bool, otherwise: impl std::fmt::Debug) -> crate::Checked {

@@ -27,14 +27,15 @@ pub fn trials() -> Vec<Trial> {
     vec![
         Trial::test("faults::kills", || kills(Site::local()?)),
         Trial::test("faults::races", || races(Site::local()?)),
-        on_unix("faults::ctrl_c", ctrl_c),
+        on_unix("faults::ctrl_c", || signalled("INT", 130)),
+        on_unix("faults::sigterm", || signalled("TERM", 143)),
         on_unix("faults::full_disk", full_disk),
         on_minio("kills", kills),
         on_minio("races", races),
     ]
 }
 
-fn setting(name: &str, default: u64) -> Checked<u64> {
+pub fn setting(name: &str, default: u64) -> Checked<u64> {
     Ok(std::env::var(name).map_or(Ok(default), |value| value.parse())?)
 }
 
@@ -55,7 +56,7 @@ fn loads_held(site: &Site) -> Checked<Vec<i64>> {
 pub struct Running(pub Child);
 
 impl Running {
-    fn start(mut command: Command) -> Checked<Self> {
+    pub fn start(mut command: Command) -> Checked<Self> {
         Ok(Self(command.arg("--quiet").stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?))
     }
 
@@ -63,7 +64,7 @@ impl Running {
         !matches!(self.0.try_wait(), Ok(None))
     }
 
-    fn ends_with(mut self, code: i32) -> Checked {
+    pub fn ends_with(mut self, code: i32) -> Checked {
         let errors = std::io::read_to_string(self.0.stderr.take().ok_or("no pipe")?)?;
         let status = self.0.wait()?;
         ensure(status.code() == Some(code), (status, errors))
@@ -143,7 +144,7 @@ fn races(mut site: Site) -> Checked {
     site.run(&["check"]).map(drop)
 }
 
-fn ctrl_c() -> Checked {
+fn signalled(signal: &str, code: i32) -> Checked {
     let site = Site::local()?;
     let model = |days| {
         format!("{{{{ config(materialized='table') }}}} select * from generate_events(0, {days}, 1000, 1, 'integer')")
@@ -157,8 +158,8 @@ fn ctrl_c() -> Checked {
     while files() == before && !build.has_ended() {
         sleep(Duration::from_millis(5));
     }
-    Command::new("sh").args(["-c", "kill -INT $0", &build.0.id().to_string()]).status()?;
-    build.ends_with(130)?;
+    Command::new("sh").args(["-c", "kill -$0 $1", signal, &build.0.id().to_string()]).status()?;
+    build.ends_with(code)?;
     same(&*site.run(&["query", "--format", "csv", "select count(*) as n from long"])?, "n\n1000\n")
 }
 

@@ -13,8 +13,8 @@ use crate::changes::{Node, Tapped};
 use crate::commit::{Batch, Columns, TableWrite};
 use crate::engine::operators::tee::Tee;
 use crate::engine::runtime::with_room;
-use crate::engine::{FormulaBinder, Progress, Session};
-use crate::write::{Clustering, Conform, Key, Keys, TableWriter, keys_are_distinct};
+use crate::engine::{FormulaBinder, Session};
+use crate::write::{Conform, Key, Keys, TableWriter, keys_are_distinct};
 use crate::{ErrorKind, Result};
 use arrow::array::RecordBatch;
 use incx_storage::format::{DataFile, Operation, State, TableSchema};
@@ -101,9 +101,7 @@ pub async fn write_state(
 ) -> Result<Vec<DataFile>> {
     let (resources, conform) =
         (session.engine.resources.clone(), Conform::placing(&(0..schema.columns.len()).collect_vec(), 0, schema));
-    let writer =
-        TableWriter::new(folder.clone(), schema.clone(), Clustering::default(), resources, Progress::default());
-    let mut writer = writer.among_others("state-", None);
+    let mut writer = TableWriter::of_state(folder.clone(), schema.clone(), resources);
     writer.write_all(futures::StreamExt::map(rows, |batch| conform.apply(&batch?))).await?;
     writer.finish().await
 }

@@ -38,6 +38,8 @@ pub struct Manifest {
     nodes: Vec<(Option<NodeId>, String)>,
     /// The text of the other sections, as an object.
     rest: String,
+    /// Where `--defer` finds the tables.
+    lake: String,
 }
 
 impl Manifest {
@@ -84,7 +86,12 @@ impl Manifest {
         rest["selectors"] =
             project.selectors.iter().map(|selector| (selector.name.as_str(), selector.entry.clone())).collect();
         secrets.hide_in(&mut rest);
-        Self { nodes, rest: rest.to_string() }
+        Self { nodes, rest: rest.to_string(), lake: project.target.lake.clone() }
+    }
+
+    /// Says that the project's tables are in another lake than its target's.
+    pub fn in_lake(self, lake: &str) -> Self {
+        Self { lake: lake.to_owned(), ..self }
     }
 
     /// Saves the manifest in the target folder, with the SQL of the nodes that were compiled, and gives its path.
@@ -95,6 +102,7 @@ impl Manifest {
         metadata["adapter_type"] = project.target.dialect.to_string().into();
         metadata["send_anonymous_usage_stats"] = false.into();
         let secrets = project.secrets();
+        metadata["env"]["incx_lake"] = Secrets::of_process().hide(secrets.hide(self.lake.clone())).into();
         project.replace_artifact(Path::new("manifest.json"), &mut |out| -> io::Result<()> {
             write!(out, "{{\"metadata\":{metadata},\"nodes\":{{")?;
             for (index, (id, entry)) in self.nodes.iter().enumerate() {

@@ -108,6 +108,12 @@ impl State {
         Ok(nodes.iter().filter_map(relation).collect())
     }
 
+    /// The lake that the earlier run's tables are in, if its manifest says.
+    pub fn lake(&self) -> Result<Option<String>> {
+        let lake = self.manifest()?["metadata"]["env"]["incx_lake"].as_str();
+        Ok(lake.filter(|lake| !lake.contains(crate::project::Secrets::MASK)).map(str::to_owned))
+    }
+
     fn manifest(&self) -> Result<&Json> {
         cached(&self.manifest, || {
             let hint = "name the target folder of an earlier run, or a copy of it; `incx parse` writes a manifest";

@@ -45,6 +45,8 @@ pub struct Target {
     pub threads: Option<usize>,
     /// The lake's path or URL, unless the caller has another.
     pub lake: String,
+    /// Whether runs are atomic unless they are told otherwise.
+    pub atomic: bool,
     /// Those of [`DETAILS`] that the profile has.
     details: Vec<(&'static str, String)>,
     /// The profile's settings that dbt's `target` would have, and this one lacks.
@@ -71,6 +73,7 @@ impl Target {
             database: "lake".to_owned(),
             schema: "main".to_owned(),
             threads: None,
+            atomic: false,
             lake: project_file.root.join("lake").display().to_string(),
             details: Vec::new(),
             withheld: Vec::new(),
@@ -136,6 +139,10 @@ impl Target {
         let defaults = defaults.filter(|(key, _)| self.dialect == Dialect::DuckDb && output.get(key).is_none());
         self.details.extend(defaults.map(|(key, text)| (key, text.to_owned())));
         self.external = ExternalAccess::read(output, jinja)?;
+        if let Some(atomic) = setting("atomic")? {
+            self.atomic =
+                atomic.to_lowercase().parse().map_err(|_| fault("atomic", "`atomic` must be true or false".into()))?;
+        }
         if let Some(threads) = setting("threads")? {
             let count = threads.parse().ok().filter(|&count: &usize| count > 0);
             self.threads = Some(count.ok_or_else(|| fault("threads", "`threads` must be a number above 0".into()))?);

@@ -3,17 +3,23 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
 use super::statistics;
 use crate::format::{ColumnType, DataFile, Deletes, TableSchema, TableState};
+use crate::table::Folder;
 
 /// A writer must refuse a table with a writer feature that it does not know. A reader ignores it.
 const READ_ONLY: &str = "incxReadOnly";
+/// Spark before Delta 3.1 vacuums whatever the writer features say. It spares files that are younger than this.
+const SPARED_FOR: &str = "interval 36500 days";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b':').remove(b'-').remove(b'_').remove(b'.');
 
 /// A version that Delta can express.
 pub struct Mirrored<'a> {
+    folder: &'a Folder,
     state: &'a TableState,
     schema: &'a TableSchema,
     schema_string: String,
@@ -21,7 +27,7 @@ pub struct Mirrored<'a> {
 
 impl<'a> Mirrored<'a> {
     /// The error says why there is none, and what to do.
-    pub fn new(state: &'a TableState, schema: &'a TableSchema) -> Result<Self, String> {
+    pub fn new(folder: &'a Folder, state: &'a TableState, schema: &'a TableSchema) -> Result<Self, String> {
         let schema_string = schema_string(schema)?;
         let has_nanos = |id| state.files.iter().any(|file| file.stats.get(id).is_some_and(|stats| stats.nanos));
         if let Some(column) = schema.columns.iter().find(|column| column.kind.has_nanos() && has_nanos(&column.id)) {
@@ -30,13 +36,7 @@ impl<'a> Mirrored<'a> {
                 column.name
             ));
         }
-        // Polars follows neither a relative nor an absolute path out of the table's folder.
-        if state.files.iter().flat_map(|file| file.paths()).any(|path| path.starts_with('/')) {
-            return Err("it borrows files from the table that it was cloned or renamed from; a full refresh, or \
-                        `create or replace table t as select * from t`, gives it its own"
-                .into());
-        }
-        Ok(Self { state, schema, schema_string })
+        Ok(Self { folder, state, schema, schema_string })
     }
 
     /// What a checkpoint holds.
@@ -60,8 +60,8 @@ impl<'a> Mirrored<'a> {
         let had: HashSet<_> = old.iter().map(|file| identity(file)).collect();
         let has: HashSet<_> = state.files.iter().map(|file| identity(file)).collect();
         for file in old.iter().filter(|file| !has.contains(&identity(file))) {
-            let remove = json!({ "path": file.path, "deletionTimestamp": time, "dataChange": is_change });
-            actions.push(json!({ "remove": with_vector(remove, file) }));
+            let remove = json!({ "path": self.path(&file.path), "deletionTimestamp": time, "dataChange": is_change });
+            actions.push(json!({ "remove": self.with_vector(remove, file) }));
         }
         let new = state.files.iter().filter(|file| !had.contains(&identity(file)));
         actions.extend(new.map(|file| self.add(file, is_change)));
@@ -71,23 +71,48 @@ impl<'a> Mirrored<'a> {
     fn metadata(&self) -> Json {
         json!({ "metaData": {
             "id": self.state.id,
+            "name": self.folder.name().name,
             "format": { "provider": "parquet", "options": {} },
             "schemaString": self.schema_string,
             "partitionColumns": [],
-            "configuration": { "delta.enableDeletionVectors": "true" },
+            "configuration": { "delta.enableDeletionVectors": "true", "delta.deletedFileRetentionDuration": SPARED_FOR },
         } })
     }
 
     fn add(&self, file: &DataFile, is_change: bool) -> Json {
         let add = json!({
-            "path": file.path,
+            "path": self.path(&file.path),
             "partitionValues": {},
             "size": file.size,
             "modificationTime": self.state.time.timestamp_millis(),
             "dataChange": is_change,
             "stats": statistics::describe(file, self.schema),
         });
-        json!({ "add": with_vector(add, file) })
+        json!({ "add": self.with_vector(add, file) })
+    }
+
+    /// A file that is borrowed from another table has its whole URL.
+    fn path(&self, path: &str) -> String {
+        if !path.starts_with('/') {
+            return path.to_owned();
+        }
+        let place = self.folder.join(path);
+        let scheme = if place.is_remote() { "" } else { "file://" };
+        format!("{scheme}{}", utf8_percent_encode(&place.to_string(), ESCAPED))
+    }
+
+    fn with_vector(&self, mut action: Json, file: &DataFile) -> Json {
+        if let Some(Deletes { path, offset, size, rows }) = &file.deletes {
+            let name = vector_name(path).filter(|_| !path.starts_with('/'));
+            action["deletionVector"] = json!({
+                "storageType": if name.is_some() { "u" } else { "p" },
+                "pathOrInlineDv": name.unwrap_or_else(|| self.path(path)),
+                "offset": offset,
+                "sizeInBytes": size,
+                "cardinality": rows,
+            });
+        }
+        action
     }
 }
 
@@ -104,20 +129,6 @@ fn protocol() -> Json {
 /// To Delta, a file with another deletion vector is another file.
 fn identity(file: &DataFile) -> (&str, Option<(&str, u64)>) {
     (&file.path, file.deletes.as_ref().map(|deletes| (deletes.path.as_str(), deletes.offset)))
-}
-
-fn with_vector(mut action: Json, file: &DataFile) -> Json {
-    if let Some(Deletes { path, offset, size, rows }) = &file.deletes {
-        // A path of another form is given as it is, so that a reader fails rather than show deleted rows.
-        action["deletionVector"] = json!({
-            "storageType": "u",
-            "pathOrInlineDv": vector_name(path).as_ref().unwrap_or(path),
-            "offset": offset,
-            "sizeInBytes": size,
-            "cardinality": rows,
-        });
-    }
-    action
 }
 
 /// `<folder>/deletion_vector_<uuid>.bin` is written as the folder and then the UUID in Z85.

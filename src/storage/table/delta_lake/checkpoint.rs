@@ -44,6 +44,7 @@ fn schema() -> Schema {
     ]);
     let metadata = record(&[
         ("id", &Utf8),
+        ("name", &Utf8),
         ("format", &record(&[("provider", &Utf8), ("options", &map)])),
         ("schemaString", &Utf8),
         ("partitionColumns", &texts),

@@ -1,4 +1,4 @@
-//! The files of a Delta log. It is kept so short that one request lists it, and readers need no `_last_checkpoint`.
+//! The files of a Delta log. It is kept so short that one request lists it.
 
 use itertools::Itertools;
 use serde::de::IgnoredAny;
@@ -9,6 +9,8 @@ use crate::store::{Entry, Place};
 use crate::table::expiry::delete_all;
 
 const FOLDER: &str = "_delta_log";
+/// Names the newest checkpoint. Some readers find no table without it.
+const POINTER: &str = "_last_checkpoint";
 const PARQUET_MAGIC: &[u8] = b"PAR1";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,7 +27,7 @@ impl Kind {
 
 pub struct Listing {
     folder: Place,
-    /// In order. What has no number, such as another engine's pointer to a checkpoint, counts as version 0.
+    /// In order. What has no number, such as the pointer, counts as version 0.
     files: Vec<(Version, Entry)>,
 }
 
@@ -59,9 +61,20 @@ impl Listing {
     /// Whether a version can be read. These files are not synced, so a power cut can leave one empty.
     pub fn is_whole_at(&self, last: Version) -> bool {
         let has = |kind, version| self.find(kind, version).is_some_and(|file| file.size > 0);
-        self.checkpoint_by(last).is_some_and(|first| {
+        let has_pointer = self.files.iter().any(|(_, file)| file.relative == POINTER && file.size > 0);
+        self.checkpoint_by(last).filter(|_| has_pointer).is_some_and(|first| {
             has(Kind::Checkpoint, first) && (first.0..=last.0).all(|version| has(Kind::Entry, Version(version)))
         })
+    }
+
+    pub fn has_version_before(&self, first: Version) -> bool {
+        self.files.iter().any(|(version, _)| (1..first.0).contains(&version.0))
+    }
+
+    /// Tells readers to start from a checkpoint, which has so many actions.
+    pub async fn point_at(&self, version: Version, actions: usize) -> Result<()> {
+        let pointer = serde_json::json!({ "version": version, "size": actions });
+        self.folder.child(POINTER).put_unsynced(format!("{pointer}\n").into()).await
     }
 
     /// Reads every file, and gives those that are not whole.
@@ -69,6 +82,7 @@ impl Listing {
         let mut torn = Vec::new();
         for (version, file) in &self.files {
             let kind = [Kind::Entry, Kind::Checkpoint].into_iter().find(|kind| kind.name(*version) == file.relative);
+            let kind = kind.or((file.relative == POINTER).then_some(Kind::Entry));
             let (Some(kind), Some(bytes)) = (kind, file.place.get_if_exists().await?) else { continue };
             let mut lines = serde_json::Deserializer::from_slice(&bytes).into_iter::<IgnoredAny>();
             let is_whole = match kind {
@@ -87,21 +101,25 @@ impl Listing {
 
     /// Removes the versions before `first`.
     pub async fn prune(&self, first: Version) -> Result<()> {
-        delete_all(self.places(|version, _| version < first)).await
+        delete_all(self.places(|version, file| version < first && file.relative != POINTER)).await
     }
 
     pub async fn remove_after(&mut self, last: Version) -> Result<()> {
-        delete_all(self.places(|version, _| version > last)).await?;
-        self.files.retain(|(version, _)| *version <= last);
+        if self.last() > last {
+            let goes = |version, file: &Entry| version > last || file.relative == POINTER;
+            delete_all(self.places(goes)).await?;
+            self.files.retain(|(version, file)| !goes(*version, file));
+        }
         Ok(())
     }
 
-    /// The checkpoints go first, from the oldest, so that no reader is ever taken back to an earlier version.
+    /// The pointer and the checkpoints go first, from the oldest, so that no reader is taken back to an earlier version.
     pub async fn remove_up_to(&self, last: Version) -> Result<()> {
         if self.files.is_empty() {
             return Ok(());
         }
-        let is_checkpoint = |version, file: &Entry| file.relative == Kind::Checkpoint.name(version);
+        let is_checkpoint =
+            |version, file: &Entry| file.relative == Kind::Checkpoint.name(version) || file.relative == POINTER;
         for checkpoint in self.places(|version, file| version <= last && is_checkpoint(version, file)) {
             checkpoint.delete().await?;
         }

@@ -10,9 +10,11 @@ mod listing;
 mod statistics;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 
 use self::actions::Mirrored;
-use self::listing::{Kind, Listing};
+use self::listing::Kind;
+pub(super) use self::listing::Listing;
 use super::{Folder, Snapshot, log};
 use crate::format::{TableState, Version};
 use crate::{Error, Result};
@@ -36,9 +38,9 @@ impl Folder {
         Listing::of(self.place()).await
     }
 
-    fn mirrored<'a>(&self, state: &'a TableState) -> Result<Mirrored<'a>, Unmirrored> {
+    fn mirrored<'a>(&'a self, state: &'a TableState) -> Result<Mirrored<'a>, Unmirrored> {
         let schema = state.schema().filter(|schema| self.lake.has_delta_logs && !schema.columns.is_empty());
-        Mirrored::new(state, schema.ok_or(Unmirrored::Unwanted)?).map_err(Unmirrored::Inexpressible)
+        Mirrored::new(self, state, schema.ok_or(Unmirrored::Unwanted)?).map_err(Unmirrored::Inexpressible)
     }
 }
 
@@ -65,12 +67,25 @@ impl Snapshot {
         self.folder.list_delta_log().await?.remove_up_to(self.state.version).await
     }
 
-    /// Like [`Self::release_delta_log`], but also replaces a log that is damaged.
-    pub(super) async fn repair_delta_log(&self) -> Result<()> {
+    /// Like [`Self::release_delta_log`], but also replaces a log that is damaged. After a purge, no version that has
+    /// expired stays in it, since its statistics hold values.
+    pub(super) async fn repair_delta_log(&self, is_purge: bool) -> Result<()> {
         if !self.delta_log_problems().await?.is_empty() {
             self.folder.list_delta_log().await?.remove_up_to(self.state.version).await?;
         }
-        self.release_delta_log().await
+        self.release_delta_log().await?;
+        if !is_purge {
+            return Ok(());
+        }
+        let listed = self.folder.list_delta_log().await?;
+        let (Ok(now), true) = (self.folder.mirrored(&self.state), listed.has_version_before(self.state.oldest.version))
+        else {
+            return Ok(());
+        };
+        match self.write_delta_checkpoint(&now, &listed).await {
+            Ok(()) => futures::try_join!(listed.prune(self.state.version), self.yield_if_overtaken()).map(drop),
+            Err(_) => self.folder.list_delta_log().await?.remove_up_to(self.state.version).await,
+        }
     }
 
     /// The files of the Delta log that are torn. A log that is only behind is sound.
@@ -115,8 +130,7 @@ impl Snapshot {
         let is_renewed = listed.checkpoint_by(version) == Some(version);
         let needs_checkpoint = !is_continued || is_renewed || log::checkpoint_due_by(version) == version;
         if needs_checkpoint {
-            let bytes = checkpoint::encode(&now.all_actions())?;
-            listed.place(Kind::Checkpoint, version).put_unsynced(bytes.into()).await?;
+            self.write_delta_checkpoint(&now, &listed).await?;
         }
         listed.place(Kind::Entry, version).put_unsynced(now.entry(before.as_ref()).into()).await?;
         if !needs_checkpoint {
@@ -124,18 +138,32 @@ impl Snapshot {
         }
         // Readers that are under way may still want the last checkpoint.
         let kept = listed.checkpoint_by(previous).filter(|_| before.is_some()).unwrap_or(version);
-        futures::try_join!(listed.prune(kept), self.withdraw_if_overtaken()).map(drop)
+        futures::try_join!(listed.prune(kept), self.yield_if_overtaken()).map(drop)
     }
 
-    /// A checkpoint can be read by itself, so one that comes late would bring back a log that a drop has removed.
-    async fn withdraw_if_overtaken(&self) -> Result<()> {
+    async fn write_delta_checkpoint(&self, now: &Mirrored<'_>, listed: &Listing) -> Result<()> {
+        let (actions, version) = (now.all_actions(), self.state.version);
+        listed.place(Kind::Checkpoint, version).put_unsynced(checkpoint::encode(&actions)?.into()).await?;
+        listed.point_at(version, actions.len()).await
+    }
+
+    /// A checkpoint that comes late would take the pointer back, or bring back a log that a drop has removed.
+    async fn yield_if_overtaken(&self) -> Result<()> {
         if log::last_after(self.folder.place(), self.state.version).await? == self.state.version {
             return Ok(());
         }
-        let latest = self.folder.existing().boxed().await?;
-        if self.folder.mirrored(&latest.state).is_ok() {
-            return Ok(());
+        let (latest, listed) = (self.folder.existing().boxed().await?, self.folder.list_delta_log().await?);
+        match self.folder.mirrored(&latest.state) {
+            Ok(_) if listed.checkpoint_by(Version(u64::MAX)) <= Some(self.state.version) => Ok(()),
+            Ok(now) => {
+                latest.write_delta_checkpoint(&now, &listed).await?;
+                latest.yield_again().await
+            }
+            Err(_) => listed.remove_up_to(latest.state.version).await,
         }
-        self.folder.list_delta_log().await?.remove_up_to(latest.state.version).await
+    }
+
+    fn yield_again(&self) -> BoxFuture<'_, Result<()>> {
+        self.yield_if_overtaken().boxed()
     }
 }
