@@ -92,12 +92,15 @@ impl Script {
         }
         let outcome = work.run(statement, sql).boxed().await;
         let Work { session, staged, .. } = work;
-        match outcome {
-            _ if self.transaction.is_some() => Ok(Publish::Done((outcome?, Some(staged)))),
-            Ok(mut executed) => {
+        match (outcome, &self.transaction) {
+            (outcome, Some(before)) => {
+                let executed = outcome?;
+                Ok(staged.unless_overtaken(before).await?.map(|staged| (executed, Some(staged))))
+            }
+            (Ok(mut executed), None) => {
                 Ok(staged.commit(&self.connection, &mut executed.notices).await?.map(|()| (executed, None)))
             }
-            Err(error) => {
+            (Err(error), None) => {
                 staged.abandon().await;
                 unless_vacuumed(&session, error).await
             }

@@ -39,6 +39,7 @@ impl Staged {
             Publish::Done(committed) => committed,
             Publish::LostRace(table) => return Ok(Publish::LostRace(table)),
         };
+        let has_tables = !committed.is_empty();
         for (home, committed) in homes.into_iter().zip(committed) {
             notices.extend(committed.upkeep.failures);
             let (name, temporary) = (committed.table.folder.name().clone(), &mut connection.shared.lock().temporary);
@@ -52,9 +53,30 @@ impl Staged {
             connection.shared.lock().lent = Some(write);
         }
         for (namespace, exists) in &self.marks {
-            engine.lake.mark(namespace, *exists).await?;
+            match engine.lake.mark(namespace, *exists).await {
+                // The tables are committed, and a swap that was run again would be undone.
+                Err(error) if has_tables => notices.push(format!("an empty schema may be left or lost: {error}")),
+                marked => marked?,
+            }
         }
         Ok(Publish::Done(()))
+    }
+
+    /// A statement can be run again, and a whole transaction cannot. So each table is looked at as it joins one, which
+    /// gets it past what a writer that was killed has left undecided.
+    pub async fn unless_overtaken(mut self, before: &Self) -> Result<Publish<Self>> {
+        let is_new = |name: &RelationName| !before.writes.contains_key(name);
+        let joined = self.writes.iter().filter(|(name, (home, _))| *home == Home::Lake && is_new(name));
+        for (name, transaction) in
+            joined.map(|(name, (_, write))| (name.clone(), write.transaction.clone())).collect::<Vec<_>>()
+        {
+            if transaction.is_overtaken().await? {
+                self.writes.retain(|name, _| is_new(name));
+                self.abandon().await;
+                return Ok(Publish::LostRace(name));
+            }
+        }
+        Ok(Publish::Done(self))
     }
 
     /// Removes the files that were written. A build removes those of its own table.

@@ -58,7 +58,7 @@ const SHAPES: [&str; 40] = [
     "select x.* from @ x join (select k, rank() over (order by v) as r from #) y on x.id = y.r and x.k = y.k",
     "select * from @ where v >= (select avg(v) from #)",
     "select id, k, d, v - (select min(id) from #) as v, t from @",
-    "select count(v) over w as id, k, d, max(v) over w as v, t from @ window w as (partition by k order by d nulls first)",
+    "select count(v) over (partition by k order by d nulls first) as id, k, d, max(v) over (partition by k order by d nulls first) as v, t from @",
     "select row_number() over (order by id, k, d, v, t) as id, k, d, v, t from @",
     "select * from @ except all select * from #",
     "select k as id, k, d, 1::bigint as v, t from @ intersect select k, k, d, 1, t from #",

@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use incx::run::Outcome;
-use incx::{Built, ErrorKind, Moment, RelationName, Scope, Tuning};
+use incx::{Access, Built, Connection, ErrorKind, Moment, RelationName, Scope, Tuning};
 use itertools::Itertools;
 use libtest_mimic::Trial;
+use object_store::memory::InMemory;
+use object_store::{ObjectStore, ObjectStoreExt};
 use walkdir::WalkDir;
 
 use crate::sandbox::{Sandbox, Session};
@@ -27,7 +30,7 @@ pub fn trials() -> Vec<Trial> {
         Trial::test("upkeep::a_builds_expiry_spares_restored_and_cloned_files", spared),
         Trial::test("upkeep::a_reader_that_a_vacuum_overtakes_gets_an_error", overtaken_reader),
         Trial::test("upkeep::a_failed_run_removes_its_files", failed_run),
-        Trial::test("upkeep::cloning_again_leaves_one_pin", pins),
+        Trial::test("upkeep::in_a_bucket_clones_pin_the_first_origin_until_they_let_go", pins),
     ]
 }
 
@@ -138,7 +141,7 @@ fn spared() -> Checked {
     session.runtime.block_on(session.engine.restore(&name("m"), Moment::Version(1)))?;
     load(&sandbox, &forgetful(), (2, 2), "100")?;
     same(session.runtime.block_on(session.engine.history(&name("m")))?[0].version, 41)?;
-    same(files(&sandbox.path(TABLE).join("data")).len(), 8)?;
+    same(files(&sandbox.path(TABLE).join("data")).len(), 7)?;
     same((number(&session, "select sum(v) from m")?, number(&session, "select sum(v) from copy")?), (101, 2))
 }
 
@@ -164,12 +167,26 @@ fn failed_run() -> Checked {
 }
 
 fn pins() -> Checked {
-    let sandbox = Sandbox::with_base_project()?;
-    load(&sandbox, &Tuning::default(), (1, 1), "1")?;
-    let Session { engine, runtime, .. } = sandbox.open(&forgetful())?;
-    for _ in 0..3 {
-        runtime.block_on(engine.clone_table(&name("m"), &name("copy"), true))?;
-    }
-    runtime.block_on(engine.vacuum(&name("m"), false))?;
-    same(files(&sandbox.path(TABLE).join("_incx/pins")).len(), 1)
+    let (sandbox, store) = (Sandbox::with_base_project()?, Arc::new(InMemory::new()));
+    let access = Access { env: Some([("INCX_CACHE_MB".into(), "0".into())].into()), store: Some(store.clone()) };
+    let session = sandbox.open_lake(Some("s3://bucket/lake"), &forgetful(), access)?;
+    let Session { engine, runtime, runner } = &session;
+    let connection = Connection::new(engine, &runner.project().target().into());
+    // Gives the numbers of the origin's pins and data files after a vacuum.
+    let run = |sql: &str| -> Checked<[usize; 2]> {
+        runtime.block_on(connection.execute(&sql.into()))?;
+        runtime.block_on(engine.vacuum(&name("m"), false))?;
+        let count = |folder| runtime.block_on(store.list(Some(&format!("{TABLE}/{folder}").into())).count());
+        Ok(["_incx/pins", "data"].map(count))
+    };
+    same(
+        run(&["create table m as select 1 as v;", &"create or replace table copy clone m;".repeat(3)].concat())?,
+        [1, 1],
+    )?;
+    same(run("create table second clone copy; drop table copy; create or replace table m as select 2 as v")?, [1, 2])?;
+    same((number(&session, "select v from second")?, problems(&session, "second")?), (1, String::new()))?;
+    let entry = "lake/lake/main/second/_delta_log/00000000000000000001.json".into();
+    let entry = runtime.block_on(async { store.get(&entry).await?.bytes().await })?;
+    same(String::from_utf8_lossy(&entry).contains(r#""path":"s3://bucket/lake/lake/main/m/data/"#), true)?;
+    same(run("drop table second")?, [0, 1])
 }

@@ -80,7 +80,8 @@ pub fn survey(session: &Session, this: &str, reads: &Reads, is_batch: bool) -> R
     let mut inputs = Vec::new();
     for input in session.catalog.datasets().sorted_by_key(|input| &input.name) {
         let (mut read, filters) = opened(session, &reads.plans, input)?;
-        if reads.has_begun {
+        // Subqueries have been evaluated by now, and a full build counts what they read.
+        if reads.has_begun || !is_batch {
             read.extend(input.opened().map(|file| (file.path(), file.size())));
         }
         if input.name == this && filters.is_empty() {

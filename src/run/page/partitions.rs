@@ -58,9 +58,9 @@ pub(super) async fn map(table: &Snapshot, runs: &[RunRecord]) -> Result<Json> {
     });
     Ok(json!({
         "version": state.version,
+        "retainedBytes": table.retained_bytes().await?,
         "by": axis.0.map(|column| &column.name),
         "isRun": is_run,
-        "retainedBytes": table.retained_bytes().await?,
         "groups": groups.collect::<Json>(),
     }))
 }

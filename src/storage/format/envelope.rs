@@ -46,7 +46,7 @@ mod tests {
         assert_eq!(open::<Vec<u8>>(&sealed).unwrap(), [1, 2, 3]);
         for at in 0..sealed.len() {
             let mut damaged = sealed.clone();
-            damaged[at] ^= 2;
+            damaged[at] ^= 4;
             assert!(open::<Vec<u8>>(&damaged).is_err(), "byte {at}");
         }
         assert_eq!(open::<u8>(b"incx 4 0\n").unwrap_err().hint(), Some("upgrade incx"));

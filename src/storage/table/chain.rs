@@ -63,7 +63,7 @@ impl Chain {
     async fn lands(&self) -> Result<bool> {
         let (folder, table, commit) = (&self.folder, self.folder.place(), &self.commits[0]);
         if log::append(folder, commit, self.frees_space()).await? == Created::AlreadyExists {
-            return joint::settle(folder, commit.version).boxed().await.map(|()| false);
+            return joint::settle(folder, commit.version).boxed().await.map(|_| false);
         }
         let (last, ()) =
             futures::join!(log::last_after(table, commit.version), log::note_reached(table, commit.version));

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use super::{Lake, Publish, Snapshot, log};
 use crate::format::{RelationName, TableState, Version};
 use crate::store::Place;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How many small requests upkeep has in flight.
 pub const REQUESTS_AT_ONCE: usize = 32;
@@ -136,7 +136,13 @@ impl Folder {
     pub async fn begin_writing(&self) -> Result<()> {
         self.check_writable()?;
         let Some(first_write) = &self.drafts.first_write else { return Ok(()) };
-        let mark = || async { self.place.join(FIRST_WRITE).put("incx\n".into()).await };
+        let mark = || async {
+            match self.place.join(FIRST_WRITE).put("incx\n".into()).await {
+                // A rival has made the first commit, and removed the mark.
+                Err(error) if error.kind() == ErrorKind::Damaged => Ok(()),
+                marked => marked,
+            }
+        };
         first_write.get_or_try_init(mark).boxed().await.copied()
     }
 

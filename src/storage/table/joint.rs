@@ -144,7 +144,7 @@ pub(super) async fn commit(lake: &Lake, chains: &mut [Chain]) -> Result<Option<R
         discard_drafts(chains).await;
         let taken = taken?;
         let settled: Vec<_> = taken.iter().map(|(folder, version)| settle(folder, *version).boxed()).collect();
-        stream::iter(settled).buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
+        stream::iter(settled).buffer_unordered(REQUESTS_AT_ONCE).try_collect::<Vec<_>>().await?;
         return Ok(taken.first().map(|(folder, _)| folder.name().clone()));
     }
     match lake.decide(id, true, &members, frees_space).await {
@@ -189,17 +189,19 @@ async fn claim(chain: &Chain) -> Result<Option<(Folder, Version)>> {
     Ok(None)
 }
 
-/// Sees to it that an entry is decided, so that a writer can get past it.
-pub(super) async fn settle(folder: &Folder, version: Version) -> Result<()> {
+/// Whether a version's entry exists. If so, sees to it that it is decided, so that a writer can get past it.
+pub(super) async fn settle(folder: &Folder, version: Version) -> Result<bool> {
     let place = log::entry(folder.place(), version);
-    let Some(bytes) = place.get_if_exists().await? else { return Ok(()) };
-    let Commit { joint: Some(Joint { id, entries, .. }), time, .. } = log::open(&place, &bytes)? else { return Ok(()) };
-    let (patience, began) = (PATIENCE + PATIENCE_EACH * entries as u32, Instant::now());
-    while folder.lake.decision(id).await?.is_none() {
-        if began.elapsed() > patience || time < ago(10 * patience) {
-            return folder.lake.decide(id, false, &[], true).await.map(drop);
+    let Some(bytes) = place.get_if_exists().await? else { return Ok(false) };
+    if let Commit { joint: Some(Joint { id, entries, .. }), time, .. } = log::open(&place, &bytes)? {
+        let (patience, began) = (PATIENCE + PATIENCE_EACH * entries as u32, Instant::now());
+        while folder.lake.decision(id).await?.is_none() {
+            if began.elapsed() > patience || time < ago(10 * patience) {
+                folder.lake.decide(id, false, &[], true).await?;
+                break;
+            }
+            tokio::time::sleep(POLL.max(began.elapsed() / 4)).await;
         }
-        tokio::time::sleep(POLL.max(began.elapsed() / 4)).await;
     }
-    Ok(())
+    Ok(true)
 }

@@ -8,10 +8,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::chain::{Chain, Published, discard_drafts};
+use super::expiry::ago;
+use super::pins::ABANDONED_AFTER;
 use super::{Folder, Lake, Namespace, Publish, Transaction};
-use crate::Result;
 use crate::format::{Commit, DataFile, Operation, RelationName, RowCounts, Version};
 use crate::store::Place;
+use crate::{Error, Result};
 
 #[derive(Debug)]
 pub struct Stage {
@@ -103,6 +105,15 @@ impl Lake {
     pub async fn publish_staged(&self) -> Result<Publish<Vec<Published>>> {
         let (below, Contents { chains, marks, mut records }) = self.take_staged();
         let mut chains: Vec<_> = chains.into_values().collect();
+        let has_stale_pins = |commit: &Commit| {
+            commit.time < ago(ABANDONED_AFTER / 2) && commit.paths().any(|path| path.starts_with('/'))
+        };
+        if chains.iter().flat_map(|chain| &chain.commits).any(has_stale_pins) {
+            discard_drafts(&chains).await;
+            return Err(
+                Error::storage("a clone has waited too long to be published").with_hint("make it before the build")
+            );
+        }
         let is_read = |name: String| chains.iter().any(|chain| chain.state.inputs.0.contains_key(&name));
         let is_movable = |at: &usize| chains[*at].is_blind && !is_read(chains[*at].folder.name().quoted());
         let movable: Vec<_> = (0..chains.len()).filter(is_movable).collect();
@@ -116,7 +127,9 @@ impl Lake {
         drop(turn);
         if let Publish::Done(_) = published {
             for (namespace, exists) in marks {
-                below.mark(&namespace, exists).await?;
+                if let Err(error) = below.mark(&namespace, exists).await {
+                    tracing::warn!("an empty schema may be left or lost: {error}");
+                }
             }
             let saves: Vec<_> = records.into_iter().map(|(record, bytes)| below.remember(record, bytes)).collect();
             if let Some(Err(error)) = futures::future::join_all(saves).await.into_iter().find(Result::is_err) {

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
-use super::{Chain, Folder, Publish, Snapshot, read_deletes};
+use super::{Chain, Folder, Publish, Snapshot, joint, read_deletes};
 use crate::Result;
 use crate::format::{
     Commit, DataFile, Definition, Deletes, FieldId, IndexRun, Inputs, LoadedFile, Operation, Origin, RowCounts,
@@ -138,6 +138,11 @@ impl Transaction {
         hide(&folder, &mut self.edit().files, rows).await?;
         self.remove(|_| false);
         Ok(())
+    }
+
+    /// Whether another writer has taken its version already, so that it could only lose.
+    pub async fn is_overtaken(&self) -> Result<bool> {
+        Ok(!self.folder.lake.is_staged() && joint::settle(&self.folder, self.base.version.next()).await?)
     }
 
     /// Removes the files that were written for it.

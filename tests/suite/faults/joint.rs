@@ -135,14 +135,7 @@ fn fail_each_call(work: &Work) -> Checked {
         let has_succeeded = work.succeeds(&world.open(Arc::new(flaky.clone()), &tuning)?)?;
         let reopened = world.open(files, &tuning)?;
         let now = work.progress(&reopened)?;
-        ensure(
-            if has_succeeded {
-                now == old + 1
-            } else {
-                now == old || now == old + 1 && (fault.lasts() || work.name == "rename" || work.name == "schema_swap")
-            },
-            now,
-        )?;
+        ensure(if has_succeeded { now == old + 1 } else { now == old || now == old + 1 && fault.lasts() }, now)?;
         ensure(work.succeeds(&reopened)?, "the next run failed")?;
         ensure(work.progress(&reopened)? != now || (work.name, now) == ("rename", 1), "the next run did nothing")?;
         for table in reopened.runtime.block_on(reopened.engine.tables())? {
