@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What data tests, the notices and the Delta log each add to an `events` run.
+"""What data tests, `--atomic`, the notices and the Delta log each add to an `events` run.
 
 Each has its own table, a clone of one first build, and all take the same loads in turn.
 """
@@ -21,6 +21,7 @@ TESTS = "models: [{name: events, columns: [{name: event_id, data_tests: [unique,
 VARIANTS = {
     "default": ("run", ""),
     "tests": ("build", ""),
+    "atomic_tests": ("build --atomic", ""),
     "no_notices": ("run", "notices=off"),
     "no_delta_log": ("run", "delta_log=off"),
 }
@@ -56,7 +57,7 @@ def main() -> None:
             for name in [*VARIANTS][turn:] + [*VARIANTS][:turn]:
                 command, switches = VARIANTS[name]
                 env = {"INCX_TUNING": switches} if switches else None
-                seconds[name].append(run([*incx, command, "--target", name], env).seconds)
+                seconds[name].append(run([*incx, *command.split(), "--target", name], env).seconds)
     for name, times in seconds.items():
         ratio = median(own / base for own, base in zip(times, seconds["default"], strict=True))
         print(f"{name:13} {median(times):.3f} s, {ratio:.3f} of the default")

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 
 use crate::Tuning;
-use incx_storage::format::{DataFile, TableState};
+use incx_storage::format::{DataFile, TableSchema, TableState};
 
 /// For a build, a file is worn once this many of its rows in 100 are deleted.
 const WORN_PERCENT: u64 = 30;
@@ -64,10 +64,10 @@ impl Policy {
         self.file_rows.div_ceil(512)
     }
 
-    fn is_worn(&self, file: &DataFile) -> bool {
+    fn is_worn(&self, file: &DataFile, table: &TableState) -> bool {
         let deleted = file.rows - file.live_rows();
         match self.is_thorough {
-            true => deleted > 0,
+            true => deleted > 0 || table.schema().is_some_and(|schema| has_dropped_column(file, schema)),
             false => deleted * 100 >= file.rows * WORN_PERCENT && deleted >= self.trifle(),
         }
     }
@@ -83,7 +83,7 @@ impl Policy {
         let mut chosen = self.merge(small.sorted_by_key(|file| file.live_rows()).collect());
         let mut room = self.budget.saturating_sub(chosen.iter().map(|(_, rows)| rows).sum());
         let merged: HashSet<_> = chosen.iter().map(|(file, _)| &file.path).collect();
-        let worn = idle.filter(|file| self.is_worn(file) && !merged.contains(&file.path)).collect_vec();
+        let worn = idle.filter(|file| self.is_worn(file, table) && !merged.contains(&file.path)).collect_vec();
         if worn.iter().map(|file| file.rows - file.live_rows()).sum::<u64>() < self.least_waste {
             return chosen;
         }
@@ -114,6 +114,10 @@ impl Policy {
         }
         small[..count].iter().map(|file| (*file, file.live_rows())).collect()
     }
+}
+
+fn has_dropped_column(file: &DataFile, schema: &TableSchema) -> bool {
+    file.stats.keys().any(|id| schema.columns.iter().all(|column| column.id != *id))
 }
 
 #[cfg(test)]

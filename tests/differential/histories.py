@@ -13,7 +13,7 @@ from queries import query
 from tables import Column, Kind, Relation, Table, literal, table
 
 YEARS = [Years("2024-01-01", "2026-01-01"), Years("2025-01-01", "2026-01-01"), Years("2024-01-01", "2025-01-01")]
-MISHAPS = {"none": 6, "kill": 2, "lost_state": 1, "parents_only": 1, "upkeep": 1}
+MISHAPS = {"none": 6, "kill": 2, "lost_state": 1, "parents_only": 1, "upkeep": 1, "held_back": 2}
 VARIABLE = re.compile(r"\{\{ (?:env_)?var\('(\w+)'\) \}\}")
 
 
@@ -32,6 +32,7 @@ class Build:
     years: Years
     # What happens between the sources' changes and the build, and a number to go with it.
     mishap: tuple[str, int] = ("none", 0)
+    is_atomic: bool = False
 
     def render(self, sql: str, this: str = "", is_incremental: bool = False) -> str:
         sql = re.sub(r"\{% if is_incremental\(\) %\}(.*?)\{% endif %\}", r"\1" if is_incremental else "", sql)
@@ -39,7 +40,7 @@ class Build:
         return VARIABLE.sub(lambda match: self.variables[match[1]], sql)
 
     def arguments(self) -> list[str]:
-        arguments = ["build", *(["--full-refresh"] if self.is_full_refresh else [])]
+        arguments = ["build", *(["--full-refresh"] if self.is_full_refresh else []), *["--atomic"] * self.is_atomic]
         if any("microbatch" in text for text in self.files.values()):
             arguments += ["--event-time-start", self.years.start, "--event-time-end", self.years.end]
         values = {name: value for name, value in self.variables.items() if name.islower()}
@@ -143,7 +144,7 @@ def build(dice: Dice, steps: list[Dice], models: list[Model], sources: list[Rela
 
 def generate(seed: int, trace: Trace) -> History:
     dice = Dice(trace, f"history{seed}")
-    # Where every table equals its query, a build may be repeated or broken off, and the next still has one right result.
+    # Where every table equals its query, a build may be repeated or broken off, and the next has one right result.
     only_queries = dice.chance("only_queries", 0.5)
     models = [model(slot, only_queries) for slot in dice.some("m", 5, 0.8)]
     steps = dice.some("step", 5 if only_queries else 3, 0.85)
@@ -165,5 +166,6 @@ def generate(seed: int, trace: Trace) -> History:
     for number, (each, script) in enumerate(zip(builds, scripts, strict=True)):
         slot = dice / f"mishap{number}"
         mishap = (slot.weighted("kind", MISHAPS) if only_queries else "none", slot.one("when", range(len(models) + 1)))
-        history.builds.append(replace(each, statements=script, files=declared | each.files, mishap=mishap))
+        each = replace(each, mishap=mishap, is_atomic=slot.chance("atomic", 0.35))
+        history.builds.append(replace(each, statements=script, files=declared | each.files))
     return history

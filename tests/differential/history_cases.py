@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import engines
@@ -82,6 +82,12 @@ def befall(incx: Incx, build: Build) -> None:
             path.unlink()
     elif kind == "parents_only":
         incx.run([*build.arguments(), "--select", f"+m{number}"], build.env())
+    elif kind == "held_back":
+        # The versions that it stages get their numbers again, with other files.
+        incx.write({"dbt_project.yml": PROJECT + "on-run-end: select no_such_column\n"})
+        staged = replace(build, is_atomic=True, is_full_refresh=number % 2 == 0)
+        incx.run(staged.arguments(), build.env())
+        incx.write({"dbt_project.yml": PROJECT})
     elif kind == "upkeep":
         incx.run(["optimize"], build.env())
         incx.run(["vacuum", "--retention", "0s"], build.env())

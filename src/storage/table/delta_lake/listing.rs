@@ -82,8 +82,8 @@ impl Listing {
         let mut torn = Vec::new();
         for (version, file) in &self.files {
             let kind = [Kind::Entry, Kind::Checkpoint].into_iter().find(|kind| kind.name(*version) == file.relative);
-            let kind = kind.or((file.relative == POINTER).then_some(Kind::Entry));
-            let (Some(kind), Some(bytes)) = (kind, file.place.get_if_exists().await?) else { continue };
+            let Some(kind) = kind.or((file.relative == POINTER).then_some(Kind::Entry)) else { continue };
+            let Some(bytes) = file.place.get_if_exists().await? else { continue };
             let mut lines = serde_json::Deserializer::from_slice(&bytes).into_iter::<IgnoredAny>();
             let is_whole = match kind {
                 Kind::Entry => bytes.ends_with(b"}\n") && lines.all(|line| line.is_ok()),
