@@ -1,4 +1,4 @@
-//! A store in memory that fails a chosen call.
+//! A store that fails a chosen call.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, stream};
-use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
@@ -41,7 +40,7 @@ impl Fault {
 
 #[derive(Clone, Debug)]
 pub struct Flaky {
-    files: Arc<InMemory>,
+    files: Arc<dyn ObjectStore>,
     fault: Fault,
     /// The number of the call to fail, among those that the fault can strike.
     at: usize,
@@ -49,7 +48,7 @@ pub struct Flaky {
 }
 
 impl Flaky {
-    pub fn new(files: Arc<InMemory>, fault: Fault, at: usize) -> Self {
+    pub fn new(files: Arc<dyn ObjectStore>, fault: Fault, at: usize) -> Self {
         Self { files, fault, at, seen: Arc::default() }
     }
 

@@ -4,13 +4,18 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{scope, sleep};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
+use futures::TryStreamExt;
 use incx::run::RunOptions;
 use incx::{Connection, Tuning};
 use libtest_mimic::Trial;
+use object_store::local::LocalFileSystem;
+use object_store::memory::InMemory;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::calls::InBucket;
@@ -75,11 +80,19 @@ const TALLY: &str =
     "{% if is_incremental() %} select max(n) + 1 as n from {{ this }} {% else %} select 1 as n {% endif %}";
 
 pub fn trials() -> Vec<Trial> {
-    let calls =
-        WORKS.iter().map(|work| Trial::test(format!("faults::each_call::{}", work.name), || fail_each_call(work)));
-    calls
-        .chain([Trial::test("faults::joint_kills", || kills(Site::local()?)), on_minio("joint_kills", kills)])
-        .collect()
+    let in_memory = |work: &'static Work| {
+        Trial::test(format!("faults::each_call::{}", work.name), || {
+            fail_each_call(work, &|| Ok(Arc::new(InMemory::new())), 1)
+        })
+    };
+    let mut trials: Vec<_> = WORKS.iter().map(in_memory).collect();
+    trials.extend([
+        Trial::test("faults::joint_calls", calls_on_disk),
+        on_minio("joint_calls", calls_on_minio),
+        Trial::test("faults::joint_kills", || kills(Site::local()?)),
+        on_minio("joint_kills", kills),
+    ]);
+    trials
 }
 
 fn write_models(sandbox: &Sandbox) -> Checked {
@@ -125,30 +138,60 @@ impl Work {
     }
 }
 
-fn fail_each_call(work: &Work) -> Checked {
+/// Makes an empty store.
+type NewStore<'a> = &'a dyn Fn() -> Checked<Arc<dyn ObjectStore>>;
+
+fn calls_on_disk() -> Checked {
+    let root = tempfile::tempdir()?;
+    fail_some_calls(&|| Ok(Arc::new(LocalFileSystem::new_with_prefix(tempfile::tempdir_in(&root)?.keep())?)))
+}
+
+fn calls_on_minio(site: Site) -> Checked {
+    fail_some_calls(&|| Ok(Arc::new(PrefixStore::new(site.client()?.0, uuid::Uuid::new_v4().to_string()))))
+}
+
+/// A real store is slow to fill, so only a sample of the calls fails unless all are asked for.
+fn fail_some_calls(new_store: NewStore) -> Checked {
+    let step = setting("INCX_CALL_STEP", 23)? as usize;
+    WORKS.iter().try_for_each(|work| fail_each_call(work, new_store, step))
+}
+
+fn fail_each_call(work: &Work, new_store: NewStore, step: usize) -> Checked {
     let (world, tuning) = (InBucket::new(Model::Seed)?, Tuning::default());
     write_models(&world.sandbox)?;
     let first = world.open(world.files.clone(), &tuning)?;
     work.prepare(&first)?;
     let old = work.progress(&first)?;
-    let survives = |files: Arc<_>, flaky: &Flaky, fault: Fault| {
-        let has_succeeded = work.succeeds(&world.open(Arc::new(flaky.clone()), &tuning)?)?;
-        let reopened = world.open(files, &tuning)?;
-        let now = work.progress(&reopened)?;
+    let survives = |files, flaky: &Flaky, fault: Fault| {
+        let (victim, onlooker) = (world.open(Arc::new(flaky.clone()), &tuning)?, world.open(files, &tuning)?);
+        let has_succeeded = scope(|threads| {
+            let victim = threads.spawn(|| work.succeeds(&victim));
+            while !victim.is_finished() {
+                work.progress(&onlooker)?;
+                sleep(Duration::from_millis(50));
+            }
+            victim.join().map_err(|_| "the work panicked")?
+        })?;
+        let now = work.progress(&onlooker)?;
         ensure(if has_succeeded { now == old + 1 } else { now == old || now == old + 1 && fault.lasts() }, now)?;
-        ensure(work.succeeds(&reopened)?, "the next run failed")?;
-        ensure(work.progress(&reopened)? != now || (work.name, now) == ("rename", 1), "the next run did nothing")?;
-        for table in reopened.runtime.block_on(reopened.engine.tables())? {
-            let problems = reopened.runtime.block_on(reopened.engine.check(&table))?.problems;
+        ensure(work.succeeds(&onlooker)?, "the next run failed")?;
+        ensure(work.progress(&onlooker)? != now || (work.name, now) == ("rename", 1), "the next run did nothing")?;
+        for table in onlooker.runtime.block_on(onlooker.engine.tables())? {
+            let problems = onlooker.runtime.block_on(onlooker.engine.check(&table))?.problems;
             ensure(problems.is_empty(), problems)?;
         }
         Checked::Ok(())
     };
     for fault in Fault::ALL {
-        for at in 0.. {
-            let files = Arc::new(world.files.fork());
+        for at in (step / 4..).step_by(step) {
+            let (from, files) = (&world.files, new_store()?);
+            let to = &files;
+            first.runtime.block_on(from.list(None).try_for_each_concurrent(8, |file| async move {
+                to.put(&file.location, from.get(&file.location).await?.bytes().await?.into()).await.map(drop)
+            }))?;
             let flaky = Flaky::new(files.clone(), fault, at);
-            survives(files, &flaky, fault).map_err(|why| format!("{flaky}: {}", why.message().unwrap_or_default()))?;
+            survives(files, &flaky, fault)
+                .map_err(|why| format!("{}, {flaky}: {}", work.name, why.message().unwrap_or_default()))?;
             if !flaky.has_struck() {
                 ensure(at >= 3, "the work made hardly any call")?;
                 break;

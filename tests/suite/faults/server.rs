@@ -75,7 +75,7 @@ impl Site {
         self.sandbox.open_lake(Some(&self.lake), &Tuning::default(), Access { env: Some(env), store: None })
     }
 
-    fn client(&self) -> Checked<(AmazonS3, &str)> {
+    pub fn client(&self) -> Checked<(AmazonS3, &str)> {
         let builder = AmazonS3Builder::new().with_endpoint(&self.env["AWS_ENDPOINT_URL"]).with_allow_http(true);
         let builder = builder.with_access_key_id(ACCESS_KEY).with_secret_access_key(SECRET_KEY);
         Ok((builder.with_bucket_name(BUCKET).build()?, self.lake.rsplit('/').next().unwrap_or_default()))
