@@ -1,7 +1,7 @@
 //! Jinja as dbt speaks it.
 //!
 //! A node is rendered twice: once while parsing, to learn its references and config, and once to run it. Both happen
-//! in a [`Session`], which supplies dbt's names and records what the text asked for.
+//! in a `Session`, which supplies dbt's names and records what the text asked for.
 //!
 //! Stock minijinja supplies the values, and `parser` has it parse templates into the trees of `syntax`. Its virtual
 //! machine has no `return`, no `kwargs` and no way to change an operator, so `eval` walks those trees, with the

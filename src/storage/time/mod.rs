@@ -3,7 +3,7 @@
 //! Every type sorts, and is equal, as its integers or bytes do, so DataFusion needs to know none of this:
 //!
 //! - The largest integer of a date or a timestamp is infinity, and its negative is minus infinity, as in DuckDB.
-//! - Timestamps in nanoseconds are [packed](nanos), so that they reach the year 9999.
+//! - Timestamps in nanoseconds are packed, so that they reach the year 9999.
 //! - A timestamp that keeps its offset from UTC is [`WITH_OFFSET`]. Two of one instant have different bytes, so
 //!   whatever tests them for equality takes their instants first.
 //!
