@@ -69,7 +69,7 @@ pub fn fit_for_process(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let Resources { tuning, .. } = &*resources(state)?;
     let plan = if tuning.join_order && tuning.pruning { joins::pass_keys(plan, state)? } else { plan };
-    let plan = plan.transform_up(buckets::replace_in_task)?.data;
+    let plan = plan.transform_up(buckets::replace_in_task)?.data.transform_up(buckets::reuse)?.data;
     let plan = plan.transform_down(Sort::replace)?.data.transform_up(Join::replace)?.data;
     let plan = plan.transform_up(Filter::replace)?.data;
     Ok(if is_deep { stack_guard::guard(plan)? } else { plan })

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, make_comparator};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
@@ -235,6 +235,19 @@ impl<const N: usize> Work<N> {
         Ok(buckets.into_iter().map(start).collect())
     }
 
+    /// Works on one stream of the last kind, in which rows with equal `columns` are adjacent. Those are among the keys,
+    /// so the stream is only cut where they change.
+    pub fn over_adjacent(self: Arc<Self>, rows: Batches, columns: Vec<usize>) -> Batches {
+        let cutter = Cutter { rows: rows.fuse().boxed(), left: None, columns, resources: self.resources.clone() };
+        let work = stream::try_unfold(cutter, Cutter::next).map(move |rows| {
+            let (rows, mut bucket) = (rows?, std::array::from_fn(|_| Bucket::default()));
+            let fits = rows.fits(&self.resources);
+            bucket[N - 1] = rows;
+            if fits { (self.on_bucket)(bucket) } else { self.clone().split(bucket, 1) }
+        });
+        work.try_flatten().boxed()
+    }
+
     fn split(self: Arc<Self>, bucket: [Bucket; N], level: u64) -> Result<Batches> {
         let mut dealers =
             self.routes.each_ref().map(|route| vec![Dealer { level, ..Dealer::new(route, &self.resources) }]);
@@ -242,6 +255,45 @@ impl<const N: usize> Work<N> {
             rows.pieces().try_for_each(|batch| dealer.push(batch?))?;
         }
         Ok(stream::iter(self.over_buckets(dealers, level)?).flatten().boxed())
+    }
+}
+
+/// Cuts a stream into buckets, between rows that differ in some columns.
+struct Cutter {
+    rows: Batches,
+    /// The rest of the batch that the last cut fell in.
+    left: Option<RecordBatch>,
+    columns: Vec<usize>,
+    resources: Arc<Resources>,
+}
+
+impl Cutter {
+    async fn next(mut self) -> Result<Option<(Bucket, Self)>> {
+        let (mut bucket, spool) = (Bucket::default(), Arc::new(Mutex::new(Spool::new(&self.resources))));
+        let mut closing = None;
+        while let Some(batch) = match self.left.take() {
+            None => self.rows.try_next().await?,
+            left => left,
+        } {
+            let end = closing.as_ref().map_or(Ok(batch.num_rows()), |last| self.alike(last, &batch))?;
+            bucket.push(&spool, batch.slice(0, end))?;
+            if end < batch.num_rows() {
+                self.left = Some(batch.slice(end, batch.num_rows() - end));
+                break;
+            }
+            if end > 0 && !bucket.is_small_with(&bucket, &self.resources) {
+                closing = Some(batch.slice(end - 1, 1));
+            }
+        }
+        Ok((bucket.rows > 0).then_some((bucket, self)))
+    }
+
+    /// How many of a batch's first rows are like one row.
+    fn alike(&self, row: &RecordBatch, batch: &RecordBatch) -> Result<usize> {
+        self.columns.iter().try_fold(batch.num_rows(), |most, &at| {
+            let compare = make_comparator(row.column(at), batch.column(at), Default::default())?;
+            Ok((0..most).take_while(|&other| compare(0, other).is_eq()).count())
+        })
     }
 }
 

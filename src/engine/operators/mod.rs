@@ -25,7 +25,7 @@ pub(crate) use barrier::Barrier;
 pub(crate) use filter::Filter;
 pub(crate) use join::Join;
 pub(crate) use latest::Ranking;
-pub(crate) use operator::{Node, Operator, Plan};
+pub(crate) use operator::{Node, Operator, Plan, column_of};
 pub(crate) use sort::Sort;
 pub(crate) use stream_source::StreamSource;
 pub(crate) use window::{Window, portable};

@@ -10,6 +10,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements, PlanProperties,
@@ -166,6 +167,10 @@ pub fn all_at_once<T: Send + 'static>(
 ) -> BoxFuture<'static, crate::Result<Vec<T>>> {
     let count = jobs.len().max(1);
     in_parallel(jobs, count).try_collect().boxed()
+}
+
+pub fn column_of(expr: &Arc<dyn PhysicalExpr>) -> Option<usize> {
+    expr.downcast_ref().map(Column::index)
 }
 
 pub fn evaluate(exprs: &[Arc<dyn PhysicalExpr>], rows: &RecordBatch) -> crate::Result<Vec<ArrayRef>> {

@@ -10,11 +10,13 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, AggregateOutputMode};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use crate::engine::operators::{Aggregate, Operator, Plan, Window};
+use crate::engine::operators::{Aggregate, Operator, Plan, Window, column_of};
 
 #[derive(Debug)]
 pub enum UseBuckets {
@@ -42,6 +44,32 @@ impl PhysicalOptimizerRule for UseBuckets {
 pub fn replace_in_task(plan: Plan) -> Result<Transformed<Plan>> {
     let is_single = |plan: &&Plan| plan.output_partitioning().partition_count() == 1;
     if plan.children().iter().all(is_single) { replace(plan) } else { Ok(Transformed::no(plan)) }
+}
+
+/// Spares a window or an aggregate its dealing, where a window below has brought its keys' rows together.
+pub fn reuse(plan: Plan) -> Result<Transformed<Plan>> {
+    let [input] = plan.children()[..] else { return Ok(Transformed::no(plan)) };
+    let reusing = adjacent_columns(input).and_then(|columns| match Window::of(&plan) {
+        Some(window) => Some(window.over_adjacent(&columns)?.over(vec![input.clone()])),
+        None => Some(Aggregate::of(&plan)?.over_adjacent(&columns)?.over(vec![input.clone()])),
+    });
+    Ok(reusing.transpose()?.map_or(Transformed::no(plan), Transformed::yes))
+}
+
+/// Columns whose equal values a plan gives adjacent, in one partition.
+fn adjacent_columns(plan: &Plan) -> Option<Vec<usize>> {
+    let sources: Vec<_> = match (plan.downcast_ref::<ProjectionExec>(), plan.downcast_ref::<FilterExec>()) {
+        (Some(projection), _) => projection.expr().iter().map(|output| column_of(&output.expr)).collect(),
+        (_, Some(filter)) => match filter.projection() {
+            Some(picked) => picked.iter().copied().map(Some).collect(),
+            None => return adjacent_columns(filter.input()),
+        },
+        _ => return Window::of(plan)?.adjacent_columns(),
+    };
+    adjacent_columns(plan.children()[0])?
+        .into_iter()
+        .map(|at| sources.iter().position(|from| *from == Some(at)))
+        .collect()
 }
 
 fn replace(plan: Plan) -> Result<Transformed<Plan>> {

@@ -19,13 +19,13 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, PhysicalGroupBy, evaluate_group_by};
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use indexmap::IndexSet;
 use itertools::Itertools;
 
 pub use self::table::{Accumulating, Function, Groups};
 use super::buckets::{Bucket, Work, by_hash, sliced};
-use super::operator::{all_at_once, partitions, resources};
+use super::operator::{adapted, all_at_once, column_of, evaluate, partitions, resources};
 use super::{Node, Operator, Plan};
 use crate::Result;
 use crate::dialect::is_holistic;
@@ -33,6 +33,7 @@ use crate::scan::{Batches, batch_of, properties};
 
 type Expr = Arc<dyn PhysicalExpr>;
 
+#[derive(Clone)]
 pub struct Aggregate {
     schema: SchemaRef,
     group_by: PhysicalGroupBy,
@@ -43,8 +44,11 @@ pub struct Aggregate {
     calls: Vec<Call>,
     /// Set when the input has the keys and then the states of a partial aggregate.
     takes_states: bool,
+    /// The keys whose equal values arrive adjacent, in one partition.
+    adjacent: Option<Vec<usize>>,
 }
 
+#[derive(Clone)]
 struct Call {
     function: Function,
     args: Vec<Argument>,
@@ -52,6 +56,7 @@ struct Call {
     states: Vec<FieldRef>,
 }
 
+#[derive(Clone)]
 enum Argument {
     Column(usize),
     Constant(Expr),
@@ -87,12 +92,20 @@ impl Aggregate {
             values: values.into_iter().collect(),
             calls,
             takes_states,
+            adjacent: None,
         }))
     }
 
     /// The key at a position, unless some grouping set leaves it out.
     pub fn key(&self, at: usize) -> Option<&Expr> {
         self.group_by.expr().get(at).filter(|_| self.group_by.is_single()).map(|(key, _)| key)
+    }
+
+    /// The same without dealing, if the input's `adjacent` columns are among the keys.
+    pub fn over_adjacent(&self, adjacent: &[usize]) -> Option<Self> {
+        let place = |column: &usize| (0..self.keys).find(|&at| self.key(at).and_then(column_of) == Some(*column));
+        let adjacent = adjacent.iter().map(place).collect::<Option<_>>().filter(|_| !self.takes_states)?;
+        Some(Self { adjacent: Some(adjacent), ..self.clone() })
     }
 
     /// Whether the state of some aggregate is no smaller than its rows.
@@ -198,13 +211,19 @@ impl Operator for Aggregate {
     }
 
     fn execute(node: &Node<Self>, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        let (this, resources, keys) = (node.operator.clone(), resources(&context)?, node.operator.keys);
+        let (route, finishing) = (by_hash(move |rows| Ok(rows.columns()[..keys].to_vec())), this.clone());
+        let on_bucket = Box::new(move |bucket| finishing.finish(bucket));
+        let work = Arc::new(Work { routes: [route.clone(), route.clone()], held: 2, resources, on_bucket });
+        if let Some(adjacent) = this.adjacent.clone() {
+            let columns = this.group_by.input_exprs().into_iter().chain(this.values.clone()).collect_vec();
+            let rows =
+                node.inputs[0].execute(partition, context)?.map(move |rows| unnamed(evaluate(&columns, &rows?)?));
+            return Ok(adapted(this.schema.clone(), work.over_adjacent(rows.boxed(), adjacent)));
+        }
         node.share(partition, || {
-            let (this, resources, keys) = (node.operator.clone(), resources(&context)?, node.operator.keys);
-            let route = by_hash(move |rows| Ok(rows.columns()[..keys].to_vec()));
-            let deal = |rows| partial::deal(this.clone(), rows, route.clone(), resources.clone()).boxed();
+            let deal = |rows| partial::deal(this.clone(), rows, route.clone(), work.resources.clone()).boxed();
             let dealt = all_at_once(partitions(&node.inputs[0], &context)?.into_iter().map(deal).collect());
-            let on_bucket = Box::new(move |bucket| this.finish(bucket));
-            let work = Arc::new(Work { routes: [route.clone(), route], held: 2, resources, on_bucket });
             Ok(async move {
                 let dealers: (Vec<_>, Vec<_>) = dealt.await?.into_iter().map(<(_, _)>::from).unzip();
                 work.over(dealers.into())

@@ -27,9 +27,7 @@ impl Window {
     /// `None` if some call needs all of a partition's rows at once.
     pub(super) fn streamed(self: &Arc<Self>, rows: &Bucket, context: &Arc<TaskContext>) -> Result<Option<Batches>> {
         let calls = || self.stages.iter().flat_map(|stage| &stage.calls);
-        if let [only] = &self.stages[..]
-            && let Some(totals) = only.calls.iter().map(|call| call.total()).collect::<Option<Vec<_>>>()
-        {
+        if let Some(totals) = self.totals() {
             return self.with_totals(rows.clone(), &totals).map(Some);
         }
         if !calls().all(|call| call.stock.uses_bounded_memory()) {
@@ -52,6 +50,11 @@ impl Window {
             (rows, schema) = (window.execute(0, context.clone())?.err_into().boxed(), stage.schema.clone());
         }
         Ok(Some(rows))
+    }
+
+    /// The calls, if each aggregates a whole partition.
+    pub(super) fn totals(&self) -> Option<Vec<&Aggregation>> {
+        self.stages.iter().exactly_one().ok()?.calls.iter().map(|call| call.total()).collect()
     }
 
     /// Reads the rows once to aggregate each partition, and once more to give each row its partition's totals.

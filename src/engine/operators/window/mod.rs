@@ -18,14 +18,14 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties, WindowExpr};
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use self::calls::Call;
 use self::frames::Sorted;
 use super::aggregate::Groups;
 use super::buckets::{Bucket, Dealer, Work, by_hash, lazily, sliced, taken};
-use super::operator::{all_at_once, collect, evaluate, partitions, resources};
+use super::operator::{adapted, all_at_once, collect, column_of, evaluate, partitions, resources};
 use super::sort::Order;
 use super::sort_keys::Grouped;
 use super::{Node, Operator, Plan};
@@ -38,6 +38,8 @@ pub struct Window {
     keys: Vec<Arc<dyn PhysicalExpr>>,
     input: SchemaRef,
     stages: Vec<Stage>,
+    /// Input columns among the keys whose equal values arrive adjacent, in one partition.
+    adjacent: Option<Vec<usize>>,
 }
 
 /// The calls that share an order.
@@ -71,12 +73,36 @@ impl Window {
             };
             let (mut window, rows) = match Self::of(&input).filter(|earlier| earlier.keys == keys) {
                 Some(earlier) => (earlier.clone(), input.children()[0].clone()),
-                None => (Self { keys, input: before, stages: Vec::new() }, input),
+                None => (Self { keys, input: before, stages: Vec::new(), adjacent: None }, input),
             };
             window.stages.push(stage);
             input = window.over(vec![rows])?;
         }
         Ok(Some(input))
+    }
+
+    /// The columns whose equal values leave adjacent, in one partition.
+    pub fn adjacent_columns(&self) -> Option<Vec<usize>> {
+        // Floats and nested values have several forms of one value, which a sort may part.
+        let is_exact = |at: &usize| {
+            let kind = self.input.field(*at).data_type();
+            !kind.is_floating() && !kind.is_nested()
+        };
+        let columns = self.keys.iter().map(|key| column_of(key).filter(is_exact)).collect::<Option<Vec<_>>>();
+        columns.filter(|columns| !columns.is_empty() && self.totals().is_none())
+    }
+
+    /// The same without dealing, if the input's `adjacent` columns are among the keys.
+    pub fn over_adjacent(&self, adjacent: &[usize]) -> Option<Self> {
+        let is_key = |at: &usize| self.keys.iter().any(|key| column_of(key) == Some(*at));
+        adjacent.iter().all(is_key).then(|| Self { adjacent: Some(adjacent.to_vec()), ..self.clone() })
+    }
+
+    fn work(self: Arc<Self>, context: Arc<TaskContext>) -> Result<Arc<Work<1>>> {
+        let (keys, resources) = (self.keys.clone(), resources(&context)?);
+        let routes = [by_hash(move |rows: &RecordBatch| evaluate(&keys, rows))];
+        let on_bucket = Box::new(move |[rows]: [Bucket; 1]| self.in_bucket(rows, &context));
+        Ok(Arc::new(Work { routes, held: 1, resources, on_bucket }))
     }
 
     fn in_bucket(self: &Arc<Self>, rows: Bucket, context: &Arc<TaskContext>) -> Result<Batches> {
@@ -134,13 +160,14 @@ impl Operator for Window {
                 Ok(rows.map(|rows| Ok(vec![lazily(move || this.in_bucket(rows?, &context))])))
             });
         }
+        let work = this.clone().work(context.clone())?;
+        if let Some(columns) = this.adjacent.clone() {
+            let rows = input.execute(partition, context)?.err_into().boxed();
+            return Ok(adapted(this.schema().clone(), work.over_adjacent(rows, columns)));
+        }
         node.share(partition, || {
-            let (keys, resources) = (this.keys.clone(), resources(&context)?);
-            let route = by_hash(move |rows: &RecordBatch| evaluate(&keys, rows));
-            let deal = |rows| Dealer::new(&route, &resources).deal_all(rows).boxed();
+            let deal = |rows| Dealer::new(&work.routes[0], &work.resources).deal_all(rows).boxed();
             let dealt = all_at_once(partitions(input, &context)?.into_iter().map(deal).collect());
-            let on_bucket = Box::new(move |[rows]: [Bucket; 1]| this.in_bucket(rows, &context));
-            let work = Arc::new(Work { routes: [route], held: 1, resources, on_bucket });
             Ok(async move { work.over([dealt.await?]) })
         })
     }
