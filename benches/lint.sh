@@ -14,4 +14,4 @@ venv="${INCX_LINT_VENV:-$HOME/.cache/incx/lint}"
 "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-race" race/*.py
 "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-rest" ./*.py
 # These share a name, so each is checked alone.
-git ls-files -z ':/*.py' ':!.' | xargs -0 -n 1 "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-tests"
+git ls-files -z ':/*.py' ':!.' ':!/tests/sources' | xargs -0 -n 1 "$venv/bin/mypy" --strict --cache-dir "$venv/mypy-tests"

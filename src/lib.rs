@@ -39,7 +39,7 @@ pub use embed::{RowChanges, RowStream, Table, TableVersion, Write};
 pub use engine::{Engine, RelationKind, Scope};
 pub use export::{ExportOptions, Exported, RowFormat, RowWriter};
 pub use incx_dbt::packages;
-pub use incx_dbt::project::{NullKeys, OnSchemaChange};
+pub use incx_dbt::project::{Attachment, AttachmentKind, NullKeys, OnSchemaChange};
 pub use incx_storage::format::{Cte, Dialect, Moment, Operation, Query, RelationName, RowCounts};
 pub use incx_storage::store::{Access, Requests};
 pub use incx_storage::{Error, ErrorKind, Location, Position, Result, TimeZone, Tuning};

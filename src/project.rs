@@ -4,11 +4,11 @@
 //! concerns one node, or a feature that incx lacks, is kept in that node and fails it only when it is selected.
 
 pub use incx_dbt::project::{
-    BatchSize, Change, Cleaned, Column, Grain, HardDeletes, HookTime, Incremental, Indirect, Layout, Manifest,
-    Matching, Materialization, MetaColumns, Microbatch, Node, NodeId, NodeKind, NullKeys, OnSchemaChange,
-    PartitionField, Partitioning, Project, ProjectHook, ProjectOptions, Rendered, Secrets, SeedConfig, Selection,
-    Selectors, SnapshotConfig, State, Strategy, Target, TestConfig, UnitTest, UpdateColumns, Verdict, Workspace,
-    invocation_id,
+    BatchSize, Change, Cleaned, Column, Feed, Grain, HardDeletes, HookTime, Incremental, Indirect, Layout, Manifest,
+    Matching, Materialization, MergeAction, MergeClause, MetaColumns, Microbatch, Node, NodeId, NodeKind, NullKeys,
+    OnSchemaChange, PartitionField, Partitioning, Project, ProjectHook, ProjectOptions, Rendered, Secrets, SeedConfig,
+    Selection, Selectors, SnapshotConfig, State, Strategy, Target, TestConfig, UnitTest, UpdateColumns, Verdict, When,
+    Workspace, invocation_id,
 };
 
 pub use crate::run::starter::create;

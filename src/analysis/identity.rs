@@ -12,6 +12,7 @@ use crate::engine::Session;
 use crate::engine::catalog::Trace;
 use crate::engine::plans::{any_node, scans};
 use crate::engine::runtime::with_room;
+use crate::scan::postgres::PostgresTable;
 use crate::scan::{Dataset, Digest};
 use incx_storage::format::Query;
 
@@ -58,6 +59,8 @@ fn varies_apart_from_clock(plan: &LogicalPlan) -> Option<&'static str> {
     };
     if calls(plan, Volatility::Volatile) {
         Some("the query depends on chance")
+    } else if scans(plan).iter().any(|scan| PostgresTable::behind(&scan.source).is_some()) {
+        Some("the query reads Postgres, which does not say what has changed")
     } else {
         (!scans(plan).iter().all(is_covered)).then_some("the query depends on chance, or on the lake's catalog")
     }

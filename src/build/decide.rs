@@ -172,7 +172,8 @@ impl<'a> Decision<'a, '_> {
         let (mut query, mut reason) = (self.contracted().await?, self.why_incremental_or_not(config));
         if self.plan.pass.is_incremental {
             let identified = self.session.identify(&query).await?;
-            let is_steady = identified.varies.is_none() && config.strategy != Strategy::Append;
+            let is_steady =
+                identified.varies.is_none() && !matches!(config.strategy, Strategy::Append | Strategy::Clauses(..));
             let planned = self.session.prepare(identified.plan).await?;
             let is_stuck = self.is_stuck(&planned, config).await?;
             // Even a batch that is given up must suit the table, as `on_schema_change` asks.
@@ -197,6 +198,12 @@ impl<'a> Decision<'a, '_> {
         let (model, reason) = (self.model, self.why_incremental_or_not(config));
         let (session, write, plan) = (&mut *self.session, &*self.write, &mut self.plan);
         let is_edited = write.state().origin.fingerprint != model.recorded_fingerprint();
+        // Which files of a Delta or an Iceberg table are new is known only once its versions have been compared.
+        for input in session.catalog.datasets().collect::<Vec<_>>() {
+            if let Some(then) = write.state().inputs.0.get(&input.name).filter(|then| **then != *input.state) {
+                input.external_changes(then).await?;
+            }
+        }
         plan.lookback = Lookback::of(&planned, write);
         plan.late = plan.lookback.check(session, write, (config, model.label), &mut plan.notices).await;
         let increment = Increment::decide(session, write, planned.plan, config, &mut plan.notices).await?;

@@ -23,7 +23,7 @@ pub(crate) use self::batches::{Request, build_batches};
 pub(crate) use self::decide::Content;
 pub(crate) use self::dry_run::dry_run;
 pub use self::dry_run::{Amount, Forecast, InputPlan, Obstacle};
-pub(crate) use self::materializations::{BoundStrategy, Increment, why_not_maintained, window_condition};
+pub(crate) use self::materializations::{BoundStrategy, Increment, bind_key, why_not_maintained, window_condition};
 pub(crate) use self::model::inputs::reads_itself;
 pub(crate) use self::model::{EMPTY_FINGERPRINT, Model, Pass, around, quoted, unsound_keys};
 pub(crate) use self::notices::vouch;

@@ -73,6 +73,12 @@ impl InputChange {
 
     /// `None` if the earlier state cannot be read.
     async fn since(session: &Session, now: &Dataset, then: &Input) -> Result<Option<Self>> {
+        if let Input::External { .. } = &*now.state {
+            let Some(changes) = now.external_changes(then).await? else { return Ok(None) };
+            let [changed, beside] = [&changes.rows, &changes.places]
+                .map(|parts| parts.each_ref().map(|parts| Source::Files(now.of_changed(parts))));
+            return Ok(Some(Self { beside, ..Self::new(now.without(&changes.new_places).await?, changed) }));
+        }
         let [kept, new] = [true, false].map(|was_there| now.keeping(|file| now.had(then, file) == was_there));
         let Input::Table { id, version } = then else {
             let source = session.catalog.sources().find(|source| source.dataset.name == now.name);

@@ -113,11 +113,12 @@ impl TableWrite {
         rows
     }
 
-    /// Removes every row, and returns their count. No window of a microbatch model is complete afterwards.
+    /// Removes every row, and returns their count. Complete windows and a feed's deletes are forgotten too.
     pub fn clear(&mut self) -> u64 {
         let rows = self.state().live_rows();
         self.transaction.remove(|_| true);
-        self.transaction.origin().complete_windows = None;
+        let origin = self.transaction.origin();
+        (origin.complete_windows, origin.tombstones) = (None, None);
         rows
     }
 

@@ -137,7 +137,8 @@ impl Codec {
         let projection: Vec<_> = output.fields().iter().map(|field| schema.index_of(field.name())).try_collect()?;
         let (files, state) = (shares.iter().map(|share| share.file.clone()).collect(), DatasetState::Files([].into()));
         let (name, declared) = (scan.name, Default::default());
-        let dataset = Dataset { name, state: state.into(), schema, declared, files, pruning: true, progress };
+        let dataset =
+            Dataset { name, state: state.into(), schema, declared, files, pruning: true, progress, external: None };
         Ok(Arc::new(ScanExec::new(dataset, &projection, Pruner { tests: self.tests(scan.pruner)? }, vec![shares])?))
     }
 

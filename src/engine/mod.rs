@@ -35,6 +35,7 @@ pub(crate) use self::session::{Planned, Session};
 pub use crate::scan::Progress;
 use crate::write::Resources;
 use crate::{Result, TimeZone, Tuning};
+use incx_dbt::project::Attachment;
 use incx_storage::format::{Dialect, Moment, Query, RelationName};
 use incx_storage::store::{Access, Place, Requests};
 use incx_storage::table::{Lake, Snapshot};
@@ -52,6 +53,9 @@ pub struct Engine {
     pub(crate) below: Option<Arc<Self>>,
     /// Each build with hooks holds one of these, and one that has lost a race holds all.
     pub(crate) turns: Arc<Semaphore>,
+    pub(crate) attachments: Arc<[Attachment]>,
+    /// Set for a run, all of whose queries read one version of each table outside the lake.
+    pub(crate) pins: Option<Arc<catalog::Pins>>,
 }
 
 /// What the names in a query mean.
@@ -86,12 +90,12 @@ impl RelationKind {
 impl Engine {
     pub(crate) const TURNS: u32 = 1 << 16;
 
-    /// Opens the lake in a folder, or at an `s3://` URL. Nothing is created until something is written.
+    /// Opens the lake in a folder, or at an `s3://`, `gs://` or `az://` URL. Nothing is created until something is written.
     pub fn open(lake: &str, tuning: Tuning) -> Result<Self> {
         Self::open_with(lake, tuning, Access::default())
     }
 
-    /// Opens a lake with other settings for S3, or with another store in its place.
+    /// Opens a lake with other settings for its cloud, or with another store in its place.
     pub fn open_with(lake: &str, tuning: Tuning, access: Access) -> Result<Self> {
         Self::at(Place::lake(lake, access)?, Resources::new(tuning))
     }
@@ -118,7 +122,13 @@ impl Engine {
         let builder = builder.with_optimizer_rules(logical_rules()).with_physical_optimizer_rules(physical_rules());
         let state = Arc::new(crate::generate::register(builder.build()));
         let turns = Arc::new(Semaphore::new(Self::TURNS as usize));
-        Ok(Self { lake, resources, state, recent: Arc::default(), cluster: None, below: None, turns })
+        let (recent, cluster, below, attachments, pins) = Default::default();
+        Ok(Self { lake, resources, state, recent, cluster, below, turns, attachments, pins })
+    }
+
+    /// An engine whose queries can also read these databases. One replaces any earlier one of its name.
+    pub fn attach(self, databases: &[Attachment]) -> Self {
+        Self { attachments: self.attachments.iter().chain(databases).cloned().collect(), ..self }
     }
 
     /// An engine whose commits only it and its clones see, until they are published all at once.
@@ -132,7 +142,7 @@ impl Engine {
         Ok(Self { lake: self.lake.with_held_back().await?, recent: Arc::default(), ..self })
     }
 
-    /// The requests that this engine and its clones have made to S3.
+    /// The requests that this engine and its clones have made to buckets.
     pub fn requests(&self) -> Requests {
         self.lake.root().requests()
     }

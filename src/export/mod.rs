@@ -45,7 +45,7 @@ pub struct Exported {
 }
 
 impl Engine {
-    /// Writes rows to a path or an `s3://` URL. That is one file if it has a format's extension and nothing is
+    /// Writes rows to a path or a URL. That is one file if it has a format's extension and nothing is
     /// partitioned, and else a folder.
     pub async fn export(
         &self,

@@ -15,7 +15,7 @@ use super::{OperationResult, RunOptions, Runner};
 use crate::engine::runtime::blocking;
 use crate::scan::FileCounts;
 use crate::{Error, Result};
-use incx_dbt::project::{Freshness, HookTime, Node, NodeId, TextOf, Threshold, Verdict, timestamp};
+use incx_dbt::project::{Attachment, Freshness, HookTime, Node, NodeId, TextOf, Threshold, Verdict, timestamp};
 use incx_storage::format::{ColumnType, Moment, Query};
 use incx_storage::time::{date_times, is_date_or_timestamp};
 
@@ -113,7 +113,7 @@ impl Runner {
             self.project().refuse_own_freshness(node)?;
             let (loaded_at, files) = match self.newest_row_query(node, rule, options)? {
                 Some(query) => self.newest_row(node, &query).await?,
-                None => (Some(self.last_change(node).await?), FileCounts::default()),
+                None => (Some(self.last_change(node, options).await?), FileCounts::default()),
             };
             let is_past = |limit: Option<Threshold>| {
                 limit.is_some_and(|limit| seconds_since(loaded_at, started) > limit.age.as_secs_f64())
@@ -129,16 +129,19 @@ impl Runner {
         SourceResult { node: node.id, age, started, elapsed: (Utc::now() - started).to_std().unwrap_or_default() }
     }
 
+    /// A query in which `this` is the source.
+    fn about_source(&self, node: &Node, text: &str, options: &RunOptions) -> Result<Query> {
+        let text = format!("{{% set this = source({}, {}) %}}{text}", json!(node.source_name()), json!(node.name));
+        let rendering = self.rendering(node.id, options);
+        Ok(blocking(|| self.project().render_text(TextOf::Package(node.package()), &text, &rendering))?.query)
+    }
+
     fn newest_row_query(&self, node: &Node, rule: &Freshness, options: &RunOptions) -> Result<Option<Query>> {
-        let render = |text: &str| {
-            let text = format!("{{% set this = source({}, {}) %}}{text}", json!(node.source_name()), json!(node.name));
-            let rendering = self.rendering(node.id, options);
-            blocking(|| self.project().render_text(TextOf::Package(node.package()), &text, &rendering))
-        };
+        let render = |text: &str| self.about_source(node, text, options);
         Ok(match (&rule.loaded_at_query, &rule.loaded_at_field) {
-            (Some(query), _) => Some(render(query)?.query),
+            (Some(query), _) => Some(render(query)?),
             (None, Some(field)) => {
-                let (table, filter) = (render("{{ this }}")?.query.sql, rule.filter.as_deref().unwrap_or("true"));
+                let (table, filter) = (render("{{ this }}")?.sql, rule.filter.as_deref().unwrap_or("true"));
                 Some(format!("select max({field}\n) from {table} where {filter}").as_str().into())
             }
             (None, None) => None,
@@ -164,11 +167,17 @@ impl Runner {
         Ok((date_times(time)?.pop().flatten(), files))
     }
 
-    /// When a table in the lake was last written to, upkeep aside.
-    async fn last_change(&self, node: &Node) -> Result<DateTime<Utc>> {
+    /// When a table was last written to, upkeep aside.
+    async fn last_change(&self, node: &Node, options: &RunOptions) -> Result<DateTime<Utc>> {
         let needs_field = |why: &str| Error::query(format!("{why}, so its freshness needs a `loaded_at_field`"));
-        if node.reads_files() {
-            return Err(needs_field("this source is files"));
+        let is_attached = |database: &Attachment| database.alias() == node.relation.database.to_lowercase();
+        if node.reads_files() || self.engine.attachments.iter().any(is_attached) {
+            let mut session = self.session();
+            session.resolve(&self.about_source(node, "select * from {{ this }}", options)?).await?;
+            let only = session.catalog.datasets().exactly_one().ok().and_then(|only| only.external.as_ref());
+            let what = if node.reads_files() { "this source is files" } else { "Postgres keeps no time of writing" };
+            let table = only.ok_or_else(|| needs_field(what))?;
+            return table.changed_at().ok_or_else(|| needs_field("this table has no known time of writing"));
         }
         let table = self.engine.lake.folder(&node.relation)?.existing().await?;
         match table.state.changed {

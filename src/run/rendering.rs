@@ -33,7 +33,7 @@ impl Runner {
         arguments: Json,
     ) -> Result<Self> {
         let (mut runner, project, mut names) = (self.clone(), self.project(), Map::new());
-        runner.cancel = options.cancel.clone();
+        (runner.cancel, runner.engine.pins) = (options.cancel.clone(), Some(Arc::default()));
         if let Some(deferral) = &options.defer {
             let read = match readers {
                 Some(readers) => self.read_by(readers.iter().copied()),

@@ -39,6 +39,7 @@ impl Runner {
     /// Pairs a project with a lake.
     pub fn new(project: Project, engine: Engine) -> Self {
         let (deferred, names, cancel) = Default::default();
+        let engine = engine.attach(project.target().attachments());
         Self { project: Arc::new(project), engine, deferred, names, cancel }
     }
 

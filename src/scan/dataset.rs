@@ -18,11 +18,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use roaring::RoaringBitmap;
 
 use super::exec::ScanExec;
+use super::parquet_file::Mapped;
 use super::text::TextFormat;
-use super::{ParquetFile, Progress, Pruner, Spread, Zones, shares};
+use super::{ExternalTable, ParquetFile, Progress, Pruner, Spread, Zones, shares};
 use crate::{Error, Result};
 use incx_storage::format::{ColumnStats, DataFile, Deletes, Input, RelationName, TableSchema};
-use incx_storage::store::Listed;
+use incx_storage::store::{Listed, Place};
 use incx_storage::table::{Folder, Part, Snapshot, read_deletes};
 
 /// Enough for the footer of most files that other programs write.
@@ -56,6 +57,8 @@ pub struct Dataset {
     pub files: Vec<Arc<ScanFile>>,
     pub pruning: bool,
     pub progress: Progress,
+    /// The Delta or Iceberg table that the files are of.
+    pub external: Option<Arc<ExternalTable>>,
 }
 
 /// Columns that a source's file does not hold, each with its value in every row.
@@ -85,6 +88,29 @@ pub(super) enum FileKind {
         file: Listed,
         text: Option<TextFormat>,
     },
+    /// A file of a Delta or an Iceberg table, which never changes.
+    External {
+        place: Place,
+        size: u64,
+        left_out: Arc<RoaringBitmap>,
+        mapping: Option<Arc<[Mapped]>>,
+    },
+}
+
+impl FileKind {
+    pub(super) fn external(
+        place: Place,
+        (size, rows): (u64, u64),
+        deleted: RoaringBitmap,
+        mapping: Option<Arc<[Mapped]>>,
+    ) -> Result<Self> {
+        if rows > u64::from(u32::MAX) || deleted.max().is_some_and(|last| u64::from(last) >= rows) {
+            return Err(Error::damaged(format!(
+                "`{place}` cannot have {rows} rows and the deletes that its table lists"
+            )));
+        }
+        Ok(Self::External { place, size, left_out: deleted.into(), mapping })
+    }
 }
 
 /// Every position in a range.
@@ -103,7 +129,7 @@ impl ScanFile {
     pub fn stored(&self) -> Option<&DataFile> {
         match &self.kind {
             FileKind::Stored { file, .. } => Some(file),
-            FileKind::Source { .. } => None,
+            _ => None,
         }
     }
 
@@ -111,7 +137,7 @@ impl ScanFile {
     pub fn table(&self) -> Option<&RelationName> {
         match &self.kind {
             FileKind::Stored { folder, .. } => Some(folder.name()),
-            FileKind::Source { .. } => None,
+            _ => None,
         }
     }
 
@@ -119,19 +145,23 @@ impl ScanFile {
     pub fn path(&self) -> String {
         match &self.kind {
             FileKind::Stored { file, .. } => file.path.clone(),
-            FileKind::Source { file, .. } => file.place.to_string(),
+            FileKind::Source { file: Listed { place, .. }, .. } | FileKind::External { place, .. } => place.to_string(),
         }
     }
 
     pub fn size(&self) -> u64 {
         match &self.kind {
             FileKind::Stored { file, .. } => file.size,
-            FileKind::Source { file, .. } => file.size,
+            FileKind::Source { file: Listed { size, .. }, .. } | FileKind::External { size, .. } => *size,
         }
     }
 
     pub fn live_rows(&self) -> u64 {
-        self.stored().map_or(self.rows, DataFile::live_rows)
+        match &self.kind {
+            FileKind::Stored { file, .. } => file.live_rows(),
+            FileKind::Source { .. } => self.rows,
+            FileKind::External { left_out, .. } => self.rows - left_out.len(),
+        }
     }
 
     pub async fn open(&self, page_statistics: bool) -> Result<ParquetFile> {
@@ -139,8 +169,14 @@ impl ScanFile {
         let (place, size, footer) = match &self.kind {
             FileKind::Stored { folder, file, .. } => (folder.open_data(file).await?, file.size, file.footer),
             FileKind::Source { file, .. } => (file.place.clone(), file.size, SOURCE_FOOTER_BYTES),
+            FileKind::External { place, size, .. } => (place.clone(), *size, SOURCE_FOOTER_BYTES),
         };
-        let opened = ParquetFile::open(&place, size, footer, page_statistics).await?;
+        let opened = match &self.kind {
+            FileKind::External { mapping: Some(columns), .. } => {
+                ParquetFile::open_mapped(&place, size, page_statistics, columns).await?
+            }
+            _ => ParquetFile::open(&place, size, footer, page_statistics).await?,
+        };
         if opened.rows() != self.rows {
             return Err(Error::damaged(format!("`{place}` has {} rows, and should have {}", opened.rows(), self.rows)));
         }
@@ -149,7 +185,9 @@ impl ScanFile {
 
     pub async fn deleted(&self) -> Result<RoaringBitmap> {
         match &self.kind {
-            FileKind::Stored { left_out: Some(left_out), .. } => Ok(RoaringBitmap::clone(left_out)),
+            FileKind::Stored { left_out: Some(left_out), .. } | FileKind::External { left_out, .. } => {
+                Ok(RoaringBitmap::clone(left_out))
+            }
             FileKind::Stored { folder, file, .. } => match &file.deletes {
                 Some(deletes) => read_deletes(folder, deletes).await,
                 None => Ok(RoaringBitmap::new()),
@@ -166,16 +204,19 @@ impl ScanFile {
         Self::new(rows, stats, kind, Constants::default())
     }
 
-    /// The rows of a stored file that are not at these positions.
-    fn leaving_out(&self, left_out: RoaringBitmap) -> Self {
-        let FileKind::Stored { folder, file, .. } = &self.kind else { return self.clone() };
+    /// The rows of a table's file that are not at these positions.
+    pub(super) fn leaving_out(&self, left_out: RoaringBitmap) -> Self {
+        let mut part = self.clone();
+        let FileKind::Stored { folder, file, .. } = &self.kind else {
+            if let FileKind::External { left_out: own, .. } = &mut part.kind {
+                *own = left_out.into();
+            }
+            return part;
+        };
         // The rows left out are recorded as deleted, so that nobody takes the file's bounds for exact.
         let deletes = Deletes { path: String::new(), offset: 0, size: 0, rows: left_out.len() };
         let file = Arc::new(DataFile { deletes: Some(deletes).filter(|own| own.rows > 0), ..DataFile::clone(file) });
-        Self {
-            kind: FileKind::Stored { folder: folder.clone(), file, left_out: Some(left_out.into()) },
-            ..self.clone()
-        }
+        Self { kind: FileKind::Stored { folder: folder.clone(), file, left_out: Some(left_out.into()) }, ..part }
     }
 
     /// Every physical position.
@@ -200,7 +241,16 @@ impl Dataset {
         let state = Arc::new(table.as_input());
         let declared =
             schema.columns.iter().filter_map(|column| Some((column.name.clone(), column.declared.clone()?))).collect();
-        Self { name, state, schema: schema.arrow(), declared, files: files.collect(), pruning, progress }
+        Self {
+            name,
+            state,
+            schema: schema.arrow(),
+            declared,
+            files: files.collect(),
+            pruning,
+            progress,
+            external: None,
+        }
     }
 
     /// Some rows that the table has or had, with its columns.
@@ -218,7 +268,7 @@ impl Dataset {
     /// The table without some of its live rows, which are given by their file's path.
     pub async fn without(&self, rows: &HashMap<String, RoaringBitmap>) -> Result<Self> {
         let files = self.files.iter().map(async |file| {
-            Ok::<_, Error>(match file.stored().and_then(|own| rows.get(&own.path)) {
+            Ok::<_, Error>(match rows.get(&file.path()) {
                 Some(rows) if rows.len() == file.live_rows() => None,
                 Some(rows) => Some(Arc::new(file.leaving_out(file.deleted().await? | rows))),
                 None => Some(file.clone()),
@@ -296,7 +346,7 @@ impl Dataset {
             (Input::Files(identities), _, FileKind::Source { file, .. }) => {
                 identities.get(&file.place.to_string()) == Some(&file.identity)
             }
-            _ => false,
+            _ => self.external.as_ref().is_some_and(|table| table.had(before, file)),
         }
     }
 

@@ -109,7 +109,7 @@ impl Reader {
         // A file that changed under us explains any failure, and makes even a success worthless.
         let check = move || match &file.kind {
             FileKind::Source { file, .. } => file.check_unchanged(),
-            FileKind::Stored { .. } => Ok(()),
+            _ => Ok(()),
         };
         let (progress, explain) = (self.dataset.progress.clone(), check.clone());
         let counted = batches.inspect_ok(move |batch| progress.add_read(batch.num_rows() as u64));

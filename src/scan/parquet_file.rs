@@ -3,6 +3,7 @@
 mod encodings;
 mod footer;
 mod int96;
+mod mapping;
 mod old_writers;
 mod page;
 mod reading;
@@ -28,7 +29,8 @@ use parquet::file::metadata::{FooterTail, PageIndexPolicy, ParquetMetaData, Parq
 use parquet::schema::types::SchemaDescPtr;
 use roaring::RoaringBitmap;
 
-use super::dataset::Constants;
+pub use self::mapping::Mapped;
+use super::dataset::{Constants, SOURCE_FOOTER_BYTES};
 use super::{Pruner, Zones, adapt};
 use crate::{Error, Result};
 use incx_storage::format::{ColumnStats, ColumnType, PACKED_NANOS, find_name, offsets_column};
@@ -49,6 +51,26 @@ pub struct ParquetFile {
 impl ParquetFile {
     /// Reads the footer, expected in the last `footer` bytes, with page statistics if they are wanted.
     pub async fn open(place: &Place, size: u64, footer: u64, page_statistics: bool) -> Result<Self> {
+        Self::new(place.clone(), Self::footer(place, size, footer, page_statistics).await?)
+    }
+
+    /// Opens a file of a table that maps its columns.
+    pub(super) async fn open_mapped(
+        place: &Place,
+        size: u64,
+        page_statistics: bool,
+        columns: &[Mapped],
+    ) -> Result<Self> {
+        let at_end = |size| Self::footer(place, size, SOURCE_FOOTER_BYTES, page_statistics);
+        let footer = match at_end(size).await {
+            Ok(footer) => footer,
+            // Some writers record a file's size wrongly.
+            Err(error) => at_end(place.size().await?.filter(|real| *real != size).ok_or(error)?).await?,
+        };
+        Self::new(place.clone(), mapping::renamed(footer, columns).map_err(|error| unreadable(place, error))?)
+    }
+
+    async fn footer(place: &Place, size: u64, footer: u64, page_statistics: bool) -> Result<ParquetMetaData> {
         let reader = ParquetMetaDataReader::new()
             .with_prefetch_hint(Some(footer as usize))
             .with_offset_index_policy(PageIndexPolicy::Optional)
@@ -62,8 +84,7 @@ impl ParquetFile {
             true => footer_range(place, size).await.map(|footer| footer.start),
             false => None,
         };
-        let metadata = old_writers::with_true_ranges(metadata, data_end);
-        Self::new(place.clone(), metadata.map_err(|error| unreadable(place, error))?)
+        old_writers::with_true_ranges(metadata, data_end).map_err(|error| unreadable(place, error))
     }
 
     pub fn new(place: Place, metadata: ParquetMetaData) -> Result<Self> {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::dataset::{Constants, FileKind};
+use super::parquet_file::Mapped;
 use super::text::{Parser, Reading, TextFormat};
 use super::{ScanExec, ScanFile, Share};
 use crate::wire::Blob;
@@ -29,6 +31,7 @@ pub struct PackedShare {
 enum File {
     Stored { table: RelationName, file: DataFile },
     Source { address: Address, size: u64, identity: String, text: Option<Text> },
+    External { address: Address, size: u64, left_out: Vec<u8>, mapping: Option<Arc<[Mapped]>> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,7 +48,9 @@ impl ScanExec {
         let is_small = self.partitions().len() == 1 && files.iter().map(|file| file.size()).sum::<u64>() <= SMALL_BYTES;
         files.iter().all(|file| match &file.kind {
             FileKind::Stored { folder, left_out, .. } => left_out.is_none() && folder.is_in(lake),
-            FileKind::Source { file, .. } => file.place.is_remote() || !is_small,
+            FileKind::Source { file: Listed { place, .. }, .. } | FileKind::External { place, .. } => {
+                place.is_remote() || !is_small
+            }
         })
     }
 }
@@ -61,6 +66,11 @@ impl PackedShare {
             FileKind::Source { file: Listed { place, size, identity }, text } => {
                 let text = text.clone().map(|TextFormat { parser, columns, constants: _ }| Text { parser, columns });
                 File::Source { address: place.address(), size: *size, identity: identity.clone(), text }
+            }
+            FileKind::External { place, size, left_out: positions, mapping } => {
+                let mut left_out = Vec::new();
+                positions.serialize_into(&mut left_out).map_err(|error| Error::internal(error.to_string()))?;
+                File::External { address: place.address(), size: *size, left_out, mapping: mapping.clone() }
             }
         };
         let constants = file.constants.iter().map(|(name, value)| Ok((name.clone(), Blob::of_value(value)?)));
@@ -91,6 +101,11 @@ impl PackedShare {
                         .with_hint("keep sources on S3, or in a folder that every executor shares at the same path")
                 })?;
                 FileKind::Source { file, text }
+            }
+            File::External { address, size, left_out, mapping } => {
+                let left_out = RoaringBitmap::deserialize_from(&left_out[..]);
+                let left_out = left_out.map_err(|error| Error::internal(error.to_string()))?;
+                FileKind::external(lake.root().reach(&address)?, (size, rows), left_out, mapping)?
             }
         };
         let stats = |at| ColumnStats { nans: without_nans.contains(&at).then_some(0), ..ColumnStats::default() };

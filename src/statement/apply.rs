@@ -8,10 +8,13 @@ use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type};
+use datafusion::logical_expr::LogicalPlan;
+use futures::TryStreamExt;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use crate::dialect::statement::{Effect, Step};
+use crate::engine::Session;
 use crate::scan::Dataset;
 use crate::write::{Conform, Places, Rows, TableWriter, Update};
 use crate::{Error, Result};
@@ -20,6 +23,9 @@ use incx_storage::format::{DataFile, RowCounts, TableSchema};
 /// The query's columns before its values: a stored row's place, and the clause's number.
 const PLACE: usize = 0;
 const CLAUSE: usize = 1;
+
+/// The new files, the positions to hide by their file's path, and the counts of rows.
+pub type Applied = (Vec<DataFile>, HashMap<String, RoaringBitmap>, RowCounts);
 
 pub struct Applier<'a> {
     stored: Dataset,
@@ -37,6 +43,7 @@ pub struct Applier<'a> {
 struct Lane {
     clause: i64,
     effect: Effect,
+    message: String,
     conform: Conform,
     /// Set if the clause is an update that has no value for some of the table's columns.
     update: Option<Update>,
@@ -52,25 +59,51 @@ impl<'a> Applier<'a> {
         Self { stored, schema, writer, memory, lanes: Vec::new(), updated, deleted, inserted: 0 }
     }
 
+    /// Runs a change's query.
+    pub async fn run(&mut self, session: &Session, plan: LogicalPlan, steps: &[Step]) -> Result<()> {
+        let plan = session.prepare(plan).await?.plan;
+        let mut rows = session.execute(&plan).await?;
+        self.follow(steps);
+        while let Some(batch) = rows.try_next().await? {
+            self.push(&batch).await?;
+        }
+        Ok(())
+    }
+
     /// Opens a lane for each clause, which takes that clause's values from the query's columns.
-    pub fn follow(&mut self, steps: &[Step]) {
+    fn follow(&mut self, steps: &[Step]) {
         let mut first = CLAUSE + 1;
-        for Step { clause, effect, columns } in steps {
+        for Step { clause, effect, columns, message } in steps {
             let conform = Conform::placing(columns, first, self.schema);
             let kept = (0..self.schema.columns.len()).filter(|at| !columns.contains(at)).collect_vec();
             let keeps_some = *effect == Effect::Update && !kept.is_empty();
             let update = keeps_some.then(|| Update::keeping(&kept, self.schema.arrow()));
             let (waiting, places, bytes) = Default::default();
-            self.lanes.push(Lane { clause: *clause, effect: *effect, conform, update, waiting, places, bytes });
+            self.lanes.push(Lane {
+                clause: *clause,
+                effect: *effect,
+                message: message.clone(),
+                conform,
+                update,
+                waiting,
+                places,
+                bytes,
+            });
             first += columns.len();
         }
     }
 
-    pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+    async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
         let clauses = cast(batch.column(CLAUSE), &DataType::Int64)?;
         for at in 0..self.lanes.len() {
             let Lane { clause, effect, .. } = self.lanes[at];
             let rows = filter_record_batch(batch, &eq(&clauses, &Int64Array::new_scalar(clause))?)?;
+            if effect == Effect::Error && rows.num_rows() > 0 {
+                return Err(Error::data(match self.lanes[at].message.as_str() {
+                    "" => "a row has met the merge's `error` clause",
+                    message => message,
+                }));
+            }
             let places = match rows.column(PLACE).as_primitive_opt::<Int64Type>() {
                 Some(places) if effect != Effect::Insert => &places.values()[..],
                 _ => &[],
@@ -120,8 +153,7 @@ impl<'a> Applier<'a> {
         update.write(&self.stored, &places, &new, &mut self.writer).await
     }
 
-    /// The new files, the positions to hide by their file's path, and the counts of rows.
-    pub async fn finish(mut self) -> Result<(Vec<DataFile>, HashMap<String, RoaringBitmap>, RowCounts)> {
+    pub async fn finish(mut self) -> Result<Applied> {
         for lane in 0..self.lanes.len() {
             self.complete(lane).await?;
         }

@@ -1,18 +1,18 @@
 //! `insert`, `delete`, `update`, `merge` and `truncate`: a query says which rows go and which come.
 
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::apply::Applier;
+use super::apply::{Applied, Applier};
 use super::names::check_kind;
 use super::work::Work;
-use crate::Result;
-use crate::dialect::statement::{Change, Lowered, Object, Step, TARGET_TABLE, cast_columns};
+use crate::dialect::statement::{Change, Lowered, Object, Statement, Step, TARGET_TABLE, cast_columns, parse};
 use crate::engine::Session;
+use crate::engine::catalog::Locals;
 use crate::engine::plans::reads;
 use crate::scan::Dataset;
 use crate::write::TableWriter;
+use crate::{Error, Result};
 use incx_storage::format::{Definition, RowCounts, TableSchema};
 use incx_storage::table::Snapshot;
 
@@ -78,12 +78,7 @@ impl Work<'_> {
         if change.reads_rows() {
             let (plan, steps) = self.plan(change, dataset.clone(), schema).await?;
             is_blind &= !reads(&plan, &dataset.name);
-            let plan = self.session.prepare(plan).await?.plan;
-            let mut rows = self.session.execute(&plan).await?;
-            applier.follow(&steps);
-            while let Some(batch) = rows.try_next().await? {
-                applier.push(&batch).await?;
-            }
+            applier.run(&self.session, plan, &steps).await?;
         }
         let (files, hidden, mut rows) = applier.finish().await?;
         (self.executed.table_files, self.executed.rows_written) = (dataset.counts(), rows.inserted + rows.updated);
@@ -98,7 +93,6 @@ impl Work<'_> {
         Ok((rows, is_blind))
     }
 
-    /// The change's query, whose values have their columns' types.
     async fn plan(
         &mut self,
         change: &Change,
@@ -106,22 +100,64 @@ impl Work<'_> {
         schema: &TableSchema,
     ) -> Result<(LogicalPlan, Vec<Step>)> {
         let Session { catalog, state, scope, .. } = &mut self.session;
-        let mut locals = catalog.plan_ctes(state, scope, self.ctes, Default::default()).await?;
-        let source = match change.listed_width() {
-            Some(width) => vec![String::new(); width],
-            None => match change.source(scope.dialect)? {
-                Some(source) => {
-                    let source = catalog.plan_parsed(state, scope, source, &locals).await?;
-                    source.schema().fields().iter().map(|field| field.name().clone()).collect()
-                }
-                None => Vec::new(),
-            },
-        };
-        let Lowered { query, steps } = change.lower(schema, &source, scope.dialect)?;
-        locals.insert(TARGET_TABLE.to_owned(), table.into_source());
-        let plan = catalog.plan_parsed(state, scope, query, &locals).await?;
-        let values = steps.iter().flat_map(|step| &step.columns).map(|&at| &schema.columns[at]);
-        let types = [None; 2].into_iter().chain(values.map(Some));
-        Ok((cast_columns(plan, &types.collect_vec(), scope)?, steps))
+        let locals = catalog.plan_ctes(state, scope, self.ctes, Default::default()).await?;
+        plan(&mut self.session, change, locals, table, schema).await
     }
+}
+
+/// A `merge` that a build makes of its own table.
+pub(crate) struct Merge<'a> {
+    plan: LogicalPlan,
+    steps: Vec<Step>,
+    stored: Dataset,
+    schema: &'a TableSchema,
+}
+
+impl<'a> Merge<'a> {
+    pub async fn plan(
+        session: &mut Session,
+        sql: &str,
+        locals: Locals,
+        stored: Dataset,
+        schema: &'a TableSchema,
+    ) -> Result<Self> {
+        let (Statement::Change(change), stored) = (parse(sql, session.scope.dialect)?.0, stored.with_places()) else {
+            return Err(Error::internal("a merge is not a change"));
+        };
+        let (plan, steps) = plan(session, &change, locals, stored.clone(), schema).await?;
+        Ok(Self { plan, steps, stored, schema })
+    }
+
+    pub async fn run(self, session: &Session, writer: TableWriter) -> Result<Applied> {
+        let mut applier = Applier::new(self.stored, self.schema, writer, session.engine.resources.step_memory());
+        applier.run(session, self.plan, &self.steps).await?;
+        applier.finish().await
+    }
+}
+
+/// A change's query, whose values have their columns' types.
+async fn plan(
+    session: &mut Session,
+    change: &Change,
+    mut locals: Locals,
+    table: Dataset,
+    schema: &TableSchema,
+) -> Result<(LogicalPlan, Vec<Step>)> {
+    let Session { catalog, state, scope, .. } = session;
+    let source = match change.listed_width() {
+        Some(width) => vec![String::new(); width],
+        None => match change.source(scope.dialect)? {
+            Some(source) => {
+                let source = catalog.plan_parsed(state, scope, source, &locals).await?;
+                source.schema().fields().iter().map(|field| field.name().clone()).collect()
+            }
+            None => Vec::new(),
+        },
+    };
+    let Lowered { query, steps } = change.lower(schema, &source, scope.dialect)?;
+    locals.insert(TARGET_TABLE.to_owned(), table.into_source());
+    let plan = catalog.plan_parsed(state, scope, query, &locals).await?;
+    let values = steps.iter().flat_map(|step| &step.columns).map(|&at| &schema.columns[at]);
+    let types = [None; 2].into_iter().chain(values.map(Some));
+    Ok((cast_columns(plan, &types.collect_vec(), scope)?, steps))
 }

@@ -26,6 +26,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::change::Merge;
 pub(crate) use self::create::view_definition;
 pub use self::load::{LoadOptions, LoadReport, OnChange};
 pub use self::script::Script;
@@ -159,7 +160,11 @@ impl Connection {
 
     /// Whether there is a table or a view of this name.
     pub async fn kind(&self, name: &RelationName) -> Result<Option<RelationKind>> {
-        Ok(self.session().catalog.snapshot(name).await?.as_ref().map(RelationKind::of))
+        let mut catalog = self.session().catalog;
+        Ok(match catalog.is_attached_table(name).await? {
+            Some(exists) => exists.then_some(RelationKind::Table),
+            None => catalog.snapshot(name).await?.as_ref().map(RelationKind::of),
+        })
     }
 
     /// Makes every later statement that would write an error, for a dry run.

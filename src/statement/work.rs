@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
+use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::staged::{Home, Staged};
@@ -127,10 +128,7 @@ impl<'a> Work<'a> {
             return Err(Error::query(format!("a temporary table cannot hide `{name}`, which is being written")));
         }
         let mut shared = self.connection.shared.lock();
-        let private = || tempfile::Builder::new().prefix("incx-").permissions(Permissions::from_mode(0o700)).tempdir();
-        let watched =
-            || private().map(|folder| (Janitor::of(folder.path()), folder)).map(|(janitor, folder)| (folder, janitor));
-        let made = shared.folder.take().map_or_else(watched, Ok);
+        let made = shared.folder.take().map_or_else(private_folder, Ok);
         let made =
             made.map_err(|error| Error::storage(format!("cannot make a folder for temporary tables: {error}")))?;
         let root = shared.folder.insert(made).0.path().join(Uuid::new_v4().to_string());
@@ -152,6 +150,13 @@ impl<'a> Work<'a> {
         self.session.scope.dialect = own;
         Ok(write.writer(&self.session, &columns?))
     }
+}
+
+/// A temporary folder that only its owner can read, and that does not outlive the process.
+pub fn private_folder() -> std::io::Result<(TempDir, Janitor)> {
+    let folder = tempfile::Builder::new().prefix("incx-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+    let janitor = Janitor::of(folder.path());
+    Ok((folder, janitor))
 }
 
 /// Rows whose instants are shown in a zone.

@@ -32,8 +32,9 @@ use crate::engine::{Progress, Recorded, Session};
 use crate::scan::Dataset;
 use crate::write::Day;
 use crate::{Error, Result};
-use incx_dbt::project::{Incremental, Layout, Strategy};
+use incx_dbt::project::{Feed, Incremental, Layout, Strategy};
 use incx_storage::format::{Query, TableSchema, TableState};
+use itertools::Itertools;
 
 /// What to compare, and what to do about drift.
 #[derive(Clone, Copy, Debug, Default)]
@@ -99,6 +100,9 @@ async fn examine(
     report: &mut Verification,
 ) -> Result<bool> {
     let compared = Comparison::new(session, write, model, check, report).boxed().await?;
+    if check.options.repair && matches!(check.strategy(), Some(Strategy::ApplyChanges(_))) {
+        return Err(Error::query("a repair would not record a change feed's deletes").with_hint("use `--full-refresh`"));
+    }
     let since = check.options.since.map(|date| date.to_epoch_days());
     if since.is_some() && compared.terms.date.is_none() {
         return Err(Error::query("`--since` needs a date for each row, and the model has none that is compared")
@@ -296,8 +300,23 @@ async fn resolve(
     table: &TableSchema,
 ) -> Result<LogicalPlan> {
     const BATCH: &str = "dbt_internal_batch";
+    if let Some(Strategy::ApplyChanges(feed)) = check.strategy() {
+        let latest = around(&query, BATCH, latest_changes(feed, BATCH, table));
+        return session.resolve(&latest).await.map_err(|error| error.at_sql(None).outside_ctes());
+    }
     let Some((window, time)) = pass.window.zip(check.event_time) else { return session.resolve(&query).await };
     let time = table.position(time).map_or_else(|| time.to_owned(), |_| quoted(time));
     let inside = around(&query, BATCH, format!("select * from {BATCH} where {}", window_condition(&time, window)));
     session.resolve(&inside).await.map_err(|error| error.at_sql(None).outside_ctes())
+}
+
+/// The rows that a whole feed leaves.
+fn latest_changes(feed: &Feed, changes: &str, table: &TableSchema) -> String {
+    let sql = |text: &String| table.position(text.trim()).map_or_else(|| format!("{text}\n"), |_| quoted(text.trim()));
+    let (key, order) = (feed.key.iter().map(sql).join(", "), feed.sequence_by.iter().map(sql).join(" desc, "));
+    let is_delete = feed.delete_when.as_ref().map_or_else(|| "false".to_owned(), sql);
+    format!(
+        "select * from (select * from {changes} qualify row_number() over (partition by {key} order by {order} desc) = 1) \
+         as latest where not coalesce({is_delete}, false)"
+    )
 }

@@ -9,11 +9,11 @@ use super::Check;
 use super::report::{LeftOut, Verification};
 use super::trace::Trace;
 use crate::Result;
-use crate::build::BoundStrategy;
+use crate::build::{BoundStrategy, bind_key};
 use crate::engine::{FormulaBinder, Session};
 use crate::scan::Formula;
 use crate::write::{Conform, Day, Key, Keys, Rule, days_of, whole_rows};
-use incx_dbt::project::Strategy;
+use incx_dbt::project::{Feed, Matching, Strategy};
 use incx_storage::format::{ColumnType, TableSchema};
 use incx_storage::time::is_date_or_timestamp;
 
@@ -66,6 +66,11 @@ impl Terms {
                     BoundStrategy::Upsert { key, .. } => (Some(key), Vec::new()),
                     _ => (None, Vec::new()),
                 }
+            }
+            Some(Strategy::ApplyChanges(Feed { key, .. }) | Strategy::Clauses(Matching { key, .. }, _))
+                if !key.is_empty() =>
+            {
+                (Some(bind_key(&mut FormulaBinder::new(session, table)?, "unique_key", key).await?), Vec::new())
             }
             _ => (None, Vec::new()),
         };

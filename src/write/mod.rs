@@ -1,5 +1,6 @@
 //! Turning rows into files, and finding the stored rows that they replace. No existing data file is ever rewritten.
 
+mod change_feed;
 mod clustering;
 mod compare;
 mod conform;
@@ -24,6 +25,7 @@ mod upsert;
 mod writer;
 
 pub use crate::scan::{KeySet, Keys};
+pub use change_feed::{ChangeFeed, Sequenced};
 pub use clustering::{Clustering, Day, day_of, days_of};
 pub use compare::equal;
 pub use conform::Conform;

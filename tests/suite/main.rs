@@ -1,5 +1,6 @@
 //! The integration tests, as one binary, since each binary links DataFusion again.
 
+mod change_feed;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod data_in;
@@ -30,6 +31,7 @@ fn main() -> Result<ExitCode, Failed> {
         history::trials(),
         #[cfg(feature = "cluster")]
         cluster::trials(),
+        change_feed::trials(),
         data_in::trials(),
         embedding::trials(),
         encodings::trials(),

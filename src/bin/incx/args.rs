@@ -164,7 +164,7 @@ pub enum Verb {
 #[derive(Args)]
 #[command(next_help_heading = "Project and lake")]
 pub struct Global {
-    /// Where tables are stored: a folder or an s3:// URL [default: the profile's `lake`, else lake/ in the project]
+    /// Where tables are stored: a folder, or an s3://, gs:// or az:// URL [default: the profile's `lake`, else lake/ in the project]
     #[arg(long, global = true, env = "INCX_LAKE", hide_env_values = true, value_name = "PATH")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     lake: Option<String>,
@@ -232,7 +232,7 @@ impl Global {
     }
 
     pub fn open_lake(&self, target: Option<&Target>) -> Result<Engine> {
-        self.open(self.lake(target))
+        Ok(self.open(self.lake(target))?.attach(target.map_or(&[], Target::attachments)))
     }
 
     /// A runner of the project, on its lake.

@@ -20,7 +20,7 @@ pub struct ExportArgs {
     /// A table or a view, named as in a query
     #[arg(required_unless_present = "query", conflicts_with = "query")]
     table: Option<String>,
-    /// A path or an s3:// URL: one file if it ends in .parquet, .csv, .json, .jsonl or .ndjson, else a folder
+    /// A path or a URL: one file if it ends in .parquet, .csv, .json, .jsonl or .ndjson, else a folder
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     destination: String,
     /// Export this query's rows, in place of a table's

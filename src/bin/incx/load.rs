@@ -12,7 +12,7 @@ use crate::{Status, console};
 pub struct LoadArgs {
     /// The table, such as raw.events; it is created if need be
     table: String,
-    /// Paths, s3:// URLs or globs, relative to the current folder
+    /// Paths, URLs or globs, relative to the current folder; or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<String>,
     /// Columns or expressions to cluster rows by [default: the table's]
@@ -67,7 +67,10 @@ pub async fn run(args: LoadArgs, global: &Global) -> Result<Status> {
         on_change: args.on_change,
         load_copies: args.load_copies,
     };
-    let report = engine.load(&table, &options).await?;
+    let report = match &options.files[..] {
+        [only] if only == "-" => engine.load_stream(&table, std::io::stdin(), &options).await?,
+        _ => engine.load(&table, &options).await?,
+    };
     let done = match &report.built {
         Some(Built { version, rows, .. }) => {
             format!("{table} v{version}: {} row(s) from {} file(s)", rows.inserted, report.files_loaded)

@@ -1,6 +1,7 @@
 //! `incremental`: the query's rows are a batch, which the model's strategy applies to the table.
 
 use datafusion::logical_expr::LogicalPlan;
+use futures::FutureExt;
 
 use super::Reads;
 use super::strategy::BoundStrategy;
@@ -50,6 +51,12 @@ impl Increment {
         let mut destination = batch.destination(write);
         match self.strategy {
             BoundStrategy::Append => batch.append(session, write, &destination).await.map(|_| Operation::Append),
+            BoundStrategy::Clauses(clauses) => {
+                clauses.stage(session, write, &batch).boxed().await.map(|()| Operation::Merge)
+            }
+            BoundStrategy::Feed(feed) => {
+                self.shortcuts.stage_feed(session, write, &batch, *feed).boxed().await.map(|()| Operation::Merge)
+            }
             BoundStrategy::OverwriteAll => {
                 write.rows.deleted += write.clear();
                 batch.append(session, write, &destination).await.map(|_| Operation::Overwrite)

@@ -1,8 +1,10 @@
 //! Each way to fill a table is a value: `decide` makes it and writes nothing, and `stage` carries it out.
 
+mod apply_changes;
 mod dbt_snapshot;
 mod increment;
 mod maintained;
+mod merge_clauses;
 mod microbatch;
 mod replace;
 mod seed;
@@ -17,7 +19,7 @@ pub use self::maintained::{Maintenance, why_not_maintained};
 pub use self::microbatch::{Microbatch, WindowReplacement, complete_windows, window_condition};
 pub use self::replace::Replacement;
 pub use self::seed::{Rows, Seed};
-pub use self::strategy::BoundStrategy;
+pub use self::strategy::{BoundStrategy, bind_key};
 
 /// The optimised queries that staging a value runs.
 pub struct Reads {

@@ -1,13 +1,14 @@
 //! `table`, and any other model's first build: the query's rows replace whatever was there.
 
 use datafusion::logical_expr::LogicalPlan;
+use futures::FutureExt;
 
 use super::strategy::BoundStrategy;
 use crate::Result;
 use crate::analysis::RowWise;
 use crate::commit::{Batch, Columns, TableWrite};
 use crate::engine::Session;
-use crate::write::{Destination, Key, keys_are_distinct};
+use crate::write::{Destination, keys_are_distinct};
 use incx_dbt::project::{Incremental, Layout};
 use incx_storage::format::{Computed, Operation, TableSchema};
 
@@ -16,8 +17,8 @@ pub struct Replacement {
     pub columns: Columns,
     /// The proof to record, if the same inputs would give the same rows again.
     pub computed: Option<Computed>,
-    /// The key by which later runs upsert.
-    key: Option<Key>,
+    /// How later runs apply their batches.
+    strategy: Option<BoundStrategy>,
     /// Set if those runs may skip the input files that are read now.
     row_wise: Option<RowWise>,
 }
@@ -30,23 +31,40 @@ impl Replacement {
         layout: &Layout,
         incremental: Option<&Incremental>,
     ) -> Result<Self> {
-        let (schema, mut key, mut row_wise) = (TableSchema::for_rows(plan.schema().as_arrow())?, None, None);
+        let (schema, mut strategy, mut row_wise) = (TableSchema::for_rows(plan.schema().as_arrow())?, None, None);
         if let Some(config) = incremental {
-            let strategy = BoundStrategy::new(session, &schema, &config.strategy).await?;
-            row_wise = strategy.row_wise(&plan, config);
-            key = if let BoundStrategy::Upsert { key, .. } = strategy { Some(key) } else { None };
+            let bound = strategy.insert(BoundStrategy::new(session, &schema, &config.strategy).await?);
+            row_wise = bound.row_wise(&plan, config);
         }
         let columns = Columns::new(session, schema, &layout.cluster_by).await?;
-        Ok(Self { plan, columns, computed: None, key, row_wise })
+        Ok(Self { plan, columns, computed: None, strategy, row_wise })
     }
 
     pub async fn stage(self, session: &mut Session, write: &mut TableWrite) -> Result<Operation> {
-        let (batch, unique_key) = (Batch::new(&self.plan, &self.columns), self.row_wise.as_ref().and(self.key.clone()));
+        let batch = Batch::new(&self.plan, &self.columns);
+        let (key, clauses) = match self.strategy {
+            Some(BoundStrategy::Upsert { key, .. }) => (Some(key), None),
+            Some(BoundStrategy::Clauses(clauses)) => (None, Some(clauses)),
+            // A feed's first rows are changes too.
+            Some(BoundStrategy::Feed(feed)) => {
+                self.columns.replace(write, Vec::new());
+                return feed
+                    .stage(session, write, (&batch, &self.plan), self.row_wise)
+                    .boxed()
+                    .await
+                    .map(|()| Operation::Replace);
+            }
+            _ => (None, None),
+        };
+        let unique_key = self.row_wise.as_ref().and(key.clone());
         let destination = Destination { unique_key, ..batch.destination(write) };
         let (files, tally) = batch.write(session, write, &destination, 0).await?;
         self.columns.replace(write, files);
         write.proofs.computed = self.computed;
-        let Some(key) = self.key else { return Ok(Operation::Replace) };
+        if let Some(clauses) = clauses {
+            clauses.check(session, write, &batch).boxed().await?;
+        }
+        let Some(key) = key else { return Ok(Operation::Replace) };
         write.index(session, &key).await?;
         if let Some(query) = self.row_wise {
             let distinct = tally.unique_keys.are_distinct() || keys_are_distinct(&write.stored(session), &key).await?;

@@ -5,6 +5,8 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit, when};
 use itertools::Itertools;
 
+use super::apply_changes::BoundFeed;
+use super::merge_clauses::BoundClauses;
 use crate::analysis::RowWise;
 use crate::dialect::start_of_unit;
 use crate::engine::{FormulaBinder, Session};
@@ -19,6 +21,8 @@ use incx_storage::time::{Kind, is_date_or_timestamp, with_nanos};
 pub enum BoundStrategy {
     Append,
     Upsert { key: Key, rule: Rule, null_keys: NullKeys, predicates: Option<Predicates> },
+    Clauses(Box<BoundClauses>),
+    Feed(Box<BoundFeed>),
     Overwrite(Partitions),
     OverwriteAll,
 }
@@ -32,31 +36,39 @@ impl BoundStrategy {
             Strategy::Merge(matching, update) => {
                 bind_upsert(binder, matching, Rule::Merge { kept: kept_columns(table, update)? }).await
             }
+            Strategy::Clauses(matching, clauses) => {
+                Ok(Self::Clauses(BoundClauses::new(session, table, matching, clauses).await?.into()))
+            }
+            Strategy::ApplyChanges(feed) => Ok(Self::Feed(BoundFeed::new(session, table, feed).await?.into())),
             Strategy::Overwrite(partitioning) if partitioning.fields.is_empty() => Ok(Self::OverwriteAll),
             Strategy::Overwrite(partitioning) => bind_partitions(binder, partitioning).await.map(Self::Overwrite),
             Strategy::Microbatch(_) => Err(Error::internal("a microbatch model is built a window at a time")),
         }
     }
 
-    /// Set if each input row alone decides what an upsert stores for it.
+    /// Set if each input row alone decides what an upsert stores for it, or what change it is.
     pub(super) fn row_wise(&self, plan: &LogicalPlan, config: &Incremental) -> Option<RowWise> {
-        let Self::Upsert { key, predicates: None, .. } = self else { return None };
-        RowWise::of(plan, Digest::of(&(&config.strategy, config.on_schema_change, &key.identity)))
+        let identity = match self {
+            Self::Upsert { key, predicates: None, .. } => key.identity.clone(),
+            Self::Feed(feed) => feed.identity(),
+            _ => return None,
+        };
+        RowWise::of(plan, Digest::of(&(&config.strategy, config.on_schema_change, identity)))
     }
 }
 
 async fn bind_upsert(binder: &mut FormulaBinder<'_>, matching: &Matching, rule: Rule) -> Result<BoundStrategy> {
-    let mut parts = Vec::new();
-    for text in &matching.key {
-        parts.extend(binder.expressions("unique_key", text).await?);
-    }
+    let key = bind_key(binder, "unique_key", &matching.key).await?;
     let predicates = binder.predicates(&matching.predicates, matches!(rule, Rule::Merge { .. })).await?;
-    Ok(BoundStrategy::Upsert {
-        key: key(binder, "unique_key", parts)?,
-        rule,
-        null_keys: matching.null_keys,
-        predicates,
-    })
+    Ok(BoundStrategy::Upsert { key, rule, null_keys: matching.null_keys, predicates })
+}
+
+pub async fn bind_key(binder: &mut FormulaBinder<'_>, config: &str, texts: &[String]) -> Result<Key> {
+    let mut parts = Vec::new();
+    for text in texts {
+        parts.extend(binder.expressions(config, text).await?);
+    }
+    key(binder, config, parts)
 }
 
 fn key(binder: &FormulaBinder<'_>, config: &str, parts: Vec<Expr>) -> Result<Key> {
@@ -71,7 +83,7 @@ fn key(binder: &FormulaBinder<'_>, config: &str, parts: Vec<Expr>) -> Result<Key
     Ok(Key::new(formulas))
 }
 
-fn kept_columns(table: &TableSchema, update: &UpdateColumns) -> Result<Vec<usize>> {
+pub(super) fn kept_columns(table: &TableSchema, update: &UpdateColumns) -> Result<Vec<usize>> {
     let (config, names, keep_named) = match update {
         UpdateColumns::All => return Ok(Vec::new()),
         UpdateColumns::Only(names) => ("merge_update_columns", names, false),

@@ -10,6 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::{StreamExt, TryStreamExt};
 
 use super::Reads;
+use super::apply_changes::BoundFeed;
 use super::strategy::BoundStrategy;
 use crate::Result;
 use crate::analysis::{RowWise, under_projections};
@@ -24,7 +25,6 @@ use incx_storage::time::{Kind, counts};
 type Staged = (Vec<DataFile>, Changes);
 
 /// The shortcuts to try, in this order.
-#[derive(Default)]
 pub struct Shortcuts {
     split: Option<Split>,
     /// Set when a column holds the time of the run, and a row takes nothing from the one that it replaces.
@@ -48,7 +48,6 @@ impl Shortcuts {
         strategy: &BoundStrategy,
         config: &Incremental,
     ) -> Result<Self> {
-        let BoundStrategy::Upsert { rule, predicates: None, .. } = strategy else { return Ok(Self::default()) };
         let (row_wise, state, mut split) = (strategy.row_wise(batch.plan, config), write.state(), None);
         if let Some((query, stored)) = row_wise.as_ref().zip(state.origin.coverage.as_ref())
             && session.engine.resources.tuning.skip_stored_inputs
@@ -56,7 +55,8 @@ impl Shortcuts {
         {
             split = Some(Split { new_files, old_files, are_old_keys_distinct: stored.distinct });
         }
-        let all_rows_differ = !matches!(rule, Rule::Merge { kept } if !kept.is_empty())
+        let all_rows_differ = matches!(strategy, BoundStrategy::Upsert { rule, predicates: None, .. }
+                if !matches!(rule, Rule::Merge { kept } if !kept.is_empty()))
             && state.schema() == Some(&batch.columns.schema)
             && has_later_time(batch, || write.stored(session));
         Ok(Self { split, all_rows_differ, row_wise })
@@ -66,6 +66,18 @@ impl Shortcuts {
     pub fn reads(&self) -> Option<Reads> {
         let split = self.split.as_ref().filter(|split| split.are_old_keys_distinct)?;
         Some(Reads { plans: vec![split.new_files.clone()], skipped: Some(split.old_files.clone()), has_begun: false })
+    }
+
+    /// A feed's changes in the old files have been applied, and would change nothing.
+    pub async fn stage_feed(
+        self,
+        session: &mut Session,
+        write: &mut TableWrite,
+        batch: &Batch<'_>,
+        feed: BoundFeed,
+    ) -> Result<()> {
+        let changes = self.split.as_ref().map_or(batch.plan, |split| &split.new_files);
+        feed.stage(session, write, (batch, changes), self.row_wise).await
     }
 
     pub async fn stage(

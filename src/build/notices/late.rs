@@ -35,12 +35,8 @@ pub async fn count(
         return Ok(None);
     }
     let mut rewritten = 0;
-    if let Input::Table { id, version } = then {
-        let Some(table) = session.catalog.pinned(&input.name).filter(|table| table.state.id == *id) else {
-            return Ok(None);
-        };
-        let Some(changes) = table.changes_since(*version).await? else { return Ok(None) };
-        let [came, went] = [changes.rows.added, changes.rows.removed].map(|parts| input.of_parts(table, parts));
+    if !matches!(then, Input::Files(_)) {
+        let Some([went, came]) = changed_rows(session, input, then).await? else { return Ok(None) };
         let went = window.suspects(session, &went, &before)?;
         if went.live_rows() > OLD_ROWS_READ {
             return Ok(None);
@@ -68,6 +64,19 @@ pub async fn count(
     let times = instant(&window.floor.limit).zip(instant(&earliest)).filter(|_| has_earliest);
     Ok((count > 0)
         .then(|| LateRows { rows: count, seconds: times.map(|(start, first)| (start - first).num_seconds()) }))
+}
+
+/// The rows that have left a table and those that have come, if they are known.
+async fn changed_rows(session: &Session, input: &Dataset, then: &Input) -> Result<Option<[Dataset; 2]>> {
+    let Input::Table { id, version } = then else {
+        let changes = input.external_changes(then).await?;
+        return Ok(changes.map(|changes| changes.rows.each_ref().map(|parts| input.of_changed(parts))));
+    };
+    let Some(table) = session.catalog.pinned(&input.name).filter(|table| table.state.id == *id) else {
+        return Ok(None);
+    };
+    let changes = table.changes_since(*version).await?;
+    Ok(changes.map(|changes| [changes.rows.removed, changes.rows.added].map(|parts| input.of_parts(table, parts))))
 }
 
 /// The files that the input did not have. The old rows of a source file are gone once it is rewritten or removed, so

@@ -34,7 +34,7 @@ pub use node::{Column, Node, NodeId};
 pub use render::{BatchWindow, Input, Rendered, Rendering, TextOf};
 pub use select::{Indirect, Selection, Selectors};
 pub use state::State;
-pub use target::Target;
+pub use target::{Attachment, AttachmentKind, Target};
 
 use self::files::yaml::Yaml;
 use self::names::Names;

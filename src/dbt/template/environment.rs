@@ -19,7 +19,7 @@ pub(crate) struct Globals {
     pub vars: HashMap<String, Value>,
     /// All the vars that each installed package sees, merged in dbt's order.
     pub package_vars: HashMap<String, HashMap<String, Value>>,
-    /// Whether `env_var()` may read a secret, as it may in `packages.yml`.
+    /// Whether `env_var()` may read a secret, as it may in `packages.yml` and for an attached database.
     pub reads_secrets: bool,
     /// The environment variables, unless they are the process's.
     pub environment: Option<HashMap<String, String>>,

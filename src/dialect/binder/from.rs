@@ -19,6 +19,7 @@ use crate::dialect::refusal::{excerpt, locate, refuse_if, refuse_present, reject
 use crate::dialect::syntax::{TableRef, recurring};
 use crate::dialect::types::JSON;
 use crate::engine::optimizer::simplify_untyped;
+use crate::scan::postgres::PostgresTable;
 use crate::{Error, Result};
 use incx_storage::format::Dialect;
 
@@ -125,6 +126,7 @@ impl Binder<'_> {
             TableRef::Named(parts) => (parts.iter().map(|part| part.replace('.', "..")).join("."), parts.clone()),
             TableRef::At(parts, moment) => (format!("{parts:?} at {moment}"), parts.clone()),
             TableRef::Files { format, patterns, options } => (format!("{format:?}{patterns:?}{options:?}"), Vec::new()),
+            TableRef::External { .. } => (format!("{table:?}"), Vec::new()),
         };
         let written = name.join(".");
         if let ([name], _) | (_, Some(name)) = (name.as_slice(), recurring(&name))
@@ -136,7 +138,8 @@ impl Binder<'_> {
         let source = self.tables.get(table).ok_or_else(|| Error::query(format!("unknown table `{scanned}`")))?;
         let mut relation = Relation::of(scan_of(scanned, source.clone())?).with_declared_types(source)?;
         let has_json = relation.plan.schema().fields().iter().any(|field| *field.data_type() == JSON);
-        if has_json && self.dialect == Dialect::Snowflake && matches!(table, TableRef::Files { .. }) {
+        let is_foreign = matches!(table, TableRef::Files { .. }) || PostgresTable::behind(source).is_some();
+        if has_json && self.dialect == Dialect::Snowflake && is_foreign {
             // Another program's JSON becomes a variant as it would when loaded.
             let loaded = |value: Typed| if value.data_type == JSON { parse(value, false) } else { value }.expr;
             let values = relation.values().into_iter().map(loaded);

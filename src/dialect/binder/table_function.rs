@@ -66,7 +66,17 @@ impl Binder<'_> {
     fn scan_function(&self, name: &str, args: &[Expr]) -> Result<Relation> {
         let functions = self.state.table_functions();
         let function = functions.get(name).ok_or_else(|| {
-            let others = ["read_parquet", "read_csv", "read_json", "flatten", "unnest", "generator", "split_to_table"];
+            let others = [
+                "read_parquet",
+                "read_csv",
+                "read_json",
+                "delta_scan",
+                "iceberg_scan",
+                "flatten",
+                "unnest",
+                "generator",
+                "split_to_table",
+            ];
             let known = functions.keys().map(String::as_str).chain(others).filter(|known| *known != name);
             Error::query(format!("unknown table function `{name}`")).with_suggestion(name, known)
         })?;

@@ -58,6 +58,8 @@ pub(crate) enum Effect {
     Insert,
     Update,
     Delete,
+    /// The statement fails.
+    Error,
 }
 
 /// The values that a clause gives to columns. An empty list of columns means all of them.
@@ -66,6 +68,8 @@ pub(super) enum Values {
     /// The source's columns, in order.
     ByPosition(Vec<Name>),
     ByName,
+    /// What an error says.
+    Message(String),
     None,
 }
 
@@ -246,6 +250,11 @@ impl Reader<'_, '_> {
         self.expect("then")?;
         let (effect, values) = match side {
             _ if self.eat("do nothing") => (None, Values::None),
+            _ if self.eat("error") => {
+                let has_text = matches!(self.parser.peek_token_ref().token, Token::SingleQuotedString(_));
+                let text = has_text.then(|| self.parser.parse_literal_string().ok()).flatten();
+                (Some(Effect::Error), Values::Message(text.unwrap_or_default()))
+            }
             Side::SourceOnly if self.eat("insert") => (Some(Effect::Insert), self.inserted()?),
             Side::SourceOnly => return Err(self.expected("`insert` or `do nothing`")),
             _ if self.eat("delete") => (Some(Effect::Delete), Values::None),

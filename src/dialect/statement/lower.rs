@@ -41,6 +41,8 @@ pub(crate) struct Step {
     pub effect: Effect,
     /// The table's columns that the clause has values for.
     pub columns: Vec<usize>,
+    /// What the error says, if that is its effect.
+    pub message: String,
 }
 
 impl Change {
@@ -117,7 +119,8 @@ impl Lowering<'_> {
                 let value = if is_paired { case([(is_chosen.clone(), value)]) } else { value };
                 items.push((value, format!("__incx_value_{}", items.len())));
             }
-            steps.push(Step { clause: at as i64, effect, columns });
+            let message = if let Values::Message(text) = &clause.values { text.clone() } else { String::new() };
+            steps.push(Step { clause: at as i64, effect, columns, message });
         }
         let from = self.from(&steps)?;
         let mut query = select("select 1", self.dialect, |select| {
@@ -237,7 +240,7 @@ impl Lowering<'_> {
     fn values(&self, clause: &Clause) -> Result<Vec<(usize, Expr)>> {
         let sent = || self.source_columns.iter().map(|name| column_of(&self.source_name, name)).collect_vec();
         let (columns, values) = match &clause.values {
-            Values::None => (Vec::new(), Vec::new()),
+            Values::None | Values::Message(_) => (Vec::new(), Vec::new()),
             Values::Listed(names, values) => {
                 (self.places(names)?, values.iter().map(|value| self.seen_from(clause.side, value)).collect())
             }

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use crate::dialect::refusal::{excerpt, locate, unsupported};
-use crate::scan::FileFormat;
+use crate::scan::{FileFormat, TableFormat};
 use crate::{Error, Result};
 use incx_storage::format::{Dialect, Moment};
 
@@ -19,6 +19,8 @@ pub(crate) enum TableRef {
     At(Vec<String>, Moment),
     /// The files that match some patterns. Options are named arguments: a lower-case name, and the literal's text.
     Files { format: FileFormat, patterns: Vec<String>, options: Vec<(String, String)> },
+    /// A Delta or an Iceberg table, with options as for files.
+    External { format: TableFormat, path: String, options: Vec<(String, String)> },
 }
 
 impl TableRef {
@@ -69,6 +71,8 @@ impl TableRef {
             "read_parquet" | "parquet_scan" => FileFormat::Parquet,
             "read_csv" | "read_csv_auto" => FileFormat::Csv,
             "read_json" | "read_json_auto" | "read_ndjson" | "read_ndjson_auto" => FileFormat::Json,
+            "delta_scan" => return Self::of_table(function, TableFormat::Delta, args).map(Some),
+            "iceberg_scan" => return Self::of_table(function, TableFormat::Iceberg, args).map(Some),
             _ => return Ok(None),
         };
         let no_path = || Error::query(format!("`{function}` takes a path in single quotes, or a list of them"));
@@ -80,9 +84,21 @@ impl TableRef {
             path => quoted_text(path).map(|path| vec![path]),
         };
         let patterns = patterns.filter(|patterns| !patterns.is_empty()).ok_or_else(no_path)?;
-        let options = options.iter().map(|arg| option(arg).map_err(|error| locate(error, arg)));
-        Ok(Some(Self::Files { format, patterns, options: options.collect::<Result<_>>()? }))
+        Ok(Some(Self::Files { format, patterns, options: named(options)? }))
     }
+
+    fn of_table(function: &str, format: TableFormat, args: &[FunctionArg]) -> Result<Self> {
+        let path = match args.first() {
+            Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(path))) => quoted_text(path),
+            _ => None,
+        };
+        let path = path.ok_or_else(|| Error::query(format!("`{function}` takes a path in single quotes")))?;
+        Ok(Self::External { format, path, options: named(&args[1..])? })
+    }
+}
+
+fn named(args: &[FunctionArg]) -> Result<Vec<(String, String)>> {
+    args.iter().map(|arg| option(arg).map_err(|error| locate(error, arg))).collect()
 }
 
 fn moment(version: &TableVersion) -> Result<Moment> {

@@ -4,12 +4,13 @@
 
 pub(crate) mod directory;
 mod information_schema;
+mod outside;
 mod quoted_columns;
 mod recorded;
 mod trace;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::datasource::{ViewTable, provider_as_source};
@@ -21,6 +22,7 @@ use itertools::Itertools;
 
 use self::directory::Directory;
 use self::information_schema::InformationSchema;
+pub use self::outside::Pins;
 pub use self::recorded::Recorded;
 pub use self::trace::Trace;
 use super::runtime::roomy;
@@ -28,7 +30,7 @@ use super::{Binding, Engine, Progress, Scope};
 
 use crate::dialect::statement::Parsed;
 use crate::dialect::{self, Bound, Macro, Macros, PivotValues, TableRef};
-use crate::scan::{Dataset, FileSet, Source};
+use crate::scan::{Dataset, Source};
 use crate::{Error, Result};
 use incx_storage::format::{Cte, Definition, Dialect, Moment, Query, RelationName, View};
 use incx_storage::table::{ConsistentReads, Namespace, Snapshot};
@@ -63,6 +65,7 @@ pub struct Catalog {
     views: HashMap<RelationName, (Table, Trace)>,
     sources: HashMap<(TableRef, PathBuf), Source>,
     open_views: Vec<RelationName>,
+    pins: Arc<Pins>,
 }
 
 impl Catalog {
@@ -85,6 +88,7 @@ impl Catalog {
             views,
             sources,
             open_views: Vec::new(),
+            pins: engine.pins.clone().unwrap_or_default(),
         }
     }
 
@@ -98,6 +102,7 @@ impl Catalog {
         if let Some(pinned) = self.snapshots.get(&name) {
             return Ok(pinned.clone());
         }
+        self.refuse_attached(&name)?;
         let snapshot = self.reads.open(self.engine.lake.folder(&name)?).await?;
         Ok(self.snapshots.entry(name).or_insert(snapshot).clone())
     }
@@ -286,6 +291,12 @@ impl Catalog {
                 TableRef::Named(parts) if dialect::defined_by(parts).is_some() => {
                     self.defined_type(state, scope, parts).await
                 }
+                TableRef::Named(parts) if self.is_attached(scope, parts).await? => {
+                    self.attached(scope, &table, parts, None).await
+                }
+                TableRef::At(parts, moment) if self.is_attached(scope, parts).await? => {
+                    self.attached(scope, &table, parts, Some(*moment)).await
+                }
                 TableRef::Named(parts) => match locals.get(&parts.join(".").to_lowercase()) {
                     Some(local) => Ok(local.clone()),
                     None => self.named(state, scope, parts).await,
@@ -297,7 +308,7 @@ impl Catalog {
                     Ok((name, latest)) => self.earlier(name, &latest, *moment).await,
                     Err(error) => Err(error),
                 },
-                TableRef::Files { .. } => self.files(scope, &table).await,
+                TableRef::Files { .. } | TableRef::External { .. } => self.at_path(scope, &table).await,
             };
             tables.insert(table, source.map_err(|error| error.at_sql(position))?);
         }
@@ -310,28 +321,6 @@ impl Catalog {
             dialect::parse_type(dialect::defined_by(view).unwrap_or_default(), scope.dialect)?;
         }
         self.named(state, scope, view).await
-    }
-
-    async fn files(&mut self, scope: &Scope, table: &TableRef) -> Result<Table> {
-        let key = (table.clone(), scope.base_dir.clone());
-        let is_relative = |pattern: &String| !pattern.contains("://") && Path::new(pattern).is_relative();
-        self.used_base_dir |= self.open_views.is_empty()
-            && matches!(table, TableRef::Files { patterns, .. } if patterns.iter().any(is_relative));
-        if let TableRef::Files { format, patterns, options } = table
-            && !self.sources.contains_key(&key)
-        {
-            let Engine { lake, resources, .. } = &self.engine;
-            let parse_type = |name: &str| dialect::parse_type(name, Dialect::DuckDb);
-            let base_dir = if scope.base_dir.as_os_str().is_empty() { Path::new(".") } else { &scope.base_dir };
-            let (format, time_zone) = (*format, scope.time_zone);
-            let files = FileSet { format, patterns, options, base_dir, parse_type, time_zone, keeps_offsets: false };
-            let mut source = Source::find(&files, lake, &resources.tuning, self.progress.clone()).await?;
-            if let Some(recorded) = &mut self.recorded {
-                source.dataset = recorded.source(&source.dataset);
-            }
-            self.sources.insert(key.clone(), source);
-        }
-        Ok(self.sources[&key].dataset.clone().into_source())
     }
 
     async fn named(&mut self, state: &SessionState, scope: &Scope, parts: &[String]) -> Result<Table> {

@@ -56,6 +56,25 @@ impl Recorded {
         Ok(latest.clone())
     }
 
+    /// A Delta or an Iceberg table as it was.
+    pub(super) async fn external(&mut self, now: &Dataset) -> Result<Dataset> {
+        let (name, then) = (&now.name, self.table.state.inputs.0.get(&now.name).cloned());
+        let fault = match then {
+            Some(then) if then == *now.state => return Ok(now.clone()),
+            Some(then) => match now.external_changes(&then).await? {
+                Some(changes) => {
+                    self.is_behind = true;
+                    self.note(format!("`{name}` has changed since the last build, and is read as it was then"));
+                    return Ok(Dataset { state: Arc::new(then), external: None, ..now.of_changed(&changes.earlier) });
+                }
+                None => "cannot be read as it was at the last build",
+            },
+            None => "was not read by the last build",
+        };
+        self.note(format!("`{name}` {fault}, so the current one is used"));
+        Ok(now.clone())
+    }
+
     /// A source without the files that have landed since.
     pub(super) fn source(&mut self, source: &Dataset) -> Dataset {
         let name = &source.name;

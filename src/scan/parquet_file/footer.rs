@@ -40,14 +40,20 @@ fn mended(metadata: ParquetMetaData) -> Result<ParquetMetaData> {
         return Ok(metadata);
     }
     let schema = leaves::annotated(file.schema_descr(), &mut |leaf| is_interval(leaf).then_some(None))?;
+    Ok(with_schema(metadata, schema, rows))
+}
+
+/// A footer with another schema for the same leaves, and another total of rows.
+pub fn with_schema(metadata: ParquetMetaData, schema: SchemaDescriptor, rows: i64) -> ParquetMetaData {
+    let file = metadata.file_metadata();
     let (writer, orders) = (file.created_by().map(str::to_owned), file.column_orders().cloned());
     let file = FileMetaData::new(file.version(), rows, writer, None, Arc::new(schema), orders);
     let mut rest = metadata.into_builder();
-    Ok(ParquetMetaDataBuilder::new(file)
+    ParquetMetaDataBuilder::new(file)
         .set_row_groups(rest.take_row_groups())
         .set_column_index(rest.take_column_index())
         .set_offset_index(rest.take_offset_index())
-        .build())
+        .build()
 }
 
 /// The Arrow type that is cheapest to decode a leaf to, and that holds all its values.

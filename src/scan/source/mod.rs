@@ -125,6 +125,12 @@ impl Source {
         Ok(Self { stale_cache: cache.filter(|_| is_stale).map(|place| (place, Arc::new(catalog))), ..source })
     }
 
+    /// A Delta or an Iceberg table, which needs nothing but its dataset.
+    pub fn of_table(dataset: Dataset) -> Self {
+        let (described, notices, readings, departed, stale_cache) = Default::default();
+        Self { dataset, described, notices, readings, departed, stale_cache }
+    }
+
     /// Opens some files of a set, to be loaded. Text is read as the types of the table's columns, if there is one.
     pub async fn for_table(files: &FileSet<'_>, found: &[Found], table: Option<&TableSchema>) -> Result<Self> {
         let (none, mut options) = (TableSchema::default(), Options::new(files)?);
@@ -159,6 +165,7 @@ impl Source {
             files: shape.files(catalog, found, parser.as_ref())?,
             pruning: false,
             progress: Progress::default(),
+            external: None,
         };
         let notices = shape.notices.iter().map(|notice| format!("in `{}`, {notice}", files.patterns[0])).collect();
         Ok(Self { dataset, described, notices, readings: shape.readings, departed, stale_cache: None })
@@ -183,6 +190,9 @@ impl Source {
 
     /// Caches the descriptions of the files. A failure costs the next run some time, and nothing else.
     pub async fn remember(&self) {
+        if let Some(table) = &self.dataset.external {
+            return table.remember().await;
+        }
         let Some((place, catalog)) = self.stale_cache.clone() else { return };
         // On a task of its own, so that the commit need not wait for it to be encoded.
         let saved = tokio::spawn(async move { place.put_unsynced(envelope::seal(&catalog)?.into()).await });

@@ -6,6 +6,7 @@
 mod widen;
 
 use std::collections::{HashMap, HashSet};
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
@@ -14,6 +15,7 @@ use futures::lock::Mutex;
 use itertools::Itertools;
 use regex::Regex;
 
+use super::work::private_folder;
 use crate::commit::{Attempt, Built, Columns, Publish, TableWrite, begin, finish, retry};
 use crate::dialect::parse_type;
 use crate::engine::{Engine, Progress, Scope, Session};
@@ -23,10 +25,13 @@ use crate::{Error, Result, TimeZone};
 use incx_dbt::project::OnSchemaChange;
 use incx_storage::format::{Definition, Dialect, LoadedFile, Operation, RelationName, TableSchema};
 
+/// The name of the file that holds a stream.
+const STREAM: &str = "standard input";
+
 /// The files to load, and how.
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
-    /// Paths, `s3://` URLs or globs.
+    /// Paths, URLs or globs.
     pub files: Vec<String>,
     /// Where relative paths start. The default is the current folder.
     pub base_dir: PathBuf,
@@ -86,8 +91,35 @@ impl Engine {
     /// Adds the rows of the files that the table has not loaded yet, in one commit. It creates the table and any new
     /// columns. After an error, nothing has been loaded.
     pub async fn load(&self, table: &RelationName, options: &LoadOptions) -> Result<LoadReport> {
-        let mut found = Found::all(&options.files, &options.base_dir, &self.lake).await?;
-        found = found.into_iter().unique_by(|found| found.file.place.to_string()).collect();
+        let found = Found::all(&options.files, &options.base_dir, &self.lake).await?;
+        self.load_found(table, options, found.into_iter().unique_by(|found| found.file.place.to_string()).collect())
+            .await
+    }
+
+    /// Loads a stream, such as standard input, in place of `options.files`. It needs a `format`. Like a copied file, a
+    /// stream whose content has been loaded before is left out.
+    pub async fn load_stream(
+        &self,
+        table: &RelationName,
+        mut stream: impl Read + Send + 'static,
+        options: &LoadOptions,
+    ) -> Result<LoadReport> {
+        if options.format.is_none() {
+            return Err(Error::project(format!("cannot tell the format of {STREAM}")).with_hint("give `--format`"));
+        }
+        // Its types are found from all of it before a row is read.
+        let failed = |error| Error::storage(format!("cannot keep {STREAM} in a temporary file: {error}"));
+        let (folder, _janitor) = private_folder().map_err(failed)?;
+        let mut file = std::fs::File::create(folder.path().join(STREAM)).map_err(failed)?;
+        tokio::task::spawn_blocking(move || std::io::copy(&mut stream, &mut file)).await?.map_err(failed)?;
+        let options =
+            LoadOptions { files: vec![STREAM.to_owned()], base_dir: folder.path().to_owned(), ..options.clone() };
+        let found = Found::all(&options.files, &options.base_dir, &self.lake).await?;
+        let loaded = self.load_found(table, &options, found).await;
+        loaded.map_err(|error| error.without(&format!("{}/", folder.path().display())))
+    }
+
+    async fn load_found(&self, table: &RelationName, options: &LoadOptions, found: Vec<Found>) -> Result<LoadReport> {
         let files = FileSet {
             format: options.format.map_or_else(|| format_of(&found), Ok)?,
             patterns: &options.files,
@@ -183,7 +215,9 @@ fn sort(
             // A twin that is listed too has not moved here, so their folders tell the two apart as their names do.
             differ(false) || (listed.contains(&twin.path) && differ(true))
         };
-        let original = twins.iter().filter(gives_same_rows).find(|twin| !options.load_copies && !is_another(twin));
+        let is_stream = |path: &str| path.rsplit('/').next() == Some(STREAM);
+        let is_copy = |twin: &LoadedFile| !options.load_copies && (is_stream(&path) || !is_another(twin));
+        let original = twins.iter().filter(gives_same_rows).find(|twin| is_copy(twin));
         let has_changed = contents_at.get(path.as_str()).is_some_and(|earlier| !earlier.contains(&&content));
         let mut copy = false;
         if twins.iter().any(|twin| twin.path == path) {
@@ -191,8 +225,12 @@ fn sort(
         } else if let Some(original) = original {
             sorted.copies.push(format!(
                 "left out `{written}`, which has the content of `{}`; `--load-copies` loads such files",
-                original.path
+                if is_stream(&original.path) { "an earlier stream" } else { &original.path }
             ));
+            // A stream's path never comes again.
+            if is_stream(&path) {
+                continue;
+            }
             copy = true;
         } else if !has_changed || options.on_change == OnChange::Append {
             sorted.new.push(found.clone());

@@ -203,6 +203,13 @@ impl Error {
         self
     }
 
+    /// Takes a text, such as a temporary folder's path, out of the message.
+    #[doc(hidden)]
+    pub fn without(mut self, text: &str) -> Self {
+        self.0.message = self.0.message.replace(text, "");
+        self
+    }
+
     /// Puts what was being done in front of the message.
     pub fn context(mut self, doing: impl fmt::Display) -> Self {
         self.0.message = format!("{doing}: {}", self.0.message);

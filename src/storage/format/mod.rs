@@ -20,7 +20,9 @@ pub use commit::{Commit, Copied, Definition, Moment, Oldest, Operation, RowCount
 pub use file::{DataFile, Deletes, IndexRun, IndexedFile, LoadedFile, PACKED_NANOS, checksum, offsets_column};
 pub use joint::{Decision, Joint, Member};
 pub use name::RelationName;
-pub use origin::{Basis, CompleteWindows, Computed, Condition, Costs, Coverage, Input, Inputs, Origin, State, Window};
+pub use origin::{
+    Basis, CompleteWindows, Computed, Condition, Costs, Coverage, Input, Inputs, Origin, State, Tombstones, Window,
+};
 pub use query::{Cte, Dialect, Query};
 pub use schema::{Column, ColumnType, Constraint, DECLARED_TYPE, FieldId, TableSchema, find_name};
 pub use setting::check_setting;

@@ -26,7 +26,7 @@ impl RelationName {
 
     /// The database's own name, and the location of another lake if that follows it after an `@`.
     pub(crate) fn split_database(database: &str) -> (&str, Option<&str>) {
-        match database.find("@/").or_else(|| database.find("@s3://")) {
+        match ["@/", "@s3://", "@gs://", "@az://"].iter().filter_map(|start| database.find(start)).min() {
             Some(at) => (&database[..at], Some(&database[at + 1..])),
             None => (database, None),
         }

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Bound, DataFile, Dialect, Version};
+use super::{Bound, DataFile, Dialect, TableSchema, Version};
 
 /// The model behind a table's latest commit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,14 +33,33 @@ pub struct Origin {
     /// In Snowflake's dialect, the columns that were named in quotes, and so keep their case.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub quoted: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tombstones: Option<Tombstones>,
 }
 
 impl Origin {
-    /// The paths of the files that hold a maintained model's state.
-    pub fn paths(&self) -> impl Iterator<Item = &String> {
+    /// The files that hold a maintained model's state, or a change feed's tombstones.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
         let states = self.computed.iter().flat_map(|computed| &computed.states);
-        states.flat_map(|state| &state.files).flat_map(|file| file.paths())
+        states.flat_map(|state| &state.files).chain(self.tombstones.iter().flat_map(|own| &own.files))
     }
+
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut Arc<DataFile>> {
+        let states = self.computed.iter_mut().flat_map(|computed| &mut computed.states);
+        states.flat_map(|state| &mut state.files).chain(self.tombstones.iter_mut().flat_map(|own| &mut own.files))
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.files().flat_map(|file| file.paths())
+    }
+}
+
+/// The key and the sequence of each delete that a change feed has applied, so that no earlier change undoes it. Unlike
+/// state, they cannot be computed again, so they stay until the table's rows are all replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tombstones {
+    pub schema: TableSchema,
+    pub files: Vec<Arc<DataFile>>,
 }
 
 /// What a model's builds have cost. Only the choice between maintaining and rebuilding depends on it.
@@ -176,6 +195,13 @@ pub enum Input {
     },
     /// Each file's size and ETag, by path. In a difference, an empty text marks a file that is gone.
     Files(BTreeMap<String, String>),
+    /// A Delta or an Iceberg table.
+    External {
+        /// The number or the snapshot id of the last version that changed a row.
+        version: i64,
+        /// A hash of the table's id and columns, and of a Delta version's commit.
+        identity: String,
+    },
 }
 
 /// Every input of a run, by table name or by file pattern.

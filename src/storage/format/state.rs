@@ -61,8 +61,7 @@ impl TableState {
 
     /// The data files of the table's rows and of its state.
     pub fn all_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
-        let states = self.origin.computed.iter().flat_map(|computed| &computed.states);
-        self.files.iter().chain(states.flat_map(|state| &state.files))
+        self.files.iter().chain(self.origin.files())
     }
 
     /// What a commit records of this version, as one of its inputs.

@@ -10,14 +10,14 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
+use super::bucket;
 use super::cache::Cache;
-use super::s3;
 use crate::Result;
 
 /// Each request in flight holds a socket, and many systems allow a process only 256 open files.
 const MAX_IN_FLIGHT: usize = 64;
 
-/// How an engine reaches `s3://` locations. By default, the process's environment says.
+/// How an engine reaches buckets and attached databases. By default, the process's environment says.
 #[derive(Clone, Default)]
 pub struct Access {
     /// Variables to use instead of the process's.
@@ -26,7 +26,7 @@ pub struct Access {
     pub store: Option<Arc<dyn ObjectStore>>,
 }
 
-/// Calls to S3, by kind. A retry, and a further page of a listing, are not counted.
+/// Calls to buckets, by kind. A retry, and a further page of a listing, are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Requests {
     /// Reads of an object, or of a range of one.
@@ -73,7 +73,7 @@ impl Shared {
         if let Some(known) = self.access.store.as_ref().or(clients.get(bucket)) {
             return Ok(known.clone());
         }
-        let client = Arc::new(s3::connect(bucket, &self.env())?);
+        let client = bucket::connect(bucket, &self.env())?;
         clients.insert(bucket.to_owned(), client.clone());
         Ok(client)
     }
@@ -82,7 +82,7 @@ impl Shared {
 /// The store behind one lake, or behind one source's files.
 pub struct Backend {
     pub files: Arc<dyn ObjectStore>,
-    /// The bucket's name, or `None` for the local disk.
+    /// The bucket, as `scheme://name`, or `None` for the local disk.
     pub bucket: Option<String>,
     pub root: Path,
     pub cache: Option<Cache>,

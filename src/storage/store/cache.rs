@@ -16,8 +16,8 @@ use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::Place;
 use super::backend::Shared;
-use super::{Place, s3};
 use crate::{Error, Result};
 
 const DEFAULT_MEGABYTES: u64 = 5_000;
@@ -54,7 +54,10 @@ impl Cache {
         let env = shared.env();
         let megabytes = env.get("INCX_CACHE_MB").map_or(Ok(DEFAULT_MEGABYTES), |megabytes| megabytes.parse());
         let megabytes = megabytes.map_err(|_| Error::project("INCX_CACHE_MB must be a whole number"))?;
-        let of_user = env.get("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(s3::home(&env)?.join(".cache")));
+        let of_user = env
+            .get("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(PathBuf::from(env.get("HOME")?).join(".cache")));
         let folder = env.get("INCX_CACHE_DIR").map(PathBuf::from).or_else(|| Some(of_user?.join("incx")));
         let limit_units = megabytes.saturating_mul(1_000_000) / UNIT_BYTES;
         // Sweeps remove files, so they are given a folder that nothing else uses.

@@ -9,8 +9,7 @@ use object_store::{ObjectStoreExt, PutPayload};
 use tempfile::TempDir;
 
 use super::backend::Request;
-use super::failure::is_absent;
-use super::{Entry, Janitor, Place, s3, write};
+use super::{Entry, Janitor, Place, bucket, write};
 use crate::{Error, Result};
 
 /// A bucket cannot rename a folder, so a file of this name is in the folder for as long as its files are arriving.
@@ -41,8 +40,8 @@ impl Delivery {
     /// Fails at once if the destination is taken, or is in the lake, whose settings it is reached with.
     pub async fn begin(lake: &Place, destination: &str, is_folder: bool, existing: Existing) -> Result<Self> {
         let shared = &lake.store.shared;
-        let place = match s3::split_url(destination)? {
-            Some((bucket, key)) => Place::in_bucket(shared, bucket, key, None)?,
+        let place = match bucket::split_url(destination)? {
+            Some((bucket, key)) => Place::in_bucket(shared, &bucket, key, None)?,
             None => Place::local(shared, Path::new(destination))?,
         };
         if place.store.bucket == lake.store.bucket && place.path.prefix_matches(&lake.path) {
@@ -147,13 +146,6 @@ impl Place {
                 taken(&format!("is not replaced, as it holds `{}`, which is no export", file.relative), elsewhere)
             }
             None => Ok(files),
-        }
-    }
-
-    async fn exists(&self) -> Result<bool> {
-        match self.store.call(Request::Read, self.store.files.head(&self.path)).await {
-            Err(error) if !is_absent(&error) => Err(self.failed("read", &error)),
-            found => Ok(found.is_ok()),
         }
     }
 

@@ -1,21 +1,50 @@
-//! What a failed call tells the user. S3's replies can quote the request, session token and all, so only their code
+//! What a failed call tells the user. A store's replies can quote the request, session token and all, so only their code
 //! is ever shown.
 
 use std::error::Error as Cause;
 use std::io;
 
+use itertools::Itertools;
 use object_store::client::HttpError;
 
 use super::Place;
+use super::bucket::Cloud;
 use crate::Error;
 
 pub const NEEDS_CONDITIONAL_WRITES: &str = "use a store that honours `If-None-Match: *`, such as Amazon S3 or MinIO";
-const CHECK_CREDENTIALS: &str = "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or AWS_PROFILE";
 const CHECK_REGION: &str = "set AWS_REGION to the bucket's region";
+
+/// What to check when a cloud's credentials, permissions or endpoint are at fault.
+struct Remedies {
+    credentials: &'static str,
+    permissions: &'static str,
+    endpoint: &'static str,
+}
+
+fn remedies(cloud: Cloud) -> Remedies {
+    match cloud {
+        Cloud::Aws => Remedies {
+            credentials: "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or AWS_PROFILE",
+            permissions: "a lake needs s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject; a source needs the first two",
+            endpoint: "AWS_ENDPOINT_URL",
+        },
+        Cloud::Google => Remedies {
+            credentials: "check GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
+            permissions: "a lake needs the role Storage Object User, and a source Storage Object Viewer",
+            endpoint: "GOOGLE_BASE_URL",
+        },
+        Cloud::Azure => Remedies {
+            credentials: "check AZURE_STORAGE_ACCOUNT_KEY, AZURE_STORAGE_SAS_KEY or AZURE_STORAGE_CONNECTION_STRING",
+            permissions: "check the key; a lake needs the role Storage Blob Data Contributor, and a source its Reader",
+            endpoint: "AZURE_STORAGE_ACCOUNT_NAME",
+        },
+    }
+}
 
 /// Whether the file is not there. A missing bucket gets the same status, and must not pass for an empty lake.
 pub fn is_absent(error: &object_store::Error) -> bool {
-    matches!(error, object_store::Error::NotFound { .. }) && code(&error.to_string()) != Some("NoSuchBucket")
+    matches!(error, object_store::Error::NotFound { .. })
+        && !matches!(code(&error.to_string()), Some("NoSuchBucket" | "ContainerNotFound"))
 }
 
 /// The error for a failed local call. A vacuum can take a file that is being written: that counts as a missing file, so
@@ -35,9 +64,18 @@ fn causes<'a>(error: &'a (dyn Cause + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |&error| error.source())
 }
 
+/// A library's error with all its causes, on one line.
+pub fn with_causes(error: &(dyn Cause + 'static)) -> String {
+    causes(error).map(|cause| cause.to_string().split_whitespace().join(" ")).dedup().join(": ")
+}
+
 impl Place {
-    pub(super) fn failed(&self, verb: &str, error: &(dyn Cause + 'static)) -> Error {
-        let cause = if self.is_remote() { explain(error) } else { Error::storage(error.to_string()) };
+    /// The error for a failed call, with nothing secret in it.
+    pub fn failed(&self, verb: &str, error: &(dyn Cause + 'static)) -> Error {
+        let cause = match &self.store.bucket {
+            Some(bucket) => explain(error, Cloud::of(bucket)),
+            None => Error::storage(error.to_string()),
+        };
         cause.context(format!("cannot {verb} `{self}`"))
     }
 
@@ -67,22 +105,31 @@ impl Place {
     }
 }
 
-fn explain(error: &(dyn Cause + 'static)) -> Error {
-    let text = error.to_string();
-    let status = between(&text, "status code: ", ":");
+fn explain(error: &(dyn Cause + 'static), cloud: Cloud) -> Error {
+    if let Some(own) = causes(error).find_map(|cause| cause.downcast_ref::<Error>()) {
+        return own.clone();
+    }
+    let (text, Remedies { credentials, permissions, endpoint }) = (error.to_string(), remedies(cloud));
+    let (status, create) =
+        (between(&text, "status code: ", ":"), format!("create it, or check its name and {endpoint}"));
     let (cause, hint) = match code(&text).or(status) {
-        _ if text.contains("/latest/api/token") || text.contains("/latest/meta-data/") => {
-            return super::s3::no_credentials();
+        _ if text.contains("/computeMetadata/") || text.contains("/metadata/identity/") => {
+            ("no credentials were found", credentials)
         }
-        Some("NoSuchBucket") => ("the bucket does not exist", "create it, or check its name and AWS_ENDPOINT_URL"),
+        Some("NoSuchBucket" | "ContainerNotFound") => ("the bucket does not exist", create.as_str()),
         Some(
-            "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "InvalidToken" | "InvalidTokenId" | "401 Unauthorized",
-        ) => ("the credentials were refused", CHECK_CREDENTIALS),
+            "InvalidAccessKeyId"
+            | "SignatureDoesNotMatch"
+            | "InvalidToken"
+            | "InvalidTokenId"
+            | "AuthenticationFailed"
+            | "AuthenticationRequired"
+            | "401 Unauthorized",
+        ) => ("the credentials were refused", credentials),
         Some("ExpiredToken" | "TokenRefreshRequired") => ("the credentials have expired", "renew them"),
-        Some("AccessDenied" | "403 Forbidden") => (
-            "access was denied",
-            "a lake needs s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject; a source needs the first two",
-        ),
+        Some("AccessDenied" | "AuthorizationFailure" | "AuthorizationPermissionMismatch" | "403 Forbidden") => {
+            ("access was denied", permissions)
+        }
         Some("AuthorizationHeaderMalformed" | "PermanentRedirect") => ("the region is wrong", CHECK_REGION),
         Some("NotImplemented" | "501 Not Implemented") => {
             ("the store does not support conditional writes", NEEDS_CONDITIONAL_WRITES)
@@ -91,11 +138,12 @@ fn explain(error: &(dyn Cause + 'static)) -> Error {
         None if text.contains("redirect without LOCATION") => ("the region is wrong", CHECK_REGION),
         None if causes(error).any(|cause| cause.is::<HttpError>()) => {
             let url = text.split(' ').find_map(|word| url::Url::parse(word).ok().filter(url::Url::has_host));
-            let endpoint = url.map_or_else(|| "the store".to_owned(), |url| url.origin().ascii_serialization());
-            return Error::storage(format!("cannot reach {endpoint}: {}", causes(error).last().unwrap_or(error)))
-                .with_hint("check the network, AWS_ENDPOINT_URL and AWS_REGION");
+            let server = url.map_or_else(|| "the store".to_owned(), |url| url.origin().ascii_serialization());
+            return Error::storage(format!("cannot reach {server}: {}", causes(error).last().unwrap_or(error)))
+                .with_hint(format!("check the network and {endpoint}"));
         }
-        None => return Error::storage(text.split('<').next().unwrap_or_default()),
+        // A URL's query can be a signature.
+        None => return Error::storage(text.split(['<', '?']).next().unwrap_or_default()),
     };
     let code = code(&text).map(|code| format!(" ({code})")).unwrap_or_default();
     Error::storage(format!("{cause}{code}")).with_hint(hint)
@@ -114,7 +162,7 @@ mod tests {
     use super::*;
 
     fn explained(text: &str) -> String {
-        explain(&io::Error::other(text)).to_string()
+        explain(&io::Error::other(text), Cloud::Aws).to_string()
     }
 
     #[test]
@@ -134,6 +182,6 @@ mod tests {
 
     #[test]
     fn the_failure_of_the_last_source_of_credentials_means_that_there_are_none() {
-        assert!(explained("Error performing PUT /latest/api/token in 1s").contains("no AWS credentials"));
+        assert!(explained("Error performing GET /metadata/identity/oauth2/token in 1s").contains("no credentials"));
     }
 }

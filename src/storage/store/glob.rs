@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::backend::Request;
 use super::listing::{identity, with_slashes};
 use super::table_folders::Suspects;
-use super::{Listed, Place, s3};
+use super::{Listed, Place, bucket, odd_keys};
 use crate::{Error, Result};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
@@ -98,9 +98,9 @@ impl Place {
     /// The files that match a path, a URL or a glob, in name order, reached with this lake's settings.
     /// A relative pattern starts at `base_dir`, and a folder stands for its files.
     pub async fn find(&self, pattern: &str, base_dir: &Path) -> Result<Vec<Listed>> {
-        let (folder, files, suspects) = match s3::split_url(pattern)? {
+        let (folder, files, suspects) = match bucket::split_url(pattern)? {
             Some((bucket, key)) => {
-                self.find_objects(bucket, Glob::new(key.split('/').map(str::to_owned).collect())?).await?
+                self.find_objects(&bucket, Glob::new(key.split('/').map(str::to_owned).collect())?).await?
             }
             None => {
                 let glob =
@@ -145,6 +145,12 @@ impl Place {
             suspects.see(&path);
             object.size > 0 && glob.covers(&path) && !path.split('/').any(|name| glob.skips(name))
         });
+        if let Some(key) = objects.iter().find_map(|object| odd_keys::original(&object.location)) {
+            return Err(Error::storage(format!(
+                "`{bucket}/{key}` cannot be read: a part of its key is empty, `.` or `..`, or has a control character"
+            ))
+            .with_hint("rename it, or use a pattern that leaves it out"));
+        }
         objects.sort_by(|a, b| a.location.parts().cmp(b.location.parts()));
         let files = objects.into_iter().map(|object| folder.pinned(object)).collect();
         Ok((folder, files, Some(suspects)))

@@ -73,6 +73,8 @@ impl Place {
         }
         let listing = self.store.files.list_with_offset(Some(&self.path), &self.child(name).path);
         let names = listing.map_ok(|file| file.location.filename().unwrap_or_default().to_owned());
+        // Azure's own offset is inclusive, and its emulator has none.
+        let names = names.try_filter(|other| std::future::ready(other.as_str() > name));
         self.store.call(Request::List, names.try_collect()).await.map_err(|error| self.failed("list", &error))
     }
 
@@ -97,7 +99,8 @@ impl Place {
         (!path.is_empty()).then_some(path)
     }
 
-    pub(super) fn below(&self, relative: &str) -> Result<Self> {
+    /// The place at a relative path, which is taken as it is.
+    pub fn below(&self, relative: &str) -> Result<Self> {
         let path = StorePath::parse(format!("{}/{relative}", self.path));
         Ok(self.at(path.map_err(|error| self.failed("list", &error))?))
     }

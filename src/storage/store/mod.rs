@@ -1,6 +1,7 @@
-//! Access to files on a local disk or in S3. A write is durable once it returns, and an error names its file.
+//! Access to files on a local disk or in a bucket. A write is durable once it returns, and an error names its file.
 
 mod backend;
+mod bucket;
 mod cache;
 mod checked;
 mod delivery;
@@ -8,18 +9,22 @@ mod failure;
 mod glob;
 mod janitor;
 mod listing;
+mod odd_keys;
 mod outage;
 mod read;
 mod s3;
 mod table_folders;
+mod transport;
 mod write;
 
 use std::fmt;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
 
+use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
+use object_store::prefix::PrefixStore;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
@@ -28,6 +33,7 @@ use crate::{Error, Result};
 pub use backend::{Access, Requests};
 pub(crate) use checked::Checksums;
 pub use delivery::{Delivery, Existing};
+pub use failure::with_causes;
 pub use janitor::Janitor;
 pub use listing::{Entry, Listed};
 pub use write::Created;
@@ -62,15 +68,34 @@ impl Place {
         Self::lake_with(&self.store.shared, location)
     }
 
+    /// A file or a folder of another program's, reached with this one's settings. A relative path starts at `base_dir`.
+    pub fn locate(&self, location: &str, base_dir: &FilePath) -> Result<Self> {
+        let location = location.strip_prefix("file://").or(location.strip_prefix("file:")).unwrap_or(location);
+        match bucket::split_url(location)? {
+            Some((bucket, key)) => Self::in_bucket(&self.store.shared, &bucket, key, None),
+            None => Self::local(&self.store.shared, &base_dir.join(location)),
+        }
+    }
+
+    /// This folder as a store of its own, for a library that makes its own requests.
+    pub fn as_store(&self) -> Arc<dyn ObjectStore> {
+        Arc::new(PrefixStore::new(self.store.files.clone(), self.path.clone()))
+    }
+
+    /// The environment variables that this lake was opened with.
+    pub fn env(&self) -> std::collections::HashMap<String, String> {
+        self.store.shared.env()
+    }
+
     fn lake_with(shared: &Arc<Shared>, location: &str) -> Result<Self> {
-        match s3::split_url(location)? {
-            Some((bucket, key)) => Self::in_bucket(shared, bucket, key, cache::Cache::of(shared)?),
+        match bucket::split_url(location)? {
+            Some((bucket, key)) => Self::in_bucket(shared, &bucket, key, cache::Cache::of(shared)?),
             None => Self::local(shared, FilePath::new(location)),
         }
     }
 
     fn in_bucket(shared: &Arc<Shared>, bucket: &str, key: &str, cache: Option<cache::Cache>) -> Result<Self> {
-        let invalid = |error| Error::project(format!("cannot use `s3://{bucket}/{key}`: {error}"));
+        let invalid = |error| Error::project(format!("cannot use `{bucket}/{key}`: {error}"));
         let path = Path::parse(key).map_err(invalid)?;
         Ok(Self {
             store: Arc::new(Backend::bucket(shared, bucket, path.clone(), cache)?),
@@ -154,7 +179,7 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.store.bucket {
-            Some(bucket) => write!(f, "s3://{bucket}/{}", self.path),
+            Some(bucket) => write!(f, "{bucket}/{}", self.path),
             None => write!(f, "/{}", self.path),
         }
     }

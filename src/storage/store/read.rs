@@ -33,6 +33,18 @@ impl Place {
         }
     }
 
+    pub async fn exists(&self) -> Result<bool> {
+        Ok(self.size().await?.is_some())
+    }
+
+    /// `None` if there is no such file.
+    pub async fn size(&self) -> Result<Option<u64>> {
+        match self.store.call(Request::Read, self.store.files.head(&self.path)).await {
+            Err(error) if is_absent(&error) => Ok(None),
+            found => found.map(|file| Some(file.size)).map_err(|error| self.failed("read", &error)),
+        }
+    }
+
     /// Exactly these bytes of a file that never changes.
     pub async fn get_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         match &self.checksums {

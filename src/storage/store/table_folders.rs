@@ -66,7 +66,8 @@ impl Place {
         Ok(())
     }
 
-    fn parent(&self) -> Option<Self> {
+    /// The folder that this place is in.
+    pub fn parent(&self) -> Option<Self> {
         let kept = self.path.parts().count().checked_sub(1)?;
         Some(self.at(self.path.parts().take(kept).collect::<Path>()))
     }
@@ -98,17 +99,13 @@ impl Place {
     }
 
     fn refusal(&self, kind: Kind) -> Error {
-        let unbuilt = |function| {
-            format!(
-                "it needs `{function}`, which incx does not have yet; until then, export its rows to plain Parquet with DuckDB or Spark"
-            )
-        };
+        let read_by = |function| format!("read it with `{function}('{self}')`");
         let (kind, hint) = match kind {
             Kind::Incx => {
                 ("an incx", "select from the table by its name, or write plain files with `incx export`".into())
             }
-            Kind::Delta => ("a Delta Lake", unbuilt("delta_scan")),
-            Kind::Iceberg => ("an Iceberg", unbuilt("iceberg_scan")),
+            Kind::Delta => ("a Delta Lake", read_by("delta_scan")),
+            Kind::Iceberg => ("an Iceberg", read_by("iceberg_scan")),
             Kind::Hudi => ("a Hudi", "export its rows to plain Parquet with Spark".into()),
         };
         Error::query(format!("`{self}` is {kind} table, whose files also hold deleted rows and old versions"))

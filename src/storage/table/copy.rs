@@ -117,8 +117,7 @@ fn renamed(path: &str) -> String {
 /// A table's state with other paths.
 fn with_paths(state: &TableState, other: impl Fn(&str) -> String) -> TableState {
     let (mut state, change) = (state.clone(), |path: &mut String| *path = other(path));
-    let kept = state.origin.computed.iter_mut().flat_map(|computed| &mut computed.states);
-    for file in state.files.iter_mut().chain(kept.flat_map(|kept| &mut kept.files)).map(Arc::make_mut) {
+    for file in state.files.iter_mut().chain(state.origin.files_mut()).map(Arc::make_mut) {
         change(&mut file.path);
         file.deletes.iter_mut().for_each(|deletes| change(&mut deletes.path));
     }

@@ -22,7 +22,7 @@ use super::calls::InBucket;
 use super::ensure;
 use super::flaky::{Fault, Flaky};
 use super::processes::{Running, setting};
-use super::server::{Site, on_minio};
+use super::server::{Site, on_azurite, on_minio};
 use super::workload::Model;
 use crate::sandbox::{Sandbox, Session};
 use crate::{Checked, same};
@@ -88,9 +88,11 @@ pub fn trials() -> Vec<Trial> {
     let mut trials: Vec<_> = WORKS.iter().map(in_memory).collect();
     trials.extend([
         Trial::test("faults::joint_calls", calls_on_disk),
-        on_minio("joint_calls", calls_on_minio),
+        on_minio("joint_calls", calls_in_bucket),
         Trial::test("faults::joint_kills", || kills(Site::local()?)),
         on_minio("joint_kills", kills),
+        on_azurite("joint_calls", calls_in_bucket),
+        on_azurite("joint_kills", kills),
     ]);
     trials
 }
@@ -146,7 +148,7 @@ fn calls_on_disk() -> Checked {
     fail_some_calls(&|| Ok(Arc::new(LocalFileSystem::new_with_prefix(tempfile::tempdir_in(&root)?.keep())?)))
 }
 
-fn calls_on_minio(site: Site) -> Checked {
+fn calls_in_bucket(site: Site) -> Checked {
     fail_some_calls(&|| Ok(Arc::new(PrefixStore::new(site.client()?.0, uuid::Uuid::new_v4().to_string()))))
 }
 

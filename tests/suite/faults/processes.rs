@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::ensure;
-use super::server::{Site, on_minio};
+use super::server::{Site, on_azurite, on_minio};
 use super::workload::{self, Model};
 use crate::{Checked, same};
 
@@ -32,6 +32,8 @@ pub fn trials() -> Vec<Trial> {
         on_unix("faults::full_disk", full_disk),
         on_minio("kills", kills),
         on_minio("races", races),
+        on_azurite("kills", kills),
+        on_azurite("races", races),
     ]
 }
 

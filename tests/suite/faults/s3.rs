@@ -1,4 +1,4 @@
-//! What is particular to S3: request counts, the cache, sources in a bucket, and errors that name their cause.
+//! What is particular to buckets: request counts, the cache, sources in a bucket, and errors that name their cause.
 
 use std::net::TcpListener;
 
@@ -14,7 +14,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::calls::InBucket;
 use super::ensure;
-use super::server::{SECRET_KEY, Site, on_minio, pretend_store};
+use super::server::{SECRET_KEY, Site, on_azurite, on_minio, pretend_store};
 use super::workload::{self, Model};
 use crate::sandbox::Session;
 use crate::{Checked, same};
@@ -32,10 +32,15 @@ pub fn trials() -> Vec<Trial> {
         Trial::test("s3::an_object_is_loaded_once", load),
         Trial::test("s3::an_unfit_or_absent_server_is_named", unfit_servers),
         on_minio("a_wrong_bucket_or_key_is_named", wrong_settings),
-        on_minio("every_command_works", every_command),
+        on_minio("every_command_works", |site| every_command(with_profile(site)?)),
         on_minio("sources_match_globs_and_may_not_change", sources),
         on_minio("globs_leave_out_leftovers_and_refuse_tables", leftovers),
         on_minio("a_large_file_goes_in_parts", large_file),
+        on_azurite("a_wrong_container_or_key_is_named", wrong_azure_settings),
+        on_azurite("every_command_works", every_command),
+        on_azurite("sources_match_globs_and_may_not_change", sources),
+        on_azurite("globs_leave_out_leftovers_and_refuse_tables", leftovers),
+        on_azurite("a_large_file_goes_in_parts", large_file),
     ]
 }
 
@@ -168,16 +173,27 @@ fn wrong_settings(mut site: Site) -> Checked {
     build_fails_with(&site, "the bucket does not exist")
 }
 
-fn every_command(mut site: Site) -> Checked {
-    // The keys and the endpoint come from a profile here.
+fn wrong_azure_settings(mut site: Site) -> Checked {
+    let right = site.env.insert("AZURE_STORAGE_ACCOUNT_KEY".into(), "bWlzdHlwZWQ=".into()).unwrap_or_default();
+    build_fails_with(&site, "access was denied")?;
+    site.env.insert("AZURE_STORAGE_ACCOUNT_KEY".into(), right);
+    site.lake = "az://never-made/lake".into();
+    build_fails_with(&site, "the bucket does not exist")
+}
+
+/// Moves the keys and the endpoint to a profile.
+fn with_profile(mut site: Site) -> Checked<Site> {
     let mut profile = "[profile test]\n".to_owned();
     for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"] {
         let setting = name.to_lowercase().replace("aws_endpoint", "endpoint");
         profile += &format!("{setting} = {}\n", site.env.remove(name).unwrap_or_default());
     }
     site.env.insert("AWS_PROFILE".into(), "test".into());
+    site.sandbox.write(".aws/config", &profile).map(|()| site)
+}
+
+fn every_command(site: Site) -> Checked {
     site.sandbox.copy("data/demo", ".")?;
-    site.sandbox.write(".aws/config", &profile)?;
     let orders = |table| site.run(&["query", "--format", "csv", &format!("select * from {table} order by 1")]);
     site.run(&["build"])?;
     let first = orders("fct_orders")?;
@@ -249,9 +265,10 @@ fn large_file(site: Site) -> Checked {
     let rows = format!("select {hashes} as noise from generate_events(0, 1, 70000, 1, 'integer')");
     site.sandbox.write("models/large.sql", &format!("{{{{ config(materialized='table') }}}} {rows}"))?;
     site.run(&["build"])?;
-    // The ETag of a multipart upload ends in the number of parts.
+    // On S3, the ETag of a multipart upload ends in the number of parts.
     let objects = site.objects()?;
-    ensure(objects.iter().any(|object| object.e_tag.as_ref().is_some_and(|e_tag| e_tag.contains('-'))), objects)?;
+    let has_parts = objects.iter().any(|object| object.e_tag.as_ref().is_some_and(|e_tag| e_tag.contains('-')));
+    ensure(has_parts || site.lake.starts_with("az:"), objects)?;
     same(&*one_value(&site.open()?, "select sum(length(noise)) from large")?, "71680000")?;
     site.run(&["check"]).map(drop)
 }

@@ -1,4 +1,4 @@
-//! Where a test's processes keep their lake. An S3 server is always on this machine, and is always given keys.
+//! Where a test's processes keep their lake. A server is always on this machine, and is always given keys.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -8,17 +8,22 @@ use std::process::Command;
 use futures::TryStreamExt;
 use incx::{Access, Tuning};
 use libtest_mimic::Trial;
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::runtime::Runtime;
 
 use crate::Checked;
 use crate::sandbox::{Sandbox, Session};
 
-/// `.ci/minio` sets up the server with these.
+/// `.ci/minio` and `.ci/azurite` set up their servers with these.
 const BUCKET: &str = "incx-tests";
 const ACCESS_KEY: &str = "incx-tests";
 pub const SECRET_KEY: &str = "loopback-only";
+
+const AZURE_ACCOUNT: &str = "incxtests";
+/// The secret key in Base64.
+const AZURE_KEY: &str = "bG9vcGJhY2stb25seQ==";
 
 pub struct Site {
     pub sandbox: Sandbox,
@@ -31,6 +36,10 @@ pub fn on_minio(name: &str, test: fn(Site) -> Checked) -> Trial {
     Trial::test(format!("minio::{name}"), move || test(Site::minio()?)).with_ignored_flag(true)
 }
 
+pub fn on_azurite(name: &str, test: fn(Site) -> Checked) -> Trial {
+    Trial::test(format!("azurite::{name}"), move || test(Site::azurite()?)).with_ignored_flag(true)
+}
+
 impl Site {
     pub fn local() -> Checked<Self> {
         let sandbox = Sandbox::with_base_project()?;
@@ -39,6 +48,20 @@ impl Site {
 
     fn minio() -> Checked<Self> {
         Self::at_port(std::env::var("INCX_MINIO_PORT").map_err(|_| "run this test under .ci/minio")?.parse()?)
+    }
+
+    fn azurite() -> Checked<Self> {
+        let port: u16 = std::env::var("INCX_AZURITE_PORT").map_err(|_| "run this test under .ci/azurite")?.parse()?;
+        let sandbox = Sandbox::with_base_project()?;
+        let env = [
+            ("AZURE_STORAGE_ENDPOINT", format!("http://127.0.0.1:{port}/{AZURE_ACCOUNT}")),
+            ("AZURE_ALLOW_HTTP", "true".into()),
+            ("AZURE_STORAGE_ACCOUNT_NAME", AZURE_ACCOUNT.into()),
+            ("AZURE_STORAGE_ACCOUNT_KEY", AZURE_KEY.into()),
+            ("INCX_CACHE_DIR", sandbox.path("cache").display().to_string()),
+        ];
+        let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        Ok(Self { sandbox, lake: format!("az://{BUCKET}/{}", uuid::Uuid::new_v4()), env })
     }
 
     pub fn at_port(port: u16) -> Checked<Self> {
@@ -75,10 +98,16 @@ impl Site {
         self.sandbox.open_lake(Some(&self.lake), &Tuning::default(), Access { env: Some(env), store: None })
     }
 
-    pub fn client(&self) -> Checked<(AmazonS3, &str)> {
+    pub fn client(&self) -> Checked<(Box<dyn ObjectStore>, &str)> {
+        let folder = self.lake.rsplit('/').next().unwrap_or_default();
+        if let Some(endpoint) = self.env.get("AZURE_STORAGE_ENDPOINT") {
+            let builder = MicrosoftAzureBuilder::new().with_endpoint(endpoint.clone()).with_allow_http(true);
+            let builder = builder.with_account(AZURE_ACCOUNT).with_access_key(AZURE_KEY);
+            return Ok((Box::new(builder.with_container_name(BUCKET).build()?), folder));
+        }
         let builder = AmazonS3Builder::new().with_endpoint(&self.env["AWS_ENDPOINT_URL"]).with_allow_http(true);
         let builder = builder.with_access_key_id(ACCESS_KEY).with_secret_access_key(SECRET_KEY);
-        Ok((builder.with_bucket_name(BUCKET).build()?, self.lake.rsplit('/').next().unwrap_or_default()))
+        Ok((Box::new(builder.with_bucket_name(BUCKET).build()?), folder))
     }
 
     /// Stores an object, and gives its URL. Its folder's name is the lake's with `-raw` added.
@@ -86,7 +115,7 @@ impl Site {
         let (client, folder) = self.client()?;
         let path = object_store::path::Path::parse(format!("{folder}-raw/{name}"))?;
         Runtime::new()?.block_on(client.put(&path, bytes.into()))?;
-        Ok(format!("s3://{BUCKET}/{path}"))
+        Ok(format!("{}-raw/{name}", self.lake))
     }
 
     pub fn objects(&self) -> Checked<Vec<ObjectMeta>> {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value as Json};
 
 use super::validate::refuse_config;
-use super::{choose, replaced_macros};
+use super::{MergeClause, choose, merge_clauses, replaced_macros};
 use crate::project::{Microbatch, Node};
 use crate::template::Globals;
 use crate::{Dialect, Result};
@@ -52,6 +52,10 @@ pub enum Strategy {
     DeleteInsert(Matching),
     /// Rows whose key is in the batch take its values.
     Merge(Matching, UpdateColumns),
+    /// Those that the clauses of a merge choose. With no key, no row matches.
+    Clauses(Matching, Vec<MergeClause>),
+    /// Those whose key has a later change in the batch.
+    ApplyChanges(Feed),
     /// Every row of the batch's partitions.
     Overwrite(Partitioning),
     /// Every row of a window of event time. A run is several batches.
@@ -64,11 +68,23 @@ impl Strategy {
         match self {
             Self::Append => "append",
             Self::DeleteInsert(_) => "delete+insert",
-            Self::Merge(..) => "merge",
+            Self::Merge(..) | Self::Clauses(..) => "merge",
+            Self::ApplyChanges(_) => "apply_changes",
             Self::Overwrite(_) => "insert_overwrite",
             Self::Microbatch(_) => "microbatch",
         }
     }
+}
+
+/// How a batch's rows are changes to keys.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Feed {
+    /// `unique_key`.
+    pub key: Vec<String>,
+    /// Columns or SQL expressions that order a key's changes.
+    pub sequence_by: Vec<String>,
+    /// The SQL condition that a change is a delete.
+    pub delete_when: Option<String>,
 }
 
 /// How a batch row finds stored rows.
@@ -168,14 +184,16 @@ enum Named {
     Merge,
     Overwrite,
     Microbatch,
+    ApplyChanges,
 }
 
-const STRATEGIES: [(&str, Named); 5] = [
+const STRATEGIES: [(&str, Named); 6] = [
     ("append", Named::Append),
     ("delete+insert", Named::DeleteInsert),
     ("merge", Named::Merge),
     ("insert_overwrite", Named::Overwrite),
     ("microbatch", Named::Microbatch),
+    ("apply_changes", Named::ApplyChanges),
 ];
 
 const SCHEMA_CHANGES: [(&str, OnSchemaChange); 4] = [
@@ -188,12 +206,16 @@ const SCHEMA_CHANGES: [(&str, OnSchemaChange); 4] = [
 const GRANULARITIES: [(&str, Grain); 4] =
     [("hour", Grain::Hour), ("day", Grain::Day), ("month", Grain::Month), ("year", Grain::Year)];
 
-/// dbt-duckdb's changes to the clauses of a merge.
-const MERGE_CLAUSES: &str =
-    "merge_update_condition merge_insert_condition merge_update_set_expressions merge_on_using_columns merge_clauses";
-
 /// The configs that hold SQL, in which `this` and `ref()` can appear.
-pub(crate) const SQL_CONFIGS: [&str; 3] = ["incremental_predicates", "predicates", "partitions"];
+pub(crate) const SQL_CONFIGS: [&str; 7] = [
+    "incremental_predicates",
+    "predicates",
+    "partitions",
+    "merge_update_condition",
+    "merge_insert_condition",
+    "merge_update_set_expressions",
+    "merge_clauses",
+];
 
 pub(super) fn layout(node: &Node) -> Result<Layout> {
     let mut cluster_by = expressions(node, "cluster_by")?;
@@ -211,13 +233,16 @@ pub(super) fn incremental(node: &Node, dialect: Dialect, globals: &Globals) -> R
         (Some(_), _) => node.choice("incremental_strategy", &STRATEGIES)?.unwrap_or(Named::Append),
     };
     check_unchanged(node, named, dialect, globals)?;
-    let (matching, columns) = (matching(node)?, update_columns(node)?);
+    let (matching, columns) = (matching(node, named)?, update_columns(node)?);
+    let clauses = if named == Named::Merge { merge_clauses::read(node, &columns)? } else { None };
     let strategy = match (named, matching) {
+        (_, matching) if clauses.is_some() => Strategy::Clauses(matching, clauses.unwrap_or_default()),
+        (Named::ApplyChanges, matching) => Strategy::ApplyChanges(feed(node, matching, &columns)?),
         (Named::Overwrite, _) => Strategy::Overwrite(partitioning(node)?),
         (Named::Microbatch, _) => Strategy::Microbatch(Microbatch::read(node)?),
-        (Named::Append, _) | (_, None) => Strategy::Append,
-        (Named::DeleteInsert, Some(matching)) => Strategy::DeleteInsert(matching),
-        (Named::Merge, Some(matching)) => Strategy::Merge(matching, columns),
+        (named, matching) if named == Named::Append || matching.key.is_empty() => Strategy::Append,
+        (Named::DeleteInsert, matching) => Strategy::DeleteInsert(matching),
+        (_, matching) => Strategy::Merge(matching, columns),
     };
     let mut layout = layout(node)?;
     if let (Strategy::Microbatch(batches), true) = (&strategy, layout.cluster_by.is_empty()) {
@@ -237,17 +262,17 @@ fn check_unchanged(node: &Node, named: Named, dialect: Dialect, globals: &Global
         (Named::Append, _) => ("", "get_incremental_append_sql get_insert_into_sql"),
         (Named::DeleteInsert, _) => ("", "get_incremental_delete_insert_sql get_delete_insert_merge_sql"),
         (Named::Merge, Dialect::DuckDb) => {
-            (MERGE_CLAUSES, "get_incremental_merge_sql get_merge_sql merge_join_clause merge_clause_defaults")
+            ("", "get_incremental_merge_sql get_merge_sql merge_join_clause merge_clause_defaults")
         }
-        (Named::Merge, Dialect::Snowflake) => (
-            MERGE_CLAUSES,
-            "get_incremental_merge_sql get_merge_sql get_merge_update_columns get_merge_unique_key_match equals",
-        ),
+        (Named::Merge, Dialect::Snowflake) => {
+            ("", "get_incremental_merge_sql get_merge_sql get_merge_update_columns get_merge_unique_key_match equals")
+        }
         (Named::Overwrite, _) => (
             "overwrite_columns",
             "get_incremental_insert_overwrite_sql get_insert_overwrite_merge_sql insert_overwrite_get_sql",
         ),
         (Named::Microbatch, _) => ("", "get_incremental_microbatch_sql"),
+        (Named::ApplyChanges, _) => ("", "get_incremental_apply_changes_sql"),
     };
     if let Some(key) = configs.split_whitespace().find(|key| node.setting(key).is_some()) {
         return Err(refuse_config(node, key, &format!("`{key}`")));
@@ -258,14 +283,28 @@ fn check_unchanged(node: &Node, named: Named, dialect: Dialect, globals: &Global
     replaced_macros::refuse(node, globals, macros)
 }
 
-fn matching(node: &Node) -> Result<Option<Matching>> {
-    let key = node.texts("unique_key")?;
+fn feed(node: &Node, matching: Matching, columns: &UpdateColumns) -> Result<Feed> {
+    let fault = |message: &str| node.config_error("incremental_strategy", format!("`apply_changes` {message}"));
+    let sequence_by = expressions(node, "sequence_by")?;
+    if matching.key.is_empty() || sequence_by.is_empty() {
+        return Err(fault("needs a `unique_key` and a `sequence_by`")
+            .with_hint("set `sequence_by` to what orders a key's changes, such as a log position"));
+    }
+    if !matching.predicates.is_empty() || *columns != UpdateColumns::All {
+        return Err(fault("replaces whole rows wherever they are, so it takes no predicates and no list of columns"));
+    }
+    Ok(Feed { key: matching.key, sequence_by, delete_when: node.text("delete_when")?.map(str::to_owned) })
+}
+
+fn matching(node: &Node, named: Named) -> Result<Matching> {
+    let using = if named == Named::Merge { node.texts("merge_on_using_columns")? } else { Vec::new() };
+    let key = if using.is_empty() { node.texts("unique_key")? } else { using };
     let mut predicates = node.texts("predicates")?;
     if predicates.is_empty() {
         predicates = node.texts("incremental_predicates")?;
     }
     let null_keys = node.choice("null_keys", &[("match", NullKeys::Match), ("insert", NullKeys::Insert)])?;
-    Ok((!key.is_empty()).then(|| Matching { key, predicates, null_keys: null_keys.unwrap_or_default() }))
+    Ok(Matching { key, predicates, null_keys: null_keys.unwrap_or_default() })
 }
 
 fn update_columns(node: &Node) -> Result<UpdateColumns> {

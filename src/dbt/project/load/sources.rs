@@ -99,6 +99,14 @@ fn with_freshness(node: &Node, mut settings: Vec<Setting>) -> Vec<Setting> {
 fn files(node: &Node, source: &str) -> Result<Option<String>> {
     let option = |key: &str| node.setting(key).or_else(|| node.setting("meta")?.get(key)).filter(|set| !set.is_null());
     let fault = |message: String| node.config_error(LOCATION, format!("source `{source}.{}`: {message}", node.name));
+    if let Some(path) = option("delta_table_path").filter(|_| option("plugin").is_some_and(|plugin| plugin == "delta"))
+    {
+        let quoted = |value: &Json| format!("'{}'", spelled(value).replace('\'', "''"));
+        let moments = [("as_of_version", "version"), ("as_of_datetime", "timestamp")].into_iter();
+        let moments: String =
+            moments.filter_map(|(key, name)| Some(format!(", {name} = {}", quoted(option(key)?)))).collect();
+        return Ok(Some(format!("delta_scan({}{moments})", quoted(path))));
+    }
     if let Some(plugin) = option("plugin") {
         return Err(fault(format!("incx does not run dbt-duckdb's `plugin` {plugin}")));
     }

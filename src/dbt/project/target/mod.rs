@@ -2,6 +2,7 @@
 //!
 //! Only the few settings that incx uses are evaluated, so credentials need not even be set.
 
+mod attachment;
 mod external;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use minijinja::Value;
 
+pub use self::attachment::{Attachment, AttachmentKind};
 use self::external::ExternalAccess;
 use super::Yaml;
 use super::files::project_file::{ProjectFile, ProjectOptions};
@@ -148,6 +150,11 @@ impl Target {
             self.threads = Some(count.ok_or_else(|| fault("threads", "`threads` must be a number above 0".into()))?);
         }
         Ok(self)
+    }
+
+    /// The databases outside the lake that the profile attaches.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.external.attachments
     }
 
     /// The schema of a bare table name in a model or a hook. dbt-duckdb leaves its session in DuckDB's default schema.

@@ -96,7 +96,9 @@ fn a_bad_or_unbuilt_config_fails_its_node_at_its_line() {
         ("merge_exclude_columns=['a'], merge_update_columns=['b']", "both"),
         ("partition_by={'field': 'a', 'granularity': 'week'}", "`week`"),
         ("partition_by={'data_type': 'date'}", "`field`"),
-        ("merge_update_condition='a > 1', unique_key='id'", "merge_update_condition"),
+        ("merge_update_condition='a > 1', merge_clauses={'when_matched': [{'action': 'delete'}]}", "both"),
+        ("merge_clauses={'when_matched': [{'action': 'insert'}]}", "`action`"),
+        ("incremental_strategy='apply_changes', unique_key='id'", "`sequence_by`"),
         ("post_hook=[3]", "not a hook"),
         ("contract={'enforced': true}", "contract"),
     ] {

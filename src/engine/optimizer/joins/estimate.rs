@@ -9,6 +9,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Join, JoinType, LogicalPlan, Op
 
 use super::under_picks;
 use crate::scan::Dataset;
+use crate::scan::postgres::PostgresTable;
 use incx_storage::format::Bound;
 
 /// The share of rows that pass a test which the statistics say nothing about.
@@ -158,7 +159,8 @@ pub fn estimate(plan: &LogicalPlan) -> Estimate {
     let unknown = |rows: f64| Estimate { rows, columns: vec![Domain::unknown(rows); width] };
     match plan {
         LogicalPlan::TableScan(scan) => {
-            of_scan(scan).unwrap_or_else(|| unknown(rows_in_memory(scan).unwrap_or(UNKNOWN_ROWS)))
+            let counted = || rows_in_memory(scan).or_else(|| PostgresTable::behind(&scan.source)?.rows());
+            of_scan(scan).unwrap_or_else(|| unknown(counted().unwrap_or(UNKNOWN_ROWS)))
         }
         LogicalPlan::Filter(filter) => {
             let input = estimate(&filter.input);
