@@ -5,6 +5,7 @@ mod held;
 mod json;
 mod partition;
 mod rows;
+mod xlsx;
 
 use std::fs::{self, File};
 use std::io;

@@ -16,6 +16,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
 use super::held::Held;
+use super::xlsx::Sheet;
 use super::{csv, json};
 use incx_storage::format::leaves;
 use incx_storage::time::{map_batch, printed};
@@ -39,6 +40,8 @@ pub enum RowFormat {
     Json,
     /// A Parquet file
     Parquet,
+    /// An Excel workbook of one sheet
+    Xlsx,
 }
 
 impl RowFormat {
@@ -48,8 +51,14 @@ impl RowFormat {
             "csv" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "parquet" => Some(Self::Parquet),
+            "xlsx" => Some(Self::Xlsx),
             _ => None,
         }
+    }
+
+    /// Whether it is text, of which a terminal can show one result after another.
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Parquet | Self::Xlsx)
     }
 
     pub(super) fn extension(self) -> &'static str {
@@ -58,6 +67,7 @@ impl RowFormat {
             Self::Csv => "csv",
             Self::Json => "jsonl",
             Self::Parquet => "parquet",
+            Self::Xlsx => "xlsx",
         }
     }
 }
@@ -90,6 +100,7 @@ enum State {
     Parquet(Box<ArrowWriter<Vec<u8>>>),
     /// Parquet whose types wait for its last row.
     Held(Box<Held>),
+    Xlsx(Box<Sheet>),
 }
 
 impl<W: Write> RowWriter<W> {
@@ -103,6 +114,7 @@ impl<W: Write> RowWriter<W> {
             RowFormat::Table => State::Table { page: Vec::new(), printed: false },
             RowFormat::Csv => State::Csv { has_header: false },
             RowFormat::Json => State::Json,
+            RowFormat::Xlsx => State::Xlsx(Box::new(Sheet::new(&schema)?)),
             RowFormat::Parquet if Held::is_needed(&schema) => {
                 State::Held(Box::new(Held::new(&schema).map_err(io::Error::other)?))
             }
@@ -113,8 +125,8 @@ impl<W: Write> RowWriter<W> {
 
     /// Adds rows.
     pub fn write(&mut self, batch: RecordBatch) -> io::Result<()> {
-        let is_text = !matches!(self.state, State::Parquet(_) | State::Held(_));
-        let batch = if is_text { map_batch(&batch, printed).map_err(io::Error::other)? } else { batch };
+        let is_printed = !matches!(self.state, State::Parquet(_) | State::Held(_));
+        let batch = if is_printed { map_batch(&batch, printed).map_err(io::Error::other)? } else { batch };
         let bytes = match &mut self.state {
             State::Table { page, printed: has_printed } => {
                 page.push(batch);
@@ -126,6 +138,7 @@ impl<W: Write> RowWriter<W> {
             }
             State::Csv { has_header } => csv::encode(&batch, !std::mem::replace(has_header, true), self.purpose),
             State::Json => json::encode(&batch, self.purpose),
+            State::Xlsx(sheet) => return sheet.push(&batch),
             State::Held(held) => return held.push(&batch).map_err(io::Error::other),
             State::Parquet(writer) => {
                 writer.write(&batch)?;
@@ -147,6 +160,7 @@ impl<W: Write> RowWriter<W> {
             State::Csv { has_header } => csv::encode(&no_rows, !has_header, self.purpose),
             State::Table { .. } | State::Json => Ok(Vec::new()),
             State::Parquet(writer) => Ok(writer.into_inner()?),
+            State::Xlsx(sheet) => Ok(sheet.finish().map_err(io::Error::other)?),
             State::Held(held) => {
                 let (schema, batches) = held.release().map_err(io::Error::other)?;
                 let state = State::Parquet(Box::new(parquet_writer(&schema, self.purpose)?));

@@ -20,7 +20,7 @@ pub struct ExportArgs {
     /// A table or a view, named as in a query
     #[arg(required_unless_present = "query", conflicts_with = "query")]
     table: Option<String>,
-    /// A path or a URL: one file if it ends in .parquet, .csv, .json, .jsonl or .ndjson, else a folder
+    /// A path or a URL: one file if it ends in .parquet, .csv, .xlsx, .json, .jsonl or .ndjson, else a folder
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     destination: String,
     /// Export this query's rows, in place of a table's
@@ -45,7 +45,7 @@ pub struct ExportArgs {
 pub async fn run(args: ExportArgs, global: &Global) -> Result<Status> {
     let ExportArgs { table, destination, query, format, partition_by, overwrite, dialect, when } = args;
     if format == Some(RowFormat::Table) {
-        return Err(Error::project("an export is parquet, csv or json").with_hint("use `incx query`"));
+        return Err(Error::project("an export is parquet, csv, json or xlsx").with_hint("use `incx query`"));
     }
     let (engine, mut scope) = global.open_scope()?;
     scope.dialect = dialect.unwrap_or(scope.dialect);

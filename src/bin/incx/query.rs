@@ -71,8 +71,8 @@ impl From<io::Error> for Stop {
 pub async fn run(args: &QueryArgs, global: &Global) -> Result<Status> {
     let output = args.output.as_deref();
     let format = args.format.or(output.and_then(RowFormat::of_file)).unwrap_or(RowFormat::Table);
-    if format == RowFormat::Parquet && output.is_none() && io::stdout().is_terminal() {
-        return Err(Error::project("Parquet is not text").with_hint("name a file with --output"));
+    if !format.is_text() && output.is_none() && io::stdout().is_terminal() {
+        return Err(Error::project("that format is not text").with_hint("name a file with --output"));
     }
     let (engine, mut scope) = global.open_scope()?;
     let engine = if args.staged { engine.with_held_back().await? } else { engine };
@@ -120,8 +120,8 @@ impl Printer<'_> {
             };
             let outcome = match self.output {
                 Some(path) => save(rows, self.format, path).await,
-                None if self.format == RowFormat::Parquet && printed => {
-                    Err(Stop::Query(Error::query("one Parquet file cannot hold a second result")))
+                None if !self.format.is_text() && printed => {
+                    Err(Stop::Query(Error::query("one Parquet or Excel file cannot hold a second result")))
                 }
                 None => copy(rows, self.format, &mut io::stdout().lock()).await,
             };
